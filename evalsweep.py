@@ -1,0 +1,20 @@
+"""Starts `evals`. It has a name of its own because users' projects have a `cli` or `providers` too."""
+
+import importlib
+import os
+import sys
+
+
+def main() -> None:
+    sys.path.insert(0, os.path.dirname(__file__))
+    for package in ("cli", "orchestrator", "providers"):
+        importlib.import_module(package)
+    del sys.path[0]
+
+    from cli.main import main as run_command
+
+    sys.exit(run_command(sys.argv[1:]))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""From a request to a reply, in one attempt. Knows nothing of cases or runs."""

@@ -1,0 +1,43 @@
+"""How an attempt fails. The kind is all that the retry loop and the limiter need to know."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from providers.records import Quota
+
+
+class Fault(Enum):
+    THROTTLED = auto()  # a rate limit that will clear
+    OVERLOADED = auto()  # too busy or too slow: retry, with fewer in flight
+    TRANSIENT = auto()  # retry
+    UNREACHABLE = auto()  # no connection: retry for a few seconds
+    REJECTED = auto()  # this request can never work; others may
+    REFUSED = auto()  # no request can work until the user changes something
+    EXHAUSTED = auto()  # no request can work for a long while
+
+    @property
+    def stops_model(self) -> bool:
+        return self in (Fault.REFUSED, Fault.EXHAUSTED)
+
+    @property
+    def worth_retrying(self) -> bool:
+        return self is not Fault.REJECTED and not self.stops_model
+
+
+@dataclass(eq=False)
+class CallError(Exception):
+    fault: Fault
+    code: str
+    message: str
+    suggestion: str | None = None
+    alternatives: Sequence[str] = ()
+    retry_after: float | None = None
+    quotas: Sequence[Quota] = ()
+    maybe_billed: bool = False  # the service may have done the work
+    path: str | None = None
+    line: int | None = None
+    step: str | None = None
+
+    def __str__(self) -> str:
+        return self.message

@@ -1,0 +1,127 @@
+"""What goes to a provider and what comes back."""
+
+from typing import Annotated, Any, Literal, Protocol
+
+from msgspec import Meta, Struct
+
+Json = dict[str, Any]
+Positive = Annotated[float, Meta(gt=0)]
+NonNegative = Annotated[float, Meta(ge=0)]
+Count = Annotated[int, Meta(ge=1)]
+
+
+class Price(Struct, omit_defaults=True):
+    """USD per million tokens. Cached input costs the same as other input unless it has a price."""
+
+    input: NonNegative
+    output: NonNegative
+    cache_read: NonNegative | None = None
+    cache_write: NonNegative | None = None
+    above_tokens: int = 0
+    long_prompt: "Price | None" = None  # for the whole call, once its input is above `above_tokens`
+
+
+class ModelSpec(Struct, kw_only=True, omit_defaults=True):
+    """One entry under `models` in evals.yaml. Secrets appear only as `${NAME}`."""
+
+    provider: str
+    model: str = ""
+    base_url: str | None = None
+    api_key_env: str | None = None
+    headers: dict[str, str] = {}
+    params: Json = {}
+    rpm: Positive | None = None
+    tpm: Positive | None = None
+    concurrency: Count | None = None
+    price: Price | None = None
+    cache: bool | None = None
+    stream: bool = False
+    api: Literal["chat", "responses"] = "chat"
+    api_version: str | None = None
+    function: str | None = None
+    command: str | list[str] | None = None
+    python: str | None = None
+    adapter: str | None = None
+    args: Json = {}
+    definition: Json | None = None  # the adapter file's content, filled in when a plan is made
+
+    @property
+    def max_tokens(self) -> int | None:
+        """The cap on the reply's length, under whichever name it was set."""
+        for name in ("max_tokens", "max_completion_tokens", "max_output_tokens", "maxOutputTokens"):
+            if isinstance(cap := self.params.get(name), int):
+                return cap
+        return None
+
+
+class Tool(Struct, omit_defaults=True):
+    name: str
+    description: str = ""
+    parameters: Json = {}
+
+
+class Request(Struct, omit_defaults=True):
+    """A message is `{role, content}`. Its content is text, or a list of `{type: text, text}` and
+    `{type: image, media_type, data}` parts with `data` in base64."""
+
+    messages: list[Json]
+    tools: list[Tool] = []
+    schema: Json | None = None
+    case: Json | None = None  # the variables, for the user's own app alone
+    embed: list[str] = []  # texts to embed, in place of messages
+
+
+class Usage(Struct, omit_defaults=True):
+    """Tokens in buckets that do not overlap, so that their sum is the total."""
+
+    input_tokens: int
+    output_tokens: int
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    reasoning_tokens: int = 0
+
+    @property
+    def all_input(self) -> int:
+        return self.input_tokens + self.cache_read_tokens + self.cache_write_tokens
+
+    @property
+    def all_output(self) -> int:
+        return self.output_tokens + self.reasoning_tokens
+
+
+class ToolCall(Struct):
+    name: str
+    arguments: Any  # parsed JSON, or the model's text where that was not JSON
+
+
+class Quota(Struct):
+    """One rate limit as a response's headers describe it."""
+
+    unit: str  # requests, tokens, input-tokens or output-tokens
+    per_second: float
+    remaining: float
+
+
+class Reply(Struct, omit_defaults=True):
+    text: str
+    reasoning: str | None = None
+    tool_calls: list[ToolCall] = []
+    refusal: str | None = None
+    finish_reason: str | None = None  # stop, length, tool_calls, content_filter, or the service's own word
+    model: str | None = None
+    usage: Usage | None = None
+    cost_usd: float | None = None  # only where the service states it
+    ttft_ms: int | None = None
+    embeddings: list[list[float]] = []
+    quotas: list[Quota] = []  # for the limiter; never stored
+
+
+class Provider(Protocol):
+    async def complete(self, request: Request) -> Reply:
+        """Makes one attempt, and raises `CallError` if it fails."""
+
+    async def aclose(self) -> None: ...
+
+
+def text_of(content: str | list[Json]) -> str:
+    return content if isinstance(content, str) else "".join(part.get("text", "") for part in content)

@@ -1,0 +1,1 @@
+"""Wire formats: how a request and a reply are spelt, apart from where they are sent."""
