@@ -1,0 +1,75 @@
+"""Every failure that a user can meet, as data for the envelope."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
+from enum import IntEnum
+from typing import Any
+
+from providers.errors import CallError, Fault
+
+
+class Exit(IntEnum):
+    USER = 1
+    UNFINISHED = 2
+    GATE = 3
+    INTERRUPTED = 130
+    TERMINATED = 143
+
+
+@dataclass(eq=False)
+class EvalsError(Exception):
+    code: str
+    message: str
+    suggestion: str
+    exit: Exit = Exit.USER
+    alternatives: Sequence[str] = ()
+    path: str | None = None
+    line: int | None = None
+    step: str | None = None
+    retryable: bool = False
+    data: Any = None
+
+    def __str__(self) -> str:
+        return self.message
+
+    def at(self, path: str | None, line: int | None = None) -> "EvalsError":
+        """Fills in where it happened, unless a closer place is already known."""
+        if self.path is None:
+            self.path, self.line = path, self.line or line
+        return self
+
+
+def near(name: str, known: Iterable[str], most: int = 5) -> list[str]:
+    """The known names most like `name`, or the first few if none is like it."""
+    names = {candidate.casefold(): candidate for candidate in known}
+    close = get_close_matches(name.casefold(), names, most, 0.6)
+    return [names[match] for match in close] or sorted(names.values())[: 2 * most]
+
+
+def not_found(kind: str, name: str, known: Iterable[str], suggestion: str) -> EvalsError:
+    code = f"{kind.replace(' ', '_')}_not_found"
+    return EvalsError(code, f"There is no {kind} '{name}'.", suggestion, alternatives=near(name, known))
+
+
+def conflict(what: str) -> EvalsError:
+    return EvalsError("already_exists", f"{what} exists, and is different.", "Add --force to replace it.")
+
+
+def usage(message: str, suggestion: str) -> EvalsError:
+    return EvalsError("usage", message, suggestion)
+
+
+def from_call(error: CallError, model: str | None = None) -> EvalsError:
+    ours = error.fault in (Fault.REFUSED, Fault.REJECTED)
+    return EvalsError(
+        error.code,
+        f"Model '{model}': {error.message}" if model else error.message,
+        error.suggestion or ("Correct the request." if ours else "Try again later."),
+        Exit.USER if ours else Exit.UNFINISHED,
+        error.alternatives,
+        error.path,
+        error.line,
+        error.step,
+        retryable=not ours,
+    )

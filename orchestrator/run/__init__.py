@@ -1,0 +1,1 @@
+"""Plans a sweep and carries it out."""

@@ -1,0 +1,132 @@
+"""The rule that says when a lane may send. It does no I/O, and is given the time."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from orchestrator.run.pacing import Ceiling, LearnedRate, Mirror
+from orchestrator.run.window import Window
+from providers.errors import CallError, Fault
+from providers.records import Quota, Reply
+
+
+@dataclass(slots=True, frozen=True)
+class Load:
+    prompt_tokens: float  # estimated from characters
+    max_tokens: int | None
+
+
+@dataclass(slots=True)
+class Ticket:
+    number: int
+    sent_at: float
+    depth: int  # calls in flight, this one included
+    load: Load
+    charges: dict[str, float]
+    expected: dict[str, float]
+
+
+class Limiter:
+    def __init__(self, concurrency: int, rpm: float | None = None, tpm: float | None = None) -> None:
+        self.window = Window(concurrency)
+        self.ceilings = {unit: Ceiling(limit) for unit, limit in (("requests", rpm), ("tokens", tpm)) if limit}
+        self.mirrors: dict[str, Mirror] = {}
+        self.learned = LearnedRate()
+        self.in_flight = self.sent = 0
+        self.setbacks = 0  # rounds of 429s since the last reply
+        self.replied_at = -math.inf
+        self._paused_until = -math.inf
+        self._slowed_before = 0  # calls up to this number tell nothing of the present pace
+        self._slots: int | None = None  # calls that the service held at its last bare 429
+        self._counting_slots = False
+        self._tokens_per_estimate, self._usual_output = 1.0, 50.0
+
+    def _charges(self, load: Load) -> dict[str, float]:
+        prompt = load.prompt_tokens * self._tokens_per_estimate
+        # A service that limits input and output apart does not reserve max_tokens; the others do.
+        reserved = None if "input-tokens" in self.mirrors else load.max_tokens
+        return {
+            "requests": 1,
+            "tokens": prompt + (reserved or self._usual_output),
+            "input-tokens": prompt,
+            "output-tokens": self._usual_output,
+        }
+
+    def wait(self, now: float, load: Load) -> float:
+        """Seconds until this request may go: 0 for now, or infinity until another finishes."""
+        if self.in_flight >= int(self.window.size):
+            return math.inf
+        wait = max(0.0, self._paused_until - now, self.learned.wait(now), self.quota_wait(now, load))
+        for ceiling in self.ceilings.values():
+            wait = max(wait, ceiling.wait(now))
+        return wait
+
+    def quota_wait(self, now: float, load: Load) -> float:
+        if not self.mirrors:
+            return 0.0
+        charges = self._charges(load)
+        return max(mirror.wait(now, charges[unit]) for unit, mirror in self.mirrors.items())
+
+    def start(self, now: float, load: Load) -> Ticket:
+        charges = self._charges(load)
+        for unit, ceiling in self.ceilings.items():
+            ceiling.spend(now, charges[unit])
+        self.learned.spend(now)
+        self.in_flight += 1
+        self.sent += 1
+        expected = {unit: mirror.spend(now, charges[unit]) for unit, mirror in self.mirrors.items()}
+        return Ticket(self.sent - 1, now, self.in_flight, load, charges, expected)
+
+    def succeeded(self, now: float, ticket: Ticket, reply: Reply) -> None:
+        self.in_flight -= 1
+        self.setbacks, self.replied_at = 0, now
+        self._observe(now, ticket, reply.quotas, charged=True)
+        self.window.finished(ticket.number, ticket.depth, self.sent, now - ticket.sent_at, overload=False)
+        if usage := reply.usage:
+            ratio = (usage.all_input - usage.cache_read_tokens) / ticket.load.prompt_tokens
+            self._tokens_per_estimate += 0.1 * (max(ratio, 1.0) - self._tokens_per_estimate)
+            self._usual_output += 0.1 * (usage.all_output - self._usual_output)
+            excess = usage.all_input + usage.all_output - ticket.charges["tokens"]
+            if excess > 0 and "tokens" in self.ceilings:
+                self.ceilings["tokens"].spend(now, excess)
+
+    def failed(self, now: float, ticket: Ticket, error: CallError | None) -> None:
+        """`error` is None for a call that was abandoned."""
+        self.in_flight -= 1
+        overload = error is not None and error.fault is Fault.OVERLOADED
+        self.window.finished(ticket.number, ticket.depth, self.sent, None, overload)
+        if error is None:
+            return
+        self._observe(now, ticket, error.quotas, charged=False)
+        if error.fault is Fault.THROTTLED:
+            self._throttled(now, ticket, error)
+        elif error.code == "timeout" and ticket.number >= self.window.cut_before:
+            self.window.cut(ticket.depth / 2, self.sent)
+
+    def _observe(self, now: float, ticket: Ticket, quotas: Sequence[Quota], charged: bool) -> None:
+        for quota in quotas:
+            charge = ticket.charges[quota.unit]
+            if mirror := self.mirrors.get(quota.unit):
+                mirror.observe(now, quota, ticket.number, charge * charged, ticket.expected.get(quota.unit))
+            else:
+                since = quota.per_second * (now - ticket.sent_at) - charge * (self.sent - ticket.number - 1)
+                self.mirrors[quota.unit] = Mirror(now, quota, quota.remaining + charge, quota.remaining + since)
+
+    def _throttled(self, now: float, ticket: Ticket, error: CallError) -> None:
+        self.learned.refund()
+        pause = error.retry_after or 0.0
+        if ticket.number >= self._slowed_before:
+            self._slowed_before = self.sent
+            self.setbacks += 1
+            # Deeper than the service ever let us go, and no hint of a wait: a limit on concurrency.
+            self._counting_slots = not pause and ticket.depth > (self._slots or 1)
+            if not self._counting_slots:
+                if self.setbacks > 1 and not self.in_flight:
+                    pause = max(pause, min(8.0, 0.05 * 2 ** min(self.setbacks, 10)))
+                self.learned.slow_down(now, pause)
+                if self._slots is not None:
+                    self.window.reopen()
+        if self._counting_slots:
+            self._slots = max(1, self.in_flight)
+            self.window.cut(self._slots, self.sent)
+        self._paused_until = max(self._paused_until, now + pause)

@@ -1,0 +1,184 @@
+"""Turns flags and the workspace into a plan, checked whole and saved with a snapshot of its inputs."""
+
+import hashlib
+import subprocess
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from orchestrator.analysis import gates
+from orchestrator.errors import EvalsError
+from orchestrator.records import Prompt
+from orchestrator.run import pricing, selection
+from orchestrator.run.options import GATE_FLAGS, PACE_FLAGS, RunOptions
+from orchestrator.store import formats
+from orchestrator.store.plan import Pace, Plan, RunPlan, UseCasePlan, new_id, now
+from orchestrator.store.queries import Store
+from orchestrator.store.sweeps import Sweep, cases_file
+from orchestrator.workspace import prompts
+from orchestrator.workspace.cases import Located
+from orchestrator.workspace.checks import check_case
+from orchestrator.workspace.config import UseCase
+from orchestrator.workspace.models import Models
+from orchestrator.workspace.parsing import read_text, reading
+from orchestrator.workspace.root import Workspace
+from providers.apps import files_of
+from providers.records import Json
+
+THOROUGH_REPEATS = 3
+
+
+class Planner:
+    def __init__(self, workspace: Workspace, options: RunOptions, draft: Sweep, warn: Callable[[str], None]) -> None:
+        self.workspace, self.options, self.draft, self.warn = workspace, options, draft, warn
+        self.models, self.store = Models(workspace), Store(workspace.root, warn)
+        self.sources: Json = {}  # each setting's value and where it came from
+        commit, dirty = _git_state(workspace.root)
+        self.plan = Plan(
+            format=formats.FORMAT,
+            id=draft.id,
+            started_at=now(),
+            git_commit=commit,
+            git_dirty=dirty,
+            use_cases=[],
+            models={},
+            runs=[],
+            repeat=self._setting("repeat", options.repeat or (THOROUGH_REPEATS if options.thorough else None), 1),
+            pace=self._pace(),
+            race=options.race,
+            batch=options.batch,
+            shard=options.shard_numbers(),
+        )
+
+    def _setting(self, name: str, flagged: Any, default: Any) -> Any:
+        candidates = {"flag": flagged, "evals.yaml": getattr(self.models.settings.defaults, name)}
+        source = next((source for source, value in candidates.items() if value is not None), "default")
+        self.sources[name] = {"value": candidates.get(source, default), "source": source}
+        return self.sources[name]["value"]
+
+    def _pace(self) -> Pace:
+        options, default = self.options, Pace()
+        flags = options.given(PACE_FLAGS) | ({"cache": False} if options.no_cache or options.only_failed else {})
+        values = {name: self._setting(name, flags.get(name), getattr(default, name)) for name in Pace.__struct_fields__}
+        # A model's own limit beats the file's default, so only a flag goes into the pace.
+        values.update({name: flags.get(name) for name in ("concurrency", "rpm", "tpm")})
+        return Pace(**values)
+
+    def add_model(self, name: str) -> None:
+        if name in self.plan.models:
+            return
+        spec, defaults = self.models.resolve(name), self.models.settings.defaults
+        self.plan.models[name] = msgspec.structs.replace(
+            spec,
+            price=spec.price or pricing.listed_price(spec),
+            **{limit: getattr(spec, limit) or getattr(defaults, limit) for limit in ("concurrency", "rpm", "tpm")},
+        )
+        self._add_files(files_of(spec))
+
+    def _add_files(self, names: Iterable[str]) -> None:
+        for name in set(names) - self.plan.files.keys():
+            with reading(name):
+                self.plan.files[name] = read_text(self.workspace.root / name)
+
+    def add_use_case(self, use_case: UseCase, cases: Iterable[Located], used: list[Prompt]) -> UseCasePlan | None:
+        """Checks the cases and writes their snapshot. With no case, it adds nothing."""
+        content, count, scored = hashlib.sha256(), 0, 0
+        judges: set[str] = set()
+        files: set[str] = set()
+        with cases_file(self.draft.folder, len(self.plan.use_cases)).open("wb") as snapshot:
+            snapshot.write(formats.HEADER_LINE)
+            for found in cases:
+                for scorer in (scorers := check_case(use_case, found, used)):
+                    judges.update(scorer.models())
+                    files.update(scorer.files())
+                line = msgspec.json.encode(found.case) + b"\n"
+                snapshot.write(line)
+                content.update(line)
+                count, scored = count + 1, scored + bool(scorers)
+        if not count:
+            return None
+        if scored < count:
+            self.warn(f"{count - scored} of the {count} cases of '{use_case.name}' have no golden or scorer.")
+        with reading(self.workspace.name_of(use_case.config_path)):
+            for judge in sorted(judges - set(self.plan.judges)):
+                self.add_model(judge)
+                self.plan.judges.append(judge)
+        self._add_files(files)
+        config = use_case.config
+        planned = UseCasePlan(
+            name=use_case.name,
+            cases=count,
+            content=content.hexdigest()[:16],
+            prompts={prompt.version: prompt for prompt in used},
+            scorers=config.scorers,
+            tools=config.tools,
+            schema=config.schema,
+        )
+        self.plan.use_cases.append(planned)
+        return planned
+
+    def add_run(self, model: str, prompt: str, source: str | None = None) -> RunPlan:
+        """A run of the use case that was added last."""
+        self.plan.runs.append(RunPlan(new_id("r"), len(self.plan.use_cases) - 1, model, prompt, source))
+        return self.plan.runs[-1]
+
+    def add_selection(self) -> None:
+        options, only = self._retry_of_failures() if self.options.only_failed else (self.options, None)
+        chosen = selection.CaseFilter(options, only)
+        names = selection.use_case_names(self.workspace, options)
+        for use_case in [UseCase(self.workspace, name) for name in names]:
+            models, models_from = selection.model_names(use_case, self.models, options)
+            versions, versions_from = selection.prompt_versions(use_case, options)
+            for model in models:
+                self.add_model(model)
+            used = [prompts.load(use_case, version) for version in versions]
+            planned = self.add_use_case(use_case, chosen.select(use_case), used)
+            if not chosen.seen:
+                advice = f"Add some with `evals test-case add --use-case {use_case.name} --file FILE`."
+                raise EvalsError("no_cases", f"Use case '{use_case.name}' has no test case.", advice)
+            if not planned:
+                self.warn(f"No case of '{use_case.name}' is selected.")
+                continue
+            planned.partial = planned.cases < chosen.seen or only is not None
+            self.sources[f"{use_case.name}.models"] = {"value": models, "source": models_from}
+            self.sources[f"{use_case.name}.prompts"] = {"value": versions, "source": versions_from}
+            for model in models:
+                for version in versions:
+                    self.add_run(model, version)
+        chosen.check_all_matched(names[0])
+        if not self.plan.runs:
+            raise EvalsError("no_cases", "No case fits all the filters.", "Leave out --tag or --test-case.")
+
+    def _retry_of_failures(self) -> tuple[RunOptions, set[str]]:
+        options = self.options
+        run = self.store.run(options.only_failed or "")
+        failed = {result.case for status in ("fail", "error") for result in self.store.results(run, status)[0]}
+        if not failed:
+            raise EvalsError("no_cases", f"No case failed in run {run.id}.", "See `evals query runs --status failed`.")
+        narrowed = replace(
+            options,
+            only_failed=None,
+            use_case=[run.use_case],
+            model=options.model or (None if options.all_models else [run.model]),
+            prompt=options.prompt or (None if options.all_prompts else [run.prompt]),
+        )
+        return narrowed, failed
+
+    def finish(self) -> Plan:
+        gates.attach(self.plan, self.workspace, self.store, self.options.given(GATE_FLAGS))
+        self.draft.save(self.plan)
+        return self.plan
+
+
+def _git_state(root: Path) -> tuple[str | None, bool]:
+    command = ["git", "--no-optional-locks", "status", "--porcelain=v2", "--branch", "--untracked-files=no", "."]
+    try:
+        done = subprocess.run(command, cwd=root, capture_output=True, timeout=5, check=True)
+    except (OSError, subprocess.SubprocessError):
+        return None, False
+    lines = done.stdout.decode(errors="replace").splitlines()
+    commit = lines[0].removeprefix("# branch.oid ") if lines else ""
+    return commit if commit.isalnum() else None, any(not line.startswith("#") for line in lines)

@@ -1,0 +1,123 @@
+"""One process's turn at a stored sweep, from taking it up to recording how it ended."""
+
+import importlib.util
+import sqlite3
+from collections.abc import Callable
+from contextlib import closing, suppress
+from dataclasses import asdict, replace
+
+import anyio
+import msgspec
+
+from orchestrator.analysis import gates
+from orchestrator.errors import EvalsError, Exit
+from orchestrator.run import place
+from orchestrator.run.budget import check_bounded
+from orchestrator.run.events import Emit, Events
+from orchestrator.run.options import PACE_FLAGS, RunOptions
+from orchestrator.run.runner import Runner
+from orchestrator.run.stopping import Stopper, cancel_marker, store_failure
+from orchestrator.store import journal
+from orchestrator.store.index import Index
+from orchestrator.store.plan import Pace, Plan, now
+from orchestrator.store.state import SweepState, SweepSummary
+from orchestrator.store.sweeps import Sweep
+from providers.keys import Keys
+
+EVENT_LOG = "events.ndjson"
+
+
+def pace_for(state: SweepState, options: RunOptions) -> Pace:
+    flags = options.given(PACE_FLAGS) | ({"cache": False} if options.no_cache else {})
+    return msgspec.structs.replace(state.pace, **flags)
+
+
+def check_runnable(plan: Plan, pace: Pace, keys: Keys, options: RunOptions) -> None:
+    if plan.imported:
+        message = f"Sweep {plan.id} was made elsewhere, so its code and addresses are not trusted here."
+        raise EvalsError("imported_sweep", message, "Resume it where it was made, and export it again.")
+    if pace.max_cost is not None:
+        for name in plan.called_models():
+            check_bounded(name, plan.models[name])
+    if not options.cluster:
+        place.connect_all(plan, keys, keys.root)
+
+
+def run(sweep: Sweep, keys: Keys, options: RunOptions, emit: Emit, stopper: Stopper, notes: list[str]) -> SweepSummary:
+    """Hold the sweep's claim. Raises `EvalsError`, with the summary as its data, unless all went well."""
+    state = SweepState(sweep)
+    pace = pace_for(state, options)
+    check_runnable(state.plan, pace, keys, options)
+    cancel_marker(sweep).unlink(missing_ok=True)
+    events = Events(sweep.folder / EVENT_LOG)
+    with closing(journal.Writer(sweep.journal)) as writer:
+
+        def record(entry: journal.Entry) -> None:
+            state.apply(entry)
+            writer.append(entry)
+
+        async def work() -> EvalsError | None:
+            async with place.chosen(state.plan, keys, options.cluster, events.warn) as where:
+                runner = Runner(state, writer, where, events, emit, stopper)
+                await runner.run()
+                return runner.shortfall()
+
+        record(journal.Began(now(), pace))
+        counts = state.progress()
+        events.post("start", sweep=sweep.id, total=counts["total"], done=counts["done"], models=counts["models"])
+        for note in notes:
+            events.warn(note)
+        emit(events.take())
+        error = anyio.run(work, backend_options={"use_uvloop": importlib.util.find_spec("uvloop") is not None})
+        try:
+            error = _conclude(state, error, events, record)
+            writer.sync()
+        except OSError as failure:
+            error = _resumable(store_failure(failure), sweep)
+    summary = state.summary()
+    _announce_end(state, summary, error, events, emit)
+    if not stopper.signals:
+        with suppress(sqlite3.Error, OSError):  # the next query catches up anyway
+            Index(sweep.root, events.warn).add(sweep.id)
+    return outcome(summary, error)
+
+
+def _conclude(
+    state: SweepState, error: EvalsError | None, events: Events, record: Callable[[journal.Entry], None]
+) -> EvalsError | None:
+    for gated in gates.decide(SweepState(state.sweep), events.warn) if _is_gated(state.plan) else ():
+        record(gated)
+    error = _resumable(error, state.sweep) if error else gates.failure(state)
+    record(journal.Ended(now(), asdict(replace(error, data=None)) if error else None))
+    return error
+
+
+def _is_gated(plan: Plan) -> bool:
+    return not plan.shard and any(use_case.gate for use_case in plan.use_cases)  # shards are gated once merged
+
+
+def _resumable(error: EvalsError, sweep: Sweep) -> EvalsError:
+    if "--resume" not in error.suggestion and error.code not in ("model_not_found", "bad_parameter", "redirected"):
+        error.suggestion = f"{error.suggestion} Continue with `evals run --resume {sweep.id}`.".strip()
+    return error
+
+
+def _announce_end(
+    state: SweepState, summary: SweepSummary, error: EvalsError | None, events: Events, emit: Emit
+) -> None:
+    events.fold(final=True)
+    if error and error.code == "output_closed":  # the envelope will reach no one
+        events.warn(f"{error.message} {error.suggestion}", code=error.code)
+    if truncated := sum(run.truncated for run in summary.runs):
+        events.warn(f"{truncated} replies were cut off at the token limit. Raise max_tokens.")
+    unfinished = {"resume": f"evals run --resume {state.plan.id}"} if error and error.exit != Exit.GATE else {}
+    events.post("end", sweep=state.plan.id, status=summary.status, **state.progress(), **unfinished)
+    with suppress(OSError):  # a reader that left now has missed nothing that is not stored
+        emit(events.take())
+
+
+def outcome(summary: SweepSummary, error: EvalsError | None) -> SweepSummary:
+    if error:
+        error.data = summary
+        raise error
+    return summary

@@ -1,0 +1,78 @@
+"""Applies a case's scorers to a reply, and joins their scores into one."""
+
+from dataclasses import replace
+from functools import lru_cache
+from pathlib import Path
+
+import msgspec
+
+from orchestrator.records import Answer, Case, Failure, ResultStatus, Score
+from orchestrator.scoring import patterns, registry
+from orchestrator.scoring.base import Ask, Scorer, ScorerError, Subject, quoted
+from orchestrator.scoring.text import Exact
+from providers.errors import CallError
+from providers.keys import Keys
+from providers.records import Json, Request
+
+
+class Grade(msgspec.Struct):
+    status: ResultStatus
+    score: float | None
+    scores: list[Score]
+    error: Failure | None = None
+
+
+@lru_cache(maxsize=256)
+def _labelled(settings: bytes) -> list[tuple[str, Scorer]]:
+    scorers = [registry.build(one) for one in msgspec.json.decode(settings)] or [Exact()]
+    return list(zip(registry.labels(scorers), scorers, strict=True))
+
+
+def scorers_for(case: Case, configured: list[Json]) -> list[tuple[str, Scorer]]:
+    """The scorers that apply to a case, each with its label."""
+    chosen = _labelled(msgspec.json.encode(case.scorers or configured))
+    return [(label, scorer) for label, scorer in chosen if scorer.applies(case)]
+
+
+class Grader:
+    """One serves a whole sweep."""
+
+    def __init__(self, root: Path, keys: Keys) -> None:
+        self.root, self.keys = root, keys
+
+    async def grade(
+        self, configured: list[Json], case: Case, answer: Answer, request: Request | None, ask: Ask
+    ) -> Grade:
+        scorers = scorers_for(case, configured)
+        if not scorers:
+            return Grade("unscored", None, [])
+        subject = Subject(answer.reply.text, case, answer, request, ask)
+        scores = [await self._score(label, scorer, subject) for label, scorer in scorers]
+        if broken := next((score for score in scores if score.score is None), None):
+            return Grade("error", None, scores, Failure("scorer_error", f"{broken.name}: {broken.reason}"))
+        weights = [scorer.weight for _, scorer in scorers]
+        if not any(weights):
+            weights = [1.0] * len(weights)
+        total = sum(weight * (score.score or 0.0) for weight, score in zip(weights, scores, strict=True))
+        return Grade("pass" if all(score.passed for score in scores) else "fail", total / sum(weights), scores)
+
+    async def _score(self, label: str, scorer: Scorer, subject: Subject) -> Score:
+        try:
+            if scorer.extract is not None:
+                part = patterns.extract(scorer.extract, subject.output)
+                if part is None:
+                    return Score(label, 0.0, False, f"nothing to extract with {quoted(scorer.extract)}")
+                subject = replace(subject, output=part)
+            verdict = await scorer.measure(subject)
+        except TimeoutError:
+            return Score(label, None, None, f"the pattern ran for over {patterns.DEADLINE:g} s")
+        except (ScorerError, CallError) as error:
+            return Score(label, None, None, self.keys.scrub(str(error)), getattr(error, "raw", None))
+        passed = verdict.score >= scorer.threshold if verdict.passed is None else verdict.passed
+        reason = self.keys.scrub(verdict.reason)
+        if scorer.negate:
+            return Score(label, 1 - verdict.score, not passed, f"negated: {reason}")
+        return Score(label, verdict.score, passed, reason)
+
+    async def aclose(self) -> None:
+        """Ends whatever the scorers started."""

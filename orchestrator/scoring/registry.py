@@ -1,0 +1,55 @@
+"""The scorer types, and how settings become scorers."""
+
+from typing import Any
+
+import msgspec
+
+from orchestrator import shapes
+from orchestrator.errors import EvalsError, near
+from orchestrator.scoring.base import Scorer
+from orchestrator.scoring.text import Contains, Exact, Regex
+from providers.records import Json
+
+TYPES: dict[str, type[Scorer]] = {str(kind.__struct_config__.tag): kind for kind in (Exact, Contains, Regex)}
+
+
+def build(settings: Any, line: int | None = None) -> Scorer:
+    """`settings` is a mapping with `type`, or just the type's name."""
+    if not isinstance(settings, dict):
+        settings = {"type": settings}
+    kind = shapes.as_text(settings.get("type") or "")
+    if kind not in TYPES:
+        names = near(kind, TYPES)
+        raise EvalsError(
+            "unknown_scorer",
+            f"Unknown scorer type '{kind}'." if kind else "A scorer has no `type`.",
+            f"Set `type` to one of: {', '.join(names)}.",
+            alternatives=names,
+            line=shapes.line_of(settings, "type") or line,
+        )
+    return shapes.convert(settings, TYPES[kind], line)
+
+
+def build_for_case(settings: Any, configured: list[Scorer]) -> Scorer:
+    """As `build`, but a bare name may also mean a scorer in config.yaml."""
+    named = dict(zip(labels(configured), configured, strict=True))
+    if isinstance(settings, str) and settings in named:
+        return named[settings]
+    return build(settings)
+
+
+def labels(scorers: list[Scorer]) -> list[str]:
+    """A distinct name for each: its own, else its type, numbered from the second on."""
+    found: list[str] = []
+    for scorer in scorers:
+        label = stem = scorer.name or scorer.type
+        number = 1
+        while label in found:
+            number += 1
+            label = f"{stem}-{number}"
+        found.append(label)
+    return found
+
+
+def settings_of(scorer: Scorer) -> Json:
+    return msgspec.to_builtins(scorer)  # type: ignore[no-any-return]

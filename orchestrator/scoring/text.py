@@ -1,0 +1,80 @@
+"""Scorers that look at the output as text."""
+
+from pathlib import Path
+from typing import Literal
+
+from orchestrator.errors import EvalsError
+from orchestrator.records import Case
+from orchestrator.scoring.base import Scorer, Subject, Verdict, quoted
+from orchestrator.scoring.patterns import DEADLINE, compile_pattern
+
+
+class Exact(Scorer, tag="exact", kw_only=True):
+    """The output equals `value` or the golden, outer white space aside."""
+
+    value: str | None = None
+    ignore_case: bool = False
+
+    def applies(self, case: Case) -> bool:
+        return self.value is not None or case.expected is not None
+
+    async def measure(self, subject: Subject) -> Verdict:
+        wanted = (self.value if self.value is not None else subject.case.expected or "").strip()
+        got = subject.output.strip()
+        if got == wanted or (self.ignore_case and got.casefold() == wanted.casefold()):
+            return Verdict(1.0, f"equals {quoted(wanted)}")
+        return Verdict(0.0, f"expected {quoted(wanted)}, got {quoted(got)}")
+
+
+class Contains(Scorer, tag="contains", kw_only=True):
+    """The output holds all, or any, of `value` or the golden."""
+
+    value: list[str] | None = None
+    match: Literal["all", "any"] = "all"
+    ignore_case: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.value is not None and not (self.value and all(self.value)):
+            raise ValueError("An empty `value` is in every output.")
+
+    def applies(self, case: Case) -> bool:
+        return self.value is not None or case.expected is not None
+
+    async def measure(self, subject: Subject) -> Verdict:
+        wanted = self.value or [(subject.case.expected or "").strip()]
+        plain = str.casefold if self.ignore_case else str
+        output = plain(subject.output)
+        found = [text for text in wanted if plain(text) in output]
+        if len(found) == len(wanted) or (found and self.match == "any"):
+            return Verdict(1.0, f"contains {', '.join(map(quoted, found))}")
+        return Verdict(0.0, f"lacks {', '.join(quoted(text) for text in wanted if text not in found)}")
+
+
+class Regex(Scorer, tag="regex", kw_only=True):
+    """The pattern in `value` or the golden is found in the output."""
+
+    value: str | None = None
+    ignore_case: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        compile_pattern(self.value or "")
+
+    def applies(self, case: Case) -> bool:
+        return self.value is not None or case.expected is not None
+
+    def _pattern(self, case: Case) -> str:
+        return self.value if self.value is not None else (case.expected or "").strip()
+
+    def check(self, case: Case, root: Path) -> None:
+        try:
+            compile_pattern(self._pattern(case))
+        except ValueError as error:
+            raise EvalsError("invalid_case", f"Case '{case.id}': {error}", "Correct its golden.") from None
+
+    async def measure(self, subject: Subject) -> Verdict:
+        pattern = self._pattern(subject.case)
+        if found := compile_pattern(pattern, self.ignore_case).search(subject.output, timeout=DEADLINE):
+            return Verdict(1.0, f"{quoted(found[0])} matches {quoted(pattern)}")
+        return Verdict(0.0, f"nothing matches {quoted(pattern)}")

@@ -1,0 +1,1 @@
+"""Sweep folders, their journals, and the databases made from them."""

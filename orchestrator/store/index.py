@@ -1,0 +1,118 @@
+"""The SQLite index of sweeps, runs and results. It catches up from the journals before it answers."""
+
+import os
+from collections.abc import Awaitable, Callable, Iterator
+from pathlib import Path
+from typing import Any, TypeVar
+
+import aiosqlite
+import anyio
+import msgspec
+
+from orchestrator.errors import EvalsError
+from orchestrator.store import state
+from orchestrator.store.database import Database
+from orchestrator.store.sweeps import JOURNAL, Sweep, sweep_ids, sweeps_folder
+from orchestrator.store.tally import STATUSES
+
+T = TypeVar("T")
+SCHEMA = """
+CREATE TABLE sweeps (id TEXT PRIMARY KEY, signature TEXT, started_at TEXT, summary BLOB);
+CREATE TABLE runs (
+    id TEXT PRIMARY KEY, sweep TEXT, position INTEGER, started_at TEXT,
+    use_case TEXT, model TEXT, prompt TEXT, status TEXT, score REAL, summary BLOB
+);
+CREATE INDEX runs_newest ON runs (started_at DESC, position);
+CREATE INDEX runs_of_sweep ON runs (sweep);
+CREATE TABLE results (
+    run TEXT, trial INTEGER, status TEXT, offset INTEGER, PRIMARY KEY (run, trial)
+) WITHOUT ROWID;
+"""
+
+
+class Index:
+    def __init__(self, root: Path, warn: Callable[[str], None]) -> None:
+        self.root, self.warn = root, warn
+        self.database = Database(root / ".evals" / "index.db", SCHEMA, version=1)
+
+    def rows(self, *queries: tuple[str, Any]) -> list[list[Any]]:
+        """The rows of each query, given as its text and its values."""
+        if not sweeps_folder(self.root).is_dir():
+            return [[] for _ in queries]
+
+        async def ask(db: aiosqlite.Connection) -> list[list[Any]]:
+            await self._catch_up(db)
+            return [list(await db.execute_fetchall(*query)) for query in queries]
+
+        return self._run(ask)
+
+    def add(self, sweep_id: str) -> None:
+        self._run(lambda db: self._add(db, sweep_id))
+
+    def rebuild(self) -> None:
+        if sweeps_folder(self.root).is_dir():
+            anyio.run(self.database.discard)
+            self._run(self._catch_up)
+
+    def _run(self, work: Callable[[aiosqlite.Connection], Awaitable[T]]) -> T:
+        async def session() -> T:
+            try:
+                return await self.database.use(work)
+            finally:
+                with anyio.CancelScope(shield=True):
+                    await self.database.aclose()
+
+        return anyio.run(session)
+
+    async def _catch_up(self, db: aiosqlite.Connection) -> None:
+        known = {row[0]: row[1] for row in await db.execute_fetchall("SELECT id, signature FROM sweeps")}
+        folder = str(sweeps_folder(self.root))
+        for sweep_id in sweep_ids(self.root):
+            if known.pop(sweep_id, None) != _signature(folder, sweep_id):
+                await self._add(db, sweep_id)
+        for sweep_id in known:
+            await _forget(db, sweep_id)
+        await db.commit()
+
+    async def _add(self, db: aiosqlite.Connection, sweep_id: str) -> None:
+        signature = _signature(str(sweeps_folder(self.root)), sweep_id)
+        try:
+            found, running = state.read(Sweep(self.root, sweep_id))
+        except EvalsError as error:
+            self.warn(f"Sweep {sweep_id} is left out: {error}")
+            await _forget(db, sweep_id)
+            return
+        summary, started_at = found.summary(running), found.plan.started_at
+        await _forget(db, sweep_id)
+        for position, run in enumerate(summary.runs):
+            run.sweep, run.started_at = sweep_id, started_at
+            columns = (run.id, sweep_id, position, started_at, run.use_case, run.model, run.prompt, run.status)
+            await db.execute(
+                "REPLACE INTO runs VALUES (?,?,?,?,?,?,?,?,?,?)", (*columns, run.score, msgspec.json.encode(run))
+            )
+            await db.executemany("REPLACE INTO results VALUES (?,?,?,?)", _result_rows(found, run.id))
+        # A running sweep keeps no signature: it can die without its journal changing.
+        row = (sweep_id, None if running else signature, started_at, msgspec.json.encode(summary))
+        await db.execute("REPLACE INTO sweeps VALUES (?,?,?,?)", row)
+        await db.commit()
+
+
+def _signature(folder: str, sweep_id: str) -> str:
+    try:
+        stat = os.stat(f"{folder}/{sweep_id}/{JOURNAL}")
+    except OSError:
+        return "missing"
+    return f"{stat.st_size}/{stat.st_mtime_ns}"
+
+
+def _result_rows(found: state.SweepState, run: str) -> Iterator[tuple[str, int, str, int]]:
+    statuses = found.tallies[run].status
+    for trial, offset in enumerate(found.result_at[run]):
+        if offset:
+            yield run, trial, STATUSES[statuses[trial]], offset
+
+
+async def _forget(db: aiosqlite.Connection, sweep_id: str) -> None:
+    await db.execute("DELETE FROM results WHERE run IN (SELECT id FROM runs WHERE sweep = ?)", [sweep_id])
+    await db.execute("DELETE FROM runs WHERE sweep = ?", [sweep_id])
+    await db.execute("DELETE FROM sweeps WHERE id = ?", [sweep_id])

@@ -1,0 +1,134 @@
+"""The append-only record of a sweep. Each line is one entry, written with one system call."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from orchestrator.records import Answer, Result
+from orchestrator.store import formats
+from orchestrator.store.plan import Pace
+from providers.records import Json
+
+
+class Began(Struct, tag="began"):
+    """A process took up the sweep."""
+
+    at: str
+    pace: Pace
+
+
+class Replied(Struct, tag="reply"):
+    """A trial's reply, kept before it is scored. A trial is numbered case × repeats + repeat."""
+
+    run: str
+    trial: int
+    answer: Answer
+
+
+class Judged(Struct, tag="judge"):
+    """A reply that a scorer asked for."""
+
+    run: str
+    trial: int
+    key: str | None  # null if the reply was of no use, and must not be taken again
+    answer: Answer
+
+
+class Scored(Struct, tag="result"):
+    """A trial's result. Only an error is ever followed by another, which replaces it."""
+
+    trial: int
+    result: Result
+
+
+class Held(Struct, tag="held"):
+    """Money set aside for a call, or given back if negative. What is never given back counts as spent."""
+
+    usd: float
+
+
+class Batched(Struct, tag="batch"):
+    """A step in the life of a provider's batch job."""
+
+    job: Json
+
+
+class Dropped(Struct, tag="dropped"):
+    run: str
+    beaten_by: str
+
+
+class Gated(Struct, tag="gate"):
+    run: str
+    outcome: Literal["passed", "failed"]
+    detail: Json
+
+
+class Ended(Struct, tag="ended", omit_defaults=True):
+    """The process let go of the sweep. `error` has the fields of the `EvalsError` that it ended with."""
+
+    at: str
+    error: Json | None = None
+
+
+Entry = Began | Replied | Judged | Scored | Held | Batched | Dropped | Gated | Ended
+_DECODER: msgspec.json.Decoder[Entry] = msgspec.json.Decoder(Entry)
+
+
+def read(path: Path) -> Iterator[tuple[int, Entry]]:
+    """Each entry with its offset. A torn or damaged line is passed over, which leaves its trial to do."""
+    with path.open("rb") as file:
+        offset = len(header := file.readline())
+        formats.check(header, str(path))
+        for line in file:
+            try:
+                if line.endswith(b"\n"):
+                    yield offset, _DECODER.decode(line)
+            except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+                pass
+            offset += len(line)
+
+
+def read_at(path: Path, offsets: Iterator[int] | list[int]) -> Iterator[Entry]:
+    with path.open("rb") as file:
+        for offset in offsets:
+            file.seek(offset)
+            yield _DECODER.decode(file.readline())
+
+
+class Writer:
+    """Open it only while holding the sweep's lock."""
+
+    def __init__(self, path: Path) -> None:
+        _cut_torn_line(path)
+        self._file = path.open("ab", buffering=0)
+        self._encode = msgspec.json.Encoder().encode
+        self._failure: OSError | None = None
+
+    def append(self, entry: Entry) -> None:
+        if self._failure:  # a line after a torn one would be joined to it
+            raise self._failure
+        line = self._encode(entry) + b"\n"
+        try:
+            while line:
+                line = line[self._file.write(line) :]
+        except OSError as error:
+            self._failure = error
+            raise
+
+    def sync(self) -> None:
+        os.fsync(self._file.fileno())
+
+    def close(self) -> None:
+        self._file.close()
+
+
+def _cut_torn_line(path: Path) -> None:
+    with path.open("r+b") as file:
+        whole = sum(len(line) for line in file if line.endswith(b"\n"))
+        if whole < file.tell():
+            file.truncate(whole)

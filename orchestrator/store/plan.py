@@ -1,0 +1,97 @@
+"""A sweep's plan: all that is needed to run it, whatever happens to the workspace later."""
+
+import os
+from datetime import UTC, datetime
+from typing import Literal
+
+from msgspec import Struct
+
+from orchestrator.records import Gate, Prompt, digest
+from providers.records import Json, ModelSpec, Tool
+
+
+def new_id(letter: Literal["s", "r"]) -> str:
+    """Random, so that a few characters are a unique prefix. The letter keeps it from looking like a number."""
+    return letter + os.urandom(5).hex()
+
+
+def now() -> str:
+    return spelt(datetime.now(UTC))
+
+
+def spelt(moment: datetime) -> str:
+    """Of one length and zone, so that times sort as text."""
+    return moment.astimezone(UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")
+
+
+class Pace(Struct, kw_only=True):
+    """The settings that a resume may change, as they alter no result."""
+
+    concurrency: int | None = None  # these three override every model's own
+    rpm: float | None = None
+    tpm: float | None = None
+    retries: int = 8
+    timeout: float = 600.0
+    max_cost: float | None = None
+    cache: bool = True
+    cache_days: float = 30.0
+
+
+class UseCasePlan(Struct, omit_defaults=True, kw_only=True):
+    name: str
+    cases: int  # how many the snapshot holds
+    content: str  # a digest of the snapshot
+    prompts: dict[str, Prompt]
+    scorers: list[Json] = []
+    tools: list[Tool] = []
+    schema: Json | None = None
+    partial: bool = False
+    gate: Gate | None = None
+    baseline: Json | None = None  # the gate's baseline as it stood when the sweep began
+
+
+class RunPlan(Struct, omit_defaults=True):
+    id: str
+    use_case: int  # a position in `Plan.use_cases`
+    model: str
+    prompt: str
+    source: str | None = None  # where its outputs came from, if it calls no model
+
+
+class Plan(Struct, omit_defaults=True, kw_only=True):
+    format: int
+    id: str
+    started_at: str
+    git_commit: str | None
+    git_dirty: bool = False
+    use_cases: list[UseCasePlan]
+    models: dict[str, ModelSpec]
+    runs: list[RunPlan]
+    repeat: int
+    pace: Pace
+    files: dict[str, str] = {}  # the text of the scorers' and targets' own files
+    judges: list[str] = []  # the models that scorers ask
+    race: bool = False
+    batch: bool = False
+    shard: tuple[int, int] | None = None  # counted from 1
+    imported: bool = False  # from elsewhere, so never run here
+
+    @property
+    def shards(self) -> int:
+        """Each takes this share of the configured limits and the budget."""
+        return self.shard[1] if self.shard else 1
+
+    def run(self, run_id: str) -> RunPlan:
+        return next(run for run in self.runs if run.id == run_id)
+
+    def called_models(self) -> list[str]:
+        return list(dict.fromkeys([*(run.model for run in self.runs if not run.source), *self.judges]))
+
+    def fingerprint(self) -> str:
+        """The same for plans that ask the same questions and score them in the same way."""
+        runs = [(run.use_case, run.model, run.prompt, run.source) for run in self.runs]
+        return digest([self.use_cases, self.models, runs, self.repeat, self.files, self.race, self.batch])
+
+    def includes(self, case_id: str) -> bool:
+        """A shard's snapshot holds every case, so that trials have the same numbers in all shards."""
+        return self.shard is None or int(digest(case_id), 16) % self.shard[1] == self.shard[0] - 1

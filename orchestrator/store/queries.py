@@ -1,0 +1,117 @@
+"""Questions about stored runs."""
+
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import cast
+
+import msgspec
+
+from orchestrator.errors import EvalsError, not_found
+from orchestrator.records import Result, RunSummary
+from orchestrator.store import journal
+from orchestrator.store.index import Index
+from orchestrator.store.state import SweepSummary
+from orchestrator.store.sweeps import Sweep, sweep_ids
+
+NEWEST_FIRST = "ORDER BY started_at DESC, position"
+
+
+@dataclass
+class RunFilter:
+    use_case: str | None = None
+    model: str | None = None
+    prompt: str | None = None
+    status: str | None = None
+    sweep: str | None = None
+    score_min: float | None = None
+    score_max: float | None = None
+    since: str | None = None  # a time spelt as `started_at` is
+
+
+_TESTS = {"score_min": "score >=", "score_max": "score <=", "since": "started_at >="}
+
+
+class Store:
+    def __init__(self, root: Path, warn: Callable[[str], None]) -> None:
+        self.root = root
+        self.index = Index(root, warn)
+
+    def sweep(self, name: str) -> Sweep:
+        """By id, unique prefix or `latest`."""
+        ids = sweep_ids(self.root)
+        if name == "latest":
+            (rows,) = self.index.rows(("SELECT id FROM sweeps ORDER BY started_at DESC LIMIT 1", ()))
+            matches = [row[0] for row in rows]
+        else:
+            matches = [name] if name in ids else [id_ for id_ in ids if name and id_.startswith(name)]
+        return Sweep(self.root, _only("sweep", name, matches, ids[:200], "evals sweep list"))
+
+    def sweeps(self) -> list[tuple[str, SweepSummary]]:
+        """Each with its starting time, newest first."""
+        (rows,) = self.index.rows(("SELECT started_at, summary FROM sweeps ORDER BY started_at DESC", ()))
+        return [(row[0], msgspec.json.decode(row[1], type=SweepSummary)) for row in rows]
+
+    def idle_before(self, moment: str) -> list[Sweep]:
+        old = [summary for started_at, summary in self.sweeps() if started_at < moment]
+        return [Sweep(self.root, summary.sweep) for summary in old if summary.status != "running"]
+
+    def run(self, name: str) -> RunSummary:
+        """By id, unique prefix or `latest`. The id of a sweep with one run stands for that run."""
+        where = "WHERE substr(id, 1, length(:name)) = :name OR substr(sweep, 1, length(:name)) = :name"
+        matching = f"{NEWEST_FIRST} LIMIT 1" if name == "latest" else f"{where} {NEWEST_FIRST} LIMIT 6"
+        rows, recent = self.index.rows(
+            (f"SELECT id, summary FROM runs {matching}", {"name": name or "?"}),
+            (f"SELECT id FROM runs {NEWEST_FIRST} LIMIT 5", ()),
+        )
+        _only("run", name, [row[0] for row in rows], [row[0] for row in recent], "evals query runs")
+        return msgspec.json.decode(rows[0][1], type=RunSummary)
+
+    def sweep_of(self, run: RunSummary) -> Sweep:
+        return Sweep(self.root, run.sweep or "")
+
+    def runs(self, wanted: RunFilter, limit: int | None = None, offset: int = 0) -> tuple[list[RunSummary], int]:
+        """A page of runs, newest first, and how many match in all."""
+        values = {name: value for name, value in asdict(wanted).items() if value is not None}
+        where = " AND ".join(f"{_TESTS.get(name, f'{name} =')} :{name}" for name in values) or "1"
+        rows, total = self._page("summary", f"runs WHERE {where}", NEWEST_FIRST, values, limit, offset)
+        return [msgspec.json.decode(row, type=RunSummary) for row in cast(list[bytes], rows)], total
+
+    def results(
+        self, run: RunSummary, status: str | None, limit: int | None = None, offset: int = 0, case: str | None = None
+    ) -> tuple[list[Result], int]:
+        """A page of results, in the cases' order, and how many match in all."""
+        source = "results WHERE run = :run AND (:status IS NULL OR status = :status)"
+        values: dict[str, object] = {"run": run.id, "status": status}
+        if case is not None:
+            source += " AND trial / :repeat = :position"
+            values |= {"repeat": self.sweep_of(run).plan.repeat, "position": self._position(run, case)}
+        offsets, total = self._page("offset", source, "ORDER BY trial", values, limit, offset)
+        entries = journal.read_at(self.sweep_of(run).journal, cast(list[int], offsets))
+        return [cast(journal.Scored, entry).result for entry in entries], total
+
+    def _position(self, run: RunSummary, case_id: str) -> int:
+        sweep = self.sweep_of(run)
+        positions = {case.id: position for position, case in sweep.cases(sweep.plan.run(run.id).use_case)}
+        if case_id not in positions:
+            raise not_found("test case", case_id, list(positions)[:5000], f"See `evals query results --run {run.id}`.")
+        return positions[case_id]
+
+    def _page(
+        self, column: str, source: str, order: str, values: dict[str, object], limit: int | None, offset: int
+    ) -> tuple[list[object], int]:
+        page = {**values, "limit": -1 if limit is None else limit, "offset": offset}
+        rows, count = self.index.rows(
+            (f"SELECT {column} FROM {source} {order} LIMIT :limit OFFSET :offset", page),
+            (f"SELECT count(*) FROM {source}", values),
+        )
+        return [row[0] for row in rows], count[0][0] if count else 0
+
+
+def _only(kind: str, name: str, matches: list[str], others: list[str], listing: str) -> str:
+    if not matches:
+        raise not_found(kind, name, others, f"See `{listing}`." if others else "Start one with `evals run`.")
+    if len(matches) > 1:
+        message = f"'{name}' fits more than one {kind}."
+        raise EvalsError("ambiguous_id", message, "Give more of the id.", alternatives=matches[:5])
+    return matches[0]

@@ -1,0 +1,166 @@
+"""What a sweep's journal adds up to. A live run and a later reader apply the same entries."""
+
+import sys
+from array import array
+from collections import Counter
+from collections.abc import Iterator
+from typing import cast
+
+from msgspec import Struct
+
+from orchestrator.records import Answer, Result, RunStatus, RunSummary
+from orchestrator.store import formats, journal
+from orchestrator.store.journal import Batched, Began, Dropped, Ended, Entry, Gated, Held, Judged, Replied, Scored
+from orchestrator.store.sweeps import Sweep
+from orchestrator.store.tally import ELSEWHERE, ERROR, FAIL, PENDING, Labels, Tally
+from providers.records import Json
+
+_WORST_FIRST: tuple[RunStatus, ...] = ("running", "interrupted", "error", "failed", "passed", "dropped")
+
+
+class SweepSummary(Struct, omit_defaults=True, kw_only=True):
+    sweep: str
+    status: RunStatus
+    cost_usd: float | None  # all that was spent, judges included
+    judge_cost_usd: float | None = None
+    saved_calls: int = 0  # by --race
+    runs: list[RunSummary]
+
+
+class SweepState:
+    def __init__(self, sweep: Sweep) -> None:
+        self.sweep, self.plan = sweep, sweep.plan
+        labels = [_labels(sweep, position) for position in range(len(self.plan.use_cases))]
+        self.tallies = {run.id: Tally(self.plan, run, labels[run.use_case]) for run in self.plan.runs}
+        self.pace = self.plan.pace
+        self.held_usd = 0.0
+        self.gates: dict[str, Gated] = {}
+        self.batches: list[Json] = []
+        self.ended: Ended | None = None
+        self.sessions = 0
+        # Offsets in the journal as it was read, or 0 for none.
+        self.reply_at = {run: array("q", [0]) * len(tally.status) for run, tally in self.tallies.items()}
+        self.result_at = {run: array("q", offsets) for run, offsets in self.reply_at.items()}
+        self._judged: dict[tuple[str, int], dict[str, Answer]] = {}
+        try:
+            for offset, entry in journal.read(sweep.journal):
+                if self._belongs(entry):
+                    self.apply(entry)
+                    self._remember(offset, entry)
+        except FileNotFoundError:
+            raise formats.damaged(str(sweep.journal)) from None
+
+    def _belongs(self, entry: Entry) -> bool:
+        if isinstance(entry, Replied | Judged | Scored):
+            tally = self.tallies.get(entry.result.run if isinstance(entry, Scored) else entry.run)
+            return tally is not None and 0 <= entry.trial < len(tally.status)
+        return not isinstance(entry, Dropped | Gated) or entry.run in self.tallies
+
+    def apply(self, entry: Entry) -> None:
+        match entry:
+            case Replied():
+                self.tallies[entry.run].spend.add(entry.answer.spent_usd)
+            case Scored():
+                self.tallies[entry.result.run].add(entry.trial, entry.result)
+            case Judged():
+                self.tallies[entry.run].judge_spend.add(entry.answer.spent_usd)
+            case Held():
+                self.held_usd += entry.usd
+            case Batched():
+                self.batches.append(entry.job)
+            case Dropped():
+                self.tallies[entry.run].dropped = True
+            case Gated():
+                self.gates[entry.run] = entry
+            case Began():
+                self.pace, self.ended, self.gates = entry.pace, None, {}
+                self.sessions += 1
+            case Ended():
+                self.ended = entry
+
+    def _remember(self, offset: int, entry: Entry) -> None:
+        if isinstance(entry, Replied):
+            self.reply_at[entry.run][entry.trial] = offset
+        elif isinstance(entry, Judged) and entry.key:
+            self._judged.setdefault((entry.run, entry.trial), {})[entry.key] = entry.answer
+        elif isinstance(entry, Scored):
+            self.result_at[entry.result.run][entry.trial] = offset
+            if entry.result.status != "error":
+                self._judged.pop((entry.result.run, entry.trial), None)
+
+    def stored_answer(self, run: str, trial: int) -> Answer | None:
+        if not (offset := self.reply_at[run][trial]):
+            return None
+        (entry,) = journal.read_at(self.sweep.journal, [offset])
+        return cast(Replied, entry).answer
+
+    def stored_verdict(self, run: str, trial: int, key: str) -> Answer | None:
+        return self._judged.get((run, trial), {}).get(key)
+
+    def results(self, run: str) -> Iterator[tuple[int, Result]]:
+        """Each trial's number and latest result, in the cases' order, as of when this state was read."""
+        for entry in journal.read_at(self.sweep.journal, filter(None, self.result_at[run])):
+            yield cast(Scored, entry).trial, cast(Scored, entry).result
+
+    @property
+    def total(self) -> int:
+        return sum(len(tally.status) - tally.status.count(ELSEWHERE) for tally in self.tallies.values())
+
+    @property
+    def spent_usd(self) -> float:
+        """What counts against a cap: known costs, and calls whose cost never arrived."""
+        return self.held_usd + sum(t.spend.known + t.judge_spend.known for t in self.tallies.values())
+
+    def progress(self) -> Json:
+        models: dict[str, Counter[str]] = {}
+        for tally in self.tallies.values():
+            count = tally.status.count
+            pending = count(PENDING)
+            done = len(tally.status) - count(ELSEWHERE) - pending
+            total = done if tally.dropped else done + pending
+            counts = models.setdefault(tally.run.model, Counter())
+            counts.update(done=done, total=total, failed=count(FAIL), errors=0 if tally.dropped else count(ERROR))
+        overall = {
+            name: sum(counts[name] for counts in models.values()) for name in ("done", "total", "failed", "errors")
+        }
+        return {**overall, "models": {model: dict(counts) for model, counts in models.items()}}
+
+    def summary(self, running: bool = False) -> SweepSummary:
+        runs = [tally.summary(running) for tally in self.tallies.values()]
+        for run in runs:
+            if gated := self.gates.get(run.id):
+                run.gate, run.gate_detail = gated.outcome, gated.detail
+        judges = [tally.judge_spend for tally in self.tallies.values() if tally.judge_spend.calls]
+        spends = [tally.spend for tally in self.tallies.values() if tally.spend.calls] + judges
+        return SweepSummary(
+            sweep=self.plan.id,
+            status="running" if running else min((run.status for run in runs), key=_WORST_FIRST.index),
+            cost_usd=_total([spend.usd for spend in spends]),
+            judge_cost_usd=_total([spend.usd for spend in judges]),
+            saved_calls=sum(tally.status.count(0) for tally in self.tallies.values() if tally.dropped),
+            runs=runs,
+        )
+
+
+def read(sweep: Sweep) -> tuple[SweepState, bool]:
+    """The state, and whether a process is still at work on it."""
+    running = sweep.is_running()  # asked first: a sweep that ends in between is then read whole
+    state = SweepState(sweep)
+    return state, running and state.ended is None
+
+
+def _total(parts: list[float | None]) -> float | None:
+    return round(sum(filter(None, parts)), 10) if parts and None not in parts else None
+
+
+def _labels(sweep: Sweep, use_case: int) -> Labels:
+    labels = Labels()
+    shared: dict[tuple[str, ...], tuple[str, ...]] = {}
+    for position, case in sweep.cases(use_case):
+        labels.groups.append(case.group and sys.intern(case.group))
+        labels.tags.append(shared.setdefault(tuple(case.tags), tuple(case.tags)))
+        if not sweep.plan.includes(case.id):
+            labels.elsewhere.append(position)
+    if len(labels.groups) != sweep.plan.use_cases[use_case].cases:
+        raise formats.damaged(str(sweep.folder))
+    return labels

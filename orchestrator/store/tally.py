@@ -1,0 +1,128 @@
+"""Adds up one run's results, in a few bytes a trial."""
+
+import math
+from array import array
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from orchestrator.intervals import score_interval
+from orchestrator.records import Result, RunStatus, RunSummary, Slice
+from orchestrator.store.plan import Plan, RunPlan
+
+STATUSES = ("pending", "pass", "fail", "error", "unscored", "elsewhere")
+PENDING, PASS, FAIL, ERROR, UNSCORED, ELSEWHERE = range(len(STATUSES))  # elsewhere: in another shard
+_CACHED, _TRUNCATED = 1, 2
+
+
+@dataclass
+class Labels:
+    """The group and tags of each case in a snapshot, and the cases that another shard runs."""
+
+    groups: list[str | None] = field(default_factory=list)
+    tags: list[tuple[str, ...]] = field(default_factory=list)
+    elsewhere: list[int] = field(default_factory=list)
+
+
+@dataclass
+class Spend:
+    """A sum that is unknown as soon as one of its parts is."""
+
+    known: float = 0.0
+    calls: int = 0
+    unpriced: int = 0
+
+    def add(self, usd: float | None) -> None:
+        self.calls += 1
+        self.unpriced += usd is None
+        self.known += usd or 0.0
+
+    @property
+    def usd(self) -> float | None:
+        return None if self.unpriced or not self.calls else round(self.known, 10)
+
+
+class Tally:
+    def __init__(self, plan: Plan, run: RunPlan, labels: Labels) -> None:
+        self.plan, self.run, self.labels = plan, run, labels
+        size = plan.use_cases[run.use_case].cases * plan.repeat
+        self.status = bytearray(size)
+        self.scores = array("d", [math.nan]) * size
+        self._marks = bytearray(size)
+        self._by_scorer: defaultdict[str, array[float]] = defaultdict(lambda: array("d", [math.nan]) * size)
+        self.model_ids: set[str] = set()
+        self.spend, self.judge_spend = Spend(), Spend()
+        self.dropped = False
+        for position in labels.elsewhere:
+            self.status[position * plan.repeat : (position + 1) * plan.repeat] = [ELSEWHERE] * plan.repeat
+
+    def add(self, trial: int, result: Result) -> None:
+        self.status[trial] = STATUSES.index(result.status)
+        self._marks[trial] = _CACHED * result.cached | _TRUNCATED * (result.finish_reason == "length")
+        if result.model_id:
+            self.model_ids.add(result.model_id)
+        if result.score is not None:
+            self.scores[trial] = result.score
+            for score in result.scores:
+                self._by_scorer[score.name][trial] = score.score or 0.0
+
+    def to_do(self, trial: int) -> bool:
+        return not self.dropped and self.status[trial] in (PENDING, ERROR)
+
+    def case_means(self, scores: "array[float] | None" = None) -> Iterator[tuple[int, float]]:
+        """Each scored case's position and its mean over repeats."""
+        scores, repeat = scores or self.scores, self.plan.repeat
+        for start in range(0, len(scores), repeat):
+            if known := [score for score in scores[start : start + repeat] if not math.isnan(score)]:
+                yield start // repeat, sum(known) / len(known)
+
+    def _run_status(self, running: bool) -> RunStatus:
+        if self.dropped:
+            return "dropped"
+        if PENDING in self.status:
+            return "running" if running else "interrupted"
+        if ERROR in self.status:
+            return "running" if running else "error"
+        return "failed" if FAIL in self.status else "passed"
+
+    def summary(self, running: bool) -> RunSummary:
+        means, groups = array("d"), []
+        by_tag: defaultdict[str, array[float]] = defaultdict(lambda: array("d"))
+        for position, mean in self.case_means():
+            means.append(mean)
+            groups.append(self.labels.groups[position])
+            for tag in self.labels.tags[position]:
+                by_tag[tag].append(mean)
+        low, high = score_interval(means, groups) if means else (0.0, 0.0)
+        marks, use_case = Counter(self._marks), self.plan.use_cases[self.run.use_case]
+        summary = RunSummary(
+            id=self.run.id,
+            use_case=use_case.name,
+            model=self.run.model,
+            prompt=self.run.prompt,
+            status=self._run_status(running),
+            score=_slice(means).score if means else None,
+            ci=(round(low, 4), round(high, 4)) if means else None,
+            passed=self.status.count(PASS),
+            failed=self.status.count(FAIL),
+            errors=self.status.count(ERROR),
+            unscored=self.status.count(UNSCORED),
+            cached=marks[_CACHED] + marks[_CACHED | _TRUNCATED],
+            cost_usd=self.spend.usd,
+            pending=0 if self.dropped else self.status.count(PENDING),
+            truncated=marks[_TRUNCATED] + marks[_CACHED | _TRUNCATED],
+            partial=use_case.partial or self.dropped or self.plan.shard is not None,
+            by_scorer={
+                name: _slice(array("d", (mean for _, mean in self.case_means(scores))))
+                for name, scores in self._by_scorer.items()
+            },
+            by_tag={tag: _slice(by_tag[tag]) for tag in sorted(by_tag)},
+            model_ids=sorted(self.model_ids),
+        )
+        if self.judge_spend.calls:
+            summary.judge_cost_usd = self.judge_spend.usd
+        return summary
+
+
+def _slice(means: "array[float]") -> Slice:
+    return Slice(round(math.fsum(means) / len(means), 6), len(means))

@@ -1,0 +1,67 @@
+"""Finds, before any call, what would go wrong with a case."""
+
+from collections.abc import Iterable
+
+from orchestrator import templates
+from orchestrator.errors import EvalsError
+from orchestrator.records import Prompt
+from orchestrator.scoring.base import Scorer
+from orchestrator.scoring.grader import scorers_for
+from orchestrator.workspace import cases, goldens, prompts
+from orchestrator.workspace.cases import Located
+from orchestrator.workspace.config import UseCase
+from orchestrator.workspace.models import Models
+from orchestrator.workspace.root import Workspace
+from providers.records import Json
+
+
+def check_case(use_case: UseCase, found: Located, used: Iterable[Prompt]) -> list[Scorer]:
+    """Returns the scorers that apply to the case."""
+    workspace = use_case.workspace
+    for prompt in used:
+        try:
+            templates.messages(prompt, found.case)
+        except EvalsError as error:
+            path = prompts.path_of(use_case, prompt.version)
+            if path.suffix != ".txt":  # the line was counted within one message
+                error.line = None
+            error.message += f" The case is at {workspace.name_of(found.file)}:{found.row.line}."
+            raise error.at(workspace.name_of(path)) from None
+    scorers = [scorer for _, scorer in scorers_for(found.case, use_case.config.scorers)]
+    for scorer in scorers:
+        try:
+            scorer.check(found.case, workspace.root)
+        except EvalsError as error:
+            raise error.at(workspace.name_of(found.file), found.row.line) from None
+    return scorers
+
+
+def validate(workspace: Workspace, names: list[str]) -> Json:
+    """Checks every file as a run would, but needs no key."""
+    models = Models(workspace)
+    checked, warnings = [], []
+    for name in names:
+        use_case = UseCase(workspace, name)
+        versions = [prompts.load(use_case, version) for version in prompts.versions(use_case)]
+        orphans, named, count, unscored = set(goldens.files(use_case)), set(use_case.config.models), 0, 0
+        for found in cases.load(use_case):
+            scorers = check_case(use_case, found, versions)
+            named.update(model for scorer in scorers for model in scorer.models())
+            orphans.discard(found.case.id)
+            count, unscored = count + 1, unscored + (not scorers)
+        try:
+            for model in sorted(named):
+                models.resolve(model)
+            if use_case.config.prompt:
+                prompts.path_of(use_case, use_case.config.prompt)
+        except EvalsError as error:
+            raise error.at(workspace.name_of(use_case.config_path)) from None
+        doubts = {
+            "has no cases": not count,
+            "has no prompt": not versions,
+            f"has {unscored} cases with nothing to score them by": unscored,
+            f"has goldens of no case: {', '.join(sorted(orphans)[:5])}": orphans,
+        }
+        warnings += [f"Use case '{name}' {doubt}." for doubt, holds in doubts.items() if holds]
+        checked.append({"name": name, "cases": count, "prompts": len(versions)})
+    return {"valid": True, "models": len(models.configured), "use_cases": checked, "warnings": warnings}

@@ -1,0 +1,101 @@
+"""evals.yaml and a use case's config.yaml."""
+
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+from msgspec import Meta, Struct
+
+from orchestrator import shapes
+from orchestrator.errors import EvalsError, near
+from orchestrator.records import Gate
+from orchestrator.scoring import registry
+from orchestrator.scoring.base import Scorer
+from orchestrator.workspace.parsing import parse_yaml, read_text, reading
+from orchestrator.workspace.root import SETTINGS_FILE, Workspace
+from providers.records import Count, Json, ModelSpec, Positive, Tool
+from providers.vendors import PROVIDERS
+
+T = TypeVar("T")
+
+
+class Defaults(Struct, omit_defaults=True, frozen=True):
+    """Each stands in for the flag of the same name."""
+
+    concurrency: Count | None = None
+    rpm: Positive | None = None
+    tpm: Positive | None = None
+    retries: Annotated[int, Meta(ge=0)] | None = None
+    timeout: Positive | None = None
+    max_cost: Positive | None = None
+    repeat: Count | None = None
+    cache: bool | None = None
+    cache_days: Positive | None = None
+
+
+class Settings(Struct, omit_defaults=True):
+    models: dict[str, ModelSpec] = {}
+    defaults: Defaults = Defaults()
+
+
+class UseCaseConfig(Struct, omit_defaults=True):
+    description: str | None = None
+    models: list[str] = []
+    prompt: str | None = None
+    columns: dict[str, str] = {}  # our name: the files' name
+    scorers: list[Any] = []
+    tools: list[Tool] = []
+    schema: Json | None = None  # asks for structured output
+    gate: Gate | None = None
+
+
+def parse(text: str, kind: type[T]) -> tuple[T, Any]:
+    """The typed settings, and the raw ones, which know their lines."""
+    raw = parse_yaml(text)
+    return shapes.convert({} if raw is None else raw, kind, 1), raw
+
+
+def text_or_nothing(path: Path) -> str:
+    if not path.exists() and path.with_suffix(".yml").exists():
+        raise EvalsError("invalid_config", f"{path.stem}.yml is not read.", f"Rename it to {path.name}.")
+    return read_text(path) if path.exists() else ""
+
+
+def parse_settings(text: str) -> Settings:
+    settings, raw = parse(text, Settings)
+    for name, spec in settings.models.items():
+        if spec.provider not in PROVIDERS:
+            names = near(spec.provider, PROVIDERS)
+            raise EvalsError(
+                "unknown_provider",
+                f"Model '{name}' has the unknown provider '{spec.provider}'.",
+                f"Use one of: {', '.join(names)}.",
+                alternatives=names,
+                line=shapes.line_of(raw["models"][name], "provider"),
+            )
+    return settings
+
+
+def load_settings(workspace: Workspace) -> Settings:
+    with reading(SETTINGS_FILE):
+        return parse_settings(text_or_nothing(workspace.root / SETTINGS_FILE))
+
+
+def parse_config(text: str) -> tuple[UseCaseConfig, list[Scorer]]:
+    config, raw = parse(text, UseCaseConfig)
+    listed = raw["scorers"] if config.scorers else []
+    line = shapes.line_of(raw, "scorers")
+    scorers = [registry.build(one, line) for one in (listed if isinstance(listed, list) else [listed])]
+    names = [scorer.name for scorer in scorers if scorer.name]
+    if repeated := next((name for name in names if names.count(name) > 1), None):
+        raise EvalsError("invalid_config", f"Two scorers are named '{repeated}'.", "Rename one.", line=line)
+    config.scorers = [registry.settings_of(scorer) for scorer in scorers]
+    return config, scorers
+
+
+class UseCase:
+    def __init__(self, workspace: Workspace, name: str) -> None:
+        self.workspace, self.name = workspace, name
+        self.folder = workspace.use_case(name)
+        self.config_path = self.folder / "config.yaml"
+        with reading(workspace.name_of(self.config_path)):
+            self.config, self.scorers = parse_config(text_or_nothing(self.config_path))

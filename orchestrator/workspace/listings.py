@@ -1,0 +1,82 @@
+"""What the list and show commands say about a workspace's files."""
+
+import msgspec
+
+from orchestrator.errors import EvalsError
+from orchestrator.records import Case
+from orchestrator.scoring import registry
+from orchestrator.workspace import cases, goldens, prompts
+from orchestrator.workspace.config import UseCase
+from orchestrator.workspace.models import Models
+from orchestrator.workspace.parsing import read_text, reading
+from orchestrator.workspace.root import Workspace
+from providers.records import Json
+
+_MODEL_FIELDS = ("provider", "model", "base_url", "api_key_env", "params", "rpm", "tpm", "concurrency", "price")
+
+
+def use_cases(workspace: Workspace) -> list[Json]:
+    """A broken use case is listed with its error, so that it hides no other."""
+    rows = []
+    for name in workspace.use_cases():
+        try:
+            found = use_case(UseCase(workspace, name))
+            rows.append({key: found[key] for key in ("name", "description", "cases", "prompts")})
+        except EvalsError as error:
+            rows.append({"name": name, "error": f"{error.path}: {error}"})
+    return rows
+
+
+def use_case(owner: UseCase) -> Json:
+    has_golden = [found.case.expected is not None for found in cases.load(owner)]
+    counts = {"cases": len(has_golden), "goldens": sum(has_golden), "prompts": list(prompts.versions(owner))}
+    return {"name": owner.name, "description": None, **counts, **msgspec.to_builtins(owner.config)}
+
+
+def case(one: Case) -> Json:
+    fields = {"id": one.id, "vars": one.vars, "expected": one.expected, "tags": one.tags, "group": one.group}
+    return fields | ({"scorers": one.scorers} if one.scorers else {})
+
+
+def all_goldens(owner: UseCase) -> list[Json]:
+    files, name_of = goldens.files(owner), owner.workspace.name_of
+    return [
+        {"test_id": one.case.id, "expected": one.case.expected, "file": name_of(files.get(one.case.id, one.file))}
+        for one in cases.load(owner)
+        if one.case.expected is not None
+    ]
+
+
+def golden(owner: UseCase, case_id: str) -> Json:
+    cases.find(owner, case_id)
+    for row in all_goldens(owner):
+        if row["test_id"] == case_id:
+            return row
+    raise EvalsError("golden_not_found", f"Case '{case_id}' has no golden.", "See `evals golden add --help`.")
+
+
+def all_prompts(owner: UseCase) -> list[Json]:
+    known = prompts.versions(owner)
+    default = prompts.default_version(owner) if known else None
+    return [
+        {"version": version, "default": version == default, "file": owner.workspace.name_of(path)}
+        for version, path in known.items()
+    ]
+
+
+def prompt(owner: UseCase, version: str) -> Json:
+    path = prompts.path_of(owner, version)
+    with reading(name := owner.workspace.name_of(path)):
+        return {"version": version, "file": name, "content": read_text(path)}
+
+
+def models(workspace: Workspace) -> list[Json]:
+    specs = msgspec.to_builtins(Models(workspace).configured)
+    return [{"name": name} | {key: spec[key] for key in _MODEL_FIELDS if key in spec} for name, spec in specs.items()]
+
+
+def scorers(owner: UseCase) -> list[Json]:
+    return [
+        {"name": label, "type": one["type"], "settings": {k: v for k, v in one.items() if k not in ("name", "type")}}
+        for label, one in zip(registry.labels(owner.scorers), owner.config.scorers, strict=True)
+    ]

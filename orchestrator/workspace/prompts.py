@@ -1,0 +1,107 @@
+"""Prompt versions: VERSION.txt is one user message, and VERSION.yaml a conversation."""
+
+import re
+from pathlib import Path
+from typing import Literal
+
+from msgspec import Struct
+
+from orchestrator import shapes, templates
+from orchestrator.errors import EvalsError, conflict, not_found
+from orchestrator.records import Prompt
+from orchestrator.workspace.config import UseCase
+from orchestrator.workspace.parsing import parse_yaml, read_text, reading
+from orchestrator.workspace.root import checked_name, visible
+
+CHAT_SUFFIXES = (".yaml", ".yml")
+
+
+class Turn(Struct):
+    role: Literal["system", "user", "assistant"]
+    content: str
+
+
+def version_order(version: str) -> list[tuple[float, str]]:
+    """Numbers compare by value, and `v2-draft` comes before `v2`, which comes before `v2.1`."""
+    parts = re.findall(r"[0-9]+|[^0-9.]+", version.casefold().removeprefix("v"))
+    return [*((int(part), "") if part.isdecimal() else (-2, part) for part in parts), (-1, version)]
+
+
+def versions(use_case: UseCase) -> dict[str, Path]:
+    """Lowest first."""
+    found: dict[str, Path] = {}
+    for path in visible(use_case.folder / "prompts"):
+        if path.suffix.lower() not in (".txt", *CHAT_SUFFIXES):
+            continue
+        if path.stem in found:
+            message = f"{path.name} and {found[path.stem].name} are both prompt '{path.stem}'."
+            raise EvalsError("duplicate_prompt", message, "Rename one.", path=use_case.workspace.name_of(path))
+        found[path.stem] = path
+    return {version: found[version] for version in sorted(found, key=version_order)}
+
+
+def path_of(use_case: UseCase, version: str) -> Path:
+    known = versions(use_case)
+    if version not in known:
+        raise not_found("prompt", version, known, f"See `evals prompt list --use-case {use_case.name}`.")
+    return known[version]
+
+
+def default_version(use_case: UseCase) -> str:
+    if use_case.config.prompt:
+        return use_case.config.prompt
+    if known := versions(use_case):
+        return list(known)[-1]
+    advice = f"Run `evals prompt create --use-case {use_case.name} --version v1 --text '{{{{ input }}}}'`."
+    message = f"Use case '{use_case.name}' has no prompts/VERSION.txt or .yaml."
+    raise EvalsError("prompt_not_found", message, advice)
+
+
+def parse(version: str, text: str, chat: bool) -> Prompt:
+    if not text.strip():
+        raise EvalsError("invalid_template", "The prompt is empty.", "Write one, such as {{ input }}.", line=1)
+    if not chat:
+        templates.compiled(text)
+        return Prompt(version, [{"role": "user", "content": text}])
+    raw = parse_yaml(text)
+    if not isinstance(raw, list) or not raw:
+        advice = "Write a list of {role, content}, or name the file .txt."
+        raise EvalsError("invalid_template", "A .yaml prompt must be a list of messages.", advice, line=1)
+    turns = [shapes.convert(item, Turn, shapes.line_of(item) or 1) for item in raw]
+    for item, turn in zip(raw, turns, strict=True):
+        try:
+            templates.compiled(turn.content)
+        except EvalsError as error:
+            error.line = shapes.line_of(item, "content")
+            raise
+    return Prompt(version, [{"role": turn.role, "content": turn.content} for turn in turns])
+
+
+def load(use_case: UseCase, version: str) -> Prompt:
+    path = path_of(use_case, version)
+    with reading(use_case.workspace.name_of(path)):
+        return parse(version, read_text(path), path.suffix.lower() in CHAT_SUFFIXES)
+
+
+def create(use_case: UseCase, version: str, text: str, chat: bool, force: bool) -> bool:
+    workspace = use_case.workspace
+    path = use_case.folder / "prompts" / (checked_name("prompt", version) + (".yaml" if chat else ".txt"))
+    parse(version, text, chat)
+    with workspace.editing():
+        if old := versions(use_case).get(version):
+            with reading(workspace.name_of(old)):
+                same_kind = (old.suffix.lower() in CHAT_SUFFIXES) == chat
+                if same_kind and read_text(old).removesuffix("\n") == text.removesuffix("\n"):
+                    return False
+            if not force:
+                raise conflict(f"Prompt '{version}'")
+            path = old if same_kind else path
+        workspace.write(path, text)
+        if old and old != path:
+            workspace.remove(old)
+        return True
+
+
+def delete(use_case: UseCase, version: str) -> None:
+    with use_case.workspace.editing():
+        use_case.workspace.remove(path_of(use_case, version))
