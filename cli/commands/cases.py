@@ -1,0 +1,99 @@
+from typing import Annotated, Any
+
+from cli import flags
+from cli.app import App
+from cli.registry import SET_UP, command, group
+
+group("test-case", "The inputs of a use case.", SET_UP)
+CaseId = Annotated[str, flags.text("The case's id.", "ID", "--id")]
+FIELDS = "id vars expected tags group scorers file line"
+
+
+@command(
+    "test-case add",
+    "evals test-case add --use-case triage --id late-parcel --var input='Where is my parcel?' --expected shipping",
+    output="created added replaced unchanged",
+    errors="already_exists duplicate_id invalid_case not_utf8 file_not_found",
+    keywords="import load upload dataset data rows examples csv excel spreadsheet jsonl new question",
+    writes=True,
+)
+def add(
+    app: App,
+    use_case: flags.UseCaseName = None,
+    file: Annotated[str | None, flags.text("A file of cases, or - for standard input.", "FILE")] = None,
+    case_id: Annotated[str | None, flags.text("The id of one case to add.", "ID", "--id")] = None,
+    input_file: Annotated[str | None, flags.text("A file whose text is its `input`.", "FILE", "--input")] = None,
+    var: Annotated[list[str] | None, flags.text("One of its variables.", "NAME=TEXT")] = None,
+    expected: Annotated[str | None, flags.text("Its golden.", "TEXT")] = None,
+    tag: Annotated[list[str] | None, flags.text("Its tags.", "TAG")] = None,
+    force: flags.Force = False,
+) -> Any:
+    """Add the cases of a file, or one case from flags."""
+    from orchestrator.errors import usage
+    from orchestrator.workspace import case_edits
+    from orchestrator.workspace.parsing import read_given
+
+    owner = app.use_case(use_case)
+    variables = flags.pairs("--var", var)
+    if input_file is not None:
+        variables["input"] = read_given(input_file).removesuffix("\n")
+    values = flags.given(id=case_id) | variables | flags.given(expected=expected, tags=tag)
+    if values if file is not None else not variables:
+        raise usage("Give a file of cases, or one case.", "Use `--file FILE` alone, or `--id ID --input FILE`.")
+    given = case_edits.from_values(owner, values) if file is None else case_edits.from_file(owner, file)
+    counts = case_edits.add(owner, given, force)
+    return {"created": bool(counts["added"] or counts["replaced"]), **counts}
+
+
+@command(
+    "test-case list",
+    "evals test-case list --use-case triage",
+    output=FIELDS,
+    errors="use_case_not_found",
+    keywords="dataset rows examples inputs browse",
+    columns="id vars expected tags group",
+)
+def list_(
+    app: App,
+    use_case: flags.UseCaseName = None,
+    tag: Annotated[list[str] | None, flags.text("Only cases with one of these tags.", "TAG")] = None,
+) -> Any:
+    """List a use case's test cases."""
+    from orchestrator.workspace import cases, listings
+
+    found = cases.load(app.use_case(use_case))
+    return [listings.case(one.case) for one in found if not tag or set(tag) & set(one.case.tags)]
+
+
+@command(
+    "test-case show",
+    "evals test-case show --use-case triage --id t01",
+    output=FIELDS,
+    errors="test_case_not_found",
+    keywords="view inspect one example row input",
+)
+def show(app: App, case_id: CaseId, use_case: flags.UseCaseName = None) -> Any:
+    """Show one test case, and where it is written."""
+    from orchestrator.workspace import cases, listings
+
+    found = cases.find(app.use_case(use_case), case_id)
+    return listings.case(found.case) | {"file": app.workspace.name_of(found.file), "line": found.row.line}
+
+
+@command(
+    "test-case delete",
+    "evals test-case delete --use-case triage --id t40 --yes",
+    output="id deleted",
+    errors="test_case_not_found confirmation_required cannot_edit",
+    keywords="remove example row",
+    writes=True,
+)
+def delete(app: App, case_id: CaseId, use_case: flags.UseCaseName = None, yes: flags.Yes = False) -> Any:
+    """Delete one test case, and its golden."""
+    from orchestrator.workspace import case_edits, cases
+
+    owner = app.use_case(use_case)
+    cases.find(owner, case_id)
+    app.confirm(f"test case '{case_id}'", yes)
+    case_edits.delete(owner, case_id)
+    return {"id": case_id, "deleted": True}

@@ -1,0 +1,26 @@
+from typing import Annotated, Any
+
+from cli import flags, views
+from cli.app import App
+from cli.registry import START, command
+
+
+@command(
+    "demo",
+    "evals demo",
+    output=f"workspace created simulated {views.SWEEP_FIELDS} {views.RUN_FIELDS} comparison next",
+    errors="already_exists",
+    keywords="try example sample tutorial tour offline quickstart see how it works",
+    writes=True,
+    section=START,
+    rows="runs",
+    view=views.demo,
+)
+def demo(
+    app: App,
+    folder: Annotated[str | None, flags.text("A new folder for it; by default evals-demo.", "DIR", "--dir")] = None,
+) -> Any:
+    """Write a small example into a new folder, and sweep it offline on simulated models."""
+    from cli import demo
+
+    return demo.run(app, folder or app.workspace_path)

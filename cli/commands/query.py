@@ -1,0 +1,111 @@
+from typing import Annotated, Any
+
+from cli import flags, views
+from cli.app import App, Page
+from cli.registry import RESULTS, command, group
+
+group("query", "Find stored runs and results.", RESULTS)
+PAGE = 20
+Limit = Annotated[int | None, flags.count(f"Rows on a page; by default {PAGE}.")]
+Offset = Annotated[int, flags.count("Rows to pass over.", least=0)]
+Everything = Annotated[bool, flags.switch("--all", "Every row, with nothing clipped.")]
+
+
+def _page(app: App, rows: list[Any], total: int, offset: int, **asked: Any) -> Page:
+    if offset + len(rows) >= total:
+        return Page(rows, total, None)
+    asked = flags.given(**asked, fields=",".join(app.fields) or None, format=app.format, offset=offset + len(rows))
+    words = [
+        word for name, value in asked.items() for word in (f"--{name.replace('_', '-')}", value) if value is not False
+    ]
+    return Page(rows, total, app.again(*app.level.split(), *(str(word) for word in words if word is not True)))
+
+
+@command(
+    "query runs",
+    "evals query runs --use-case triage --score-min 0.8",
+    output=views.RUN_FIELDS,
+    keywords="history past previous earlier recent scores find filter list",
+    columns="id use_case model prompt score status ci started_at gate cost_usd",
+)
+def runs(
+    app: App,
+    use_case: Annotated[str | None, flags.text("Only this use case.", "NAME")] = None,
+    model: Annotated[str | None, flags.text("Only this model.", "MODEL", "--model")] = None,
+    prompt: Annotated[str | None, flags.text("Only this prompt version.", "VERSION")] = None,
+    score_min: Annotated[float | None, flags.share("The lowest score.")] = None,
+    score_max: Annotated[float | None, flags.share("The highest score.")] = None,
+    since: Annotated[str | None, flags.text("A date, or an age such as 7d.", "DATE")] = None,
+    status: Annotated[
+        str | None, flags.choice("Only this status.", "passed failed error running interrupted dropped")
+    ] = None,
+    sweep: Annotated[str | None, flags.text("Only this sweep.", "SWEEP", "--sweep")] = None,
+    limit: Limit = None,
+    offset: Offset = 0,
+    everything: Everything = False,
+) -> Any:
+    """List stored runs, newest first."""
+    from dataclasses import asdict
+
+    from orchestrator.store.queries import RunFilter
+
+    start = since and flags.moment("--since", since)
+    wanted = RunFilter(
+        use_case, model, prompt, status, sweep and app.store.sweep(sweep).id, score_min, score_max, start
+    )
+    found, total = app.store.runs(wanted, limit or (None if everything else PAGE), offset)
+    rows = found if everything or app.fields else [run.brief() for run in found]
+    return _page(app, rows, total, offset, **asdict(wanted), limit=limit, all=everything)
+
+
+@command(
+    "query results",
+    "evals query results --run latest --status fail",
+    output=f"{views.RESULT_FIELDS} clipped",
+    errors="run_not_found ambiguous_id",
+    keywords="failures failed wrong mistakes errors why outputs answers responses said inspect debug",
+    columns="case status score output reason",
+    view=views.results,
+)
+def results(
+    app: App,
+    run: flags.RunId,
+    status: Annotated[str | None, flags.choice("Only this status.", "pass fail error unscored")] = None,
+    test_case: Annotated[str | None, flags.text("Only this case, with nothing clipped.", "ID")] = None,
+    limit: Limit = None,
+    offset: Offset = 0,
+    everything: Everything = False,
+) -> Any:
+    """List a run's results, in the cases' order."""
+    from cli import output
+
+    stored = app.store.run(run)
+    found, total = app.store.results(stored, status, limit or (None if everything else PAGE), offset, test_case)
+    rows = found if everything or test_case else [output.shortened(result) for result in found]
+    return _page(
+        app,
+        rows,
+        total,
+        offset,
+        run=stored.id,
+        status=status,
+        test_case=test_case,
+        limit=limit,
+        all=everything,
+    )
+
+
+@command(
+    "rebuild",
+    "evals rebuild",
+    output="sweeps runs",
+    keywords="reindex repair index database corrupt damaged missing",
+    writes=True,
+    section=RESULTS,
+)
+def rebuild(app: App) -> Any:
+    """Make the index again from the journals."""
+    if not app.dry_run:
+        app.store.index.rebuild()
+    sweeps = app.store.sweeps()
+    return {"sweeps": len(sweeps), "runs": sum(len(summary.runs) for _, summary in sweeps)}

@@ -1,0 +1,86 @@
+from typing import Annotated, Any
+
+from cli import flags
+from cli.app import App
+from cli.registry import SET_UP, command, group
+
+group("scorer", "How a use case's outputs are scored.", SET_UP)
+
+
+@command(
+    "scorer add",
+    "evals scorer add --use-case triage --type regex --value '^\\w+$' --name one-word",
+    output="type created",
+    errors="unknown_scorer unknown_key invalid_config already_exists",
+    keywords="metric grader assertion check grade criteria match",
+    writes=True,
+)
+def add(
+    app: App,
+    kind: Annotated[str, flags.text("Such as exact, contains or regex.", "TYPE", "--type")],
+    use_case: flags.UseCaseName = None,
+    name: Annotated[str | None, flags.text("Its name in results; by default its type.", "NAME", "--name")] = None,
+    value: Annotated[list[str] | None, flags.text("What to compare with; by default the golden.", "TEXT")] = None,
+    extract: Annotated[str | None, flags.text("Score only this regex's last match.", "REGEX")] = None,
+    weight: Annotated[float | None, flags.text("Its weight in a case's score.", "X")] = None,
+    threshold: Annotated[float | None, flags.share("The score at which it passes.")] = None,
+    negate: Annotated[bool, flags.switch("--negate", "Pass where it would fail.")] = False,
+    setting: Annotated[
+        list[str] | None, flags.text("Any other setting: ignore_case=true.", "KEY=VALUE", "--set")
+    ] = None,
+    force: flags.Force = False,
+) -> Any:
+    """Add a scorer to a use case's config.yaml."""
+    from orchestrator.workspace import config_edits
+
+    settings = flags.pairs("--set", setting, typed=True) | flags.given(
+        type=kind,
+        name=name,
+        value=value[0] if value and len(value) == 1 else value,
+        extract=extract,
+        weight=weight,
+        threshold=threshold,
+        negate=negate or None,
+    )
+    return {
+        "type": kind,
+        "created": config_edits.add_scorer(app.workspace, app.use_case(use_case).name, settings, force),
+    }
+
+
+@command(
+    "scorer list",
+    "evals scorer list --use-case triage",
+    output="name type settings",
+    errors="use_case_not_found",
+    keywords="metrics graders assertions checks",
+)
+def list_(app: App, use_case: flags.UseCaseName = None) -> Any:
+    """List a use case's scorers."""
+    from orchestrator.workspace import listings
+
+    return listings.scorers(app.use_case(use_case))
+
+
+@command(
+    "scorer delete",
+    "evals scorer delete --use-case triage --name exact --yes",
+    output="name deleted",
+    errors="scorer_not_found confirmation_required",
+    keywords="remove metric grader assertion check",
+    writes=True,
+)
+def delete(
+    app: App,
+    name: Annotated[str, flags.text("Its name in `evals scorer list`.", "NAME", "--name")],
+    use_case: flags.UseCaseName = None,
+    yes: flags.Yes = False,
+) -> Any:
+    """Take a scorer out of config.yaml."""
+    from orchestrator.workspace import config_edits
+
+    owner = app.use_case(use_case)
+    config_edits.scorer_position(owner, name)
+    app.confirm(f"scorer '{name}'", yes)
+    config_edits.delete_scorer(app.workspace, owner.name, name)
+    return {"name": name, "deleted": True}

@@ -1,0 +1,138 @@
+from typing import Annotated, Any
+
+from cli import flags, views
+from cli.app import App
+from cli.registry import RUN, command, group
+
+group("sweep", "Follow, stop, move and delete sweeps.", RUN)
+Id = Annotated[str, flags.text("A sweep's id, the start of one, or `latest`.", "SWEEP", "--id")]
+
+
+@command(
+    "sweep list",
+    "evals sweep list",
+    output="sweep started_at status use_cases models runs cost_usd",
+    keywords="history jobs past previous running active spent",
+)
+def list_(app: App) -> Any:
+    """List the sweeps, newest first."""
+    return [
+        {
+            "sweep": summary.sweep,
+            "started_at": started_at,
+            "status": summary.status,
+            "use_cases": sorted({run.use_case for run in summary.runs}),
+            "models": sorted({run.model for run in summary.runs}),
+            "runs": len(summary.runs),
+            "cost_usd": summary.cost_usd,
+        }
+        for started_at, summary in app.store.sweeps()
+    ]
+
+
+@command(
+    "sweep show",
+    "evals sweep show --id latest",
+    output=f"{views.SWEEP_FIELDS} {views.RUN_FIELDS} done total git_commit git_dirty shard error next",
+    errors="sweep_not_found",
+    keywords="status progress far along finished yet job details breakdown spent",
+    rows="runs",
+    view=views.sweep,
+)
+def show(app: App, sweep_id: Id = "latest") -> Any:
+    """Show a sweep's progress and scores, running or not."""
+    from orchestrator.run import following
+
+    return following.overview(app.store.sweep(sweep_id))
+
+
+@command(
+    "sweep wait",
+    "evals sweep wait --id latest --timeout 60",
+    output=f"{views.SWEEP_FIELDS} {views.RUN_FIELDS}",
+    errors="sweep_not_found wait_timeout interrupted trial_errors gate_failed",
+    keywords="block until finished done complete background detached job",
+    rows="runs",
+    view=views.sweep,
+)
+def wait(
+    app: App,
+    sweep_id: Id = "latest",
+    timeout: Annotated[float | None, flags.positive("Give up after this long, with exit 2.", "S")] = None,
+) -> Any:
+    """Wait for a sweep to end, and exit as its run would have."""
+    from orchestrator.run import following
+
+    return following.wait(app.store.sweep(sweep_id), timeout)
+
+
+@command(
+    "sweep logs",
+    "evals sweep logs --id latest",
+    output="event sweep status total done failed errors models model count code message resume",
+    errors="sweep_not_found",
+    keywords="events retries throttled warnings tail happened background job",
+    columns="event model count status done total message",
+)
+def logs(
+    app: App, sweep_id: Id = "latest", tail: Annotated[int, flags.count("How many of the last events.")] = 20
+) -> Any:
+    """Show a sweep's starts, retries, throttles, warnings and ends."""
+    from orchestrator.run import following
+
+    return list(following.logged_events(app.store.sweep(sweep_id)))[-tail:]
+
+
+@command(
+    "sweep cancel",
+    "evals sweep cancel --id latest",
+    output="sweep cancelled",
+    errors="sweep_not_found",
+    keywords="stop abort kill halt terminate running background job",
+    writes=True,
+)
+def cancel(app: App, sweep_id: Id) -> Any:
+    """Stop a sweep, and its batch jobs. It can be resumed."""
+    from orchestrator.run import following
+
+    sweep = app.store.sweep(sweep_id)
+    return {"sweep": sweep.id, "cancelled": following.cancel(sweep, app.dry_run)}
+
+
+@command(
+    "sweep delete",
+    "evals sweep delete --id latest --yes",
+    output="sweep deleted",
+    errors="sweep_not_found sweep_running confirmation_required",
+    keywords="remove erase run results",
+    writes=True,
+)
+def delete(app: App, sweep_id: Id, yes: flags.Yes = False) -> Any:
+    """Delete a sweep and its runs."""
+    sweep = app.store.sweep(sweep_id)
+    app.confirm(f"sweep {sweep.id} and its runs", yes)
+    if not app.dry_run:
+        sweep.delete()
+    return {"sweep": sweep.id, "deleted": True}
+
+
+@command(
+    "sweep prune",
+    "evals sweep prune --before 30d --yes",
+    output="deleted sweeps",
+    errors="confirmation_required",
+    keywords="clean up old runs free disk space purge older",
+    writes=True,
+)
+def prune(
+    app: App,
+    before: Annotated[str, flags.text("A date, or an age such as 30d.", "DATE")],
+    yes: flags.Yes = False,
+) -> Any:
+    """Delete the sweeps that began before a date, unless they are running."""
+    old = app.store.idle_before(flags.moment("--before", before))
+    if old:
+        app.confirm(f"{len(old)} sweeps and their runs", yes)
+    for sweep in () if app.dry_run else old:
+        sweep.delete()
+    return {"deleted": len(old), "sweeps": [sweep.id for sweep in old]}

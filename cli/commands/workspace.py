@@ -1,0 +1,39 @@
+from typing import Annotated, Any
+
+from cli import flags
+from cli.app import App
+from cli.registry import START, command
+
+
+@command(
+    "init",
+    "evals init",
+    output="workspace created",
+    keywords="new project start setup scaffold begin folder initialise",
+    writes=True,
+    section=START,
+)
+def init(app: App) -> Any:
+    """Make this folder a workspace."""
+    from orchestrator.workspace import config_edits
+    from orchestrator.workspace.root import Workspace
+
+    workspace = Workspace.find(app.workspace_path, app.dry_run, upward=False)
+    return {"workspace": str(workspace.root), "created": config_edits.init(workspace)}
+
+
+@command(
+    "validate",
+    "evals validate",
+    output="valid models use_cases warnings",
+    errors="unknown_key invalid_config invalid_yaml invalid_case duplicate_id undefined_variable unknown_scorer",
+    keywords="check lint verify files config mistakes typos syntax correct",
+    section=START,
+)
+def validate(
+    app: App, use_case: Annotated[list[str] | None, flags.text("Only these use cases.", "NAME")] = None
+) -> Any:
+    """Check every file as a run would, with no call and no key."""
+    from orchestrator.workspace import checks
+
+    return checks.validate(app.workspace, flags.split(use_case) or app.workspace.use_cases())

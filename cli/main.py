@@ -1,0 +1,51 @@
+"""Runs one command, prints its answer, and returns the exit status."""
+
+import os
+import sys
+from io import TextIOWrapper
+
+import typer
+
+from cli import tree
+from cli.app import App, Text
+
+
+def main(argv: list[str]) -> int:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="replace")
+    # Known before parsing, so that a wrong flag is also answered in JSON.
+    app = App(argv, json="--json" in argv, verbose="--verbose" in argv)
+    status = 0
+    try:
+        try:
+            _answer(app)
+        except typer.Exit:  # help was printed
+            pass
+        except BrokenPipeError:
+            raise
+        except (Exception, KeyboardInterrupt) as error:
+            from cli import failures, output
+
+            failure = failures.explain(error, app)
+            status = failure.exit
+            output.failure(app, failure, error)
+        sys.stdout.flush()
+    except OSError:  # the reader has left, or its disk is full; Python would try again at exit
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return int(status) or 2
+    return int(status)
+
+
+def _answer(app: App) -> None:
+    if not all(word.isascii() or word == word.encode(errors="replace").decode() for word in app.argv):
+        from orchestrator.errors import usage
+
+        raise usage("An argument is not UTF-8 text.", "Set the terminal to UTF-8.")
+    outcome = tree.dispatch(app, app.argv)
+    if isinstance(outcome, Text):
+        sys.stdout.write(outcome.content)
+    else:
+        from cli import output
+
+        output.success(app, outcome)

@@ -1,0 +1,101 @@
+"""Tables and messages for a person. Only a terminal loads this, as rich is slow to import."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from orchestrator import cells
+from providers.records import Json
+
+LONGEST_CELL = 120
+_GREEN, _RED, _YELLOW = ("pass", "passed", "better"), ("fail", "failed", "worse"), ("error", "interrupted")
+COLOURS = dict.fromkeys(_GREEN, "green") | dict.fromkeys(_RED, "red") | dict.fromkeys(_YELLOW, "yellow")
+_WHOLE = ("id", "run", "sweep", "score", "ci", "status", "cost_usd", "started_at")  # never wrapped or cut
+
+
+def console(stderr: bool = False) -> Console:
+    return Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+
+
+def say(text: str, style: str = "", stderr: bool = False) -> None:
+    console(stderr).print(Text(cells.printable(text), style), soft_wrap=True)
+
+
+def spelt(name: str, value: Any) -> str:
+    if value is None:
+        return "-"
+    if name == "ci":
+        return f"{value[0]:.3f} to {value[1]:.3f}"
+    if name.endswith("_usd"):
+        return f"${value:.4f}" if 0 < value < 1 else f"${value:.2f}"
+    if name == "started_at":
+        return f"{value[:10]} {value[11:16]}Z"
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if name in ("score", "delta"):
+        return f"{value:.3f}"
+    if isinstance(value, list | tuple) and all(isinstance(item, str) for item in value):
+        return ", ".join(value)
+    return cells.printable(cells.plain(value))
+
+
+def table(rows: Sequence[Json], columns: Sequence[str] = ()) -> None:
+    """Of `columns`, only those that some row has a value for. The last ones make way on a narrow screen."""
+    names = [name for name in columns if any(row.get(name) not in (None, [], {}) for row in rows)]
+    names = names or list(dict.fromkeys(name for row in rows for name in row))
+    texts = {name: [_cell(name, row) for row in rows] for name in names}
+    widths = {name: max(len(name), *(text.cell_len for text in texts[name])) for name in names}
+    least = {name: width if name in _WHOLE else min(width, 12) for name, width in widths.items()}
+    screen = console()
+    while columns and len(names) > 3 and sum(least[name] + 2 for name in names) - 2 > screen.width:
+        names.pop()
+    grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0), header_style="bold")
+    for name in names:
+        numeric = all(type(row.get(name)) in (int, float, type(None)) for row in rows)
+        whole = least[name] == widths[name]
+        grid.add_column(name, justify="right" if numeric else "left", no_wrap=whole, overflow="fold")
+    for position in range(len(rows)):
+        grid.add_row(*(texts[name][position] for name in names))
+    screen.print(grid)
+    if "score" in names and any(row.get("partial") for row in rows):
+        say("* over only some of the cases", "dim")
+
+
+def _cell(name: str, row: Json) -> Text:
+    text = cells.clipped(" ".join(spelt(name, row.get(name)).split()), LONGEST_CELL)
+    colour = COLOURS.get(text, "") if name in ("status", "gate", "verdict") else ""
+    return Text(text + "*" * (name == "score" and bool(row.get("partial"))), colour)
+
+
+def show(data: Any, columns: Sequence[str] = (), rows: str | None = None) -> None:
+    if isinstance(data, list):
+        return table(data, columns) if data else say("None found.")
+    tables = {name: value for name, value in data.items() if _is_table(value)}
+    grid = Table.grid(padding=(0, 2))
+    grid.add_column(style="bold", no_wrap=True)
+    grid.add_column(overflow="fold")
+    for name, value in data.items():
+        if name not in tables and value not in ([], {}):
+            grid.add_row(Text(name), Text(spelt(name, value)))
+    console().print(grid)
+    for name, value in tables.items():
+        say(f"\n{name}", "bold")
+        table(value, columns if name == rows else ())
+    return None
+
+
+def _is_table(value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and all(isinstance(row, dict) for row in value)
+
+
+def show_error(envelope: Json) -> None:
+    place = ":".join(str(envelope[name]) for name in ("path", "line") if name in envelope)
+    step = f" (step {envelope['step']})" if "step" in envelope else ""
+    say(f"Error: {place + ': ' if place else ''}{envelope['error']}{step}", "red", stderr=True)
+    if unmentioned := [name for name in envelope["alternatives"] if name not in envelope["suggestion"]]:
+        say(f"Choices: {', '.join(unmentioned)}", stderr=True)
+    say(envelope["suggestion"], stderr=True)

@@ -1,0 +1,95 @@
+"""The fields of sweeps, runs and results, and how a terminal shows them."""
+
+from typing import Any
+
+RUN_FIELDS = (
+    "id use_case model prompt status score ci passed failed errors unscored cached cost_usd judge_cost_usd pending"
+    " truncated partial gate gate_detail by_scorer by_tag model_ids sweep started_at"
+)
+RESULT_FIELDS = (
+    "run use_case model prompt case repeat status score output scores usage cost_usd latency_ms attempts cached"
+    " error finish_reason reasoning tool_calls refusal ttft_ms model_id original_cost_usd"
+)
+SWEEP_FIELDS = "sweep status cost_usd judge_cost_usd saved_calls runs"
+STREAM_FIELDS = f"type {SWEEP_FIELDS} {RUN_FIELDS} {RESULT_FIELDS}"
+PREVIEW_FIELDS = (
+    "total calls cache_hits input_tokens output_tokens worst_cost_usd seconds models warnings settings request"
+)
+
+
+def sweep(data: Any) -> None:
+    from cli import terminal
+
+    if "runs" not in data or data.get("dry_run"):
+        return _preview(data)
+    runs = data["runs"]
+    shared = [name for name in ("use_case", "prompt") if len({run[name] for run in runs}) == 1]
+    counts = [name for name in ("errors", "pending", "unscored", "truncated") if any(run.get(name) for run in runs)]
+    eventful = any(run["status"] not in ("passed", "failed") for run in runs)
+    columns = ["id", "use_case", "model", "prompt", "score", "ci", "gate", *["status"] * eventful, *counts]
+    columns += ["passed", "failed", "cost_usd", *["cached"] * any(run["cached"] for run in runs)]
+    terminal.table(runs, [name for name in columns if name not in shared])
+    for run in runs:
+        if reason := run.get("gate_detail", {}).get("reason"):
+            terminal.say(f"Gate {run['gate']} for {run['id']}: {reason}", terminal.COLOURS[run["gate"]])
+    facts = [f"Sweep {data['sweep']}", *(f"{name.replace('_', ' ')} {runs[0][name]}" for name in shared)]
+    if "done" in data:
+        facts.append(f"{data['done']} of {data['total']} trials")
+    for name, label in (
+        ("cost_usd", "cost"),
+        ("judge_cost_usd", "of which judges"),
+        ("saved_calls", "calls saved"),
+    ):
+        if data.get(name) is not None:
+            facts.append(f"{label} {terminal.spelt(name, data[name])}")
+    terminal.say("\n" + ", ".join(facts))
+    if data.get("next"):
+        terminal.say(f"Next: {data['next']}", "dim")
+    elif failing := next((run for run in runs if run["failed"]), None):
+        terminal.say(f"See failures: evals query results --run {failing['id']} --status fail", "dim")
+    return None
+
+
+def _preview(data: Any) -> None:
+    from cli import terminal
+
+    shown = dict(data)
+    for name, label in (("models", "model"), ("settings", "setting")):
+        shown[name] = [{label: key, **fields} for key, fields in data.get(name, {}).items()]
+    columns = ("model", "calls", "cache_hits", "cost_usd", "seconds", "basis")
+    request = shown.pop("request", None)
+    terminal.show(shown, columns, "models")
+    if request:
+        terminal.say(f"\nrequest for case {request['test_case']}", "bold")
+        for message in request.get("messages", ()):
+            terminal.say(f"{message['role']}: {terminal.spelt('content', message['content'])}")
+
+
+def results(rows: Any) -> None:
+    from cli import terminal
+
+    def reason(row: Any) -> str:
+        if "error" in row:
+            return str(row["error"]["message"])
+        return "; ".join(score["reason"] for score in row["scores"] if not score["pass"])
+
+    columns = [
+        "case",
+        *["repeat"] * any(row["repeat"] for row in rows),
+        "status",
+        "score",
+        "output",
+        "reason",
+    ]
+    terminal.show([row | {"reason": reason(row) or None} for row in rows], columns)
+
+
+def demo(data: Any) -> None:
+    from cli import terminal
+
+    if data.get("dry_run"):
+        return terminal.show(data)
+    terminal.say(f"Wrote an example to {data['workspace']}, and ran it on two simulated models.\n")
+    terminal.table(data["runs"], ("id", "model", "prompt", "score", "ci", "passed", "failed"))
+    terminal.say("\nFor a real model, set ANTHROPIC_API_KEY and run:")
+    return terminal.say(f"  {data['next']}", "bold")

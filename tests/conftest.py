@@ -1,0 +1,40 @@
+import os
+import re
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support.driver import Driver
+from tests.support.server import Server
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+_OUTSIDE = re.compile(r"_API_KEY$|_BASE_URL$|_ENDPOINT$|_API_VERSION$|_PROXY$|^EVALS_|^DASK_|^GITHUB_", re.IGNORECASE)
+
+
+@pytest.fixture
+def evals(tmp_path, monkeypatch):
+    """An empty workspace as the current folder, with no key, address or proxy of the machine's own."""
+    for name in filter(_OUTSIDE.search, list(os.environ)):
+        monkeypatch.delenv(name)
+    for folder in ("home", "workspace"):
+        (tmp_path / folder).mkdir()
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.chdir(tmp_path / "workspace")
+    return Driver(tmp_path / "workspace")
+
+
+@pytest.fixture
+def server():
+    with Server() as running:
+        yield running
+
+
+@pytest.fixture
+def served(evals, server):
+    """The server, as the workspace's only model, `m`."""
+    evals.models(m=server.model())
+    return server
