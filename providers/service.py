@@ -10,7 +10,7 @@ from providers import rate_headers
 from providers.errors import CallError, Fault
 from providers.http import Http, parse_url
 from providers.keys import Keys
-from providers.records import Json, ModelSpec, Reply, Request
+from providers.records import Json, ModelSpec, Reply, Request, Usage
 from providers.refusals import classify, status_within
 from providers.vendors import VENDORS, Vendor
 from providers.wires import chat, messages
@@ -67,8 +67,12 @@ class Service:
         return self.wire.reply(body)
 
     async def complete(self, request: Request) -> Reply:
-        content = msgspec.json.encode(self.body(request))
-        response, raw = await self.http.send(httpx.Request("POST", self.url, headers=self.headers, content=content))
+        url, sent = self.url, self.body(request)
+        if request.embed:
+            url = url.copy_with(path=url.path.replace("/chat/completions", "/embeddings"))
+            sent = {"model": self.spec.model, "input": request.embed}
+        content = msgspec.json.encode(sent)
+        response, raw = await self.http.send(httpx.Request("POST", url, headers=self.headers, content=content))
         headers = dict(response.headers.multi_items())
         text = raw.decode(errors="replace")
         if not response.is_success:
@@ -78,7 +82,12 @@ class Service:
             body = json.loads(text)
             if body.get("error"):
                 raise classify(status_within(body["error"]), {}, text, self.key_name)
-            reply = self.parse(body)
+            if request.embed:
+                rows = sorted(body["data"], key=lambda row: row["index"])
+                usage = Usage(body["usage"]["prompt_tokens"], 0) if body.get("usage") else None
+                reply = Reply("", embeddings=[row["embedding"] for row in rows], usage=usage)
+            else:
+                reply = self.parse(body)
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
             message = f"The reply is not in the expected format: {text}"
             raise CallError(Fault.TRANSIENT, "bad_reply", message, maybe_billed=True) from None

@@ -1,8 +1,9 @@
 """OpenAI's Chat Completions, which most services and local servers also speak."""
 
+import json
 import re
 
-from providers.records import Json, ModelSpec, Reply, Request, Usage, text_of
+from providers.records import Json, ModelSpec, Reply, Request, ToolCall, Usage, text_of
 from providers.vendors import Vendor
 
 HEADERS: dict[str, str] = {}
@@ -15,7 +16,15 @@ def path(spec: ModelSpec) -> str:
 
 def body(spec: ModelSpec, vendor: Vendor, request: Request) -> Json:
     params = {vendor.cap_param if name == "max_tokens" else name: v for name, v in spec.params.items()}
-    return {"model": spec.model, "messages": request.messages, **params}
+    body = {"model": spec.model, "messages": request.messages, **params}
+    if request.tools:
+        body["tools"] = [
+            {"type": "function", "function": {"name": t.name, "description": t.description, "parameters": t.parameters}}
+            for t in request.tools
+        ]
+    if request.schema is not None:
+        body["response_format"] = {"type": "json_schema", "json_schema": {"name": "answer", "schema": request.schema}}
+    return body
 
 
 def reply(body: Json) -> Reply:
@@ -28,6 +37,7 @@ def reply(body: Json) -> Reply:
     return Reply(
         text,
         reasoning=reasoning,
+        tool_calls=[_call(call["function"]) for call in message.get("tool_calls") or ()],
         refusal=message.get("refusal"),
         finish_reason=choice.get("finish_reason"),
         model=body.get("model"),
@@ -46,3 +56,10 @@ def _usage(usage: Json | None) -> Usage | None:
         cache_read_tokens=cached,
         reasoning_tokens=reasoning,
     )
+
+
+def _call(function: Json) -> ToolCall:
+    try:
+        return ToolCall(function["name"], json.loads(function["arguments"]))
+    except ValueError:
+        return ToolCall(function["name"], function["arguments"])
