@@ -1,54 +1,52 @@
 """The hard cap of --max-cost."""
 
+import math
 from collections.abc import Callable
 
-from orchestrator.errors import EvalsError, Exit
+from orchestrator.errors import EvalsError
 from orchestrator.run import pricing
 from orchestrator.run.lane import Signal
-from orchestrator.store.journal import Entry, Held
-from orchestrator.store.state import SweepState
 from providers.records import ModelSpec, Request
 
 
-def check_bounded(name: str, spec: ModelSpec, embeds: bool = False) -> None:
+def check_bounded(name: str, spec: ModelSpec) -> None:
     if spec.price is None:
         advice = "Give the model `price: {input: X, output: Y}` in evals.yaml, in USD per million tokens."
         raise EvalsError("unknown_price", f"--max-cost needs the price of model '{name}'.", advice)
-    if pricing.worst_cost(spec, Request([], embed=[""] * embeds)) is None:
+    if pricing.worst_cost(spec, Request([])) is None:
         message = f"--max-cost needs a bound on the length of the replies of model '{name}'."
         raise EvalsError("unbounded_cost", message, "Set max_tokens in the model's `params` in evals.yaml.")
 
 
 class Budget:
-    """Each call's worst case is journaled as spent before it goes, and given back once its cost is known."""
+    """Each call's worst case counts as spent before it goes, and is given back once its cost is known."""
 
-    def __init__(self, state: SweepState, record: Callable[[Entry], None], halt: Callable[[EvalsError], None]) -> None:
-        self.state, self.record, self.halt = state, record, halt
+    def __init__(
+        self, cap: float | None, spent: Callable[[], float], hold: Callable[[float], None], run_out: Callable[[], None]
+    ) -> None:
+        """`spent` must include all that was passed to `hold`, which gives back a negative amount."""
+        self.cap, self._spent, self._hold, self._run_out = cap, spent, hold, run_out
         self.changed = Signal()
         self._open = 0
 
     @property
     def left(self) -> float:
-        cap = self.state.pace.max_cost
-        return float("inf") if cap is None else cap / self.state.plan.shards - self.state.spent_usd
+        return math.inf if self.cap is None else self.cap - self._spent()
 
     async def reserve(self, spec: ModelSpec, request: Request, check: Callable[[], None]) -> float:
-        """`check` raises once the sweep has halted."""
-        if self.state.pace.max_cost is None:
+        """`check` raises once the work has halted."""
+        if self.cap is None:
             return 0.0
         worst = pricing.worst_cost(spec, request) or 0.0
-        while worst > self.left:
+        while worst and worst > self.left:
             if not self._open:
-                self.halt(self.exhausted())
+                self._run_out()
             check()
             await self.changed.wait()
-        self.hold(worst)
-        return worst
-
-    def hold(self, usd: float) -> None:
-        if usd:
-            self.record(Held(usd))
+        if worst:
+            self._hold(worst)
             self._open += 1
+        return worst
 
     def settle(self, usd: float, cost_unknown: bool) -> None:
         if not usd:
@@ -56,10 +54,4 @@ class Budget:
         self._open -= 1
         self.changed.fire()
         if not cost_unknown:
-            self.record(Held(-usd))
-
-    def exhausted(self) -> EvalsError:
-        cap = self.state.pace.max_cost or 0.0
-        message = f"Stopped at ${self.state.spent_usd:.4f}: one more call could pass the cap of ${cap:g}."
-        advice = f"Raise it with `evals run --resume {self.state.plan.id} --max-cost {2 * cap:g}`."
-        return EvalsError("max_cost_reached", message, advice, Exit.UNFINISHED)
+            self._hold(-usd)

@@ -5,17 +5,16 @@ import subprocess
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
 from orchestrator.analysis import gates
 from orchestrator.errors import EvalsError
 from orchestrator.records import Prompt
-from orchestrator.run import pricing, selection
-from orchestrator.run.options import GATE_FLAGS, PACE_FLAGS, RunOptions
+from orchestrator.run import selection, settings
+from orchestrator.run.options import GATE_FLAGS, RunOptions
 from orchestrator.store import formats
-from orchestrator.store.plan import Pace, Plan, RunPlan, UseCasePlan, new_id, now
+from orchestrator.store.plan import Plan, RunPlan, UseCasePlan, new_id, now
 from orchestrator.store.queries import Store
 from orchestrator.store.sweeps import Sweep, cases_file
 from orchestrator.workspace import prompts
@@ -26,16 +25,13 @@ from orchestrator.workspace.models import Models
 from orchestrator.workspace.parsing import read_text, reading
 from orchestrator.workspace.root import Workspace
 from providers.apps import files_of
-from providers.records import Json
-
-THOROUGH_REPEATS = 3
 
 
 class Planner:
     def __init__(self, workspace: Workspace, options: RunOptions, draft: Sweep, warn: Callable[[str], None]) -> None:
         self.workspace, self.options, self.draft, self.warn = workspace, options, draft, warn
         self.models, self.store = Models(workspace), Store(workspace.root, warn)
-        self.sources: Json = {}  # each setting's value and where it came from
+        self.sources = settings.with_sources(self.models, options)
         commit, dirty = _git_state(workspace.root)
         self.plan = Plan(
             format=formats.FORMAT,
@@ -46,37 +42,17 @@ class Planner:
             use_cases=[],
             models={},
             runs=[],
-            repeat=self._setting("repeat", options.repeat or (THOROUGH_REPEATS if options.thorough else None), 1),
-            pace=self._pace(),
+            repeat=self.sources["repeat"]["value"],
+            pace=settings.pace(self.models, options),
             race=options.race,
             batch=options.batch,
             shard=options.shard_numbers(),
         )
 
-    def _setting(self, name: str, flagged: Any, default: Any) -> Any:
-        candidates = {"flag": flagged, "evals.yaml": getattr(self.models.settings.defaults, name)}
-        source = next((source for source, value in candidates.items() if value is not None), "default")
-        self.sources[name] = {"value": candidates.get(source, default), "source": source}
-        return self.sources[name]["value"]
-
-    def _pace(self) -> Pace:
-        options, default = self.options, Pace()
-        flags = options.given(PACE_FLAGS) | ({"cache": False} if options.no_cache or options.only_failed else {})
-        values = {name: self._setting(name, flags.get(name), getattr(default, name)) for name in Pace.__struct_fields__}
-        # A model's own limit beats the file's default, so only a flag goes into the pace.
-        values.update({name: flags.get(name) for name in ("concurrency", "rpm", "tpm")})
-        return Pace(**values)
-
     def add_model(self, name: str) -> None:
-        if name in self.plan.models:
-            return
-        spec, defaults = self.models.resolve(name), self.models.settings.defaults
-        self.plan.models[name] = msgspec.structs.replace(
-            spec,
-            price=spec.price or pricing.listed_price(spec),
-            **{limit: getattr(spec, limit) or getattr(defaults, limit) for limit in ("concurrency", "rpm", "tpm")},
-        )
-        self._add_files(files_of(spec))
+        if name not in self.plan.models:
+            self.plan.models[name] = spec = settings.planned_model(self.models, name)
+            self._add_files(files_of(spec))
 
     def _add_files(self, names: Iterable[str]) -> None:
         for name in set(names) - self.plan.files.keys():

@@ -18,7 +18,7 @@ from orchestrator.run.events import Emit, Events
 from orchestrator.run.lane import Signal
 from orchestrator.run.place import Place
 from orchestrator.run.race import Race
-from orchestrator.run.stopping import Stopper, closed_pipe, store_failure
+from orchestrator.run.stopping import Stopper, closed_pipe, over_budget, store_failure
 from orchestrator.run.trials import Trial
 from orchestrator.store import journal
 from orchestrator.store.cache import Cache
@@ -38,7 +38,12 @@ class Runner:
         self.state, self.plan, self.writer, self.place = state, state.plan, writer, place
         self.events, self.emit, self.stopper = events, emit, stopper
         self.cache = Cache(state.sweep.root, state.pace.cache_days, events.warn)
-        self.budget = Budget(state, self.record, self.halt)
+        self.budget = Budget(
+            state.pace.max_cost and state.pace.max_cost / self.plan.shards,
+            lambda: state.spent_usd,
+            lambda usd: self.record(journal.Held(usd)),
+            lambda: self.halt(over_budget(state)),
+        )
         models = {name: (self.plan.models[name], provider) for name, provider in place.providers.items()}
         self.callers = Callers(models, state.pace, self.budget, self.cache, events, self.plan.shards)
         self.race = Race(state) if self.plan.race else None

@@ -11,10 +11,10 @@ import msgspec
 
 from orchestrator.analysis import gates
 from orchestrator.errors import EvalsError, Exit
-from orchestrator.run import place
+from orchestrator.run import place, settings
 from orchestrator.run.budget import check_bounded
 from orchestrator.run.events import Emit, Events
-from orchestrator.run.options import PACE_FLAGS, RunOptions
+from orchestrator.run.options import RunOptions
 from orchestrator.run.runner import Runner
 from orchestrator.run.stopping import Stopper, cancel_marker, store_failure
 from orchestrator.store import journal
@@ -28,8 +28,7 @@ EVENT_LOG = "events.ndjson"
 
 
 def pace_for(state: SweepState, options: RunOptions) -> Pace:
-    flags = options.given(PACE_FLAGS) | ({"cache": False} if options.no_cache else {})
-    return msgspec.structs.replace(state.pace, **flags)
+    return msgspec.structs.replace(state.pace, **settings.flagged(options))
 
 
 def check_runnable(plan: Plan, pace: Pace, keys: Keys, options: RunOptions) -> None:

@@ -4,6 +4,7 @@ import signal
 from pathlib import Path
 
 from orchestrator.errors import EvalsError, Exit
+from orchestrator.store.state import SweepState
 from orchestrator.store.sweeps import Sweep
 
 
@@ -43,3 +44,10 @@ def store_failure(error: OSError) -> EvalsError:
 def closed_pipe(error: OSError) -> EvalsError:
     message = f"The output can't be written: {error.strerror}."
     return EvalsError("output_closed", message, "", Exit.UNFINISHED, retryable=True)
+
+
+def over_budget(state: SweepState) -> EvalsError:
+    cap = state.pace.max_cost or 0.0
+    message = f"Stopped at ${state.spent_usd:.4f}: the next call could pass the cap of ${cap / state.plan.shards:g}."
+    advice = f"Raise it with `evals run --resume {state.plan.id} --max-cost {2 * cap:g}`."
+    return EvalsError("max_cost_reached", message, advice, Exit.UNFINISHED)

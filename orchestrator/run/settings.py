@@ -1,0 +1,49 @@
+"""Settles each setting: a flag beats evals.yaml, which beats the default."""
+
+from typing import Any
+
+from msgspec.structs import asdict, replace
+
+from orchestrator.run import pricing
+from orchestrator.run.options import PACE_FLAGS, RunOptions
+from orchestrator.store.plan import Pace
+from orchestrator.workspace.models import Models
+from providers.records import Json, ModelSpec
+
+LIMITS = ("concurrency", "rpm", "tpm")
+THOROUGH_REPEATS = 3
+
+
+def flagged(options: RunOptions) -> Json:
+    """The fields of `Pace` that flags set."""
+    return options.given(PACE_FLAGS) | ({"cache": False} if options.no_cache or options.only_failed else {})
+
+
+def with_sources(models: Models, options: RunOptions) -> dict[str, Json]:
+    """The value of `repeat` and of each field of `Pace`, and where it came from."""
+    repeat = options.repeat or (THOROUGH_REPEATS if options.thorough else None)
+    layers: dict[str, Json] = {
+        "flag": flagged(options) | {"repeat": repeat},
+        "evals.yaml": asdict(models.settings.defaults),
+        "default": asdict(Pace()) | {"repeat": 1},
+    }
+
+    def settle(name: str) -> Json:
+        source = next((source for source, layer in layers.items() if layer.get(name) is not None), "default")
+        return {"value": layers[source][name], "source": source}
+
+    return {name: settle(name) for name in layers["default"]}
+
+
+def pace(models: Models, options: RunOptions) -> Pace:
+    settled = with_sources(models, options)
+    values: dict[str, Any] = {name: settled[name]["value"] for name in Pace.__struct_fields__}
+    # A model's own limit beats the file's default, so only a flag goes into the pace.
+    values.update({name: getattr(options, name) for name in LIMITS})
+    return Pace(**values)
+
+
+def planned_model(models: Models, name: str) -> ModelSpec:
+    spec, defaults = models.resolve(name), models.settings.defaults
+    limits = {limit: getattr(spec, limit) or getattr(defaults, limit) for limit in LIMITS}
+    return replace(spec, price=spec.price or pricing.listed_price(spec), **limits)
