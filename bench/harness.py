@@ -1,0 +1,101 @@
+"""Starts the fake service, writes workspaces, and measures a command from outside."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+import urllib.request
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+EVALS = str(Path(sys.executable).with_name("evals"))
+ENVIRONMENT = {name: value for name, value in os.environ.items() if not name.upper().endswith(("_PROXY", "_API_KEY"))}
+
+
+@dataclass
+class Service:
+    url: str
+
+    def stats(self, model: str) -> dict[str, Any]:
+        """requests, served, throttled, faulted, distinct, peak_in_flight, first_request_at and last_reply_at."""
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"{self.url}/stats") as response:
+            return json.load(response)[model]
+
+    def model(self, name: str, **settings: Any) -> dict[str, Any]:
+        """An entry for evals.yaml."""
+        return {"provider": "openai-compatible", "model": name, "base_url": f"{self.url}/v1", **settings}
+
+
+@contextmanager
+def service(*models: str) -> Iterator[Service]:
+    """Each model is `NAME:KEY=VALUE,...`."""
+    command = [sys.executable, str(Path(__file__).with_name("service.py")), *(f"--model={one}" for one in models)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            yield Service(process.stdout.readline().strip())
+        finally:
+            process.kill()
+
+
+def question(number: int, mark: str = "") -> str:
+    return f"{mark}Question {number}: repeat this line."
+
+
+def add_use_case(root: Path, name: str, cases: int, mark: str = "") -> None:
+    """Cases that the service's echo passes."""
+    folder = root / "use-cases" / name
+    for part in ("cases", "prompts"):
+        (folder / part).mkdir(parents=True)
+    (folder / "prompts/v1.txt").write_text("{{ input }}")
+    rows = ({"id": f"c{n}", "input": question(n, mark), "expected": question(n, mark)} for n in range(cases))
+    with (folder / "cases/cases.jsonl").open("w") as file:
+        file.writelines(json.dumps(row) + "\n" for row in rows)
+
+
+@contextmanager
+def workspace(cases: int, **models: dict[str, Any]) -> Iterator[Path]:
+    """A temporary one, with the use case `u`."""
+    with tempfile.TemporaryDirectory() as folder:
+        root = Path(folder)
+        (root / "evals.yaml").write_text(json.dumps({"models": models}))
+        add_use_case(root, "u", cases)
+        yield root
+
+
+@dataclass
+class Measured:
+    status: int
+    seconds: float
+    cpu_seconds: float  # its children's included
+    peak_mb: float
+    last_line: str
+
+    @property
+    def data(self) -> Any:
+        return json.loads(self.last_line)["data"]
+
+
+def measure(command: list[str], folder: Path, **variables: str) -> Measured:
+    """Output goes to a file, so that reading it takes no core from what is measured."""
+    with tempfile.TemporaryFile() as out:
+        started = time.monotonic()
+        quiet = {"stdin": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        process = subprocess.Popen(command, cwd=folder, stdout=out, env=ENVIRONMENT | variables, **quiet)
+        _, status, used = os.wait4(process.pid, 0)
+        seconds, process.returncode = time.monotonic() - started, os.waitstatus_to_exitcode(status)
+        out.seek(max(0, out.seek(0, os.SEEK_END) - 100_000))
+        lines = out.read().decode(errors="replace").splitlines() or [""]
+    peak_mb = used.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+    return Measured(process.returncode, seconds, used.ru_utime + used.ru_stime, peak_mb, lines[-1])
+
+
+def evals(root: Path, line: str, status: int = 0) -> Measured:
+    done = measure([EVALS, *line.split()], root)
+    if done.status != status:
+        raise RuntimeError(f"`evals {line}` exited with {done.status}: {done.last_line}")
+    return done
