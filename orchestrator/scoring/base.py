@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from orchestrator.records import Answer, Case, Share
 from orchestrator.scoring.patterns import compile_pattern
+from orchestrator.scoring.pools import Pools
 from providers.records import NonNegative, Reply, Request
 
 
@@ -27,6 +28,7 @@ class Subject:
     answer: Answer
     request: Request | None  # None for an output that was recorded elsewhere
     ask: Ask
+    pools: Pools
 
 
 @dataclass(slots=True)

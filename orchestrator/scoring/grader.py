@@ -9,10 +9,12 @@ import msgspec
 from orchestrator.records import Answer, Case, Failure, ResultStatus, Score
 from orchestrator.scoring import patterns, registry
 from orchestrator.scoring.base import Ask, Scorer, ScorerError, Subject, quoted
+from orchestrator.scoring.pools import Pools
 from orchestrator.scoring.text import Exact
 from providers.errors import CallError
 from providers.keys import Keys
 from providers.records import Json, Request
+from providers.usercode.processes import CodeError
 
 
 class Grade(msgspec.Struct):
@@ -38,7 +40,7 @@ class Grader:
     """One serves a whole sweep."""
 
     def __init__(self, root: Path, keys: Keys) -> None:
-        self.root, self.keys = root, keys
+        self.keys, self.pools = keys, Pools(root, keys)
 
     async def grade(
         self, configured: list[Json], case: Case, answer: Answer, request: Request | None, ask: Ask
@@ -46,7 +48,7 @@ class Grader:
         scorers = scorers_for(case, configured)
         if not scorers:
             return Grade("unscored", None, [])
-        subject = Subject(answer.reply.text, case, answer, request, ask)
+        subject = Subject(answer.reply.text, case, answer, request, ask, self.pools)
         scores = [await self._score(label, scorer, subject) for label, scorer in scorers]
         if broken := next((score for score in scores if score.score is None), None):
             return Grade("error", None, scores, Failure("scorer_error", f"{broken.name}: {broken.reason}"))
@@ -66,7 +68,7 @@ class Grader:
             verdict = await scorer.measure(subject)
         except TimeoutError:
             return Score(label, None, None, f"the pattern ran for over {patterns.DEADLINE:g} s")
-        except (ScorerError, CallError) as error:
+        except (ScorerError, CallError, CodeError) as error:
             return Score(label, None, None, self.keys.scrub(str(error)), getattr(error, "raw", None))
         passed = verdict.score >= scorer.threshold if verdict.passed is None else verdict.passed
         reason = self.keys.scrub(verdict.reason)
@@ -76,3 +78,4 @@ class Grader:
 
     async def aclose(self) -> None:
         """Ends whatever the scorers started."""
+        await self.pools.aclose()

@@ -7,10 +7,12 @@ import msgspec
 from orchestrator import shapes
 from orchestrator.errors import EvalsError, near
 from orchestrator.scoring.base import Scorer
+from orchestrator.scoring.code import Exec, OwnCode, Python
 from orchestrator.scoring.text import Contains, Exact, Regex
 from providers.records import Json
 
-TYPES: dict[str, type[Scorer]] = {str(kind.__struct_config__.tag): kind for kind in (Exact, Contains, Regex)}
+_KINDS = (Exact, Contains, Regex, Python, Exec)
+TYPES: dict[str, type[Scorer]] = {str(kind.__struct_config__.tag): kind for kind in _KINDS}
 
 
 def build(settings: Any, line: int | None = None) -> Scorer:
@@ -35,6 +37,14 @@ def build_for_case(settings: Any, configured: list[Scorer]) -> Scorer:
     named = dict(zip(labels(configured), configured, strict=True))
     if isinstance(settings, str) and settings in named:
         return named[settings]
+    kind = shapes.as_text(settings.get("type") or "") if isinstance(settings, dict) else shapes.as_text(settings)
+    if issubclass(TYPES.get(kind, Scorer), OwnCode):
+        raise EvalsError(
+            "invalid_case",
+            f"A case can't define a {kind} scorer, since a case file never carries code to run.",
+            "Define it with a `name` in config.yaml, and give that name in the case's `scorers`.",
+            alternatives=[label for label, scorer in named.items() if isinstance(scorer, OwnCode)],
+        )
     return build(settings)
 
 

@@ -1,0 +1,123 @@
+"""Scorers that are the user's own function or command."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from orchestrator.errors import EvalsError
+from orchestrator.records import Case
+from orchestrator.scoring.base import Scorer, ScorerError, Subject, Verdict, quoted
+from providers.records import Count, Positive
+from providers.usercode import locate, sources
+from providers.usercode.pool import CommandPool, FunctionPool
+from providers.usercode.processes import CodeError
+
+CHILDREN = min(max(os.cpu_count() or 1, 4), 16)
+WANTED = "a bool, a number from 0 to 1, or a dict with `score`"
+
+
+@contextmanager
+def _as_config_errors() -> Iterator[None]:
+    try:
+        yield
+    except CodeError as error:
+        where: dict[str, Any] = {"alternatives": error.alternatives, "path": error.path, "line": error.line}
+        raise EvalsError(error.code, error.message, error.suggestion, **where) from None
+
+
+class OwnCode(Scorer, kw_only=True, dict=True):
+    timeout: Positive = 30.0
+    concurrency: Count | None = None
+
+    def check(self, case: Case, root: Path) -> None:
+        # Each command has a `root` of its own, so the files are read once a command and not once a case.
+        if vars(self).get("root") is not root:
+            with _as_config_errors():
+                vars(self).update(sources=self.find_sources(root), root=root)
+
+    def files(self) -> list[str]:
+        """Known once a case has been checked."""
+        return list(vars(self).get("sources", ()))
+
+    def find_sources(self, root: Path) -> list[str]:
+        raise NotImplementedError
+
+
+class Python(OwnCode, tag="python", kw_only=True):
+    """`function(output, case)`, in a child process."""
+
+    function: str
+    python: str | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        try:
+            locate.split_function(self.function)
+        except CodeError as error:
+            raise ValueError(error.message) from None
+
+    def find_sources(self, root: Path) -> list[str]:
+        locate.check_function(self.function, self.python, root)
+        return sources.of_function(self.function, root)
+
+    async def measure(self, subject: Subject) -> Verdict:
+        settings = (self.function, self.python, self.concurrency or CHILDREN, self.timeout)
+        pool = subject.pools.get(FunctionPool, *settings)
+        return verdict_of(await pool.call([subject.output, subject.case.row()], _offered(subject)), self.function)
+
+
+class Exec(OwnCode, tag="exec", kw_only=True):
+    """A command that reads `{output, case}` as JSON, and prints what a Python scorer would return."""
+
+    command: str | list[str]
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        try:
+            locate.split_command(self.command)
+        except CodeError as error:
+            raise ValueError(f"{error.message} {error.suggestion}") from None
+
+    def find_sources(self, root: Path) -> list[str]:
+        locate.check_command(self.command, root)
+        return sources.of_command(self.command, root)
+
+    async def measure(self, subject: Subject) -> Verdict:
+        pool = subject.pools.get(CommandPool, self.command, self.concurrency or CHILDREN, self.timeout)
+        given = {"output": subject.output, "case": subject.case.row(), **_offered(subject)}
+        printed = await pool.call(json.dumps(given, ensure_ascii=False) + "\n")
+        return verdict_of(_printed_value(printed.strip(), pool.name), pool.name)
+
+
+def _offered(subject: Subject) -> dict[str, Any]:
+    return {
+        "messages": subject.request.messages if subject.request else [],
+        "tool_calls": [{"name": call.name, "arguments": call.arguments} for call in subject.answer.reply.tool_calls],
+    }
+
+
+def _printed_value(printed: str, name: str) -> Any:
+    """All that it printed, or the last line if it logged others before."""
+    for text in (printed, printed.rpartition("\n")[2].strip()):
+        try:
+            return json.loads(text.lower() if text in ("True", "False") else text)
+        except (ValueError, RecursionError):
+            continue
+    raise ScorerError(f"{name} printed {quoted(printed)}, not {WANTED} as JSON", printed or None)
+
+
+def verdict_of(value: Any, name: str) -> Verdict:
+    fields = value if isinstance(value, dict) else {"score": value}
+    passed, reason = fields.get("pass"), fields.get("reason")
+    score = fields.get("score", passed)
+    shown = json.dumps(value, ensure_ascii=False)
+    if not (isinstance(score, int | float) and 0 <= score <= 1):  # NaN fails the comparison
+        raise ScorerError(f"{name} returned {shown[:200]}, not {WANTED}")
+    if not isinstance(passed, bool | None) or "passed" in fields:
+        raise ScorerError(f"{name} returned {shown[:200]}; its decision must be a bool named `pass`")
+    if passed is None and isinstance(score, bool):
+        passed = score
+    return Verdict(float(score), f"{name} returned {shown[:200]}" if reason is None else str(reason), passed)

@@ -1,0 +1,1 @@
+"""Runs the user's own functions and commands, always in other processes."""

@@ -1,0 +1,177 @@
+"""Calls a user's function in reused child processes, or their command in a new one each time.
+
+A child takes one call at a time, so killing it harms no other call, and the code need not be thread-safe.
+"""
+
+import json
+import tempfile
+import threading
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import anyio
+
+from providers.records import Json
+from providers.usercode import locate
+from providers.usercode.processes import LARGEST_ANSWER, Child, CodeError, Launcher, too_large
+
+SCRIPT = str(Path(__file__).with_name("child.py"))
+SHORTEST_LOAD, FAREWELL = 30.0, 2.0  # seconds for imports, and for exit handlers
+
+
+def _late(name: str, seconds: float | None) -> CodeError:
+    return CodeError("timeout", f"{name} was killed after {seconds:g} s.", "Raise its `timeout`.")
+
+
+class _Worker:
+    """The blocking side of one child that has a function loaded."""
+
+    def __init__(self, child: Child, name: str, launcher: Launcher) -> None:
+        self.child, self.name, self.keys = child, name, launcher.keys
+        self.greeting: Json | None = None
+        self._loading = threading.Lock()
+
+    def load(self) -> Json:
+        with self._loading:  # the thread of a cancelled call may still be waiting
+            self.greeting = self.greeting or self._receive()
+            return self.greeting
+
+    def ask(self, call: bytes) -> Json:
+        assert self.child.process.stdin
+        with suppress(OSError):  # it has died, and `_receive` says how
+            self.child.process.stdin.write(call)
+            self.child.process.stdin.flush()
+        return self._receive()
+
+    def _receive(self) -> Json:
+        line = self.child.stdout.readline(LARGEST_ANSWER)
+        if len(line) == LARGEST_ANSWER:
+            raise too_large(self.name)
+        if not line.endswith(b"\n"):
+            raise self.child.exit_error(self.name, self.keys)
+        try:
+            return dict(self.keys.scrub(json.loads(line)))
+        except (ValueError, TypeError, RecursionError):
+            raise CodeError("code_failed", f"{self.name} gave an answer that can't be read.") from None
+
+
+def _raised(code: str, opening: str, answer: Json) -> CodeError:
+    path, line = answer.get("path"), answer.get("line")
+    message = f"{opening}{f' at {path}:{line}' if path else ''}: {answer['error']}"
+    return CodeError(code, message, path=path, line=line, status=answer["status"])
+
+
+class FunctionPool:
+    """`timeout` counts from the moment that a child has the call. Without one, the caller cancels."""
+
+    def __init__(
+        self, launcher: Launcher, function: str, python: str | None, size: int, timeout: float | None = None
+    ) -> None:
+        self.launcher, self.name, self.timeout = launcher, function, timeout
+        self.words = [locate.interpreter(python, launcher.root), "-u", SCRIPT, *locate.split_function(function)]
+        self.slots = anyio.Semaphore(size, fast_acquire=True)
+        self._idle: list[_Worker] = []
+        self._has_loaded = False
+        self._unloadable: CodeError | None = None
+
+    async def call(self, arguments: list[Any], offered: Json | None = None) -> Any:
+        """Those of `offered` that the function names as parameters are passed too."""
+        call = json.dumps([arguments, offered or {}]).encode() + b"\n"
+        async with self.slots:
+            worker, answer = await self._loaded_worker(), None
+            try:
+                with anyio.move_on_after(self.timeout):
+                    answer = await self.launcher.wait_for(partial(worker.ask, call))
+            finally:
+                if answer is None:
+                    worker.child.end()
+                else:
+                    self._idle.append(worker)
+        if answer is None:
+            raise _late(self.name, self.timeout)
+        if "error" in answer:
+            raise _raised("code_failed", f"{self.name} failed", answer)
+        return answer["value"]
+
+    async def _loaded_worker(self) -> _Worker:
+        if self._unloadable:
+            raise CodeError(**vars(self._unloadable))
+        while self._idle and self._idle[-1].child.process.poll() is not None:
+            self._idle.pop().child.end()
+        worker = self._idle.pop() if self._idle else _Worker(self.launcher.start(self.words), self.name, self.launcher)
+        try:
+            await self._load(worker)
+        except CodeError as error:
+            worker.child.end()
+            if not self._has_loaded:  # it would fail in the same way for every trial
+                error.code, self._unloadable = "code_not_loaded", error
+            raise
+        except BaseException:
+            self._idle.insert(0, worker)  # its imports go on, for the next call
+            raise
+        self._has_loaded = True
+        return worker
+
+    async def _load(self, worker: _Worker) -> None:
+        greeting = worker.greeting
+        if greeting is None:
+            allowed = self.timeout and max(self.timeout, SHORTEST_LOAD)
+            with anyio.move_on_after(allowed):
+                greeting = await self.launcher.wait_for(worker.load)
+            if greeting is None:
+                raise _late(f"The import of {self.name}", allowed)
+        if "error" in greeting:
+            error = _raised("code_failed", f"{self.name} can't be loaded", greeting)
+            error.suggestion = "Correct the file. If it needs your own packages, set `python` to their interpreter."
+            raise error
+
+    async def aclose(self) -> None:
+        workers, self._idle = self._idle, []
+        loaded = [worker.child.process for worker in workers if worker.greeting]
+        for process in loaded:
+            with suppress(OSError):
+                assert process.stdin
+                process.stdin.close()
+        with anyio.move_on_after(FAREWELL, shield=True):
+            for process in loaded:
+                await self.launcher.wait_for(process.wait)
+        for worker in workers:
+            worker.child.end()
+
+
+class CommandPool:
+    """No shell is involved, and the input is never part of the command."""
+
+    def __init__(self, launcher: Launcher, command: str | list[str], size: int, timeout: float | None = None) -> None:
+        self.launcher, self.timeout = launcher, timeout
+        program, *arguments = locate.split_command(command)
+        self.name = f"`{' '.join([program, *arguments])[:60]}`"
+        self.words = [locate.program(program, launcher.root), *arguments]
+        self.slots = anyio.Semaphore(size, fast_acquire=True)
+
+    async def call(self, given: str) -> str:
+        """What it prints for this standard input."""
+        async with self.slots:
+            with tempfile.TemporaryFile() as stdin:  # a pipe would block while the command's own output is unread
+                stdin.write(given.encode(errors="replace"))
+                stdin.seek(0)
+                child = self.launcher.start(self.words, stdin)
+            try:
+                with anyio.move_on_after(self.timeout):
+                    return await self.launcher.wait_for(partial(self._output, child))
+            finally:
+                child.end()
+        raise _late(self.name, self.timeout)
+
+    def _output(self, child: Child) -> str:
+        printed = child.stdout.read(LARGEST_ANSWER)
+        if len(printed) == LARGEST_ANSWER:
+            raise too_large(self.name)
+        if child.process.wait():
+            raise child.exit_error(self.name, self.launcher.keys)
+        return str(self.launcher.keys.scrub(printed.decode("utf-8-sig", errors="replace")))
+
+    async def aclose(self) -> None:
+        pass

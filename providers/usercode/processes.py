@@ -1,0 +1,134 @@
+"""Starts child processes, and sees to it that each one ends."""
+
+import math
+import subprocess
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import IO, Any, TypeVar
+
+import anyio
+
+from providers.keys import Keys
+from providers.usercode import reaper
+
+T = TypeVar("T")
+LARGEST_ANSWER = 32 * 2**20  # bytes
+KEPT_OUTPUT = 2**16
+
+# In a group of its own, a child can be killed with all that it started, and the terminal's Ctrl-C passes it by.
+if sys.platform == "win32":
+    _APART: dict[str, Any] = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
+else:
+    _APART = {"start_new_session": True}
+
+
+@dataclass(eq=False)
+class CodeError(Exception):
+    """The user's code can't be started, or did not answer."""
+
+    code: str
+    message: str
+    suggestion: str = "Correct the code."
+    alternatives: tuple[str, ...] = ()
+    path: str | None = None
+    line: int | None = None
+    status: int | None = None  # a command's exit status, or the HTTP status that an exception carried
+
+    def __str__(self) -> str:
+        return self.message
+
+
+def too_large(name: str) -> CodeError:
+    return CodeError("limit_exceeded", f"{name} answered with over {LARGEST_ANSWER >> 20} MB.")
+
+
+class Child:
+    """Plain pipes and threads, since uvloop's pipes are sockets, which a script can't open as /dev/stdin."""
+
+    def __init__(self, process: subprocess.Popen[bytes], forget: Callable[[int], None]) -> None:
+        assert process.stdout
+        self.process, self.stdout, self._forget = process, process.stdout, forget
+        self._printed = b""
+        self._drained, self._ended = threading.Event(), threading.Event()
+        threading.Thread(target=self._tend, daemon=True).start()
+
+    def _tend(self) -> None:
+        stderr: Any = self.process.stderr
+        while piece := stderr.read1():
+            self._printed += piece
+            if len(self._printed) > KEPT_OUTPUT:  # cut between words, since half a key would not be masked
+                self._printed = b"".join(self._printed[-KEPT_OUTPUT:].split(None, 1)[1:])
+        self._drained.set()
+        self._ended.wait()
+        with suppress(OSError), self.process:  # closes the pipes and collects the exit status
+            pass
+
+    def exit_error(self, name: str, keys: Keys) -> CodeError:
+        """Blocks until it has exited."""
+        status = self.process.wait()
+        self._drained.wait(1)
+        printed = " ".join(keys.scrub(self._printed.decode(errors="replace")).split())[-240:]
+        how = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
+        return CodeError("code_failed", f"{name} {how}" + (f": {printed}" if printed else "."), status=status)
+
+    def end(self) -> None:
+        if not self._ended.is_set():
+            if sys.platform != "win32" or self.process.poll() is None:
+                reaper.kill_tree(self.process.pid)
+            self._forget(self.process.pid)
+            self._ended.set()
+
+
+class Launcher:
+    """Its children run in the workspace, and have the user's keys in their environment."""
+
+    def __init__(self, root: Path, keys: Keys) -> None:
+        self.root, self.keys = root, keys
+        self._reaper: subprocess.Popen[bytes] | None = None
+
+    @cached_property
+    def _environment(self) -> dict[str, str]:
+        self.keys.hide_all()
+        found = {"PYTHONIOENCODING": "utf-8"}
+        for values in reversed(self.keys.sources.values()):
+            found |= {str(name): str(value) for name, value in values.items() if value is not None}
+        return {name: self.keys.setting(name) or value for name, value in found.items()}
+
+    @cached_property
+    def _threads(self) -> anyio.CapacityLimiter:
+        return anyio.CapacityLimiter(math.inf)  # the pools set the limits
+
+    def start(self, words: list[str], stdin: int | IO[bytes] = subprocess.PIPE) -> Child:
+        pipe, nothing = subprocess.PIPE, subprocess.DEVNULL
+        try:
+            self._reaper = self._reaper or subprocess.Popen(
+                [sys.executable, "-I", "-S", reaper.__file__], 0, stdin=pipe, stdout=nothing, stderr=nothing, **_APART
+            )
+            process = subprocess.Popen(
+                words, stdin=stdin, stdout=pipe, stderr=pipe, cwd=self.root, env=self._environment, **_APART
+            )
+        except (OSError, ValueError) as error:
+            advice = "Check that it is a program, or a script whose first line names its interpreter."
+            raise CodeError("code_not_started", f"Can't start {words[0]}: {error}", advice) from None
+        self._tell_reaper(f"+{process.pid}")
+        return Child(process, lambda pid: self._tell_reaper(f"-{pid}"))
+
+    def _tell_reaper(self, line: str) -> None:
+        if self._reaper and self._reaper.stdin:
+            with suppress(OSError):
+                self._reaper.stdin.write(f"{line}\n".encode())
+
+    async def wait_for(self, blocking: Callable[[], T]) -> T:
+        """A cancelled wait leaves its thread behind, which ends when the child does."""
+        return await anyio.to_thread.run_sync(blocking, abandon_on_cancel=True, limiter=self._threads)
+
+    async def aclose(self) -> None:
+        if process := self._reaper:
+            self._reaper = None
+            with anyio.CancelScope(shield=True):
+                await self.wait_for(process.communicate)
