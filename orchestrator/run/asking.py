@@ -54,11 +54,14 @@ class _Asking:
             check_bounded(model, spec)
         self.cache = Cache(workspace.root, self.pace.cache_days, warn)
         self.spent = 0.0
-        budget = Budget(self.pace.max_cost, lambda: self.spent, self._spend, lambda: self.callers[model].halt())
+        budget = Budget(self.pace.max_cost, lambda: self.spent, self._spend, self._halt)
         provider = connect(spec, models.keys, workspace.root)
         self.callers: Callers = Callers({model: (spec, provider)}, self.pace, budget, self.cache, Events(None))
         self.answers: dict[int, Answer | CallError] = {}
         self.capped = False
+
+    def _halt(self) -> None:
+        self.callers[self.model].halt()
 
     def _spend(self, usd: float | None) -> None:
         self.spent += usd or 0.0

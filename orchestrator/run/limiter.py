@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from orchestrator.run.pacing import Ceiling, LearnedRate, Mirror
+from orchestrator.run.pacing import Ceiling, LearnedRate, Mark, Mirror
 from orchestrator.run.window import Window
 from providers.errors import CallError, Fault
 from providers.records import Quota, Reply
@@ -23,7 +23,8 @@ class Ticket:
     depth: int  # calls in flight, this one included
     load: Load
     charges: dict[str, float]
-    expected: dict[str, float]
+    marks: dict[str, Mark]
+    deeper: bool  # than the service is known to allow
 
 
 class Limiter:
@@ -74,8 +75,8 @@ class Limiter:
         self.learned.spend(now)
         self.in_flight += 1
         self.sent += 1
-        expected = {unit: mirror.spend(now, charges[unit]) for unit, mirror in self.mirrors.items()}
-        return Ticket(self.sent - 1, now, self.in_flight, load, charges, expected)
+        marks = {unit: mirror.spend(now, charges[unit]) for unit, mirror in self.mirrors.items()}
+        return Ticket(self.sent - 1, now, self.in_flight, load, charges, marks, self.in_flight > (self._slots or 1))
 
     def succeeded(self, now: float, ticket: Ticket, reply: Reply) -> None:
         self.in_flight -= 1
@@ -107,26 +108,27 @@ class Limiter:
         for quota in quotas:
             charge = ticket.charges[quota.unit]
             if mirror := self.mirrors.get(quota.unit):
-                mirror.observe(now, quota, ticket.number, charge * charged, ticket.expected.get(quota.unit))
+                mirror.observe(now, quota, charge * charged, ticket.marks.get(quota.unit))
             else:
                 since = quota.per_second * (now - ticket.sent_at) - charge * (self.sent - ticket.number - 1)
                 self.mirrors[quota.unit] = Mirror(now, quota, quota.remaining + charge, quota.remaining + since)
 
     def _throttled(self, now: float, ticket: Ticket, error: CallError) -> None:
-        self.learned.refund()
-        pause = error.retry_after or 0.0
-        if ticket.number >= self._slowed_before:
+        pause, fresh = error.retry_after or 0.0, ticket.number >= self._slowed_before
+        if fresh:
             self._slowed_before = self.sent
             self.setbacks += 1
-            # Deeper than the service ever let us go, and no hint of a wait: a limit on concurrency.
-            self._counting_slots = not pause and ticket.depth > (self._slots or 1)
-            if not self._counting_slots:
-                if self.setbacks > 1 and not self.in_flight:
-                    pause = max(pause, min(8.0, 0.05 * 2 ** min(self.setbacks, 10)))
-                self.learned.slow_down(now, pause)
-                if self._slots is not None:
-                    self.window.reopen()
+            if self.setbacks > 1 and not self.in_flight:
+                pause = max(pause, min(8.0, 0.05 * 2 ** min(self.setbacks, 10)))
+            self._counting_slots = ticket.deeper and not error.retry_after
+        self._paused_until = max(self._paused_until, now + pause)
+        self.learned.count_refusal(ticket.number)
+        if any(quota.remaining < ticket.charges[quota.unit] for quota in error.quotas):
+            return  # the headers account for it, and the mirrors have taken note
         if self._counting_slots:
             self._slots = max(1, self.in_flight)
             self.window.cut(self._slots, self.sent)
-        self._paused_until = max(self._paused_until, now + pause)
+        elif fresh:
+            self.learned.slow_down(ticket.number, ticket.sent_at, self._paused_until)
+            if self._slots is not None:
+                self.window.reopen()

@@ -46,7 +46,7 @@ class Window:
         """`depth` calls were in flight when this one went. A failure has no latency."""
         if latency is not None and number >= self.cut_before:
             self._calm += 1
-            if 2 * depth >= self.size and not self._experiment:
+            if 2 * depth >= self.size and not self._experiment and not self._is_slow(latency):
                 step = 1.0 if self.size < self._doubling_until else min(1.0, self._calm / 600)
                 self.size = min(self.most, self.size + step)
         if number not in self._cohort:
@@ -57,6 +57,9 @@ class Window:
             self._latencies.append(latency)
         if len(self._depths) >= 0.75 * len(self._cohort):  # a hung call must not hold up the verdict
             self._judge(sent)
+
+    def _is_slow(self, latency: float) -> bool:
+        return latency > 2 * self._usual + 0.02
 
     def _judge(self, sent: int) -> None:
         latencies, depth, overloads = self._latencies, fmean(self._depths), self._overloads
@@ -72,7 +75,7 @@ class Window:
         if experiment and fastest > 0.8 * experiment[0]:
             self._usual, self.size = typical, experiment[1]
             self.reopen()
-        elif fastest > 2 * self._usual + 0.02:
+        elif self._is_slow(fastest):
             self._experiment = (fastest, self.size)
             self.cut(depth / 2, sent)
         else:
