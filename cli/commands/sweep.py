@@ -50,7 +50,7 @@ def show(app: App, sweep_id: Id = "latest") -> Any:
     "sweep wait",
     "evals sweep wait --id latest --timeout 60",
     output=f"{views.SWEEP_FIELDS} {views.RUN_FIELDS}",
-    errors="sweep_not_found wait_timeout interrupted trial_errors gate_failed",
+    errors="sweep_not_found wait_timeout interrupted cancelled trial_errors max_cost_reached gate_failed",
     keywords="block until finished done complete background detached job",
     rows="runs",
     view=views.sweep,
@@ -78,16 +78,18 @@ def logs(
     app: App, sweep_id: Id = "latest", tail: Annotated[int, flags.count("How many of the last events.")] = 20
 ) -> Any:
     """Show a sweep's starts, retries, throttles, warnings and ends."""
+    from collections import deque
+
     from orchestrator.run import following
 
-    return list(following.logged_events(app.store.sweep(sweep_id)))[-tail:]
+    return list(deque(following.logged_events(app.store.sweep(sweep_id)), tail))
 
 
 @command(
     "sweep cancel",
     "evals sweep cancel --id latest",
-    output="sweep cancelled",
-    errors="sweep_not_found",
+    output="sweep cancelled status",
+    errors="sweep_not_found wait_timeout",
     keywords="stop abort kill halt terminate running background job",
     writes=True,
 )
@@ -96,7 +98,8 @@ def cancel(app: App, sweep_id: Id) -> Any:
     from orchestrator.run import following
 
     sweep = app.store.sweep(sweep_id)
-    return {"sweep": sweep.id, "cancelled": following.cancel(sweep, app.dry_run)}
+    cancelled = following.cancel(sweep, app.workspace)
+    return {"sweep": sweep.id, "cancelled": cancelled, "status": following.overview(sweep)["status"]}
 
 
 @command(
@@ -113,6 +116,9 @@ def delete(app: App, sweep_id: Id, yes: flags.Yes = False) -> Any:
     app.confirm(f"sweep {sweep.id} and its runs", yes)
     if not app.dry_run:
         sweep.delete()
+    else:
+        with sweep.claimed():  # refuses a running sweep, as the delete would
+            pass
     return {"sweep": sweep.id, "deleted": True}
 
 

@@ -1,6 +1,7 @@
 """Starts a sweep in the background, and follows or stops one that another process runs."""
 
 import json
+import shlex
 import subprocess
 import sys
 import time
@@ -18,10 +19,17 @@ from orchestrator.run.stopping import cancel_marker, interrupted
 from orchestrator.store import state
 from orchestrator.store.state import SweepState, SweepSummary
 from orchestrator.store.sweeps import Sweep
+from orchestrator.workspace.root import Workspace
 from providers.records import Json
 
 LAUNCHER = Path(__file__).parents[2] / "evalsweep.py"
-POLL = 0.05
+POLL, STOPS_WITHIN = 0.05, 30.0  # seconds
+
+
+def suggested(sweep: Sweep, words: str) -> str:
+    """A command that ends in the sweep's id, and works from the current folder."""
+    elsewhere = ["--workspace", str(sweep.root)] * (Workspace.find(None).root != sweep.root)
+    return shlex.join(["evals", *words.split(), sweep.id, *elsewhere])
 
 
 def detach(sweep: Sweep, options: RunOptions) -> None:
@@ -37,12 +45,12 @@ def detach(sweep: Sweep, options: RunOptions) -> None:
         stdout=nowhere,
         stderr=nowhere,
         start_new_session=True,
-        creationflags=getattr(subprocess, "DETACHED_PROCESS", 0),
+        creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),  # on Windows, a hidden console of its own
     )
     while worker.poll() is None and sweep.journal.stat().st_size == size:
         time.sleep(POLL / 5)
     if sweep.journal.stat().st_size == size and not sweep.is_running():
-        advice = f"See why with `evals run --resume {sweep.id}`."
+        advice = f"See why with `{suggested(sweep, 'run --resume')}`."
         raise EvalsError("worker_failed", "The background worker did not start.", advice, Exit.UNFINISHED)
     worker.returncode = worker.returncode or 0  # it outlives us on purpose, which Popen would warn of
 
@@ -60,7 +68,7 @@ def wait(sweep: Sweep, timeout: float | None) -> SweepSummary:
     """Returns or raises as the run itself did."""
     if not has_stopped(sweep, timeout):
         message = f"Sweep {sweep.id} is still running."
-        advice = f"Wait again with `evals sweep wait --id {sweep.id}`."
+        advice = f"Wait again with `{suggested(sweep, 'sweep wait --id')}`."
         summary = SweepState(sweep).summary(running=True)
         raise EvalsError("wait_timeout", message, advice, Exit.UNFINISHED, retryable=True, data=summary)
     return ending(SweepState(sweep))
@@ -69,19 +77,18 @@ def wait(sweep: Sweep, timeout: float | None) -> SweepSummary:
 def ending(found: SweepState) -> SweepSummary:
     if found.ended is None:
         error = interrupted(Exit.UNFINISHED)
-        error.suggestion = f"Continue with `evals run --resume {found.plan.id}`."
+        error.suggestion = f"Continue with `{suggested(found.sweep, 'run --resume')}`."
         return session.outcome(found.summary(), error)
     return session.outcome(found.summary(), EvalsError(**found.ended.error) if found.ended.error else None)
 
 
 def replay(found: SweepState, emit: Emit) -> SweepSummary:
-    """Shows a finished sweep as if it had just run."""
-    emit([{"event": "start", "sweep": found.plan.id, "total": found.total, "replayed": True}])
+    """Shows a finished sweep's results and end as if it had just run."""
     for run in found.tallies:
         results = (result for _, result in found.results(run))
         while chunk := list(islice(results, 1000)):
             emit([*chunk])
-    emit([{"event": "end", "sweep": found.plan.id, "status": found.summary().status}])
+    emit([{"event": "end", "sweep": found.plan.id, "status": found.summary().status, **found.progress()}])
     return ending(found)
 
 
@@ -94,18 +101,29 @@ def overview(sweep: Sweep) -> Json:
         "git_dirty": plan.git_dirty,
         "shard": plan.shard and "/".join(map(str, plan.shard)),
         "error": found.ended and found.ended.error and found.ended.error["message"],
-        "next": summary.status in ("interrupted", "error") and f"evals run --resume {sweep.id}",
+        "next": next_step(sweep, summary.status),
     }
     return {**msgspec.to_builtins(summary), **facts, **{name: value for name, value in extras.items() if value}}
 
 
-def cancel(sweep: Sweep, dry_run: bool) -> bool:
-    """Whether there was a process to stop."""
-    if not state.read(sweep)[1]:
+def next_step(sweep: Sweep, status: str) -> str | None:
+    words = {"running": "sweep wait --id", "interrupted": "run --resume", "error": "run --resume"}.get(status)
+    return words and suggested(sweep, words)
+
+
+def cancel(sweep: Sweep, workspace: Workspace) -> bool:
+    """Whether there was anything to stop."""
+    if not sweep.is_running():
         return False
-    if not dry_run:
-        cancel_marker(sweep).touch()
-        has_stopped(sweep, within=15)
+    deadline = time.monotonic() + STOPS_WITHIN
+    while not workspace.dry_run:
+        cancel_marker(sweep).touch()  # again each time, as a process that is only starting clears it
+        if has_stopped(sweep, within=4 * POLL):
+            break
+        if time.monotonic() >= deadline:
+            message = f"Sweep {sweep.id} was told to stop, but is still running."
+            advice = f"Wait for it with `{suggested(sweep, 'sweep wait --id')}`."
+            raise EvalsError("wait_timeout", message, advice, Exit.UNFINISHED, retryable=True)
     return True
 
 

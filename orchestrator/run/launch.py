@@ -1,12 +1,12 @@
 """From the flags of `evals run` to a finished, detached or previewed sweep."""
 
 from collections.abc import Callable
-from contextlib import ExitStack
-from dataclasses import dataclass, field
+from contextlib import ExitStack, closing, suppress
+from dataclasses import asdict, dataclass, field
 
 from filelock import FileLock
 
-from orchestrator.errors import EvalsError, Exit
+from orchestrator.errors import EvalsError, usage
 from orchestrator.files import store_folder
 from orchestrator.records import digest
 from orchestrator.run import following, session
@@ -15,8 +15,8 @@ from orchestrator.run.options import RunOptions
 from orchestrator.run.planner import Planner
 from orchestrator.run.preview import preview
 from orchestrator.run.stopping import Stopper
-from orchestrator.store import state, sweeps
-from orchestrator.store.plan import Plan, new_id
+from orchestrator.store import journal, state, sweeps
+from orchestrator.store.plan import Plan, new_id, now
 from orchestrator.store.queries import Store
 from orchestrator.store.state import SweepState, SweepSummary
 from orchestrator.store.sweeps import Sweep
@@ -24,6 +24,8 @@ from orchestrator.workspace.models import Models
 from orchestrator.workspace.root import Workspace
 from providers.keys import Keys
 from providers.records import Json
+
+MISHAPS = ("interrupted", "output_closed", "write_failed")  # endings of the process that say nothing of the sweep
 
 
 @dataclass
@@ -37,9 +39,11 @@ class Launch:
     def start(self, fill: Callable[[Planner], None] = Planner.add_selection) -> SweepSummary | Json:
         """`fill` adds the use cases and runs to the plan."""
         root, options = self.workspace.root, self.options
-        if options.resume:
+        if options.resume is not None:
             return self._resume(Store(root, self.notes.append).sweep(options.resume))
         key = options.idempotency_key
+        if key is not None and not key.strip():  # an unset shell variable would make all runs one
+            raise usage("--idempotency-key is empty.", "Give a key, or leave the flag out.")
         sweep = Sweep(root, new_id("s") if key is None else "s" + digest(key, 10))
         with ExitStack() as claim:
             with sweeps.draft(root, sweep.id, self._only_looking) as draft, ExitStack() as turn:
@@ -48,14 +52,15 @@ class Launch:
                 plan, keys = planner.finish(), planner.models.keys
                 if self._only_looking:
                     return preview(SweepState(draft), keys, options, planner.sources, self.notes)
-                session.check_runnable(plan, plan.pace, keys, options)
                 if key is not None:
                     turn.enter_context(FileLock(store_folder(root) / "locks" / f"{sweep.id}.key"))
                 if known := sweep.folder.exists():
                     self._check_same(sweep.plan, plan)
-                elif options.detach:
-                    return self._detach(draft.publish())
                 else:
+                    session.check_runnable(plan, plan.pace, keys, options)
+                if options.detach:  # still in turn, so that one key starts one worker
+                    return self._attach(sweep) if known else self._detach(draft.publish())
+                if not known:
                     claim.enter_context(sweep.claimed())
                     draft.publish()
             return self._attach(sweep) if known else self._run(sweep, keys)
@@ -65,7 +70,12 @@ class Launch:
         return self.workspace.dry_run or self.options.explain
 
     def _run(self, sweep: Sweep, keys: Keys) -> SweepSummary:
-        return session.run(sweep, keys, self.options, self.emit, self.catch_signals(), self.notes)
+        try:
+            return session.run(sweep, keys, self.options, self.emit, self.catch_signals(), self.notes)
+        except EvalsError as error:
+            if error.data is None:
+                _record_early_end(sweep, error)
+            raise
 
     def _resume(self, sweep: Sweep) -> SweepSummary | Json:
         keys = Models(self.workspace).keys
@@ -79,7 +89,15 @@ class Launch:
 
     def _detach(self, sweep: Sweep) -> Json:
         following.detach(sweep, self.options)
-        return _handle(sweep, "running")
+        return self._handle(sweep, "running")
+
+    def _handle(self, sweep: Sweep, status: str) -> Json:
+        self._warn()
+        return {"sweep": sweep.id, "status": status, "next": following.suggested(sweep, "sweep wait --id")}
+
+    def _warn(self) -> None:
+        notes, self.notes = self.notes, []
+        self.emit([{"event": "warning", "message": note} for note in dict.fromkeys(notes)])
 
     def _check_same(self, stored: Plan, plan: Plan) -> None:
         if (stored.fingerprint(), stored.pace, stored.shard) != (plan.fingerprint(), plan.pace, plan.shard):
@@ -87,21 +105,38 @@ class Launch:
             raise EvalsError("idempotency_conflict", message, "Use a new --idempotency-key.")
 
     def _attach(self, sweep: Sweep) -> SweepSummary | Json:
-        if not self.options.detach:
+        """Follows the sweep that the key started, and takes it up if its process was lost."""
+        announced = False
+        while True:
+            found, running = state.read(sweep)
+            if not running and _was_cut_short(found):
+                try:
+                    return self._resume(sweep)
+                except EvalsError as error:
+                    if error.code != "sweep_running":
+                        raise
+                    continue  # another process with this key was quicker
+            if self.options.detach:
+                return self._handle(sweep, found.summary(running).status)
+            if not announced:
+                self.emit([{"event": "start", "sweep": sweep.id, **found.progress(), "attached": True}])
+                self._warn()
+                announced = True
+            if not running:
+                return following.replay(found, self.emit)
             following.has_stopped(sweep, within=None)
-        found, running = state.read(sweep)
-        ended = found.ended
-        if not running and (ended is None or (ended.error and ended.error["exit"] > Exit.GATE)):
-            try:
-                return self._resume(sweep)
-            except EvalsError as error:
-                if error.code != "sweep_running":
-                    raise
-                return self._attach(sweep)  # another process with this key was quicker
-        if self.options.detach:
-            return _handle(sweep, found.summary(running).status)
-        return following.replay(found, self.emit)
 
 
-def _handle(sweep: Sweep, status: str) -> Json:
-    return {"sweep": sweep.id, "status": status, "next": f"evals sweep wait --id {sweep.id}"}
+def _was_cut_short(found: SweepState) -> bool:
+    """Not so a cancelled sweep, which only --resume starts again."""
+    return found.ended is None or (found.ended.error or {}).get("code") in MISHAPS
+
+
+def _record_early_end(sweep: Sweep, error: EvalsError) -> None:
+    """Keeps an error that came before the first trial, such as a cluster's, since no one reads a worker's output."""
+    with suppress(EvalsError, OSError):
+        found = SweepState(sweep)
+        if found.sessions and found.ended is None:
+            with closing(journal.Writer(sweep.journal)) as writer:
+                writer.append(journal.Ended(now(), asdict(error)))
+            error.data = found.summary()
