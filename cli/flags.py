@@ -38,7 +38,10 @@ def choice(description: str, choices: str, *names: str) -> Any:
             raise BadParameter(f"'{value}' is not one of {', '.join(choices.split())}.")
         return value
 
-    return Option(*names, help=description, metavar="|".join(choices.split()), callback=check)
+    def complete() -> list[str]:
+        return choices.split()
+
+    return Option(*names, help=description, metavar="|".join(choices.split()), callback=check, autocompletion=complete)
 
 
 def _within(holds: Callable[[float], bool], bounds: str) -> Callable[[float | None], float | None]:

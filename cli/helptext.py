@@ -11,6 +11,7 @@ from cli.registry import Command
 
 ABOUT = "Run LLM evaluations across models and prompts, and say whether a difference is real."
 GLOBAL = "Everywhere"
+FIRST_STEPS = ("evals demo", "evals search quick check")
 
 
 def for_command(command: Command, params: Sequence[Any], formatter: HelpFormatter) -> None:
@@ -33,7 +34,7 @@ def for_level(level: str, summary: str, params: Sequence[Any], formatter: HelpFo
                 formatter.write_dl(rows if level else sorted(rows))
     _flags(params, formatter, brief=bool(level))
     first = next(iter(entries.values()))
-    _examples(first.examples[:1] if level and isinstance(first, Command) else ["evals demo"], formatter)
+    _examples(first.examples[:1] if level and isinstance(first, Command) else FIRST_STEPS, formatter)
 
 
 def _flags(params: Sequence[Any], formatter: HelpFormatter, brief: bool) -> None:
@@ -46,7 +47,7 @@ def _flags(params: Sequence[Any], formatter: HelpFormatter, brief: bool) -> None
             if panel == GLOBAL and brief:
                 formatter.write_text(" ".join(param.opts[0] for param in members))
             else:
-                formatter.write_dl([(spelling(param), _description(param)) for param in members])
+                formatter.write_dl([(spelling(param), description(param)) for param in members])
 
 
 def spelling(param: Any) -> str:
@@ -56,7 +57,7 @@ def spelling(param: Any) -> str:
     return ", ".join(param.opts) + value
 
 
-def _description(param: Any) -> str:
+def description(param: Any) -> str:
     default = "" if param.default in (None, False) else f" Default: {param.default}."
     return str(param.help) + (" Required." if param.required else default)
 

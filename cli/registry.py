@@ -6,11 +6,12 @@ import pkgutil
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import cli.commands
 
 F = TypeVar("F", bound=Callable[..., Any])
+Prints = Literal["envelope", "text", "protocol"]
 START, SET_UP, RUN, RESULTS, AGENTS = SECTIONS = ("Start", "Set up", "Run", "Results", "For agents")
 
 
@@ -28,6 +29,7 @@ class Command:
     columns: tuple[str, ...]  # those that a terminal shows; none means all
     rows: str | None  # the field of `data` that holds its table, if `data` is an object
     view: Callable[[Any], None] | None  # shows `data` on a terminal, in place of the general table
+    prints: Prints  # what a pipe gets when it succeeds
     alias_of: str | None = None
 
     @property
@@ -70,6 +72,7 @@ def command(
     columns: str = "",
     rows: str | None = None,
     view: Callable[[Any], None] | None = None,
+    prints: Prints = "envelope",
 ) -> Callable[[F], F]:
     """`output`, `errors` and `columns` are names with spaces between them."""
 
@@ -87,6 +90,7 @@ def command(
             tuple(columns.split()),
             rows,
             view,
+            prints,
         )
         return function
 

@@ -1,6 +1,7 @@
 """Turns the registry into typer's commands, building only those on the path that was typed."""
 
 import inspect
+import os
 from typing import Any, cast
 
 import typer
@@ -14,6 +15,7 @@ from cli.registry import Command
 
 STYLES = ("table", "json", "csv", "markdown")
 SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 110}
+COMPLETE = "_EVALS_COMPLETE"  # set by a shell's completion script
 
 
 class Answered(Exception):
@@ -42,6 +44,7 @@ def _flag(names: list[str], description: str, metavar: str | None = None, panel:
         expose_value=False,
         callback=_remember,
         rich_help_panel=panel,
+        autocompletion=(lambda ctx, args, incomplete: list(STYLES)) if metavar == "FORMAT" else None,
     )
 
 
@@ -156,6 +159,10 @@ def _answer(name: str, description: str) -> TyperOption:
 
 def dispatch(app: App, argv: list[str]) -> Any:
     """Runs the command that `argv` names, and returns its data."""
+    if not argv and (instruction := os.environ.get(COMPLETE)):
+        from cli.agent import completion
+
+        return Text(completion.answer(instruction))
     root = Level("", app)
     try:
         with root.make_context("evals", list(argv), obj=app, **cast(Any, SETTINGS)) as context:

@@ -1,0 +1,1 @@
+"""What an agent needs to drive `evals` unaided. All of it is derived from the registry."""

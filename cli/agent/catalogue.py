@@ -1,0 +1,90 @@
+"""The commands as data, for `evals describe` and the reference."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from cli import helptext, registry, tree
+from cli.app import App
+from cli.registry import Command
+
+Json = dict[str, Any]
+COMMON_ERRORS = ("usage", "unknown_field", "bad_path", "system_error", "internal_error")
+_TYPES = {"int": "integer", "integer": "integer", "float": "number", "boolean": "boolean"}
+
+
+def originals() -> list[Command]:
+    """Every command but the aliases, in the order of the top-level help."""
+    tops = registry.entries("")
+
+    def place(command: Command) -> tuple[int, str]:
+        top = tops[command.name.split()[0]]
+        return registry.SECTIONS.index(top.section), top.name
+
+    return sorted((command for command in registry.commands().values() if not command.alias_of), key=place)
+
+
+def own_params(command: Command) -> list[Any]:
+    params: list[Any] = tree.leaf(command, App([])).params
+    return [param for param in params if param.rich_help_panel != helptext.GLOBAL]
+
+
+def argument(param: Any) -> Json:
+    is_flag = param.param_type_name == "option"
+    metavar = param.metavar or ""
+    optional = {
+        "required": param.required,
+        "repeats": param.multiple or param.nargs == -1,
+        "choices": metavar.split("|") if is_flag and "|" in metavar and metavar.islower() else None,
+    }
+    return {
+        "name": param.opts[0] if is_flag else metavar.strip("[.]"),
+        "type": _TYPES.get(param.type.name, "string"),
+        **{name: value for name, value in optional.items() if value},
+        **({} if param.default is None or param.default is False else {"default": param.default}),
+        "help": param.help,
+    }
+
+
+def entry(command: Command) -> Json:
+    return {
+        "command": command.name,
+        **({"alias_of": command.alias_of} if command.alias_of else {}),
+        "summary": " ".join(command.description.split()),
+        "writes": command.writes,
+        "spends": command.spends,
+        "prints": command.prints,
+        "arguments": [argument(param) for param in own_params(command)],
+        "output": command.output,
+        "errors": command.errors,
+        "examples": command.examples,
+    }
+
+
+def index(schemas: Sequence[str]) -> Json:
+    return {
+        "commands": [command.name for command in originals()],
+        "schemas": schemas,
+        "next": "evals describe run",
+    }
+
+
+def everything() -> Json:
+    return {
+        "commands": [entry(command) for command in originals()],
+        "global_flags": [argument(flag) for flag in tree.global_flags()],
+        "common_errors": COMMON_ERRORS,
+    }
+
+
+def named(words: Sequence[str]) -> Json:
+    """A command in full, or a group in brief. An envelope's `action` names its command too."""
+    name = " ".join(" ".join(words).replace(".", " ").split()).removeprefix("evals ")
+    if name in registry.commands():
+        return entry(registry.commands()[name])
+    if name and (members := registry.entries(name)):
+        rows = [{"command": member.name, "summary": member.summary} for member in members.values()]
+        return {"command": name, "summary": registry.entries("")[name].summary, "commands": rows}
+
+    from orchestrator.errors import not_found
+
+    raise not_found("command", name, registry.commands(), "Find it with `evals search WORDS`, or see `evals describe`.")

@@ -1,0 +1,68 @@
+"""What people want, and the flags that give it. Search ranks these, and the skill lists them."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Intent:
+    wish: str
+    flags: str
+    keywords: str
+    command: str = "run"
+    needs: str = "--use-case triage --model sim-large"  # the rest of an example that works in the demo
+
+    @property
+    def example(self) -> str:
+        return " ".join(filter(None, ["evals", self.command, self.needs, self.flags]))
+
+
+TRIAGE = "--use-case triage"
+BY_TOPIC = {
+    "How much to run": (
+        Intent("Quick check on a sample", "--fast", "smoke sanity few subset try"),
+        Intent("Thorough check", "--thorough", "careful rigorous reliable deep exhaustive"),
+        Intent("Repeat each case, to see flakiness", "--repeat 5", "times several variance consistent stable flaky"),
+        Intent("Only the first cases", "--limit 5", "ten subset"),
+        Intent("Only cases with a tag", "--tag easy", "category subset slice filter tagged"),
+        Intent("Only one case", "--test-case t01", "single specific particular"),
+        Intent("Retry only what failed", "--only-failed latest", "rerun redo again failing", needs=""),
+        Intent("Every model and prompt", "--all-models --all-prompts", "matrix grid combination", needs=TRIAGE),
+        Intent("Every use case", "--all-use-cases", "everything whole entire full", needs="--model sim-large"),
+    ),
+    "Money and pace": (
+        Intent("Estimate the cost first", "--dry-run", "preview price tokens predict forecast before advance"),
+        Intent("See the request and each setting's source", "--explain", "rendered sent payload exact preview"),
+        Intent("Cap the spending", "--max-cost 5", "budget limit ceiling maximum most exceed dollars"),
+        Intent("Stay under a rate limit", "--rpm 6000", "ratelimit throttle slow 429 quota requests minute tpm"),
+        Intent("Limit the calls at once", "--concurrency 16", "parallel simultaneous threads overload speed faster"),
+        Intent("Give up on slow calls", "--timeout 30 --retries 2", "hang stuck deadline seconds attempts"),
+        Intent("Call afresh", "--no-cache", "fresh bypass ignore skip without disable cached"),
+        Intent("Stop paying for losers", "--race", "early eliminate losing hopeless", needs=f"{TRIAGE} --all-models"),
+        Intent(
+            "Half price, within a day",
+            "--batch",
+            "cheaper discount overnight bulk save",
+            needs=f"{TRIAGE} --model claude-haiku-4-5 --dry-run",
+        ),
+    ),
+    "Gates": (
+        Intent("Fail CI under a score", "--fail-under 0.5", "threshold minimum below accuracy gate exit percent"),
+        Intent("Fail CI on a regression", "--baseline latest", "gate worse drops guard catch block"),
+    ),
+    "Long runs": (
+        Intent("Run in the background", "--detach", "async asynchronous nohup daemon terminal leave later return"),
+        Intent("Continue after an interruption", "--resume latest", "crashed killed died finish rest", needs=""),
+        Intent("Never start it twice", "--idempotency-key nightly-1", "duplicate idempotent once double safe"),
+        Intent("Split over CI jobs", "--shard 1/4", "divide partition parts machines parallel spread"),
+        Intent("Spread over a cluster", "--cluster local", "dask distribute scale cores machines"),
+    ),
+    "Output": (
+        Intent("Only the scores", "--summary --quiet", "less short terse silent compact"),
+        Intent("Save results to a file", "--output results.ndjson", "write json dump"),
+        Intent("See what failed, and why", "--status fail", "cases answers reason", "query results", "--run latest"),
+        Intent("See the calls that errored", "--status error", "exceptions timed", "query results", "--run latest"),
+        Intent("Find recent runs", "--since 7d", "today yesterday week date history", "query runs", ""),
+        Intent("Get a file's JSON Schema", "--schema config", "editor yaml keys format vscode", "describe", ""),
+    ),
+}
+INTENTS = [intent for intents in BY_TOPIC.values() for intent in intents]

@@ -1,0 +1,168 @@
+"""JSON Schemas of the files that users write and the lines that commands print, made from their types."""
+
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+
+from orchestrator.records import Result
+from orchestrator.scoring.registry import TYPES
+from orchestrator.store.state import SweepSummary
+from orchestrator.workspace.config import Settings, UseCaseConfig
+from providers.records import Json
+from providers.vendors import PROVIDERS
+
+DIALECT = "https://json-schema.org/draft/2020-12/schema"
+TEXT, COUNT, SWITCH = {"type": "string"}, {"type": "integer", "minimum": 0}, {"type": "boolean"}
+_SWITCH_WORDS = [
+    spelt for word in ("true", "false", "yes", "no", "on", "off") for spelt in (word, word.title(), word.upper())
+]
+
+
+def _derived(*kinds: Any) -> tuple[list[Json], Json]:
+    roots, definitions = msgspec.json.schema_components(kinds)
+    return list(roots), definitions
+
+
+def _as_written(node: Json) -> Json:
+    """Widens a type's schema to what `orchestrator.shapes` reads as that type, and closes it to unknown keys."""
+    node = dict(node)
+    for key in ("items", "additionalProperties"):
+        if isinstance(node.get(key), dict):
+            node[key] = _as_written(node[key])
+    for key in {"anyOf", "prefixItems"} & node.keys():
+        node[key] = [_as_written(option) for option in node[key]]
+    if "properties" in node:
+        node["additionalProperties"] = False
+        fields = {name: _as_written(field) for name, field in node["properties"].items()}
+        required = node.get("required", ())
+        node["properties"] = {name: one if name in required else _or_blank(one) for name, one in fields.items()}
+    match node.get("type"):
+        case "array" if "items" in node:
+            return {"anyOf": [node, node["items"]]}
+        case "string":
+            return node | {"type": ["string", "number", "boolean"]}
+        case "boolean":
+            return {"anyOf": [node, {"enum": [*_SWITCH_WORDS, 0, 1]}]}
+        case "integer" | "number":  # a quoted number, or 1e3, which YAML 1.1 takes for text
+            return node | {"type": [node["type"], "string"], "pattern": r"^-?[0-9]+(\.[0-9]+)?([eE][-+]?[0-9]+)?$"}
+    return node
+
+
+def _or_blank(node: Json) -> Json:
+    blank = {"type": "null"}
+    if not node or blank in node.get("anyOf", ()):
+        return node
+    return node | {"anyOf": [*node["anyOf"], blank]} if "anyOf" in node else {"anyOf": [node, blank]}
+
+
+def _file(kind: Any, *others: Any) -> Json:
+    roots, definitions = _derived(kind, *others)
+    return _or_blank(roots[0]) | {"$defs": {name: _as_written(node) for name, node in definitions.items()}}
+
+
+def _settings() -> Json:
+    schema = _file(Settings)
+    schema["$defs"]["ModelSpec"]["properties"]["provider"] = {"enum": sorted(PROVIDERS)}
+    return schema
+
+
+def _config() -> Json:
+    schema = _file(UseCaseConfig, *TYPES.values())
+    definitions = schema["$defs"]
+    # `if` and `then`, so that an editor reports the faults of the type that was named, and not of every type.
+    by_type = [
+        {"if": {"properties": {"type": {"const": name}}}, "then": {"$ref": f"#/$defs/{kind.__name__}"}}
+        for name, kind in TYPES.items()
+    ]
+    in_full = {"type": "object", "required": ["type"], "properties": {"type": {"enum": list(TYPES)}}, "allOf": by_type}
+    bare = [name for name, kind in TYPES.items() if definitions[kind.__name__]["required"] == ["type"]]
+    definitions["scorer"] = {"anyOf": [in_full, {"enum": bare}]}
+    listed = _as_written({"type": "array", "items": {"$ref": "#/$defs/scorer"}})
+    definitions["UseCaseConfig"]["properties"]["scorers"] = _or_blank(listed)
+    return schema
+
+
+def _adapter() -> Json:
+    from providers.adapter.definition import Adapter
+
+    return _file(Adapter)
+
+
+def _result() -> Json:
+    _, definitions = _derived(Result)
+    result = definitions.pop("Result")
+    result["properties"] = {"type": {"const": "result"}, **result["properties"]}
+    return {**result, "description": "One trial. `query results` rows have no `type`.", "$defs": definitions}
+
+
+def _when(field: str, values: list[Any], then: Json) -> Json:
+    return {"if": {"properties": {field: {"enum": values}}}, "then": then}
+
+
+def _envelope() -> Json:
+    (summary,), definitions = _derived(SweepSummary)
+    ran = {"if": {"required": ["sweep", "status", "runs"], "type": "object"}, "then": summary}
+    return {
+        "description": "The last line of standard output, when --fields does not narrow it.",
+        "type": "object",
+        "required": ["ok", "action"],
+        "properties": {
+            "type": {"const": "summary"},
+            "ok": SWITCH,
+            "data": {"type": ["object", "array"]},
+            **dict.fromkeys(("action", "code", "error", "suggestion", "path", "step"), TEXT | {"minLength": 1}),
+            "retryable": SWITCH,
+            "alternatives": {"type": "array", "items": TEXT},
+            "line": COUNT,
+            "total": COUNT,
+            "next": {"type": ["string", "null"]},
+        },
+        "allOf": [
+            _when("ok", [True], {"required": ["data"]}),
+            _when("ok", [False], {"required": ["code", "error", "suggestion", "retryable", "alternatives"]}),
+            _when("action", ["run", "rescore", "sweep.show", "sweep.wait"], {"properties": {"data": ran}}),
+        ],
+        "$defs": definitions,
+    }
+
+
+def _event() -> Json:
+    counts = dict.fromkeys(("done", "total", "failed", "errors"), COUNT)
+    needs = {
+        "start": ["sweep", "total"],
+        "progress": ["done", "total"],
+        "retry": ["model", "count"],
+        "throttle": ["model", "count"],
+        "warning": ["message"],
+        "end": ["sweep", "status"],
+    }
+    return {
+        "description": "A line of standard error. Pass over a kind of event that you don't know.",
+        "type": "object",
+        "required": ["event"],
+        "properties": {
+            "event": TEXT | {"examples": list(needs)},
+            **dict.fromkeys(("sweep", "status", "model", "code", "message", "resume"), TEXT),
+            **counts,
+            "count": COUNT,
+            "attached": SWITCH,
+            "models": {"type": "object", "additionalProperties": {"type": "object", "properties": counts}},
+        },
+        "allOf": [_when("event", [event], {"required": fields}) for event, fields in needs.items()],
+    }
+
+
+_MAKERS: dict[str, tuple[str, Callable[[], Json]]] = {
+    "evals": ("evals.yaml", _settings),
+    "config": ("use-cases/NAME/config.yaml", _config),
+    "adapter": ("adapters/NAME.yaml", _adapter),
+    "result": ("A result line", _result),
+    "envelope": ("The envelope", _envelope),
+    "event": ("An event line", _event),
+}
+
+
+def schema(name: str) -> Json:
+    title, make = _MAKERS[name]
+    return {"$schema": DIALECT, **make(), "title": title}

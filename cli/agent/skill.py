@@ -1,0 +1,42 @@
+"""The guide for agents: written advice, with its tables filled in from the registry."""
+
+from pathlib import Path
+from typing import Any
+
+from cli.agent import catalogue
+from cli.agent.intents import BY_TOPIC
+from orchestrator.errors import conflict
+from orchestrator.files import write_atomic
+
+
+def _intents() -> str:
+    tables = []
+    for topic, intents in BY_TOPIC.items():
+        rows = [f"| {intent.wish} | `{intent.command} {intent.flags}` |" for intent in intents]
+        tables.append("\n".join([f"| {topic} | `evals …` |", "|---|---|", *rows]))
+    return "\n\n".join(tables)
+
+
+def _commands() -> str:
+    lines = []
+    for command in catalogue.originals():
+        required = [one["name"] for one in catalogue.entry(command)["arguments"] if one.get("required")]
+        mark = " (spends)" if command.spends else " (writes)" if command.writes else ""
+        lines.append(f"- `{' '.join([command.name, *required])}`{mark}: {command.summary}")
+    return "\n".join(lines)
+
+
+def guide() -> str:
+    text = Path(__file__).with_name("guide.md").read_text(encoding="utf-8")
+    return text.replace("<!-- intents -->", _intents()).replace("<!-- commands -->", _commands())
+
+
+def install(folder: str, force: bool, dry_run: bool) -> dict[str, Any]:
+    """A skill's folder must have the skill's name."""
+    path, content = Path(folder).expanduser() / "evals" / "SKILL.md", guide().encode()
+    is_same = path.exists() and path.read_bytes() == content
+    if path.exists() and not (is_same or force):
+        raise conflict(str(path))
+    if not (is_same or dry_run):
+        write_atomic(path, content)
+    return {"path": str(path), "created": not is_same}

@@ -1,0 +1,136 @@
+from typing import Annotated, Any
+
+from typer import Argument
+
+from cli import flags
+from cli.app import App, Text
+from cli.registry import AGENTS, START, command
+
+SCHEMAS = "evals config adapter result envelope event"
+
+
+def _text(app: App, content: str) -> Any:
+    return {"content": content} if app.json or app.format == "json" else Text(content)
+
+
+@command(
+    "search",
+    "evals search quick check",
+    "evals search 'which model is best?'",
+    output="command summary example",
+    keywords="discover lookup command",
+    section=AGENTS,
+)
+def search(
+    app: App, words: Annotated[list[str], Argument(help="What you want, in everyday words.", metavar="WORDS...")]
+) -> Any:
+    """Find the command for what you want to do."""
+    from cli.agent import search
+
+    if not (rows := search.search(" ".join(words))):
+        app.warn("No command fits those words. `evals describe` names them all.")
+    return rows
+
+
+@command(
+    "describe",
+    "evals describe golden add",
+    "evals describe",
+    "evals describe --schema config --raw",
+    output="command alias_of summary writes spends prints arguments output errors examples commands schemas next"
+    " global_flags common_errors name schema",
+    errors="command_not_found",
+    keywords="flags options parameters arguments fields codes catalogue introspect capabilities accepts commands",
+    section=AGENTS,
+)
+def describe(
+    app: App,
+    words: Annotated[list[str] | None, Argument(help="A command or a group.", metavar="[COMMAND...]")] = None,
+    everything: Annotated[bool, flags.switch("--all", "Every command in full.")] = False,
+    schema: Annotated[str | None, flags.choice("The JSON Schema of a file or a line.", SCHEMAS)] = None,
+    raw: Annotated[bool, flags.switch("--raw", "Print the schema with no envelope, for an editor.")] = False,
+) -> Any:
+    """Give a command's arguments, fields and errors, or a JSON Schema."""
+    import json
+
+    from cli.agent import catalogue
+
+    if bool(words) + everything + bool(schema) > 1 or (raw and not schema):
+        from orchestrator.errors import usage
+
+        raise usage("Ask for one thing at a time.", "Give a command, `--all`, or `--schema NAME [--raw]`.")
+    if schema:
+        from cli.agent import schemas
+
+        found = schemas.schema(schema)
+        as_text = raw or app.style == "table"
+        return Text(json.dumps(found, indent=2) + "\n") if as_text else {"name": schema, "schema": found}
+    if words:
+        return catalogue.named(words)
+    return catalogue.everything() if everything else catalogue.index(SCHEMAS.split())
+
+
+@command(
+    "skill",
+    "evals skill",
+    "evals skill --install .claude/skills",
+    output="content path created",
+    errors="already_exists",
+    keywords="guide manual documentation docs learn teach coding agent assistant install",
+    writes=True,
+    section=AGENTS,
+    prints="text",
+)
+def skill(
+    app: App,
+    install: Annotated[str | None, flags.text("Write it to DIR/evals/SKILL.md.", "DIR")] = None,
+    force: flags.Force = False,
+) -> Any:
+    """Print the guide for agents, or install it as a skill."""
+    from cli.agent import skill
+
+    return _text(app, skill.guide()) if install is None else skill.install(install, force, app.dry_run)
+
+
+@command(
+    "mcp",
+    "evals mcp",
+    output="",
+    errors="missing_extra",
+    keywords="context protocol server serve tools desktop cursor ide stdio",
+    section=AGENTS,
+    prints="protocol",
+)
+def mcp(app: App) -> Any:
+    """Serve these commands over MCP, on standard input and output."""
+    from importlib.util import find_spec
+
+    if find_spec("mcp") is None:
+        from orchestrator.errors import EvalsError
+
+        advice = "Run `pip install '.[mcp]'` in the folder that evals was installed from."
+        raise EvalsError("missing_extra", "The MCP server needs the extra `mcp`.", advice)
+    from cli.agent import mcp_server
+
+    mcp_server.serve(app.workspace_path)
+    return Text("")
+
+
+@command(
+    "completion",
+    "evals completion bash",
+    output="content",
+    keywords="tab autocomplete shell bash zsh fish powershell",
+    section=START,
+    prints="text",
+)
+def completion(
+    app: App, shell: Annotated[str, Argument(help="bash, zsh, fish or powershell.", metavar="SHELL")]
+) -> Any:
+    """Print a shell's script for tab completion.
+
+    For bash, put `eval "$(evals completion bash)"` in ~/.bashrc.
+    """
+    from cli.agent import completion
+
+    return _text(app, completion.script(shell))
