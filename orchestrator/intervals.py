@@ -1,20 +1,43 @@
-"""The 95% interval of a mean score."""
+"""The 95% interval of a mean score. Every run ends here, so it loads neither numpy nor scipy."""
 
 import math
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from statistics import NormalDist
 
 Z = NormalDist().inv_cdf(0.975)
 
 
-def wilson(share: float, cases: float) -> tuple[float, float]:
-    centre = share + Z**2 / (2 * cases)
-    spread = Z * math.sqrt(share * (1 - share) / cases + Z**2 / (4 * cases**2))
-    scale = 1 + Z**2 / cases
-    return max(0.0, (centre - spread) / scale), min(1.0, (centre + spread) / scale)
-
-
 def score_interval(scores: Sequence[float], groups: Sequence[str | None]) -> tuple[float, float]:
-    """`scores` has one mean a case, and `groups` each case's group, if it has one."""
-    clusters = len({group for group in groups if group is not None}) + sum(g is None for g in groups)
-    return wilson(math.fsum(scores) / len(scores), clusters)
+    """`scores` has one mean a case, and `groups` each case's group, if it has one.
+
+    For passes and fails with no groups, this is Wilson's interval exactly."""
+    count = len(scores)
+    mean = math.fsum(scores) / count
+    low, high = _interval(mean, math.fsum((score - mean) ** 2 for score in scores) / count, count)
+    sizes = Counter(group for group in groups if group is not None)
+    if len(sizes) == sizes.total():
+        return low, high
+    residuals: defaultdict[str | int, float] = defaultdict(float)
+    for position, (score, group) in enumerate(zip(scores, groups, strict=True)):
+        residuals[position if group is None else group] += score - mean
+    squared_sizes = count + sum(size * (size - 1) for size in sizes.values())
+    variance = math.fsum(residual**2 for residual in residuals.values()) / squared_sizes
+    grouped = _interval(mean, variance, count**2 / squared_sizes)  # uneven groups count as fewer even ones
+    return min(low, grouped[0]), max(high, grouped[1])
+
+
+def _interval(mean: float, variance: float, count: float) -> tuple[float, float]:
+    return mean - _reach(mean, variance, count), mean + _reach(1 - mean, variance, count)
+
+
+def _reach(room: float, variance: float, count: float) -> float:
+    """How far the true mean may lie towards the end of the scale that is `room` away.
+
+    As in Wilson's interval, a candidate mean is tested with the variance that it would bring: that of
+    the scores seen, mixed with enough scores at that end. So equal scores never give a width of zero."""
+    if room < 1e-12:
+        return max(room, 0.0)
+    spare = Z**2 * (room - variance / room)
+    scale = count + Z**2
+    return min(room, (spare + math.sqrt(spare**2 + 4 * scale * Z**2 * variance)) / (2 * scale))

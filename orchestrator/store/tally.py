@@ -49,7 +49,7 @@ class Tally:
         self.status = bytearray(size)
         self.scores = array("d", [math.nan]) * size
         self._marks = bytearray(size)
-        self._by_scorer: defaultdict[str, array[float]] = defaultdict(lambda: array("d", [math.nan]) * size)
+        self.by_scorer: defaultdict[str, array[float]] = defaultdict(lambda: array("d", [math.nan]) * size)
         self.model_ids: set[str] = set()
         self.spend, self.judge_spend = Spend(), Spend()
         self.dropped = False
@@ -64,7 +64,7 @@ class Tally:
         if result.score is not None:
             self.scores[trial] = result.score
             for score in result.scores:
-                self._by_scorer[score.name][trial] = score.score or 0.0
+                self.by_scorer[score.name][trial] = score.score or 0.0
 
     def to_do(self, trial: int) -> bool:
         return not self.dropped and self.status[trial] in (PENDING, ERROR)
@@ -114,7 +114,7 @@ class Tally:
             partial=use_case.partial or self.dropped or self.plan.shard is not None,
             by_scorer={
                 name: _slice(array("d", (mean for _, mean in self.case_means(scores))))
-                for name, scores in self._by_scorer.items()
+                for name, scores in self.by_scorer.items()
             },
             by_tag={tag: _slice(by_tag[tag]) for tag in sorted(by_tag)},
             model_ids=sorted(self.model_ids),

@@ -1,0 +1,95 @@
+from typing import Annotated, Any, Literal
+
+from cli import compare_views, flags
+from cli.app import App
+from cli.registry import RESULTS, command, group
+
+group("compare", "Say whether a difference is real.", RESULTS)
+Partial = Annotated[bool, flags.switch("--partial", "Also rank partial, dropped and unfinished runs.")]
+RANKING_FIELDS = (
+    "use_case cases left_out best cheapest ranking not_ranked rank id model prompt status partial score ci cost_usd"
+    " latency_ms k pass_at_k pass_all_k flaky delta p_holm tied_with_best"
+)
+RANKING_ERRORS = "run_not_found no_whole_run no_common_cases"
+
+
+@command(
+    "compare runs",
+    "evals compare runs --run-a latest --run-b latest --cases",
+    output="use_case cases groups delta ci p_value verdict improved regressed method detectable cases_needed note"
+    " left_out differs a b by_scorer by_tag flaky_cases omitted differences regressions"
+    " case score_a score_b expected output_a output_b reason clipped",
+    errors="run_not_found ambiguous_id no_common_cases",
+    keywords="diff difference significant better worse regression regressed changed versus before after ab flaky",
+    rows="regressions",
+    view=compare_views.comparison,
+)
+def runs(
+    app: App,
+    run_a: Annotated[str, flags.text("The run to compare with: an id, the start of one, or `latest`.", "RUN")],
+    run_b: Annotated[str, flags.text("The run that the verdict is about.", "RUN")],
+    cases: Annotated[bool, flags.switch("--cases", "List the regressions, with both outputs.")] = False,
+    limit: Annotated[int | None, flags.count("List only this many regressions.")] = None,
+    everything: Annotated[bool, flags.switch("--all", "Every tag, scorer and setting, with nothing clipped.")] = False,
+) -> Any:
+    """Test whether run B is better or worse than run A, case by case."""
+    from cli import output
+    from orchestrator.analysis.comparison import Comparison
+
+    comparison = Comparison(app.store, run_a, run_b)
+    data = comparison.summary(whole=everything or bool(app.fields))
+    if cases or limit:
+        data["regressions"] = [row if everything else output.shortened(row) for row in comparison.regressions(limit)]
+    return data
+
+
+def _ranked(app: App, use_case: str | None, axis: Literal["model", "prompt"], held: str | None, partial: bool) -> Any:
+    from orchestrator.analysis.ranking import rank_latest
+    from orchestrator.store.queries import RunFilter
+
+    name = app.workspace.only_use_case() if use_case is None else use_case
+    if not app.store.runs(RunFilter(name), limit=1)[0]:
+        app.workspace.use_case(name)  # a misspelt name gets the near ones; imported runs need no folder
+    data = rank_latest(app.store, name, axis, held, partial)
+    other = "prompt" if axis == "model" else "model"
+    if len({row[other] for row in data["ranking"]}) > 1:
+        app.warn(f"These runs differ in their {other} too. Add --{other} to compare like with like.")
+    return data
+
+
+@command(
+    "compare models",
+    "evals compare models --use-case triage",
+    output=RANKING_FIELDS,
+    errors=f"{RANKING_ERRORS} prompt_not_found",
+    keywords="rank ranking leaderboard best cheapest which model choose pick winner tied",
+    rows="ranking",
+    view=compare_views.ranking,
+)
+def models(
+    app: App,
+    use_case: flags.UseCaseName = None,
+    prompt: Annotated[str | None, flags.text("By default the one that most models ran with.", "VERSION")] = None,
+    partial: Partial = False,
+) -> Any:
+    """Rank the models by their latest whole runs."""
+    return _ranked(app, use_case, "model", prompt, partial)
+
+
+@command(
+    "compare prompts",
+    "evals compare prompts --use-case triage --model sim-large",
+    output=RANKING_FIELDS,
+    errors=f"{RANKING_ERRORS} model_not_found",
+    keywords="rank ranking best which prompt version wording choose pick winner tied",
+    rows="ranking",
+    view=compare_views.ranking,
+)
+def prompts(
+    app: App,
+    use_case: flags.UseCaseName = None,
+    model: Annotated[str | None, flags.text("By default the one that most prompts ran on.", "MODEL", "--model")] = None,
+    partial: Partial = False,
+) -> Any:
+    """Rank the prompt versions by their latest whole runs."""
+    return _ranked(app, use_case, "prompt", model, partial)

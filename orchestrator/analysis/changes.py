@@ -1,0 +1,42 @@
+"""What was set up differently in two runs."""
+
+from collections.abc import Sequence
+
+import msgspec
+
+from orchestrator.analysis.stored import StoredRun
+from orchestrator.records import digest
+from providers.records import Json
+
+
+def _setup(run: StoredRun, ids: Sequence[str]) -> Json:
+    spec, use_case = run.plan.models[run.summary.model], run.use_case
+    prompt = use_case.prompts.get(run.summary.prompt)
+    own_scorers = [(case.id, case.scorers) for case in run.cases(ids) if case.scorers]
+    app = [spec.function, spec.command, spec.definition, spec.args]
+    return {
+        "use_case": use_case.name,
+        "model": run.summary.model,
+        "model_id": run.summary.model_ids or [spec.model],
+        "provider": spec.provider,
+        "endpoint": digest([spec.base_url, spec.api, spec.api_version, spec.headers, app]),  # may hold a secret
+        "params": spec.params,
+        "prompt": run.summary.prompt,
+        "prompt_text": prompt and prompt.messages,
+        "tools": msgspec.to_builtins(use_case.tools),
+        "schema": use_case.schema,
+        "scorers": use_case.scorers,
+        "case_scorers": digest(own_scorers),
+        "repeat": run.plan.repeat,
+    }
+
+
+def between(a: StoredRun, b: StoredRun, ids: Sequence[str]) -> dict[str, Json]:
+    """Each setting that differs, with both its values. Long or secret ones are given as digests."""
+    first, second = _setup(a, ids), _setup(b, ids)
+    judges = [name for name in a.plan.judges if name in b.plan.judges]
+    files = sorted(a.plan.files.keys() & b.plan.files.keys())
+    for setup, plan in ((first, a.plan), (second, b.plan)):
+        setup["judges"] = {name: [plan.models[name].model, plan.models[name].params] for name in judges}
+        setup["files"] = {name: digest(plan.files[name]) for name in files}
+    return {name: {"a": first[name], "b": second[name]} for name in first if first[name] != second[name]}

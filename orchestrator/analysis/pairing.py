@@ -1,0 +1,93 @@
+"""Each case's score in a run, and the cases that several runs can be compared on."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+import msgspec
+from msgspec import Struct
+
+from orchestrator.errors import EvalsError
+from orchestrator.records import Case, Share
+from orchestrator.store.state import SweepState
+from orchestrator.store.tally import ELSEWHERE, ERROR, PENDING, UNSCORED
+from orchestrator.templates import fold
+
+REASONS = ("unmatched", "edited", "errored", "pending", "unscored")  # a case counts under the first that fits
+
+
+class CaseScore(Struct, array_like=True, omit_defaults=True, gc=False):
+    score: Share  # the mean over repeats
+    content: str  # digests with spaces between them; a case that shares none with its namesake was edited
+    group: str | None = None
+    gap: str | None = None  # why the score is not to be used: errored, pending or unscored
+
+
+Scores = Mapping[str, CaseScore]
+
+
+def case_scores(state: SweepState, run: str) -> dict[str, CaseScore]:
+    """By id, in the snapshot's order. One repeat that is missing or an error sets the whole case aside."""
+    tally, repeat, found = state.tallies[run], state.plan.repeat, {}
+    source = tally.run.source or ""
+    column = fold(source.removeprefix("column ")) if source.startswith("column ") else None
+    for position, case in state.sweep.cases(tally.run.use_case):
+        trials = slice(position * repeat, (position + 1) * repeat)
+        gap = _gap(tally.status[trials])
+        score = 0.0 if gap else min(1.0, math.fsum(tally.scores[trials]) / repeat)
+        found[case.id] = CaseScore(score, _content(case, column), case.group, gap)
+    return found
+
+
+def _gap(statuses: bytearray) -> str | None:
+    if ERROR in statuses:
+        return "errored"
+    if PENDING in statuses or ELSEWHERE in statuses:
+        return "pending"
+    return "unscored" if UNSCORED in statuses else None
+
+
+def _content(case: Case, outputs_column: str | None) -> str:
+    """New outputs in the column that is being scored are no edit of the case."""
+    if outputs_column is None:
+        return case.content()
+    inputs = {name: value for name, value in case.vars.items() if fold(name) != outputs_column}
+    return f"{case.content()} {msgspec.structs.replace(case, vars=inputs).content()}"
+
+
+def is_edited(one: CaseScore, other: CaseScore) -> bool:
+    return one.content != other.content and set(one.content.split()).isdisjoint(other.content.split())
+
+
+def in_common(runs: Sequence[Scores], gaps: Sequence[str] = REASONS) -> tuple[list[str], dict[str, int]]:
+    """The ids that every run scored alike, and how many others there are for each reason."""
+    ids, left_out = [], Counter[str]()
+    for case_id in dict.fromkeys(case_id for run in runs for case_id in run):
+        found = [run[case_id] for run in runs if case_id in run]
+        if len(found) < len(runs):
+            left_out["unmatched"] += 1
+        elif any(is_edited(found[0], other) for other in found[1:]):
+            left_out["edited"] += 1
+        elif reasons := [case.gap for case in found if case.gap in gaps]:
+            left_out[min(filter(None, reasons), key=REASONS.index)] += 1
+        else:
+            ids.append(case_id)
+    return ids, {reason: left_out[reason] for reason in REASONS if left_out[reason]}
+
+
+def groups_of(runs: Sequence[Scores], ids: Sequence[str]) -> list[str | None]:
+    """A case that was regrouped has the group that the last run gave it."""
+    return [next((run[case].group for run in reversed(runs) if run[case].group), None) for case in ids]
+
+
+def spelt_out(left_out: Mapping[str, int]) -> str:
+    return ", ".join(f"{count:,} {reason}" for reason, count in left_out.items())
+
+
+def nothing_in_common(left_out: Mapping[str, int]) -> EvalsError:
+    advice = "Compare runs of one use case, made from the same cases. See `evals query runs`."
+    if "unscored" in left_out:
+        advice = "Add goldens or scorers and use `evals rescore`, or use `evals compare runs --judge MODEL`."
+    elif "edited" in left_out:
+        advice = "Run both on today's cases. If only goldens changed, `evals rescore --run RUN` is enough."
+    return EvalsError("no_common_cases", f"The runs have no case to compare on ({spelt_out(left_out)}).", advice)

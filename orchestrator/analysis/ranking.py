@@ -1,0 +1,121 @@
+"""Ranks runs of one use case on the cases that they have in common."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from itertools import combinations
+from typing import Literal
+
+import numpy as np
+
+from orchestrator.analysis import pairing, stored
+from orchestrator.analysis.figures import ALPHA, rounded
+from orchestrator.analysis.paired import Difference
+from orchestrator.analysis.significance import holm
+from orchestrator.analysis.stored import StoredRun
+from orchestrator.errors import EvalsError, not_found
+from orchestrator.records import RunSummary
+from orchestrator.store.queries import RunFilter, Store
+from providers.records import Json
+
+MOST_FOR_ALL_PAIRS = 10  # runs; with more, only the pairs with the best are tested, and the rest count as p = 1
+Axis = Literal["model", "prompt"]
+
+
+def why_not_ranked(run: RunSummary, partial: bool = False) -> str | None:
+    if run.score is None:
+        return "no score"
+    if partial:
+        return None
+    if run.status in ("dropped", "running", "interrupted"):
+        return run.status
+    if run.partial:
+        return "partial"
+    return "mostly errors" if run.errors > run.passed + run.failed else None
+
+
+def rank(store: Store, runs: list[RunSummary], partial: bool = False) -> Json:
+    """`runs` are of one use case. `ranking` is empty if none is whole, or if they share no case."""
+    reasons = {run.id: why_not_ranked(run, partial) for run in runs}
+    loaded = stored.load(store, [run for run in runs if not reasons[run.id]])
+    ids, left_out = pairing.in_common([run.scores for run in loaded])
+    rows = _rows(loaded, ids) if ids else []
+    return {
+        "use_case": runs[0].use_case if runs else None,
+        "cases": len(ids),
+        "left_out": left_out,
+        "best": rows[0]["id"] if rows else None,
+        "cheapest": next((row["id"] for row in rows if row["cheapest"]), None),
+        "ranking": rows,
+        "not_ranked": [
+            {"id": run.id, "model": run.model, "prompt": run.prompt, "reason": reason}
+            for run in runs
+            if (reason := reasons[run.id])
+        ],
+    }
+
+
+def _rows(runs: list[StoredRun], ids: list[str]) -> list[Json]:
+    groups = pairing.groups_of([run.scores for run in runs], ids)
+    scores = {run: np.array([run.scores[case].score for case in ids]) for run in runs}
+    means = {run: round(math.fsum(scores[run]) / len(ids), 12) for run in runs}
+    runs = sorted(runs, key=lambda run: -means[run])
+    # The best is picked by these same scores, so the correction has to count every pair.
+    others = combinations(runs[1:], 2) if len(runs) <= MOST_FOR_ALL_PAIRS else ()
+    pairs = [*((runs[0], run) for run in runs[1:]), *others]
+    p_values = [Difference.of(scores[b] - scores[a], groups).p_value for a, b in pairs]
+    corrected = holm(p_values, math.comb(len(runs), 2))
+    rows: list[Json] = []
+    for position, run in enumerate(runs):
+        rows.append(
+            {
+                "rank": rows[-1]["rank"] if position and means[run] == means[runs[position - 1]] else position + 1,
+                **run.measure(ids, groups).fields,
+                "delta": rounded(means[run] - means[runs[0]]),
+                "p_holm": corrected[position - 1] if position else None,
+                "tied_with_best": not position or corrected[position - 1] >= ALPHA,
+                "cheapest": False,
+            }
+        )
+    tied = [row for row in rows if row["tied_with_best"]]
+    if all(row["cost_usd"] is not None for row in tied):
+        min(tied, key=lambda row: row["cost_usd"] / row.get("k", 1))["cheapest"] = True
+    return rows
+
+
+def rank_latest(store: Store, use_case: str, axis: Axis, held: str | None, partial: bool = False) -> Json:
+    """Ranks the latest run of each model or each prompt. `held` fixes the other of the two."""
+    other = "prompt" if axis == "model" else "model"
+    runs, _ = store.runs(RunFilter(use_case))
+    if not runs:
+        advice = f"Start one with `evals run --use-case {use_case}`."
+        raise EvalsError("run_not_found", f"Use case '{use_case}' has no run.", advice)
+    if held is not None:
+        known = {getattr(run, other) for run in runs}
+        if held not in known:
+            error = not_found(other, held, known, f"See `evals query runs --use-case {use_case}`.")
+            error.message = f"No run of '{use_case}' has the {other} '{held}'."
+            raise error
+        runs = [run for run in runs if getattr(run, other) == held]
+    data = rank(store, _latest(runs, axis, other, partial), partial)
+    if data["ranking"]:
+        return data
+    if data["left_out"]:
+        raise pairing.nothing_in_common(data["left_out"])
+    reasons = {row["reason"] for row in data["not_ranked"]}
+    advice = f"Run it whole with `evals run --use-case {use_case}`, or add --partial."
+    if reasons == {"no score"}:
+        advice = f"See why with `evals query results --run {runs[0].id}`."
+    raise EvalsError("no_whole_run", f"No run of '{use_case}' can be ranked: {', '.join(sorted(reasons))}.", advice)
+
+
+def _latest(newest_first: Sequence[RunSummary], axis: str, other: str, partial: bool) -> list[RunSummary]:
+    """Like is set against like: at the value of `other` that most entrants have a whole run with."""
+    whole = [run for run in newest_first if not why_not_ranked(run, partial)]
+    shared = Counter(value for _, value in {(getattr(run, axis), getattr(run, other)) for run in whole})
+    oldest_first = sorted(whole, key=lambda run: run.started_at or "")  # in a sweep, higher versions come later
+    usual = max((getattr(run, other) for run in reversed(oldest_first)), key=shared.__getitem__, default=None)
+    chosen: dict[str, RunSummary] = {}
+    for run in (*(run for run in whole if getattr(run, other) == usual), *whole, *newest_first):
+        chosen.setdefault(getattr(run, axis), run)
+    return list(chosen.values())

@@ -1,0 +1,95 @@
+"""A stored run, read for comparing: its scores, and what its replies cost and took."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import cast
+
+from orchestrator.analysis import pairing
+from orchestrator.intervals import score_interval
+from orchestrator.records import Case, Result, RunSummary
+from orchestrator.store import journal
+from orchestrator.store.queries import Store
+from orchestrator.store.state import SweepState
+from orchestrator.store.tally import PASS, Spend
+from providers.records import Json
+
+
+@dataclass
+class Measures:
+    fields: Json
+    flaky: list[str] = field(default_factory=list)  # cases that passed in only some repeats
+
+
+class StoredRun:
+    def __init__(self, summary: RunSummary, state: SweepState) -> None:
+        self.summary, self.sweep, self.plan = summary, state.sweep, state.plan
+        self.tally, self._result_at = state.tallies[summary.id], state.result_at[summary.id]
+        self.use_case = self.plan.use_cases[self.tally.run.use_case]
+        self.scores = pairing.case_scores(state, summary.id)
+        self.positions = {case_id: position for position, case_id in enumerate(self.scores)}
+
+    def cases(self, ids: Sequence[str]) -> Iterator[Case]:
+        order = (self.positions[case_id] for case_id in ids)
+        return (case for _, case in self.sweep.cases(self.tally.run.use_case, order))
+
+    def results(self, ids: Sequence[str]) -> Iterator[list[Result]]:
+        """For each case in turn, the results that its repeats have."""
+        entries = journal.read_at(self.sweep.journal, (at for case_id in ids for at in self._offsets(case_id)))
+        for case_id in ids:
+            yield [cast(journal.Scored, next(entries)).result for _ in self._offsets(case_id)]
+
+    def _trials(self, case_id: str) -> slice:
+        first = self.positions[case_id] * self.plan.repeat
+        return slice(first, first + self.plan.repeat)
+
+    def _offsets(self, case_id: str) -> list[int]:
+        return [offset for offset in self._result_at[self._trials(case_id)] if offset]
+
+    def label(self) -> Json:
+        run = self.summary
+        unusual = {"status": run.status} if run.status not in ("passed", "failed") else {}
+        partial = {"partial": True} if run.partial else {}
+        return {"id": run.id, "model": run.model, "prompt": run.prompt, **unusual, **partial}
+
+    def measure(self, ids: Sequence[str], groups: Sequence[str | None]) -> Measures:
+        """Over these cases alone. A cached reply has the cost and latency that it had when it was bought."""
+        scores = [self.scores[case_id].score for case_id in ids]
+        spend, latencies = Spend(), []
+        for results in self.results(ids):
+            for result in results:
+                spend.add(result.cost_usd if result.original_cost_usd is None else result.original_cost_usd)
+                if result.latency_ms is not None:
+                    latencies.append(result.latency_ms)
+        fields = self.label() | {
+            "score": round(math.fsum(scores) / len(ids), 6),
+            "ci": [round(end, 4) for end in score_interval(scores, groups)],
+            "cost_usd": spend.usd,
+            "latency_ms": _percentiles(sorted(latencies)),
+        }
+        if (repeat := self.plan.repeat) == 1:
+            return Measures(fields)
+        passes = {case_id: self.tally.status[self._trials(case_id)].count(PASS) for case_id in ids}
+        flaky = [case_id for case_id, count in passes.items() if 0 < count < repeat]
+        always = sum(count == repeat for count in passes.values())
+        shares = {"pass_at_k": round((always + len(flaky)) / len(ids), 4), "pass_all_k": round(always / len(ids), 4)}
+        return Measures(fields | {"k": repeat, **shares, "flaky": len(flaky)}, flaky)
+
+
+def _percentiles(ordered: list[int]) -> Json | None:
+    """By nearest rank, so each is a latency that was seen."""
+    return {f"p{n}": ordered[math.ceil(len(ordered) * n / 100) - 1] for n in (50, 95)} if ordered else None
+
+
+def load(store: Store, runs: Sequence[RunSummary]) -> list[StoredRun]:
+    """Reads each sweep once, and keeps only these runs of it."""
+    by_sweep = defaultdict(list)
+    for run in runs:
+        stored = run if run.sweep else store.run(run.id)
+        by_sweep[stored.sweep].append(stored)
+    found: dict[str, StoredRun] = {}
+    for together in by_sweep.values():
+        state = SweepState(store.sweep_of(together[0]))
+        found |= {run.id: StoredRun(run, state) for run in together}
+    return [found[run.id] for run in runs]
