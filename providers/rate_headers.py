@@ -4,6 +4,7 @@ import math
 import re
 import time
 from collections.abc import Mapping
+from datetime import UTC
 from email.utils import parsedate_to_datetime
 
 from providers.records import Quota
@@ -13,9 +14,9 @@ _SECONDS = {"ms": 0.001, "s": 1, "": 1, "m": 60, "h": 3600, "d": 86400}
 _LONGEST_MINUTE = 90  # a limit that takes longer to refill is not per minute
 
 
-def quotas(headers: Mapping[str, str]) -> list[Quota]:
+def quotas(headers: Mapping[str, str], daily_requests: bool = False) -> list[Quota]:
     """`headers` must have lower-case names."""
-    found = {}
+    found: dict[str, Quota] = {}
     for name, limit in headers.items():
         if name.startswith("x-ratelimit-limit-"):
             unit = name.removeprefix("x-ratelimit-limit-")
@@ -26,11 +27,14 @@ def quotas(headers: Mapping[str, str]) -> list[Quota]:
             remaining, reset = headers.get(f"anthropic-ratelimit-{unit}-remaining"), None
         else:
             continue
-        size, left = _number(limit), _number(remaining)
+        size, left, unit = _number(limit), _number(remaining), unit.removeprefix("project-")
         if not size or left is None or unit not in ("requests", "tokens", "input-tokens", "output-tokens"):
             continue  # Azure sends -1 or 0 for "unknown"
         slow = reset is not None and reset > _LONGEST_MINUTE and left < size
-        found[unit] = Quota(unit, (size - left) / reset if reset and slow else size / 60, left)
+        period = 86400 if daily_requests and unit == "requests" else 60
+        quota = Quota(unit, (size - left) / reset if reset and slow and period == 60 else size / period, left)
+        if unit not in found or quota.per_second < found[unit].per_second:  # a project's limit, or its owner's
+            found[unit] = quota
     if "input-tokens" in found:
         found.pop("tokens", None)  # it only repeats the tighter of input and output
     return list(found.values())
@@ -39,12 +43,13 @@ def quotas(headers: Mapping[str, str]) -> list[Quota]:
 def retry_after(headers: Mapping[str, str]) -> float | None:
     if (milliseconds := _number(headers.get("retry-after-ms"))) is not None:
         return milliseconds / 1000
-    hint = headers.get("retry-after")
-    if hint is None or (wait := _number(hint)) is not None:
-        return None if hint is None else wait
+    hint = headers.get("retry-after", "")
+    if (wait := _number(hint)) is not None:
+        return wait
     try:
-        return max(0.0, parsedate_to_datetime(hint).timestamp() - time.time())
-    except ValueError:
+        date = parsedate_to_datetime(hint)
+        return max(0.0, date.replace(tzinfo=date.tzinfo or UTC).timestamp() - time.time())
+    except (ValueError, OverflowError):
         return None
 
 

@@ -8,6 +8,7 @@ Json = dict[str, Any]
 Positive = Annotated[float, Meta(gt=0)]
 NonNegative = Annotated[float, Meta(ge=0)]
 Count = Annotated[int, Meta(ge=1)]
+CAP_NAMES = ("max_tokens", "max_completion_tokens", "max_output_tokens", "maxOutputTokens")
 
 
 class Price(Struct, omit_defaults=True):
@@ -46,12 +47,18 @@ class ModelSpec(Struct, kw_only=True, omit_defaults=True):
     definition: Json | None = None  # the adapter file's content, filled in when a plan is made
 
     @property
-    def max_tokens(self) -> int | None:
-        """The cap on the reply's length, under whichever name it was set."""
-        for name in ("max_tokens", "max_completion_tokens", "max_output_tokens", "maxOutputTokens"):
-            if isinstance(cap := self.params.get(name), int):
-                return cap
+    def cap_name(self) -> str | None:
+        """The name under which `params` caps the reply's length."""
+        for name in CAP_NAMES:
+            if self.params.get(name) is not None:
+                return name
         return None
+
+    @property
+    def max_tokens(self) -> int | None:
+        """None where the length has no cap, which llama.cpp also spells -1."""
+        cap = self.params[name] if (name := self.cap_name) else None
+        return cap if type(cap) is int and cap > 0 else None
 
 
 class Tool(Struct, omit_defaults=True):
@@ -121,6 +128,10 @@ class Provider(Protocol):
         """Makes one attempt, and raises `CallError` if it fails."""
 
     async def aclose(self) -> None: ...
+
+
+def system_of(request: Request) -> str:
+    return "\n\n".join(text_of(message["content"]) for message in request.messages if message["role"] == "system")
 
 
 def text_of(content: str | list[Json]) -> str:

@@ -1,6 +1,8 @@
 """The services that `provider` can name. One that speaks a known wire format is a row here."""
 
+import re
 from dataclasses import dataclass
+from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
@@ -13,19 +15,25 @@ class Vendor:
     wire: str = "chat"
     base_url: str | None = None
     url_env: str | None = None
+    root: str = ""  # the API's path, for an address that is given without one
+    domains: tuple[str, ...] = ()  # the vendor's own; none for a server that users run themselves
     key_envs: tuple[str, ...] = ()
     key_header: str | None = None  # None sends a bearer token
-    needs_key: bool = False  # at its own address; a stand-in or a gateway may need none
-    cap_param: str = "max_tokens"
+    cap_param: str | None = None  # None sends the cap under the name that the user wrote
     prices: str | None = None  # its id in genai-prices
+    states_cost: bool = False  # in USD, as `usage.cost`
+    daily_requests: bool = False  # its headers count requests by the day
+
+    def owns(self, host: str) -> bool:
+        return any(f".{host}".endswith(f".{domain}") for domain in self.domains)
 
 
 VENDORS = {
     "openai": Vendor(
         base_url="https://api.openai.com/v1",
         url_env="OPENAI_BASE_URL",
+        domains=("openai.com",),
         key_envs=("OPENAI_API_KEY",),
-        needs_key=True,
         cap_param="max_completion_tokens",
         prices="openai",
     ),
@@ -33,17 +41,69 @@ VENDORS = {
         wire="messages",
         base_url="https://api.anthropic.com",
         url_env="ANTHROPIC_BASE_URL",
+        domains=("anthropic.com",),
         key_envs=("ANTHROPIC_API_KEY",),
         key_header="x-api-key",
-        needs_key=True,
         prices="anthropic",
+    ),
+    "gemini": Vendor(
+        wire="gemini",
+        base_url="https://generativelanguage.googleapis.com",
+        url_env="GOOGLE_GEMINI_BASE_URL",
+        domains=("googleapis.com",),
+        key_envs=("GOOGLE_API_KEY", "GEMINI_API_KEY"),
+        key_header="x-goog-api-key",
+        prices="google",
+    ),
+    "azure": Vendor(  # no prices: a deployment's name tells neither its model nor its region
+        url_env="AZURE_OPENAI_ENDPOINT",
+        domains=("openai.azure.com", "cognitiveservices.azure.com", "services.ai.azure.com", "openai.azure.us"),
+        key_envs=("AZURE_OPENAI_API_KEY",),
+        key_header="api-key",
+        cap_param="max_completion_tokens",
+    ),
+    "openrouter": Vendor(
+        base_url="https://openrouter.ai/api/v1",
+        url_env="OPENROUTER_BASE_URL",
+        root="/api/v1",
+        domains=("openrouter.ai",),
+        key_envs=("OPENROUTER_API_KEY",),
+        cap_param="max_tokens",
+        prices="openrouter",
+        states_cost=True,
+    ),
+    "groq": Vendor(
+        base_url="https://api.groq.com/openai/v1",
+        url_env="GROQ_BASE_URL",
+        root="/openai/v1",
+        domains=("groq.com",),
+        key_envs=("GROQ_API_KEY",),
+        prices="groq",
+        daily_requests=True,
+    ),
+    "ollama": Vendor(
+        base_url="http://localhost:11434/v1",
+        url_env="OLLAMA_BASE_URL",
+        root="/v1",
+        key_envs=("OLLAMA_API_KEY",),
+        cap_param="max_tokens",  # it ignores the newer name without a word
+    ),
+    "vllm": Vendor(
+        base_url="http://localhost:8000/v1", url_env="VLLM_BASE_URL", root="/v1", key_envs=("VLLM_API_KEY",)
+    ),
+    "llamacpp": Vendor(
+        base_url="http://localhost:9931/v1",
+        url_env="LLAMACPP_BASE_URL",
+        root="/v1",
+        key_envs=("LLAMA_API_KEY",),
+        cap_param="max_tokens",
     ),
     "openai-compatible": Vendor(url_env="OPENAI_BASE_URL"),
 }
 SIMULATED = ("echo", "mock")
 APPS = ("python", "exec", "adapter")  # the user's own code or service, which can change behind one name
 PROVIDERS = (*VENDORS, *APPS, *SIMULATED)
-NAME_PREFIXES = {"claude-": "anthropic", "gpt-": "openai"}
+NAME_PATTERNS = {r"claude-": "anthropic", r"gpt-|o\d(-|$)|text-embedding-(3|ada)-": "openai", r"gemini-": "gemini"}
 
 
 def spec_for_name(name: str) -> ModelSpec | None:
@@ -51,20 +111,63 @@ def spec_for_name(name: str) -> ModelSpec | None:
     provider, _, model = name.partition(":")
     if provider in SIMULATED or (model and provider in VENDORS):
         return ModelSpec(provider=provider, model=model or provider)
-    for prefix, vendor in NAME_PREFIXES.items():
-        if name.startswith(prefix):
+    for pattern, vendor in NAME_PATTERNS.items():
+        if re.match(pattern, name):
             return ModelSpec(provider=vendor, model=name)
     return None
 
 
+def wire_name(spec: ModelSpec) -> str | None:
+    vendor = VENDORS.get(spec.provider)
+    return vendor and (spec.api if vendor.wire == "chat" else vendor.wire)
+
+
+def host_of(url: str | None) -> str:
+    try:
+        return urlsplit(url or "").hostname or ""
+    except ValueError:
+        return ""
+
+
+def vendor_at(host: str) -> Vendor | None:
+    return next((vendor for vendor in VENDORS.values() if vendor.owns(host)), None)
+
+
+def key_name_for(spec: ModelSpec, host: str, keys: Keys) -> str | None:
+    """The variable that holds the key to send to `host`. Unless the model names it, a vendor's key goes only to the
+    vendor, to the address in the vendor's own variable, or to this machine."""
+    vendor = VENDORS[spec.provider]
+    if spec.api_key_env or not vendor.key_envs:
+        return spec.api_key_env
+    found = next(filter(keys.get, vendor.key_envs), None)
+    if vendor.owns(host):
+        return found or vendor.key_envs[-1]  # only there is one sure to be needed
+    paired = vendor.url_env and host == host_of(keys.setting(vendor.url_env))
+    self_hosted = not vendor.domains and not vendor_at(host)
+    return found if paired or self_hosted or host in ("localhost", "127.0.0.1", "::1") else None
+
+
 def pinned(name: str, spec: ModelSpec, keys: Keys) -> ModelSpec:
     """The spec as a plan stores it: its address settled, and typed-in credentials taken out."""
-    url = spec.base_url
+    url, version = spec.base_url, spec.api_version
     if vendor := VENDORS.get(spec.provider):
-        url = url or (vendor.url_env and keys.setting(vendor.url_env)) or vendor.base_url
+        url = url or (vendor.url_env and keys.setting(vendor.url_env))
+        url = url or (_ollama_host(keys) if spec.provider == "ollama" else None) or vendor.base_url
+    if spec.provider == "azure":
+        version = version or keys.setting("OPENAI_API_VERSION")
     return replace(
         spec,
         model=spec.model or name,
-        base_url=url and keys.lift_url(name, url.rstrip("/")),
+        base_url=url and keys.lift_url(name, url.strip().rstrip("/")),
+        api_version=version,
         headers={header: keys.lift_header(name, header, value) for header, value in spec.headers.items()},
     )
+
+
+def _ollama_host(keys: Keys) -> str | None:
+    """Ollama's own variable may leave out the scheme and the port, and may be an address to listen on."""
+    host = (keys.setting("OLLAMA_HOST") or "").rstrip("/")
+    host = re.sub(r"(?<![\d.])0\.0\.0\.0\b|^(?=:\d)", "127.0.0.1", host)
+    if not host or "://" in host:
+        return host or None
+    return f"http://{host}" if re.search(r":\d+$", host) else f"http://{host}:11434"

@@ -1,65 +1,142 @@
 """OpenAI's Chat Completions, which most services and local servers also speak."""
 
-import json
-import re
+from collections import defaultdict
+from typing import Any
 
-from providers.records import Json, ModelSpec, Reply, Request, ToolCall, Usage, text_of
-from providers.vendors import Vendor
+from providers.records import Json, ModelSpec, Reply, Request, Tool, Usage
+from providers.vendors import VENDORS
+from providers.wires import params, schemas
+from providers.wires.fields import Failed, items, split_thinking, split_usage, text, tokens, tool_call, word
 
 HEADERS: dict[str, str] = {}
-_THINKING = re.compile(r"\s*<think>(.*?)(?:</think>\s*|\Z)", re.DOTALL)
+STREAMING: Json = {"stream": True, "stream_options": {"include_usage": True}}
+_FINISH = {"model_length": "length", "max_tokens": "length", "function_call": "tool_calls"}
 
 
-def path(spec: ModelSpec) -> str:
-    return "/chat/completions"
-
-
-def body(spec: ModelSpec, vendor: Vendor, request: Request) -> Json:
-    params = {vendor.cap_param if name == "max_tokens" else name: v for name, v in spec.params.items()}
-    body = {"model": spec.model, "messages": request.messages, **params}
+def body(spec: ModelSpec, request: Request) -> Json:
+    messages = [m if isinstance(m["content"], str) else _with_parts(m) for m in request.messages]
+    body = {"model": spec.model, "messages": messages}
+    if spec.params:
+        body |= params.spelt(spec, _cap_name(spec))
     if request.tools:
-        body["tools"] = [
-            {"type": "function", "function": {"name": t.name, "description": t.description, "parameters": t.parameters}}
-            for t in request.tools
-        ]
+        params.extend(body, "tools", [{"type": "function", "function": function_of(tool)} for tool in request.tools])
     if request.schema is not None:
-        body["response_format"] = {"type": "json_schema", "json_schema": {"name": "answer", "schema": request.schema}}
+        body["response_format"] = {"type": "json_schema", "json_schema": schemas.for_openai(request.schema)}
     return body
+
+
+def _cap_name(spec: ModelSpec) -> str:
+    if spec.provider == "azure" and (spec.api_version or "v1") < "2024-09":
+        return "max_tokens"  # these versions predate the newer name
+    as_written = "max_completion_tokens" if spec.cap_name == "max_completion_tokens" else "max_tokens"
+    return VENDORS[spec.provider].cap_param or as_written
+
+
+def _with_parts(message: Json) -> Json:
+    parts = [
+        {"type": "image_url", "image_url": {"url": data_url(part)}} if part["type"] == "image" else part
+        for part in message["content"]
+    ]
+    return message | {"content": parts}
+
+
+def data_url(image: Json) -> str:
+    return f"data:{image['media_type']};base64,{image['data']}"
+
+
+def function_of(tool: Tool) -> Json:
+    return {"name": tool.name, "description": tool.description, "parameters": schemas.parameters_of(tool)}
 
 
 def reply(body: Json) -> Reply:
     choice = body["choices"][0]
-    message = choice["message"]
-    text = text_of(message.get("content") or "")
-    reasoning = message.get("reasoning") or message.get("reasoning_content")
-    if thinking := _THINKING.match(text):
-        reasoning, text = thinking[1].strip(), text[thinking.end() :]
+    finish = _finish_of(choice)
+    message = (choice.get("message") or {}) if finish == "content_filter" else choice["message"]
+    answer, reasoning = _texts(message)
+    answer, inline = split_thinking(answer)
+    calls = [call["function"] for call in items(message.get("tool_calls"))]
     return Reply(
-        text,
-        reasoning=reasoning,
-        tool_calls=[_call(call["function"]) for call in message.get("tool_calls") or ()],
-        refusal=message.get("refusal"),
-        finish_reason=choice.get("finish_reason"),
-        model=body.get("model"),
+        answer,
+        reasoning=reasoning + inline or None,
+        tool_calls=[tool_call(call["name"], call.get("arguments")) for call in calls],
+        refusal=word(message.get("refusal")),
+        finish_reason=finish and _FINISH.get(finish, finish),
+        model=word(body.get("model")),
         usage=_usage(body.get("usage")),
     )
 
 
-def _usage(usage: Json | None) -> Usage | None:
-    if not usage:
+def _finish_of(choice: Json) -> str | None:
+    finish = word(choice.get("finish_reason"))
+    if choice.get("error") or finish in ("error", "abort"):
+        raise Failed(choice.get("error") or f"The reply ended with the finish reason '{finish}'.")
+    return finish
+
+
+def _texts(message: Json) -> tuple[str, str]:
+    """The answer and the reasoning in a message, or in a piece of one."""
+    content, reasoning = message.get("content"), text(message.get("reasoning") or message.get("reasoning_content"))
+    if not isinstance(content, list):
+        return text(content), reasoning
+    thoughts = (inner for part in content if part["type"] == "thinking" for inner in items(part["thinking"]))
+    answer = "".join(text(part["text"]) for part in content if part["type"] == "text")
+    return answer, reasoning + "".join(text(thought.get("text")) for thought in thoughts)
+
+
+def _usage(usage: Any) -> Usage | None:
+    if not isinstance(usage, dict) or usage.get("completion_tokens") is None:
         return None
-    cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0
-    reasoning = (usage.get("completion_tokens_details") or {}).get("reasoning_tokens") or 0
-    return Usage(
-        usage["prompt_tokens"] - cached,
-        usage["completion_tokens"] - reasoning,
-        cache_read_tokens=cached,
-        reasoning_tokens=reasoning,
-    )
-
-
-def _call(function: Json) -> ToolCall:
     try:
-        return ToolCall(function["name"], json.loads(function["arguments"]))
+        prompt, output = tokens(usage, "prompt_tokens"), tokens(usage, "completion_tokens")
+        reasoning = tokens(usage, "completion_tokens_details", "reasoning_tokens")
+        # Some services, such as xAI and Gemini's own Chat endpoint, count reasoning in the total alone.
+        unlisted = max(0, tokens(usage, "total_tokens") - prompt - output)
+        read = tokens(usage, "prompt_tokens_details", "cached_tokens")
+        written = tokens(usage, "prompt_tokens_details", "cache_write_tokens")
     except ValueError:
-        return ToolCall(function["name"], function["arguments"])
+        return None
+    return split_usage(prompt, output + unlisted, read, written, reasoning or unlisted)
+
+
+class Stream:
+    def __init__(self) -> None:
+        self.ended = False  # by `[DONE]` alone, since the usage follows the finish reason
+        self._head: Json = {}
+        self._finish: str | None = None
+        self._texts: dict[str, list[str]] = {"content": [], "reasoning": [], "refusal": []}
+        self._calls: dict[Any, tuple[list[str], list[str]]] = defaultdict(lambda: ([], []))
+        self._call: Any = 0
+
+    def add(self, event: Json) -> str:
+        groq = event.get("x_groq") or {}
+        if groq.get("error"):
+            raise Failed(groq["error"])
+        head = {"model": event.get("model"), "usage": event.get("usage") or groq.get("usage")}
+        self._head |= {name: value for name, value in head.items() if value}
+        choice = next((choice for choice in items(event.get("choices")) if not choice.get("index")), {})
+        self._finish = _finish_of(choice) or self._finish
+        delta = choice.get("delta") or {}
+        new = [*_texts(delta), text(delta.get("refusal"))]
+        for pieces, piece in zip(self._texts.values(), new, strict=True):
+            pieces.append(piece)
+        return "".join([*new, *map(self._add_call, items(delta.get("tool_calls")))])
+
+    def _add_call(self, call: Json) -> str:
+        if call.get("index") is not None or call.get("id"):  # some servers number no call
+            self._call = call["id"] if call.get("index") is None else call["index"]
+        function = call.get("function") or {}
+        name, arguments = text(function.get("name")), text(function.get("arguments"))
+        names, pieces = self._calls[self._call]
+        if names != [name]:  # some repeat the name with every piece
+            names.extend(filter(None, [name]))
+        pieces.append(arguments)
+        return name + arguments
+
+    def whole(self) -> Json | None:
+        if not self._finish and not (self.ended and (self._calls or any(map(any, self._texts.values())))):
+            return None
+        calls = [
+            {"function": {"name": "".join(name), "arguments": "".join(rest)}} for name, rest in self._calls.values()
+        ]
+        message = {name: "".join(pieces) for name, pieces in self._texts.items()} | {"tool_calls": calls}
+        return self._head | {"choices": [{"message": message, "finish_reason": self._finish}]}

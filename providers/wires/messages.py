@@ -1,10 +1,15 @@
 """Anthropic's Messages API."""
 
-from providers.records import Json, ModelSpec, Reply, Request, Usage, text_of
-from providers.vendors import Vendor
+from typing import Any
+
+from providers.records import Json, ModelSpec, Reply, Request, Usage, system_of
+from providers.wires import params, schemas
+from providers.wires.fields import split_thinking, split_usage, text, tokens, tool_call, word
 
 HEADERS = {"anthropic-version": "2023-06-01"}  # the later version refuses any temperature
+STREAMING: Json = {"stream": True}
 DEFAULT_MAX_TOKENS = 4096  # the API demands a cap
+LONGEST_UNSTREAMED = 21_333  # tokens; more may take over ten minutes, in which an idle connection is dropped
 _FINISH = {
     "end_turn": "stop",
     "stop_sequence": "stop",
@@ -13,40 +18,103 @@ _FINISH = {
     "tool_use": "tool_calls",
     "refusal": "content_filter",
 }
+_DELTAS = {"text_delta": "text", "thinking_delta": "thinking", "input_json_delta": "partial_json"}
 
 
-def path(spec: ModelSpec) -> str:
-    return "/v1/messages"
-
-
-def body(spec: ModelSpec, vendor: Vendor, request: Request) -> Json:
-    turns = [message for message in request.messages if message["role"] != "system"]
-    body = {"model": spec.model, "max_tokens": DEFAULT_MAX_TOKENS, "messages": turns, **spec.params}
-    if system := [text_of(m["content"]) for m in request.messages if m["role"] == "system"]:
-        body["system"] = "\n\n".join(system)
+def body(spec: ModelSpec, request: Request) -> Json:
+    turns = [_turn(message) for message in request.messages if message["role"] != "system"]
+    body = {"model": spec.model, "max_tokens": DEFAULT_MAX_TOKENS, "messages": turns}
+    body |= params.spelt(spec, "max_tokens", stop="stop_sequences")
+    if system := system_of(request):
+        body["system"] = system
+    if request.tools:
+        tools = [
+            {"name": tool.name, "description": tool.description, "input_schema": schemas.parameters_of(tool)}
+            for tool in request.tools
+        ]
+        params.extend(body, "tools", tools)
+    if request.schema is not None:
+        wanted = {"type": "json_schema", "schema": schemas.for_anthropic(request.schema)}
+        params.merge(body, "output_config", {"format": wanted})
     return body
 
 
+def _turn(message: Json) -> Json:
+    if isinstance(message["content"], str):
+        return message
+    parts = [
+        {"type": "image", "source": {"type": "base64", "media_type": part["media_type"], "data": part["data"]}}
+        if part["type"] == "image"
+        else part
+        for part in message["content"]
+        if part["type"] == "image" or part["text"].strip()  # a blank text block is a 400
+    ]
+    return message | {"content": parts}
+
+
 def reply(body: Json) -> Reply:
-    blocks = body["content"]
-    reason = body.get("stop_reason") or ""
+    if not isinstance(blocks := body["content"], list):
+        raise TypeError
+    reason = word(body.get("stop_reason"))
+    answer, inline = split_thinking("".join(text(block["text"]) for block in blocks if block["type"] == "text"))
+    thinking = "".join(text(block.get("thinking")) for block in blocks if block["type"] == "thinking")
+    details = body.get("stop_details") or {}
     return Reply(
-        "".join(block["text"] for block in blocks if block["type"] == "text"),
-        reasoning="".join(block["thinking"] for block in blocks if block["type"] == "thinking") or None,
-        finish_reason=_FINISH.get(reason, reason or None),
-        model=body.get("model"),
+        answer,
+        reasoning=thinking + inline or None,
+        tool_calls=[tool_call(block["name"], block.get("input")) for block in blocks if block["type"] == "tool_use"],
+        refusal=text(details.get("explanation") or details.get("category") or reason) if reason == "refusal" else None,
+        finish_reason=reason and _FINISH.get(reason, reason),
+        model=word(body.get("model")),
         usage=_usage(body.get("usage")),
     )
 
 
-def _usage(usage: Json | None) -> Usage | None:
-    if not usage:
+def _usage(usage: Any) -> Usage | None:
+    if not isinstance(usage, dict) or usage.get("input_tokens") is None or usage.get("output_tokens") is None:
         return None
-    thinking = (usage.get("output_tokens_details") or {}).get("thinking_tokens") or 0
-    return Usage(
-        usage["input_tokens"],
-        usage["output_tokens"] - thinking,
-        cache_read_tokens=usage.get("cache_read_input_tokens") or 0,
-        cache_write_tokens=usage.get("cache_creation_input_tokens") or 0,
-        reasoning_tokens=thinking,
-    )
+    try:
+        read, written = tokens(usage, "cache_read_input_tokens"), tokens(usage, "cache_creation_input_tokens")
+        prompt = tokens(usage, "input_tokens") + read + written  # here alone the input leaves the cache out
+        thinking = tokens(usage, "output_tokens_details", "thinking_tokens")
+        return split_usage(prompt, tokens(usage, "output_tokens"), read, written, thinking)
+    except ValueError:
+        return None
+
+
+class Stream:
+    def __init__(self) -> None:
+        self.ended = False
+        self._message: Json = {}
+        self._usage: Json = {}
+        self._blocks: dict[Any, tuple[Json, list[str]]] = {}
+
+    def add(self, event: Json) -> str:
+        match event.get("type"):
+            case "message_start":
+                self._message = dict(event["message"])
+                # Its output count is only a start, which must not pass for the total.
+                self._usage = {**(self._message.get("usage") or {}), "output_tokens": None}
+            case "content_block_start":
+                self._blocks[event["index"]] = (dict(event["content_block"]), [])
+            case "content_block_delta" if field := _DELTAS.get(event["delta"]["type"]):
+                piece = text(event["delta"][field])
+                kind = "tool_use" if field == "partial_json" else field
+                self._blocks.setdefault(event["index"], ({"type": kind}, []))[1].append(piece)
+                return piece
+            case "message_delta":
+                self._message |= event["delta"]
+                self._usage |= {name: n for name, n in (event.get("usage") or {}).items() if n is not None}
+            case "message_stop":
+                self.ended = True
+        return ""
+
+    def whole(self) -> Json | None:
+        if not self.ended or not self._message:
+            return None
+        for block, pieces in self._blocks.values():
+            if block["type"] in ("text", "thinking"):
+                block[block["type"]] = text(block.get(block["type"])) + "".join(pieces)
+            elif any(pieces):
+                block["input"] = "".join(pieces)
+        return self._message | {"content": [block for block, _ in self._blocks.values()], "usage": self._usage}

@@ -1,0 +1,101 @@
+"""Reads the fields of a reply. Services bend their own formats, and a `Reply` holds only the types that it declares."""
+
+import json
+from typing import Any
+
+import msgspec
+
+from providers.records import ToolCall, Usage
+
+DEEPEST_REPLY = 100
+MOST_TOKENS = 10**10  # more is no count, and sums of such would overflow the index
+
+
+class Failed(Exception):
+    """An error that a service sent inside a 200. Its argument is the service's error object."""
+
+
+class TooDeep(Exception):
+    pass
+
+
+def decode(written: str) -> Any:
+    try:
+        value = json.loads(written)  # msgspec would refuse a lone surrogate, and with it a reply that was paid for
+    except RecursionError:
+        raise TooDeep from None
+    if written.count("{") + written.count("[") > DEEPEST_REPLY and _is_too_deep(value):
+        raise TooDeep
+    return value
+
+
+def _is_too_deep(value: Any) -> bool:
+    level = [value] if isinstance(value, dict | list) else []
+    for _ in range(DEEPEST_REPLY):
+        children = (child for one in level for child in (one.values() if isinstance(one, dict) else one))
+        level = [child for child in children if isinstance(child, dict | list)]
+    return bool(level)
+
+
+def text(value: Any) -> str:
+    """An answer that arrives as the number 0 is the text `0`."""
+    if isinstance(value, str):
+        return value
+    return "" if value is None else json.dumps(value, ensure_ascii=False)
+
+
+def word(value: Any) -> str | None:
+    return value if value and isinstance(value, str) else None
+
+
+def items(value: Any) -> list[Any]:
+    """A list that may be left out."""
+    if value is not None and not isinstance(value, list):
+        raise TypeError
+    return value or []
+
+
+def tool_call(name: Any, arguments: Any) -> ToolCall:
+    if not isinstance(name, str):
+        raise TypeError
+    written = text(arguments)
+    try:
+        parsed = msgspec.json.decode(written or "{}")
+    except (ValueError, RecursionError):
+        return ToolCall(name, written)
+    return ToolCall(name, written if _is_too_deep(parsed) else parsed)
+
+
+def tokens(usage: Any, *path: str) -> int:
+    """A count that is 0 when left out. Raises `ValueError` for anything but a whole number."""
+    for name in path:
+        if not isinstance(usage, dict):
+            raise ValueError
+        if (usage := usage.get(name)) is None:
+            return 0
+    if type(usage) is not int:
+        if not isinstance(usage, str | float) or not float(usage).is_integer():
+            raise ValueError
+        usage = int(float(usage))
+    if not 0 <= usage <= MOST_TOKENS:
+        raise ValueError
+    return usage
+
+
+def split_usage(prompt: int, output: int, read: int = 0, written: int = 0, reasoning: int = 0) -> Usage | None:
+    """From totals that include their parts. Counts that can't be true give None, and so an unknown cost."""
+    if not prompt or read + written > prompt:
+        return None
+    reasoning = min(reasoning, output)  # some services only estimate it
+    return Usage(prompt - read - written, output - reasoning, read, written, reasoning)
+
+
+def split_thinking(answer: str) -> tuple[str, str]:
+    """The answer and the reasoning, where a server left the model's <think> tags in the text."""
+    if "think>" not in answer:
+        return answer, ""
+    if answer.lstrip().startswith("<think>"):
+        reasoning, _, rest = answer.lstrip().removeprefix("<think>").partition("</think>")
+        return rest.lstrip(), reasoning.strip()
+    reasoning, closed, rest = answer.partition("\n</think>\n")  # some chat templates write the opening tag themselves
+    return (rest.lstrip(), reasoning.strip()) if closed and "<think>" not in reasoning else (answer, "")

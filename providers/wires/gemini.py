@@ -1,0 +1,127 @@
+"""Google's generateContent."""
+
+import re
+from typing import Any
+
+from providers.records import Json, ModelSpec, Reply, Request, Usage, system_of
+from providers.wires import params, schemas
+from providers.wires.fields import items, split_usage, text, tokens, tool_call, word
+
+HEADERS: dict[str, str] = {}
+STREAMING: Json = {}  # the address asks for it
+_OUTSIDE_CONFIG = {
+    "safetySettings",
+    "tools",
+    "toolConfig",
+    "systemInstruction",
+    "cachedContent",
+    "serviceTier",
+    "store",
+}
+_FILTERS = ("SAFETY", "RECITATION", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "IMAGE_SAFETY")
+_FINISH = {"STOP": "stop", "MAX_TOKENS": "length", "CONTINUATION": "length"} | dict.fromkeys(_FILTERS, "content_filter")
+
+
+def settings(spec: ModelSpec) -> Json:
+    """The params, each in its place. Most belong in `generationConfig`, and may be written with or without it."""
+    named = {_camel(name): value for name, value in params.spelt(spec, "maxOutputTokens", "stopSequences").items()}
+    nested = named.pop("generationConfig", None)
+    if "n" in named:
+        named["candidateCount"] = named.pop("n")
+    config = {_camel(name): value for name, value in nested.items()} if isinstance(nested, dict) else {}
+    config |= {name: value for name, value in named.items() if name not in _OUTSIDE_CONFIG}
+    outside = {name: value for name, value in named.items() if name in _OUTSIDE_CONFIG}
+    return outside | {"generationConfig": config} if config else outside
+
+
+def _camel(name: str) -> str:
+    return re.sub(r"_(.)", lambda letter: letter[1].upper(), name)
+
+
+def body(spec: ModelSpec, request: Request) -> Json:
+    body = {"contents": [_turn(message) for message in request.messages if message["role"] != "system"]}
+    body |= settings(spec)
+    if system := system_of(request):
+        params.merge(body, "systemInstruction", {"parts": [{"text": system}]})
+    if request.tools:
+        functions = [
+            {"name": tool.name, "description": tool.description, "parametersJsonSchema": schemas.parameters_of(tool)}
+            for tool in request.tools
+        ]
+        params.extend(body, "tools", [{"functionDeclarations": functions}])
+    if request.schema is not None:
+        wanted = {"responseMimeType": "application/json", "responseJsonSchema": request.schema}
+        params.merge(body, "generationConfig", wanted)
+    return body
+
+
+def _turn(message: Json) -> Json:
+    content = message["content"]
+    parts = [
+        {"inlineData": {"mimeType": part["media_type"], "data": part["data"]}}
+        if part["type"] == "image"
+        else {"text": part["text"]}
+        for part in ([{"type": "text", "text": content}] if isinstance(content, str) else content)
+    ]
+    return {"role": "model" if message["role"] == "assistant" else "user", "parts": parts}
+
+
+def reply(body: Json) -> Reply:
+    blocked = _block_reason(body)
+    candidate = {} if blocked else body["candidates"][0]
+    parts, reason = _parts(candidate), word(candidate.get("finishReason"))
+    if not (parts or reason or blocked):
+        raise ValueError
+    functions = [part["functionCall"] for part in parts if part.get("functionCall")]
+    finish = "content_filter" if blocked else reason and _FINISH.get(reason, reason)
+    answer = "".join(text(part.get("text")) for part in parts if not part.get("thought"))
+    return Reply(
+        answer,
+        reasoning="".join(text(part.get("text")) for part in parts if part.get("thought")) or None,
+        tool_calls=[tool_call(function["name"], function.get("args")) for function in functions],
+        refusal=(blocked or reason) if finish == "content_filter" else None,
+        finish_reason="tool_calls" if functions and finish == "stop" else finish,
+        model=word(body.get("modelVersion")),
+        usage=_usage(body.get("usageMetadata"), answered=bool(answer or functions)),
+    )
+
+
+def _block_reason(body: Json) -> str | None:
+    return word((body.get("promptFeedback") or {}).get("blockReason"))
+
+
+def _parts(candidate: Json) -> list[Json]:
+    return items((candidate.get("content") or {}).get("parts"))
+
+
+def _usage(usage: Any, answered: bool) -> Usage | None:
+    try:
+        prompt = tokens(usage, "promptTokenCount")
+        all_input, thoughts = prompt + tokens(usage, "toolUsePromptTokenCount"), tokens(usage, "thoughtsTokenCount")
+        output = max(tokens(usage, "candidatesTokenCount") + thoughts, tokens(usage, "totalTokenCount") - all_input)
+        cached = tokens(usage, "cachedContentTokenCount")
+    except ValueError:
+        return None
+    if not prompt or (answered and output == thoughts):  # a count was left out that can't be 0
+        return None
+    return split_usage(all_input, output, cached, reasoning=thoughts)
+
+
+class Stream:
+    def __init__(self) -> None:
+        self.ended = False  # there is no last event, and the usage may follow the finish reason
+        self._head: Json = {}
+        self._parts: list[Json] = []
+        self._finish: Any = None
+
+    def add(self, event: Json) -> str:
+        self._head |= event
+        candidate = next((one for one in items(event.get("candidates")) if not one.get("index")), {})
+        self._finish = candidate.get("finishReason") or self._finish
+        self._parts += (parts := _parts(candidate))
+        return "".join(text(part.get("text", part.get("functionCall"))) for part in parts)
+
+    def whole(self) -> Json | None:
+        if not self._finish and not _block_reason(self._head):
+            return None
+        return self._head | {"candidates": [{"content": {"parts": self._parts}, "finishReason": self._finish}]}

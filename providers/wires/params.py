@@ -1,0 +1,32 @@
+"""A model's `params`, with the few that every format has under the names that one format gives them."""
+
+from typing import Any
+
+from providers.records import CAP_NAMES, Json, ModelSpec
+
+
+def spelt(spec: ModelSpec, cap: str, stop: str | None = None) -> Json:
+    """A fresh copy. Only one cap is sent, so that the one which bounds the cost is the one obeyed."""
+    params = {name: value for name, value in spec.params.items() if name not in CAP_NAMES}
+    params.pop("stream", None)  # read as the model's `stream` setting
+    params.pop("stream_options", None)
+    if spec.cap_name:
+        params[cap] = spec.params[spec.cap_name]
+    if stop and "stop" in params:
+        params[stop] = _listed(params.pop("stop"))
+    return params
+
+
+def extend(body: Json, key: str, more: list[Any]) -> None:
+    """Adds to a list that `params` may have begun."""
+    body[key] = [*_listed(body.get(key) or []), *more]
+
+
+def merge(body: Json, key: str, more: Json) -> None:
+    """Adds to an object that `params` may have begun."""
+    begun = body.get(key)
+    body[key] = begun | more if isinstance(begun, dict) else more
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
