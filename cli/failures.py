@@ -4,7 +4,7 @@ import sqlite3
 
 from typer._click.exceptions import NoSuchOption, UsageError
 
-from cli import registry
+from cli import registry, secrecy
 from cli.app import App
 from orchestrator.errors import EvalsError, Exit, from_call, near, usage
 from providers.errors import CallError
@@ -42,15 +42,21 @@ def explain(error: BaseException, app: App) -> EvalsError:
             advice = "Check the disk's free space and the memory, and try again."
             return EvalsError("system_error", str(error) or "Out of memory.", advice, Exit.UNFINISHED, retryable=True)
     advice = "This is a bug in evals. Run it again with --verbose, and report the traceback."
-    return EvalsError("internal_error", f"{type(error).__name__}: {error}"[:300], advice, Exit.UNFINISHED)
+    return EvalsError(
+        "internal_error", secrecy.masker(app)(f"{type(error).__name__}: {error}")[:300], advice, Exit.UNFINISHED
+    )
 
 
 def _usage(error: UsageError, app: App) -> EvalsError:
     see = f"`{f'evals {app.level}'.strip()} --help`"
+    if isinstance(error, NoSuchOption) and secrecy.KEY_FLAG.fullmatch(error.option_name):
+        from orchestrator.workspace import typed_keys
+
+        return typed_keys.refusal("in a flag, where the shell's history would keep it")
     if isinstance(error, NoSuchOption):
         close = list(error.possibilities or ())
         found = usage(f"There is no flag {error.option_name}.", f"Use {close[0]}." if close else f"See {see}.")
         found.alternatives = close
         return found
     example = f"For example: `{app.command.examples[0]}`. " if app.command else ""
-    return usage(error.format_message()[:300], f"{example}See {see}.")
+    return usage(secrecy.masker(app)(error.format_message())[:300], f"{example}See {see}.")

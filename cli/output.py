@@ -8,6 +8,7 @@ from typing import Any, TextIO
 
 import msgspec
 
+from cli import secrecy
 from cli.app import App, Page
 from orchestrator import cells
 from orchestrator.errors import EvalsError, near
@@ -25,7 +26,8 @@ def write_lines(stream: TextIO, values: Iterable[Any]) -> None:
 
 
 def check_fields(app: App) -> None:
-    """Before the command acts, so that a misspelt field costs nothing."""
+    """Before the command acts, so that a misspelt field costs nothing and a key in a flag is not stored."""
+    secrecy.check_flags(app)
     known = app.command.output if app.command else ()
     for name in app.fields:
         if name.partition(".")[0] not in known:
@@ -96,16 +98,18 @@ def success(app: App, outcome: Any) -> None:
 
 
 def failure(app: App, error: EvalsError, cause: BaseException) -> None:
+    mask = secrecy.masker(app)
     if app.verbose:
-        event(app, {"event": "warning", "message": "".join(traceback.format_exception(cause))})
+        event(app, {"event": "warning", "message": mask("".join(traceback.format_exception(cause)))})
     envelope = _envelope(app, ok=False) | {
         "code": error.code,
-        "error": error.message.encode(errors="replace").decode(),
-        "suggestion": error.suggestion,
+        "error": mask(error.message),
+        "suggestion": mask(error.suggestion),
         "retryable": error.retryable,
-        "alternatives": list(error.alternatives),
+        "alternatives": [mask(name) for name in error.alternatives],
     }
-    envelope |= {name: value for name in ("path", "line", "step") if (value := getattr(error, name))}
+    place = {"path": error.path and mask(error.path), "line": error.line, "step": error.step}
+    envelope |= {name: value for name, value in place.items() if value}
     if error.data is not None:
         envelope["data"] = _narrowed(app, msgspec.to_builtins(error.data))
     if app.copy_to:

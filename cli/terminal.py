@@ -92,10 +92,14 @@ def _is_table(value: Any) -> bool:
     return isinstance(value, list) and bool(value) and all(isinstance(row, dict) for row in value)
 
 
+def located(problem: Json) -> str:
+    place = ":".join(str(problem[name]) for name in ("path", "line") if name in problem)
+    step = f" ({problem['step']})" if "step" in problem else ""
+    return f"{place}{step}: {problem['error']}" if place else str(problem["error"])
+
+
 def show_error(envelope: Json) -> None:
-    place = ":".join(str(envelope[name]) for name in ("path", "line") if name in envelope)
-    step = f" (step {envelope['step']})" if "step" in envelope else ""
-    say(f"Error: {place + ': ' if place else ''}{envelope['error']}{step}", "red", stderr=True)
+    say(f"Error: {located(envelope)}", "red", stderr=True)
     if unmentioned := [name for name in envelope["alternatives"] if name not in envelope["suggestion"]]:
         say(f"Choices: {', '.join(unmentioned)}", stderr=True)
     say(envelope["suggestion"], stderr=True)

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import msgspec
 
+from providers.credentials import redacted
 from providers.errors import CallError
 from providers.keys import Keys
 from providers.records import ModelSpec, Provider, Reply, Request
@@ -14,7 +15,10 @@ LONGEST_MESSAGE = 400
 
 def connect(spec: ModelSpec, keys: Keys, root: Path) -> Provider:
     """Raises `CallError` for a spec that can't work, and contacts nothing."""
-    return Scrubbed(_build(spec, keys, root), keys)
+    try:
+        return Scrubbed(_build(spec, keys, root), keys)
+    except CallError as error:
+        raise scrub_error(error, keys) from None
 
 
 def _build(spec: ModelSpec, keys: Keys, root: Path) -> Provider:
@@ -22,6 +26,14 @@ def _build(spec: ModelSpec, keys: Keys, root: Path) -> Provider:
         return Echo()
     if spec.provider == "mock":
         return Mock(spec)
+    if spec.provider in ("python", "exec"):
+        from providers.apps import connect_app
+
+        return connect_app(spec, keys, root)
+    if spec.provider == "adapter":
+        from providers.adapter.pipeline import Pipeline
+
+        return Pipeline(spec, keys)
     from providers.service import Service
 
     return Service(spec, keys)
@@ -54,7 +66,7 @@ def scrub_reply(reply: Reply, keys: Keys) -> Reply:
 
 def scrub_error(error: CallError, keys: Keys) -> CallError:
     # Clipped after masking, since half a key would no longer be recognised.
-    error.message = keys.scrub(error.message)[:LONGEST_MESSAGE]
+    error.message = redacted(keys.scrub(error.message))[:LONGEST_MESSAGE]
     error.suggestion = keys.scrub(error.suggestion)
     error.alternatives = keys.scrub(error.alternatives)
     return error

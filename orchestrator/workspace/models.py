@@ -1,23 +1,91 @@
 """Turns a model's name into the spec that a plan stores."""
 
-from orchestrator.errors import not_found
-from orchestrator.workspace.config import load_settings
-from orchestrator.workspace.root import Workspace
+from msgspec.structs import replace
+
+from orchestrator import shapes
+from orchestrator.errors import EvalsError, not_found
+from orchestrator.workspace import adapters, typed_keys
+from orchestrator.workspace.config import Settings, load_settings
+from orchestrator.workspace.parsing import parse_yaml, read_text
+from orchestrator.workspace.root import SETTINGS_FILE, Workspace
+from providers.adapter.definition import Definition
+from providers.credentials import SECRET_NAME
 from providers.keys import Keys
 from providers.records import ModelSpec
 from providers.vendors import pinned, spec_for_name
 
 
 class Models:
-    def __init__(self, workspace: Workspace) -> None:
-        self.settings = load_settings(workspace)
-        self.keys = Keys(workspace.root)
-        self.configured = {name: pinned(name, spec, self.keys) for name, spec in self.settings.models.items()}
+    def __init__(self, workspace: Workspace, strict: bool = True) -> None:
+        """Unless `strict`, a broken adapter is an error only for whoever resolves a model that uses it."""
+        self.workspace, self.keys = workspace, Keys(workspace.root)
+        self.settings = _settings(workspace)
+        # All are read now, so that `keys` holds their typed-in credentials for a sweep that is resumed.
+        self.adapters: dict[str, Definition | EvalsError] = {}
+        for name in adapters.files(workspace):
+            try:
+                self.adapters[name] = adapters.load(workspace, name, self.keys)
+            except EvalsError as error:
+                self.adapters[name] = error
+        self.configured: dict[str, ModelSpec] = {}
+        self._broken: dict[str, EvalsError] = {}
+        for name, spec in self.settings.models.items():
+            self._add(name, spec)
+        if strict:
+            self.check()
+
+    def _add(self, name: str, spec: ModelSpec) -> None:
+        if mistake := typed_keys.mistake_in(spec, self.keys):
+            raise self._located(mistake[1], name, mistake[0])
+        self.configured[name] = spec = pinned(name, replace(spec, definition=None), self.keys)
+        if spec.provider == "adapter":
+            try:
+                self.configured[name] = self.with_adapter(name, spec)
+            except EvalsError as error:
+                self._broken[name] = self._located(error, name, "args" if error.step else "adapter")
+                self.configured[name] = replace(spec, args=self.keys.lift_data(name, "args", spec.args))
+
+    def check(self) -> None:
+        for error in (*self.adapters.values(), *self._broken.values()):
+            if isinstance(error, EvalsError):
+                raise error
 
     def resolve(self, name: str) -> ModelSpec:
+        if name in self._broken:
+            raise self._broken[name]
         if name in self.configured:
             return self.configured[name]
+        provider, _, adapter = name.partition(":")
+        if provider == "adapter" and adapter:
+            return self.with_adapter(name, ModelSpec(provider=provider, model=adapter))
         if spec := spec_for_name(name):
             return pinned(name, spec, self.keys)
         advice = "Use a name from `evals model list`, or PROVIDER:MODEL, such as openai:gpt-5.5."
-        raise not_found("model", name, [*self.configured, "echo"], advice)
+        if name in self.adapters:
+            advice = f"For the adapter, write adapter:{name}."
+        raise not_found("model", name, [*self.configured, *(f"adapter:{one}" for one in self.adapters), "echo"], advice)
+
+    def with_adapter(self, name: str, spec: ModelSpec) -> ModelSpec:
+        adapter = spec.adapter or spec.model
+        if spec.base_url or spec.api_key_env:
+            message = f"Model '{name}' is an adapter, which reads neither `base_url` nor `api_key_env`."
+            raise EvalsError("invalid_config", message, "Pass the address in `args`, and the key as ${NAME}.")
+        adapters.path_of(self.workspace, adapter)
+        if isinstance(definition := self.adapters[adapter], EvalsError):
+            raise definition
+        return adapters.bound(name, replace(spec, adapter=adapter), definition, self.keys)
+
+    def _located(self, error: EvalsError, name: str, setting: str) -> EvalsError:
+        raw = parse_yaml(read_text(self.workspace.root / SETTINGS_FILE))
+        return error.at(SETTINGS_FILE, shapes.line_of(raw["models"][name], setting))
+
+
+def _settings(workspace: Workspace) -> Settings:
+    try:
+        return load_settings(workspace)
+    except EvalsError as error:
+        # The near name for `api_key` is `api_key_env`, which would invite the user to paste the key there.
+        if error.code == "unknown_key" and SECRET_NAME.search(error.message.rstrip("'.")):
+            error.message += " A key is never written in evals.yaml."
+            error.suggestion = typed_keys.ADVICE
+        raise

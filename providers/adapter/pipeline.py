@@ -1,0 +1,206 @@
+"""Runs an adapter's steps for one request. An attempt that fails part-way is taken up where it stopped."""
+
+import json
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+import anyio
+import httpx
+import msgspec
+
+from providers import rate_headers
+from providers.adapter.program import Check, Program, Stage
+from providers.adapter.requests import Origin, origin_of
+from providers.errors import CallError, Fault
+from providers.http import Http
+from providers.keys import Keys, variables_in
+from providers.records import Json, ModelSpec, Quota, Reply, Request, text_of
+from providers.refusals import classify
+
+MOST_MISSES = 8  # replies that a selector may fail on, with none that worked, before the model is stopped
+_ADVICE = {
+    "unreachable": "Start the service, or correct this step's url.",
+    "not_found": "Correct this step's url or method.",
+    "redirected": "Set this step's url to the final address; redirects are not followed.",
+    "bad_request": "Correct what this step sends.",
+}
+
+
+@dataclass
+class Job:
+    scope: Json
+    position: int = 0  # of the step to do next
+    url: httpx.URL | None = None  # the last that answered
+    polling_since: float | None = None
+    last_polled: Any = None
+    quotas: list[Quota] = field(default_factory=list)
+
+
+class Pipeline:
+    def __init__(self, spec: ModelSpec, keys: Keys) -> None:
+        self.program = Program(spec, keys.expand)
+        self._key_names = " or ".join(variables_in(spec)) or (self.program.path if keys.inline else None)
+        self._connections: dict[Origin, Http] = {}
+        # By content, as a retry may bring a copy of its request. Repeats share a key, and take one job each.
+        self._unfinished: dict[bytes, list[Job]] = {}
+        self._replies = self._misses = 0
+
+    async def complete(self, request: Request) -> Reply:
+        key = msgspec.json.encode(request)
+        job = self._unfinished[key].pop() if key in self._unfinished else self.start(request)
+        if not self._unfinished.get(key):
+            self._unfinished.pop(key, None)
+        try:
+            reply = await self.finish(job)
+        except BaseException as error:  # the caller's deadline comes as a cancellation
+            if job.position and (not isinstance(error, CallError) or error.fault.worth_retrying):
+                self._unfinished.setdefault(key, []).append(job)
+            if isinstance(error, CallError):
+                self._weigh(error, job)
+            raise
+        self._replies += 1
+        return reply
+
+    def _weigh(self, error: CallError, job: Job) -> None:
+        error.maybe_billed |= job.url is not None
+        self._misses += error.code == "selector_failed"
+        if error.code == "selector_failed" and not self._replies and self._misses >= MOST_MISSES:
+            error.fault = Fault.REFUSED
+        if not error.fault.stops_model:  # a result keeps only the code and the message
+            error.message = f"{error.path}:{error.line}, step {error.step}: {error.message}"
+
+    def start(self, request: Request) -> Job:
+        def texts(role: str) -> list[str]:
+            return [text_of(message["content"]) for message in request.messages if message["role"] == role]
+
+        inputs = self.program.settings | {
+            "prompt": "".join(texts("user")[-1:]),
+            "system": "\n\n".join(texts("system")),
+            "messages": request.messages,
+            "case": request.case or {},
+            "tools": msgspec.to_builtins(request.tools),
+            "schema": request.schema,
+        }
+        for blank in self.program.from_case:  # now, so that a later step's mistake costs no job
+            blank.value(inputs)
+        return Job(inputs | {"reply": inputs, "steps": {}})
+
+    async def finish(self, job: Job) -> Reply:
+        for stage in self.program.stages[job.position :]:
+            with stage.place.blamed():
+                if stage.poll:
+                    value = await self._poll(stage, job)
+                elif stage.selector:
+                    value = stage.selector.pick(job.scope["reply"])
+                else:
+                    value = await self._send(stage, job, job.url)
+            job.scope["reply"] = job.scope["steps"][stage.name] = value
+            job.position, job.polling_since, job.last_polled = job.position + 1, None, None
+        reply = self.program.reply(job.scope["reply"])
+        reply.quotas = job.quotas
+        return reply
+
+    def overdue(self, job: Job, seconds: float) -> CallError:
+        """Why a job that was cut off after `seconds` had not finished."""
+        stage = self.program.stages[job.position]
+        if job.last_polled is not None:
+            return _never_true(stage, job, seconds, "--timeout")
+        message = f"No whole reply within {seconds:g} s."
+        return stage.place.mark(CallError(Fault.OVERLOADED, "timeout", message, "Raise --timeout."))
+
+    async def _poll(self, stage: Stage, job: Job) -> Any:
+        assert stage.poll and stage.selector
+        job.polling_since = job.polling_since or time.monotonic()
+        base = job.url
+        try:
+            while not stage.selector.holds(value := await self._send(stage, job, base), strict=True):
+                job.last_polled = value
+                if (left := job.polling_since + stage.poll.timeout - time.monotonic()) <= 0:
+                    raise _never_true(stage, job, stage.poll.timeout, "the poll's `timeout`")
+                await anyio.sleep(min(stage.poll.every, left))
+        except BaseException:
+            job.url = base  # a relative URL must mean the same on the next attempt
+            raise
+        return value
+
+    async def _send(self, stage: Stage, job: Job, base: httpx.URL | None) -> Any:
+        assert stage.builder
+        request, address = stage.builder.build(job.scope, base), stage.builder.address
+        url = request.url
+        with address.place.blamed():
+            try:
+                response, raw = await self._connection(url).send(request)
+            except CallError as error:
+                error.suggestion = _ADVICE.get(error.code, error.suggestion)
+                raise
+        headers, text = dict(response.headers.multi_items()), raw.decode(response.encoding or "utf-8", "replace")
+        status, value = response.status_code, _parsed(text, headers)
+        for check in self.program.checks:
+            if check.fits(stage.name, status, value):
+                raise _declared(check, stage, job, classify(status, headers, text, None), value, text)
+        if not response.is_success:
+            raise self._refusal(stage, classify(status, headers, text, self._key_names))
+        if job.url is None:
+            job.quotas = rate_headers.quotas(headers)
+        job.url = url
+        return value
+
+    def _connection(self, url: httpx.URL) -> Http:
+        origin = origin_of(url)
+        if origin not in self.program.origins:
+            named = f"{url.scheme}://{url.netloc.decode()}"
+            message = f"The reply leads to {named}, which the adapter does not name."
+            raise CallError(Fault.REJECTED, "host_not_allowed", message, "If you trust it, list it under `hosts`.")
+        if origin not in self._connections:
+            self._connections[origin] = Http(self.program.origins[origin])
+        return self._connections[origin]
+
+    def _refusal(self, stage: Stage, error: CallError) -> CallError:
+        assert stage.builder
+        address = stage.builder.address
+        if error.code in ("model_not_found", "redirected"):
+            error.code = error.code.removeprefix("model_")
+            error.fault = Fault.REFUSED if address.is_fixed else Fault.REJECTED  # another case's URL may work
+            address.place.mark(error)
+        if error.code == "auth_failed" and not self._key_names:
+            error.suggestion = 'Send a key, for example with headers: {Authorization: "Bearer ${APP_KEY}"}'
+        error.suggestion = _ADVICE.get(error.code, error.suggestion)
+        return error
+
+    async def aclose(self) -> None:
+        for connection in self._connections.values():
+            await connection.aclose()
+
+
+def _parsed(text: str, headers: dict[str, str]) -> Any:
+    """JSON, or else the text itself. Plain text such as 1.10 is not taken for a number."""
+    if "json" in headers.get("content-type", "") or text.lstrip().startswith(("{", "[")):
+        with suppress(ValueError, RecursionError):
+            return json.loads(text)
+    return text
+
+
+def _never_true(stage: Stage, job: Job, seconds: float, limit: str) -> CallError:
+    assert stage.selector
+    error = stage.selector.failure(job.last_polled, "")
+    error.code, error.suggestion = "poll_timeout", f"Correct `until`, or raise {limit}."
+    last = json.dumps(job.last_polled, ensure_ascii=False)
+    error.message = f"`{stage.selector.source}` did not come true within {seconds:g} s. The last reply: {last}"
+    return error
+
+
+def _declared(check: Check, stage: Stage, job: Job, usual: CallError, value: Any, text: str) -> CallError:
+    """The error that an entry under `errors` makes of a response, in place of the `usual` one."""
+    rule, message = check.rule, f"The service reported an error: {text}"
+    with suppress(CallError):  # a message that can't be filled in must not hide the error
+        message = check.message.fill(job.scope | {"reply": value}) if check.message else message
+    fault = Fault.REJECTED
+    if rule.retryable:
+        fault = usual.fault if usual.fault in (Fault.THROTTLED, Fault.OVERLOADED, Fault.EXHAUSTED) else Fault.TRANSIENT
+        if stage.poll and not rule.status:  # the job itself failed, so asking after it again is of no use
+            job.position, job.polling_since = 0, None
+    error = CallError(fault, rule.code, message, rule.suggestion, retry_after=usual.retry_after, maybe_billed=True)
+    check.place.mark(error).step = stage.name
+    return error

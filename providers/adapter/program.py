@@ -1,0 +1,99 @@
+"""An adapter made ready to run. Making it finds every mistake that needs no case and no reply."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from providers.adapter.blanks import Context, Text, as_text, map_leaves
+from providers.adapter.definition import Definition, Output, Place, Poll, Rule
+from providers.adapter.requests import Builder, configured_url, origin_of, prepared_headers
+from providers.adapter.selectors import Selector
+from providers.records import ModelSpec, Reply, Usage
+
+
+@dataclass
+class Stage:
+    name: str
+    place: Place
+    builder: Builder | None = None
+    selector: Selector | None = None  # `select`, or a poll's `until`
+    poll: Poll | None = None
+
+
+@dataclass
+class Check:
+    rule: Rule
+    when: Selector | None
+    message: Text | None
+    place: Place
+
+    def fits(self, step: str, status: int, value: Any) -> bool:
+        rule = self.rule
+        applies = rule.step in (None, step) and status in (rule.status or [status])
+        return applies and (self.when is None or self.when.holds(value))
+
+
+class Program:
+    def __init__(self, spec: ModelSpec, expand: Callable[[str], str] = str, has_model: bool = True) -> None:
+        """A check needs neither keys nor a model: with no `expand`, variables are left as they are."""
+        definition = msgspec.convert(spec.definition, Definition)
+        adapter, top = definition.adapter, Place(definition)
+        self.path, self.settings = definition.path, {"args": {}, "params": spec.params}
+        for name, value in (adapter.args | spec.args).items():
+            with (top / "args" / name).blamed():
+                self.settings["args"][name] = map_leaves(value, str, expand)
+        context = Context(self.settings, expand, has_model)
+        shared = prepared_headers(adapter.headers | spec.headers, top / "headers", context)
+        self.stages: list[Stage] = []
+        for position, (name, step) in enumerate(zip(adapter.step_names(), adapter.pipeline, strict=True)):
+            place = Place(definition, f"pipeline.{position}", name)
+            if name in context.earlier:
+                raise place.invalid(f"Two steps are named '{name}'.", "Rename one.")
+            stage = Stage(name, place / step.kind, poll=step.poll)
+            if exchange := step.request or step.poll:
+                after_request = any(earlier.builder for earlier in self.stages)
+                stage.builder = Builder(exchange, stage.place, context, shared, after_request)
+            if step.poll:
+                stage.selector = Selector(step.poll.until, stage.place / "until")
+            elif step.select is not None:
+                stage.selector = Selector(step.select, stage.place)
+            self.stages.append(stage)
+            context.earlier.append(name)
+        self.from_case = list(context.from_case)
+        self.checks = [_check(rule, top / "errors" / n, context) for n, rule in enumerate(adapter.errors)]
+        output = Output(adapter.output) if isinstance(adapter.output, str) else adapter.output
+        sources = msgspec.to_builtins(output)
+        self.output = {name: Selector(source, top / "output" / name) for name, source in sources.items()}
+        with (top / "hosts").blamed():
+            urls = [configured_url(expand(host), top / "hosts") for host in adapter.hosts]
+        urls += [stage.builder.address.base for stage in self.stages if stage.builder]
+        self.origins = {origin_of(url): url for url in urls if url}
+
+    def reply(self, value: Any) -> Reply:
+        reply = Reply(as_text(self.output["text"].pick(value)))
+        if "reasoning" in self.output:
+            reply.reasoning = as_text(self.output["reasoning"].pick(value, nullable=True)) or None
+        read, written = self._amount("input_tokens", value), self._amount("output_tokens", value)
+        if read is not None and written is not None:
+            reply.usage = Usage(round(read), round(written))
+        reply.cost_usd = self._amount("cost_usd", value)
+        return reply
+
+    def _amount(self, name: str, value: Any) -> float | None:
+        found = self.output[name].pick(value, nullable=True) if name in self.output else None
+        if found is not None and not (type(found) in (int, float) and 0 <= found < math.inf):
+            error = self.output[name].failure(value, "is not a number of 0 or more")
+            error.suggestion = "Select a number. For one sent as text, use to_number(...)."
+            raise error
+        return found
+
+
+def _check(rule: Rule, place: Place, context: Context) -> Check:
+    if rule.step not in (None, *context.earlier):
+        advice = f"Use one of: {', '.join(context.earlier)}."
+        raise (place / "step").invalid(f"No step is named '{rule.step}'.", advice, *context.earlier)
+    when = None if rule.when is None else Selector(rule.when, place / "when")
+    return Check(rule, when, Text(rule.message, place / "message", context) if rule.message else None, place)

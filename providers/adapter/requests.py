@@ -1,0 +1,125 @@
+"""Builds a step's HTTP request. The file decides its structure; cases and replies only fill in values."""
+
+import json
+import re
+from urllib.parse import quote, urlencode
+
+import httpx
+
+from providers.adapter.blanks import Blank, Context, Text, as_text, map_leaves, prepared
+from providers.adapter.definition import Exchange, Place
+from providers.errors import CallError, Fault
+from providers.http import parse_url
+from providers.keys import REFERENCE
+from providers.records import Json
+
+Origin = tuple[str, str, int | None]
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
+
+
+def origin_of(url: httpx.URL) -> Origin:
+    return url.scheme, url.host, url.port
+
+
+def configured_url(text: str, place: Place) -> httpx.URL | None:
+    """None while it starts with a variable, which is left unread when a file is only checked."""
+    if REFERENCE.match(text):
+        return None
+    try:
+        return parse_url(REFERENCE.sub("0", text))
+    except CallError as error:
+        raise place.invalid(error.message, "Give a whole URL, such as http://127.0.0.1:8000/ask.") from None
+
+
+class Address:
+    def __init__(self, source: str, place: Place, context: Context, after_request: bool) -> None:
+        self.place = place
+        self.parts: list[str | Blank] = [""]  # text and blanks by turns
+        for part in Text(source.strip(), place, context).parts:
+            if isinstance(part, Blank) and not part.is_setting:
+                self.parts += [part, ""]
+                continue
+            text = part if isinstance(part, str) else as_text(part.setting)
+            if isinstance(part, Blank) and any("?" in piece for piece in self.parts if isinstance(piece, str)):
+                text = _escaped(text)
+            before = str(self.parts[-1])
+            self.parts[-1] = (before.removesuffix("/") if text.startswith("/") else before) + text
+        self.is_fixed = len(self.parts) == 1
+        start, first = str(self.parts[0]), None if self.is_fixed else self.parts[1]
+        self.from_reply = not start and after_request and isinstance(first, Blank) and first.is_reply
+        if not (self.is_fixed or self.from_reply or REFERENCE.match(start) or re.search(r"//[^/?#]+[/?]", start)):
+            advice = "Write the host in the file or in `args`, and end it with a slash before any other blank."
+            raise place.invalid("A case or a reply can't choose the host.", advice)
+        self.base = None if self.from_reply else configured_url(start, place)
+
+    def fill(self, scope: Json, previous: httpx.URL | None) -> httpx.URL:
+        text = outline = ""  # the outline has a letter for each value, so it shows the file's own segments
+        for position, part in enumerate(self.parts):
+            piece = part if isinstance(part, str) else as_text(part.value(scope))
+            is_value = isinstance(part, Blank) and not (self.from_reply and position == 1)
+            text += _escaped(piece) if is_value else piece
+            outline += "x" if is_value else piece
+        for segment, meant in zip(text.partition("?")[0].split("/"), outline.split("/"), strict=False):
+            if segment in ("", ".", "..") and segment != meant.partition("?")[0]:
+                message = f"The value '{segment}' can't be a segment of a URL's path."
+                raise self.place.mark(_unsafe(message, "Send that value under `query` or `json`."))
+        try:
+            return previous.join(text) if self.from_reply and previous else httpx.URL(text)
+        except (httpx.InvalidURL, ValueError) as error:
+            advice = "Check the value. Send long text under `json`."
+            raise self.place.mark(_unsafe(f"The URL can't be used: {error}", advice)) from None
+
+
+def prepared_headers(headers: dict[str, str], place: Place, context: Context) -> dict[str, Text]:
+    for name in headers:
+        if not _HEADER_NAME.fullmatch(name) or name.lower() in ("content-length", "transfer-encoding"):
+            raise (place / name).invalid("That header can't be set.", "Write a header as `Name: value`.")
+    return {name.lower(): text for name, text in prepared(headers, place, context).items()}
+
+
+class Builder:
+    def __init__(
+        self, exchange: Exchange, place: Place, context: Context, shared: dict[str, Text], after_request: bool
+    ) -> None:
+        self.method = (exchange.method or ("POST" if exchange.json is not None or exchange.form else "GET")).upper()
+        self.address = Address(exchange.url, place / "url", context, after_request)
+        self.headers = shared | prepared_headers(exchange.headers, place / "headers", context)
+        self.query: dict[str, Text] = prepared(exchange.query, place / "query", context)
+        self.form: dict[str, Text] = prepared(exchange.form, place / "form", context)
+        self.json = prepared(exchange.json, place / "json", context)
+        if isinstance(self.json, Text) and len(self.json.parts) > 1:
+            advice = 'Write the body as YAML: json: {question: "{{ prompt }}"}'
+            raise (place / "json").invalid("`json` is a text, not a structure.", advice)
+
+    def build(self, scope: Json, previous: httpx.URL | None) -> httpx.Request:
+        url, headers, content = self.address.fill(scope, previous), {"user-agent": "evalsweep"}, None
+        if self.query:
+            try:
+                url = url.copy_with(query=b"&".join(filter(None, [url.query, _pairs(self.query, scope)])))
+            except httpx.InvalidURL:
+                raise _unsafe("The URL is too long.", "Send long text under `json`.") from None
+        if self.json is not None:
+            headers["content-type"] = "application/json"
+            content = json.dumps(map_leaves(self.json, Text, lambda text: text.value(scope))).encode()
+        elif self.form:
+            headers["content-type"], content = "application/x-www-form-urlencoded", _pairs(self.form, scope)
+        for name, text in self.headers.items():
+            headers[name] = text.fill(scope).strip(" \t").encode(errors="replace").decode()
+            if _CONTROL.search(headers[name]):
+                message = f"The header {name} would hold a line break or a control character."
+                raise text.place.mark(_unsafe(message, "Send that value under `query` or `json`."))
+        return httpx.Request(self.method, url, headers=httpx.Headers(headers, encoding="utf-8"), content=content)
+
+
+def _escaped(text: str) -> str:
+    return quote(text, safe="", errors="replace")
+
+
+def _pairs(texts: dict[str, Text], scope: Json) -> bytes:
+    values = {name: text.fill(scope) for name, text in texts.items()}
+    return urlencode(values, quote_via=quote, errors="replace").encode()
+
+
+def _unsafe(message: str, advice: str) -> CallError:
+    return CallError(Fault.REJECTED, "unsafe_value", message, advice)
