@@ -1,7 +1,8 @@
 """The hard cap of --max-cost."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from orchestrator.errors import EvalsError
 from orchestrator.run import pricing
@@ -25,13 +26,29 @@ class Budget:
         self, cap: float | None, spent: Callable[[], float], hold: Callable[[float], None], run_out: Callable[[], None]
     ) -> None:
         """`spent` must include all that was passed to `hold`, which gives back a negative amount."""
-        self.cap, self._spent, self._hold, self._run_out = cap, spent, hold, run_out
+        self.cap, self._spent, self._hold, self.run_out = cap, spent, hold, run_out
         self.changed = Signal()
+        self.drafted = 0.0  # for batch jobs that are being put together
         self._open = 0
 
     @property
     def left(self) -> float:
-        return math.inf if self.cap is None else self.cap - self._spent()
+        return math.inf if self.cap is None else self.cap - self._spent() - self.drafted
+
+    @property
+    def is_open(self) -> bool:
+        """Whether money may yet be given back."""
+        return self._open > 0
+
+    @contextmanager
+    def expecting(self, refund: bool) -> Iterator[None]:
+        """While inside, a call that does not fit waits for the `refund`."""
+        self._open += refund
+        try:
+            yield
+        finally:
+            self._open -= refund
+            self.changed.fire()
 
     async def reserve(self, spec: ModelSpec, request: Request, check: Callable[[], None]) -> float:
         """`check` raises once the work has halted."""
@@ -40,7 +57,7 @@ class Budget:
         worst = pricing.worst_cost(spec, request) or 0.0
         while worst and worst > self.left:
             if not self._open:
-                self._run_out()
+                self.run_out()
             check()
             await self.changed.wait()
         if worst:

@@ -2,8 +2,9 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 import anyio
 import tenacity
@@ -18,6 +19,7 @@ from orchestrator.store.plan import Pace
 from providers.errors import CallError, Fault
 from providers.records import ModelSpec, Provider, Reply, Request
 
+T = TypeVar("T")
 BACK_OFF = tenacity.wait_random_exponential(multiplier=0.5, min=0.1, max=8)
 # Seconds without a reply after which a model is given up.
 NEVER_REACHED, LOST, FAILING, THROTTLED = 3, 10, 5, 65
@@ -62,11 +64,29 @@ class Caller:
                 raise first.pop()
             return await self._attempt(call)
 
+        return await self._retry(call, attempt)
+
+    async def retrying(self, step: Callable[[], Awaitable[T]]) -> T:
+        """For a request that is no call to the model, such as a batch job's status."""
+        call = Call(Request([]), lambda _: None)
+
+        async def attempt() -> T:
+            if self._halted:
+                raise Halted
+            return await step()
+
+        return await self._retry(call, attempt)
+
+    async def _retry(self, call: Call, attempt: Callable[[], Awaitable[T]]) -> T:
         return await tenacity.AsyncRetrying(
             retry=tenacity.retry_if_exception(lambda error: self._should_retry(call, error)),
             wait=self._back_off,
-            sleep=self._sleep,
+            sleep=self.sleep,
         )(attempt)
+
+    @property
+    def is_over(self) -> bool:
+        return self._over.is_set()
 
     def halt(self) -> None:
         self._halted = True
@@ -158,11 +178,12 @@ class Caller:
     def _back_off(self, state: tenacity.RetryCallState) -> float:
         error = state.outcome and state.outcome.exception()
         assert isinstance(error, CallError)
-        if error.fault is Fault.THROTTLED:
+        if error.fault is Fault.THROTTLED and self.lane.limiter.sent:
             return 0.0  # the whole lane waits
         wait = BACK_OFF(state)
         return min(wait, 1.5) if error.fault is Fault.UNREACHABLE else wait + (error.retry_after or 0.0)
 
-    async def _sleep(self, seconds: float) -> None:
+    async def sleep(self, seconds: float) -> None:
+        """Cut short when the model or the sweep stops."""
         with anyio.move_on_after(seconds):
             await self._over.wait()

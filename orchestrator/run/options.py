@@ -70,6 +70,8 @@ class RunOptions:
         for one, other in _EXCLUSIVE:
             if one in given and other in given:
                 raise usage(f"{flag(one)} and {flag(other)} don't go together.", "Leave one of them out.")
+        if self.no_wait and not (self.batch or self.resume):
+            raise usage("--no-wait is for batch jobs.", "Add --batch, or use --detach to run in the background.")
         if self.resume and (fixed := [flag(name) for name in given if name not in _ON_RESUME]):
             message = f"{fixed[0]} would change what a resumed sweep measures."
             raise usage(message, f"Run `evals run --resume {self.resume}`, or start a new sweep.")

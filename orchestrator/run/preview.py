@@ -76,7 +76,7 @@ async def _estimate(state: SweepState, model: str, cache: Cache) -> Json:
     counts: Counter[str] = Counter()
     cost = worst = 0.0
     for chunk in trials.in_chunks(trials.unfinished(state, model)):
-        hits = await cache.get([trial.key for trial in chunk if trial.key])
+        hits = await cache.get([trial.key for trial in chunk if trial.key and not trial.answer])
         for trial in chunk:
             counts["cache_hits"] += trial.key in hits
             if trial.request and not (trial.key in hits or trial.answer or trial.run.source):

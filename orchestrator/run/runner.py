@@ -4,13 +4,14 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
+from typing import TYPE_CHECKING
 
 import anyio
 from anyio.abc import TaskGroup
 
 from orchestrator.errors import EvalsError, Exit, from_call
 from orchestrator.records import Answer, Failure, Result
-from orchestrator.run import trials
+from orchestrator.run import batching, trials
 from orchestrator.run.budget import Budget
 from orchestrator.run.caller import Call, Halted
 from orchestrator.run.calling import Callers
@@ -24,7 +25,11 @@ from orchestrator.store import journal
 from orchestrator.store.cache import Cache
 from orchestrator.store.state import SweepState
 from providers.errors import CallError
+from providers.keys import Keys
 from providers.records import Reply, Request
+
+if TYPE_CHECKING:
+    from orchestrator.run.batcher import Batcher
 
 TICK, PROGRESS_EVERY, GRACE = 0.05, 0.55, 5.0  # seconds
 QUEUED = 8  # trials that wait at a lane's door
@@ -33,8 +38,17 @@ MOST_WAITING = 2000  # trials of one model that wait for a retry or a scorer, an
 
 class Runner:
     def __init__(
-        self, state: SweepState, writer: journal.Writer, place: Place, events: Events, emit: Emit, stopper: Stopper
+        self,
+        state: SweepState,
+        writer: journal.Writer,
+        place: Place,
+        events: Events,
+        emit: Emit,
+        stopper: Stopper,
+        keys: Keys,
+        wait_for_batches: bool,
     ) -> None:
+        self.keys, self.wait_for_batches = keys, wait_for_batches
         self.state, self.plan, self.writer, self.place = state, state.plan, writer, place
         self.events, self.emit, self.stopper = events, emit, stopper
         self.cache = Cache(state.sweep.root, state.pace.cache_days, events.warn)
@@ -82,26 +96,45 @@ class Runner:
 
     def record(self, entry: journal.Entry) -> None:
         try:
-            self.writer.append(entry)
+            offset = self.writer.append(entry)
+            if isinstance(entry, journal.Batched):
+                self.writer.sync()
         except OSError as error:
             self.halt(store_failure(error))
             raise Halted from None
-        self.state.apply(entry)
+        self.state.apply(entry, offset)
 
     async def _feed(self, tasks: TaskGroup, model: str) -> None:
+        batcher = await self._batched(model) if self.plan.batch else None
         for chunk in trials.in_chunks(trials.unfinished(self.state, model)):
-            hits = await self.cache.get([trial.key for trial in chunk if trial.key])
+            hits = await self.cache.get([trial.key for trial in chunk if trial.key and not trial.answer])
             for count, trial in enumerate(chunk):
                 if count % QUEUED == 0:
                     await anyio.lowlevel.checkpoint()  # lets the last few reach the lane and be counted
                 hit = hits.get(trial.key or "")
-                while not self.halted_by and self._must_wait(trial, needs_call=not (hit or trial.answer)):
+                needs_call = not (hit or trial.answer or trial.failure)
+                if batcher and needs_call and not batcher.gave_up(trial):
+                    continue
+                while not self._is_stopping and self._must_wait(trial, needs_call and not batcher):
                     await self._room[model].wait()
-                if self.halted_by:
+                if self._is_stopping or (self.halted_by and needs_call and not batcher):
                     return
                 if self._is_wanted(trial):
                     self._active[model] += 1
                     tasks.start_soon(self._try, trial, hit)
+
+    @property
+    def _is_stopping(self) -> bool:
+        """Replies that batch jobs brought are still scored once the budget has run out."""
+        return bool(self.halted_by and not (self.plan.batch and self.halted_by.code == "max_cost_reached"))
+
+    async def _batched(self, model: str) -> "Batcher":
+        from orchestrator.run.batcher import Batcher
+
+        caller = self.callers[model]
+        batcher = Batcher(self.state, caller, batching.api_for(caller.spec, self.keys), self.cache, self.record)
+        await batcher.fill(self.wait_for_batches)
+        return batcher
 
     def _is_wanted(self, trial: Trial) -> bool:
         return not self.state.tallies[trial.run.id].dropped
@@ -137,8 +170,10 @@ class Runner:
     async def _result(self, trial: Trial, hit: Answer | None) -> Result:
         if hit:
             self._keep(trial, hit)
-        if not trial.answer and (trial.run.source or not trial.request):
-            return trials.result_of(self.plan, trial, Failure("no_output", "No output is stored for this case."))
+        elif trial.answer and trial.key and not trial.answer.cached:  # from a batch, or a process that was killed
+            self.cache.put(trial.key, trial.run.model, trial.answer)
+        if trial.failure and not trial.answer:
+            return trials.result_of(self.plan, trial, trial.failure, trial.attempts)
         if not trial.answer and trial.request:
             call = Call(trial.request, partial(self._keep, trial), partial(self._is_wanted, trial))
             try:
@@ -216,6 +251,9 @@ class Runner:
             return self.halted_by
         if causes := sorted([*filter(None, [self.halted_by]), *stops], key=lambda cause: cause.exit):
             return causes[0]
+        if jobs := self.state.open_batches():
+            message = f"{sum(job.requests for job in jobs)} trials are in batch jobs, which can take 24 hours."
+            return EvalsError("batch_pending", message, "", Exit.UNFINISHED, retryable=True)
         last = f" The last: {self.last_failure.message}" if self.last_failure else ""
         message = f"{counts['errors']} of {counts['total']} trials ended in an error.{last}"
         return EvalsError("trial_errors", message, "", Exit.UNFINISHED, retryable=True)

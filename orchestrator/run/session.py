@@ -2,7 +2,7 @@
 
 import importlib.util
 import sqlite3
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from dataclasses import asdict, replace
 
@@ -11,7 +11,7 @@ import msgspec
 
 from orchestrator.analysis import gates
 from orchestrator.errors import EvalsError, Exit
-from orchestrator.run import place, settings
+from orchestrator.run import batching, place, settings
 from orchestrator.run.budget import check_bounded
 from orchestrator.run.events import Emit, Events
 from orchestrator.run.options import RunOptions
@@ -22,6 +22,7 @@ from orchestrator.store.index import Index
 from orchestrator.store.plan import Pace, Plan, now
 from orchestrator.store.state import SweepState, SweepSummary
 from orchestrator.store.sweeps import Sweep
+from orchestrator.workspace.parsing import read_text
 from providers.keys import Keys
 
 EVENT_LOG = "events.ndjson"
@@ -35,6 +36,7 @@ def check_runnable(plan: Plan, pace: Pace, keys: Keys, options: RunOptions) -> N
     if plan.imported:
         message = f"Sweep {plan.id} was made elsewhere, so its code and addresses are not trusted here."
         raise EvalsError("imported_sweep", message, "Resume it where it was made, and export it again.")
+    batching.check_supported(plan)
     if pace.max_cost is not None:
         for name in plan.called_models():
             check_bounded(name, plan.models[name])
@@ -52,19 +54,23 @@ def run(sweep: Sweep, keys: Keys, options: RunOptions, emit: Emit, stopper: Stop
     with closing(journal.Writer(sweep.journal)) as writer:
 
         def record(entry: journal.Entry) -> None:
-            state.apply(entry)
-            writer.append(entry)
+            state.apply(entry, writer.append(entry))
 
         async def work() -> EvalsError | None:
             async with place.chosen(state.plan, keys, options.cluster, events.warn) as where:
-                runner = Runner(state, writer, where, events, emit, stopper)
+                runner = Runner(state, writer, where, events, emit, stopper, keys, wait_for_batches=not options.no_wait)
                 await runner.run()
+                if runner.halted_by and runner.halted_by.code == "cancelled" and state.open_batches():
+                    try:
+                        await batching.pass_cancel_on(state, keys, record)
+                    except EvalsError as failure:
+                        return failure
                 return runner.shortfall()
 
         record(journal.Began(now(), pace))
         counts = state.progress()
         events.post("start", sweep=sweep.id, total=counts["total"], done=counts["done"], models=counts["models"])
-        for note in notes:
+        for note in [*notes, *_edits_since(state.plan, sweep)]:
             events.warn(note)
         emit(events.take())
         error = anyio.run(work, backend_options={"use_uvloop": importlib.util.find_spec("uvloop") is not None})
@@ -77,14 +83,22 @@ def run(sweep: Sweep, keys: Keys, options: RunOptions, emit: Emit, stopper: Stop
     _announce_end(state, summary, error, events, emit)
     if not stopper.signals:
         with suppress(sqlite3.Error, OSError):  # the next query catches up anyway
-            Index(sweep.root, events.warn).add(sweep.id)
+            Index(sweep.root, events.warn).add(state)
     return outcome(summary, error)
+
+
+def _edits_since(plan: Plan, sweep: Sweep) -> Iterator[str]:
+    """Users' code runs from the workspace, so that a fix to it can be resumed with."""
+    for name, text in plan.files.items():
+        with suppress(OSError, UnicodeDecodeError):  # the code's own failure says more
+            if read_text(sweep.root / name) != text:
+                yield f"{name} has changed since the sweep began. Earlier results stand as they were."
 
 
 def _conclude(
     state: SweepState, error: EvalsError | None, events: Events, record: Callable[[journal.Entry], None]
 ) -> EvalsError | None:
-    for gated in gates.decide(SweepState(state.sweep), events.warn) if _is_gated(state.plan) else ():
+    for gated in gates.decide(state, events.warn) if _is_gated(state.plan) else ():
         record(gated)
     error = _resumable(error, state.sweep) if error else gates.failure(state)
     record(journal.Ended(now(), asdict(replace(error, data=None)) if error else None))

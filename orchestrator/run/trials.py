@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from orchestrator import templates
+from orchestrator.errors import EvalsError
 from orchestrator.records import Answer, Case, Failure, Result, digest
 from orchestrator.run.race import case_order
 from orchestrator.scoring.grader import Grade
@@ -14,6 +15,7 @@ from providers.records import ModelSpec, Request
 from providers.vendors import APPS
 
 CHUNK = 100  # trials a look-up in the cache
+_NO_OUTPUT = Failure("no_output", "No output is stored for this case.")
 
 
 @dataclass(slots=True)
@@ -24,6 +26,8 @@ class Trial:
     request: Request | None  # None in a run that has no prompt
     key: str | None = None  # in the cache, if that is in use
     answer: Answer | None = None  # one that needs no call
+    failure: Failure | None = None  # why it can get no answer
+    attempts: int = 0  # that led to `failure`
 
 
 def cache_key(spec: ModelSpec, request: Request, repeat: int = 0) -> str:
@@ -56,13 +60,20 @@ def unfinished(state: SweepState, model: str) -> Iterator[Trial]:
             for run in runs:
                 first = position * plan.repeat
                 numbers = [n for n in range(first, first + plan.repeat) if state.tallies[run.id].to_do(n)]
-                request = request_for(plan, run, case) if numbers else None
-                for number in numbers:
-                    trial = Trial(run, number, case, request, answer=state.stored_answer(run.id, number))
-                    if request and not (run.source or trial.answer) and state.pace.cache:
-                        spec = plan.models[model]
-                        trial.key = cache_key(spec, request, number - first) if is_cached(spec) else None
-                    yield trial
+                yield from _repeats(state, run, case, numbers) if numbers else ()
+
+
+def _repeats(state: SweepState, run: RunPlan, case: Case, numbers: list[int]) -> Iterator[Trial]:
+    plan = state.plan
+    request, failure = None, _NO_OUTPUT if run.source else None
+    try:
+        request = request_for(plan, run, case)
+    except EvalsError as error:  # a runaway template; any other fault was found when the plan was made
+        failure = Failure(error.code, error.message)
+    caching = state.pace.cache and not run.source and is_cached(plan.models[run.model])
+    for number in numbers:
+        key = cache_key(plan.models[run.model], request, number % plan.repeat) if request and caching else None
+        yield Trial(run, number, case, request, key, state.stored_answer(run.id, number), failure)
 
 
 def in_chunks(trials: Iterator[Trial]) -> Iterator[list[Trial]]:

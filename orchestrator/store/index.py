@@ -34,6 +34,7 @@ class Index:
     def __init__(self, root: Path, warn: Callable[[str], None]) -> None:
         self.root, self.warn = root, warn
         self.database = Database(root / ".evals" / "index.db", SCHEMA, version=1)
+        self.unreadable: dict[str, EvalsError] = {}  # sweeps that the last question left out
 
     def rows(self, *queries: tuple[str, Any]) -> list[list[Any]]:
         """The rows of each query, given as its text and its values."""
@@ -46,8 +47,10 @@ class Index:
 
         return self._run(ask)
 
-    def add(self, sweep_id: str) -> None:
-        self._run(lambda db: self._add(db, sweep_id))
+    def add(self, ended: state.SweepState) -> None:
+        """For the process that holds the sweep's claim, and so knows its whole journal."""
+        signature = _signature(str(sweeps_folder(self.root)), ended.sweep.id)
+        self._run(lambda db: _store(db, ended, signature))
 
     def rebuild(self) -> None:
         if sweeps_folder(self.root).is_dir():
@@ -79,22 +82,26 @@ class Index:
         try:
             found, running = state.read(Sweep(self.root, sweep_id))
         except EvalsError as error:
-            self.warn(f"Sweep {sweep_id} is left out: {error}")
+            if self.unreadable.setdefault(sweep_id, error) is error:
+                self.warn(f"Sweep {sweep_id} is left out: {error}")
             await _forget(db, sweep_id)
-            return
-        summary, started_at = found.summary(running), found.plan.started_at
-        await _forget(db, sweep_id)
-        for position, run in enumerate(summary.runs):
-            run.sweep, run.started_at = sweep_id, started_at
-            columns = (run.id, sweep_id, position, started_at, run.use_case, run.model, run.prompt, run.status)
-            await db.execute(
-                "REPLACE INTO runs VALUES (?,?,?,?,?,?,?,?,?,?)", (*columns, run.score, msgspec.json.encode(run))
-            )
-            await db.executemany("REPLACE INTO results VALUES (?,?,?,?)", _result_rows(found, run.id))
-        # A running sweep keeps no signature: it can die without its journal changing.
-        row = (sweep_id, None if running else signature, started_at, msgspec.json.encode(summary))
-        await db.execute("REPLACE INTO sweeps VALUES (?,?,?,?)", row)
-        await db.commit()
+        else:
+            await _store(db, found, None if running else signature)
+
+
+async def _store(db: aiosqlite.Connection, found: state.SweepState, signature: str | None) -> None:
+    """A running sweep has no signature: it can die without its journal changing."""
+    sweep_id, started_at = found.sweep.id, found.plan.started_at
+    summary = found.summary(running=signature is None)
+    await _forget(db, sweep_id)
+    for position, run in enumerate(summary.runs):
+        run.sweep, run.started_at = sweep_id, started_at
+        columns = (run.id, sweep_id, position, started_at, run.use_case, run.model, run.prompt, run.status, run.score)
+        await db.execute("REPLACE INTO runs VALUES (?,?,?,?,?,?,?,?,?,?)", (*columns, msgspec.json.encode(run)))
+        await db.executemany("REPLACE INTO results VALUES (?,?,?,?)", _result_rows(found, run.id))
+    row = (sweep_id, signature, started_at, msgspec.json.encode(summary))
+    await db.execute("REPLACE INTO sweeps VALUES (?,?,?,?)", row)
+    await db.commit()
 
 
 def _signature(folder: str, sweep_id: str) -> str:

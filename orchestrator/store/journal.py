@@ -51,10 +51,21 @@ class Held(Struct, tag="held"):
     usd: float
 
 
-class Batched(Struct, tag="batch"):
-    """A step in the life of a provider's batch job."""
+class Batched(Struct, tag="batch", omit_defaults=True):
+    """A provider's batch job as it now stands. It replaces any earlier entry with its token."""
 
-    job: Json
+    token: str  # ours, and known before the job is sent
+    model: str
+    at: str
+    trials: dict[str, list[int]]  # by run
+    held_usd: float = 0.0  # counts as spent
+    id: str | None = None  # the provider's
+    cancelled: bool = False
+    closed: bool = False  # its replies are in the journal
+
+    @property
+    def requests(self) -> int:
+        return sum(map(len, self.trials.values()))
 
 
 class Dropped(Struct, tag="dropped"):
@@ -106,19 +117,23 @@ class Writer:
     def __init__(self, path: Path) -> None:
         _cut_torn_line(path)
         self._file = path.open("ab", buffering=0)
+        self._size = path.stat().st_size
         self._encode = msgspec.json.Encoder().encode
         self._failure: OSError | None = None
 
-    def append(self, entry: Entry) -> None:
+    def append(self, entry: Entry) -> int:
+        """Returns the entry's offset."""
         if self._failure:  # a line after a torn one would be joined to it
             raise self._failure
-        line = self._encode(entry) + b"\n"
+        line, offset = self._encode(entry) + b"\n", self._size
+        self._size += len(line)
         try:
             while line:
                 line = line[self._file.write(line) :]
         except OSError as error:
             self._failure = error
             raise
+        return offset
 
     def sync(self) -> None:
         os.fsync(self._file.fileno())

@@ -35,18 +35,17 @@ class SweepState:
         self.pace = self.plan.pace
         self.held_usd = 0.0
         self.gates: dict[str, Gated] = {}
-        self.batches: list[Json] = []
+        self.batches: dict[str, Batched] = {}
         self.ended: Ended | None = None
         self.sessions = 0
-        # Offsets in the journal as it was read, or 0 for none.
+        # Offsets in the journal, or 0 for none.
         self.reply_at = {run: array("q", [0]) * len(tally.status) for run, tally in self.tallies.items()}
         self.result_at = {run: array("q", offsets) for run, offsets in self.reply_at.items()}
         self._judged: dict[tuple[str, int], dict[str, Answer]] = {}
         try:
             for offset, entry in journal.read(sweep.journal):
                 if self._belongs(entry):
-                    self.apply(entry)
-                    self._remember(offset, entry)
+                    self.apply(entry, offset)
         except FileNotFoundError:
             raise formats.damaged(str(sweep.journal)) from None
 
@@ -54,9 +53,14 @@ class SweepState:
         if isinstance(entry, Replied | Judged | Scored):
             tally = self.tallies.get(entry.result.run if isinstance(entry, Scored) else entry.run)
             return tally is not None and 0 <= entry.trial < len(tally.status)
+        if isinstance(entry, Batched):
+            sizes = {run: len(tally.status) for run, tally in self.tallies.items()}
+            fitting = all(0 <= n < sizes.get(run, 0) for run, numbers in entry.trials.items() for n in numbers)
+            return fitting and entry.model in self.plan.models
         return not isinstance(entry, Dropped | Gated) or entry.run in self.tallies
 
-    def apply(self, entry: Entry) -> None:
+    def apply(self, entry: Entry, offset: int = 0) -> None:
+        self._remember(offset, entry)
         match entry:
             case Replied():
                 self.tallies[entry.run].spend.add(entry.answer.spent_usd)
@@ -67,7 +71,9 @@ class SweepState:
             case Held():
                 self.held_usd += entry.usd
             case Batched():
-                self.batches.append(entry.job)
+                before = self.batches.get(entry.token)
+                self.held_usd += entry.held_usd - (before.held_usd if before else 0.0)
+                self.batches[entry.token] = entry
             case Dropped():
                 self.tallies[entry.run].dropped = True
             case Gated():
@@ -98,9 +104,15 @@ class SweepState:
         return self._judged.get((run, trial), {}).get(key)
 
     def results(self, run: str) -> Iterator[tuple[int, Result]]:
-        """Each trial's number and latest result, in the cases' order, as of when this state was read."""
+        """Each trial's number and latest result, in the cases' order."""
         for entry in journal.read_at(self.sweep.journal, filter(None, self.result_at[run])):
             yield cast(Scored, entry).trial, cast(Scored, entry).result
+
+    def open_batches(self) -> list[Batched]:
+        return [job for job in self.batches.values() if not job.closed]
+
+    def batch_ids(self) -> set[str]:
+        return {job.id for job in self.batches.values() if job.id}
 
     @property
     def total(self) -> int:
