@@ -207,3 +207,10 @@ def test_the_demo_sweeps_simulated_models_in_a_new_folder(evals):
     assert evals("demo --dry-run").data["workspace"] == "evals-demo-2"
     evals.fails("demo --dir evals-demo", code="already_exists")
     assert edited.read_text() == "mine"
+
+
+def test_a_runaway_template_fails_only_its_own_trial(evals):
+    rows = [{"id": name, "n": n, "expected": "done"} for name, n in (("calm", 1), ("wild", 99999))]
+    evals.use_case(rows, prompt="{% for a in range(n) %}{% for b in range(n) %}{% endfor %}{% endfor %}done")
+    done = evals("run --use-case u --model echo", status=2)
+    assert (done.by_case["calm"]["status"], done.by_case["wild"]["error"]["code"]) == ("pass", "template_limit")

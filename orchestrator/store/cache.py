@@ -20,7 +20,7 @@ _DECODER = msgspec.json.Decoder(Answer)
 
 class Cache:
     def __init__(self, root: Path, days: float, warn: Callable[[str], None]) -> None:
-        self.database = Database(root / ".evals" / "cache.db", SCHEMA, version=1)
+        self.database = Database(root / ".evals" / "cache.db", SCHEMA, version=1, keep_newer=True)
         self.opened_at = time.time()
         self.oldest = self.opened_at - days * DAY
         self.warn = warn

@@ -18,8 +18,8 @@ def is_damage(error: sqlite3.Error) -> bool:
 
 
 class Database:
-    def __init__(self, path: Path, schema: str, version: int) -> None:
-        self.path, self.schema, self.version = path, schema, version
+    def __init__(self, path: Path, schema: str, version: int, keep_newer: bool = False) -> None:
+        self.path, self.schema, self.version, self.keep_newer = path, schema, version, keep_newer
         self._connection: aiosqlite.Connection | None = None
 
     async def use(self, work: Callable[[aiosqlite.Connection], Awaitable[T]]) -> T:
@@ -42,6 +42,9 @@ class Database:
             ((found,),) = await connection.execute_fetchall("PRAGMA user_version")
             if found == 0:
                 await connection.executescript(f"BEGIN; {self.schema} PRAGMA user_version = {self.version}; COMMIT")
+            elif found > self.version and self.keep_newer:
+                await self.aclose()
+                raise OSError(f"{self.path.name} has format {found}, from a newer version of evals")
             elif found != self.version:
                 raise sqlite3.DatabaseError("made by another version")
             return connection

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import cast
 
@@ -11,6 +12,7 @@ from orchestrator.errors import EvalsError, not_found
 from orchestrator.records import Result, RunSummary
 from orchestrator.store import journal
 from orchestrator.store.index import Index
+from orchestrator.store.plan import spelt
 from orchestrator.store.state import SweepSummary
 from orchestrator.store.sweeps import Sweep, sweep_ids
 
@@ -41,7 +43,8 @@ class Store:
         """By id, unique prefix or `latest`."""
         ids = sweep_ids(self.root)
         if name == "latest":
-            (rows,) = self.index.rows(("SELECT id FROM sweeps ORDER BY started_at DESC LIMIT 1", ()))
+            (rows,) = self.index.rows(("SELECT id, started_at FROM sweeps ORDER BY started_at DESC LIMIT 1", ()))
+            self._check_none_hidden(after=rows[0][1] if rows else "")
             matches = [row[0] for row in rows]
         else:
             matches = [name] if name in ids else [id_ for id_ in ids if name and id_.startswith(name)]
@@ -61,11 +64,20 @@ class Store:
         where = "WHERE substr(id, 1, length(:name)) = :name OR substr(sweep, 1, length(:name)) = :name"
         matching = f"{NEWEST_FIRST} LIMIT 1" if name == "latest" else f"{where} {NEWEST_FIRST} LIMIT 6"
         rows, recent = self.index.rows(
-            (f"SELECT id, summary FROM runs {matching}", {"name": name or "?"}),
+            (f"SELECT id, summary, started_at FROM runs {matching}", {"name": name or "?"}),
             (f"SELECT id FROM runs {NEWEST_FIRST} LIMIT 5", ()),
         )
+        if name == "latest" or not rows:
+            self._check_none_hidden(after=rows[0][2] if rows else "", only_newer_formats=name != "latest")
         _only("run", name, [row[0] for row in rows], [row[0] for row in recent], "evals query runs")
         return msgspec.json.decode(rows[0][1], type=RunSummary)
+
+    def _check_none_hidden(self, after: str, only_newer_formats: bool = False) -> None:
+        """A sweep that can't be read may be the one meant, and another must not stand in for it."""
+        for sweep_id, error in self.index.unreadable.items():
+            written = datetime.fromtimestamp(Sweep(self.root, sweep_id).folder.stat().st_mtime, UTC)
+            if spelt(written) > after and (error.code == "newer_format" or not only_newer_formats):
+                raise error
 
     def sweep_of(self, run: RunSummary) -> Sweep:
         return Sweep(self.root, run.sweep or "")

@@ -1,0 +1,75 @@
+import pytest
+
+from tests.support.driver import until
+from tests.support.server import chat_reply
+
+RUN = "run --use-case u --all-models"
+PRICED = {"price": {"input": 10, "output": 1000}, "params": {"max_tokens": 10}}
+CALL = (10 * 10 + 5 * 1000) / 1e6  # as the server reports it
+
+
+def test_the_cap_holds_for_the_whole_sweep_is_nearly_used_and_can_be_raised(evals, server):
+    evals.models(a=server.model("a", **PRICED), b=server.model("b", **PRICED))
+    evals.use_case(100)
+    stopped = evals.fails(f"{RUN} --max-cost 0.5", code="max_cost_reached", status=2)
+    assert 0.45 <= len(server.seen) * CALL <= 0.5
+    assert stopped["data"]["cost_usd"] == pytest.approx(len(server.seen) * CALL)
+    assert sum(run["errors"] for run in stopped["data"]["runs"]) == 0
+    calls = len(server.seen)
+    evals.fails("run --resume latest", code="max_cost_reached", status=2)
+    assert len(server.seen) == calls
+    assert evals("run --resume latest --max-cost 2").data["cost_usd"] == pytest.approx(200 * CALL)
+
+
+def test_a_judge_draws_on_the_same_cap(evals, server):
+    server.respond = lambda request: '{"reason": "fine", "pass": true, "score": 1}'
+    evals.models(m=server.model(**PRICED), judge=server.model("judge", **PRICED))
+    evals.use_case(50, scorers=[{"type": "judge", "model": "judge", "rubric": "Is fine"}])
+    data = evals.fails("run --use-case u --model m --max-cost 0.3", code="max_cost_reached", status=2)["data"]
+    assert data["cost_usd"] == pytest.approx(len(server.seen) * CALL)
+    assert 0 < data["judge_cost_usd"] < data["cost_usd"] <= 0.3
+
+
+@pytest.mark.parametrize(("missing", "code"), [("price", "unknown_price"), ("params", "unbounded_cost")])
+def test_it_does_not_start_without_a_bound(evals, server, missing, code):
+    evals.models(m=server.model(**{key: value for key, value in PRICED.items() if key != missing}))
+    evals.use_case(1)
+    evals.fails(f"{RUN} --max-cost 1", code=code)
+    assert not server.seen
+
+
+@pytest.mark.parametrize("trouble", ["timeout", "no usage"])
+def test_a_call_of_unknown_cost_counts_at_its_worst(evals, server, trouble):
+    def respond(request):
+        if trouble == "timeout":
+            server.closing.wait()
+        return chat_reply("x") | {"usage": None}
+
+    server.respond = respond
+    evals.models(m=server.model(**PRICED))
+    evals.use_case(20)
+    stopped = evals.fails(f"{RUN} --max-cost 0.05 --timeout 0.5", code="max_cost_reached", status=2)
+    assert (len(server.seen), stopped["data"]["cost_usd"]) == (4, None)
+
+
+def test_calls_lost_to_a_kill_count_at_their_worst(evals, server):
+    server.respond = lambda request: server.closing.wait() and "late"
+    evals.models(m=server.model(**PRICED))
+    evals.use_case(20)
+    process = evals.start(f"{RUN} --max-cost 0.05")
+    until(lambda: len(server.seen) == 4)
+    process.kill()
+    evals.finish(process, status=-9)
+    evals.fails("run --resume latest", code="max_cost_reached", status=2)
+    assert len(server.seen) == 4
+
+
+def test_a_dry_run_estimates_from_recent_replies(evals, server):
+    evals.models(m=server.model(rpm=6000, **PRICED))
+    evals.use_case(1)
+    evals(RUN)
+    evals.use_case(1001)
+    data = evals(f"{RUN} --dry-run --rpm 60").data
+    assert (data["calls"], data["cache_hits"], data["output_tokens"], data["seconds"]) == (1000, 1, 5000, 1000)
+    assert data["cost_usd"] == pytest.approx(1000 * CALL, rel=0.05)
+    assert data["worst_cost_usd"] > 10

@@ -1,0 +1,161 @@
+import json
+import random
+import resource
+import signal
+import threading
+import time
+from collections import Counter
+
+import pytest
+
+from bench import harness
+from tests.support.driver import until
+from tests.support.server import refusal
+
+RUN = "run --use-case u --no-cache"
+
+
+def journal_of(evals):
+    return next(evals.root.glob(".evals/sweeps/s*/journal.ndjson"), None)
+
+
+def stored(evals, kind):
+    lines = journal_of(evals).read_bytes().split(b"\n")[1:-1] if journal_of(evals) else []
+    return [entry for entry in map(json.loads, lines) if entry["type"] == kind]
+
+
+def hold_after(server, served):
+    """Answers so many requests, and the rest once the returned event is set."""
+    release, count = threading.Event(), iter(range(10**6))
+
+    def respond(request):
+        while next(count) >= served and not (release.wait(0.02) or server.closing.is_set()):
+            pass
+        return request.prompt
+
+    server.respond = respond
+    return release
+
+
+def test_kills_at_random_points_under_faults_leave_one_result_a_trial(evals):
+    dice, trials, in_flight = random.Random(7), 600, 8
+    with harness.service("m:faults=0.05,latency=0.01") as service:
+        evals.models(m=service.model("m"))
+        evals.use_case(trials // 2)
+        line, kills = f"{RUN} --repeat 2 --concurrency {in_flight} --summary", sorted(dice.sample(range(1, 500), 4))
+        for point in kills:
+            process = evals.start(line)
+            until(lambda point=point: service.stats("m")["served"] >= point and journal_of(evals))
+            process.kill()
+            evals.finish(process, status=-9)
+            assert evals("query runs").data[0]["status"] == "interrupted"
+            line = "run --resume latest --summary"
+        assert evals(line).run["passed"] == trials
+        assert service.stats("m")["served"] <= trials + len(kills) * in_flight
+    for kind in ("reply", "result"):
+        assert Counter(entry["trial"] for entry in stored(evals, kind)) == Counter(range(trials))
+
+
+def test_a_resume_uses_the_saved_plan_and_pays_for_no_stored_reply(evals, served):
+    evals.use_case(4)
+    first = evals(RUN)
+    lines = journal_of(evals).read_bytes().splitlines(keepends=True)
+    replies = [line for line in lines if b'"type":"reply"' in line]
+    journal_of(evals).write_bytes(b"".join([*lines[:2], *replies[:3], replies[3][:30]]))
+    evals.use_case([{"id": "new", "input": "x", "expected": "y"}], prompt="changed")
+    served.seen.clear()
+    resumed = evals(f"run --resume {first.data['sweep'][:5]}")
+    assert (len(served.seen), resumed.data["runs"]) == (1, first.data["runs"])
+    assert evals("run --resume latest").results == []
+    evals.fails("run --resume latest --model echo", code="usage")
+
+
+@pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
+def test_the_first_signal_keeps_the_calls_in_flight_and_starts_no_more(evals, served, number, status):
+    evals.use_case(30)
+    release = hold_after(served, 0)
+    process = evals.start(f"{RUN} --concurrency 4")
+    until(lambda: len(served.seen) == 4)
+    process.send_signal(number)
+    time.sleep(0.5)
+    release.set()
+    stopped = evals.finish(process, status)
+    assert (len(stopped.results), len(served.seen), stopped.run["status"]) == (4, 4, "interrupted")
+    assert f"evals run --resume {stopped.data['sweep']}" in stopped.envelope["suggestion"]
+    assert (evals("run --resume latest").run["passed"], len(served.seen)) == (30, 30)
+
+
+def test_the_second_signal_leaves_though_calls_hang(evals, served):
+    evals.use_case(5)
+    hold_after(served, 0)
+    process = evals.start(RUN)
+    until(lambda: served.seen)
+    process.send_signal(signal.SIGINT)
+    time.sleep(0.2)
+    process.send_signal(signal.SIGINT)
+    assert evals.finish(process, 130).run["pending"] == 5
+
+
+def test_a_signal_cuts_a_back_off_short(evals, served):
+    evals.use_case(1)
+    served.respond = lambda request: refusal(503, retry_after=119)
+    process = evals.start(RUN)
+    until(lambda: served.seen)
+    process.send_signal(signal.SIGINT)
+    process.wait(60)
+    assert (evals.finish(process, 130).run["errors"], len(served.seen)) == (0, 1)
+
+
+def test_a_closed_pipe_stops_the_sweep_and_loses_nothing(evals, served):
+    evals.use_case(100)
+    release = hold_after(served, 1)
+    process = evals.start(f"{RUN} --rpm 3000")
+    process.stdout.readline()
+    process.stdout.close()
+    release.set()
+    process.stdout = None
+    stopped = evals.finish(process, 2)
+    assert "evals run --resume" in stopped.warnings[-1]
+    assert (evals("run --resume latest --rpm 1000000").run["passed"], len(served.seen)) == (100, 100)
+
+
+def test_a_full_disk_stops_the_sweep_resumably(evals, served):
+    evals.use_case(100)
+
+    def limit_files():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
+
+    stopped = evals.apart(f"{RUN} --concurrency 2", status=2, preexec_fn=limit_files)
+    assert stopped.envelope["code"] == "write_failed"
+    assert "--resume" in stopped.envelope["suggestion"]
+    assert evals("run --resume latest").run["passed"] == 100
+    assert len(served.seen) <= 102
+
+
+def test_two_processes_cannot_run_one_sweep(evals, served):
+    evals.use_case(3)
+    release = hold_after(served, 0)
+    process = evals.start(RUN)
+    until(lambda: served.seen)
+    evals.fails("run --resume latest", code="sweep_running")
+    assert evals("query runs").data[0]["status"] == "running"
+    release.set()
+    assert (evals.finish(process).run["passed"], len(served.seen)) == (3, 3)
+
+
+def test_eight_runs_at_once_on_a_new_store_all_finish_whole(evals, served):
+    evals.use_case(20)
+    processes = [evals.start("run --use-case u --summary") for _ in range(8)]
+    assert [evals.finish(process).warnings for process in processes] == [[]] * 8
+    assert [run["passed"] for run in evals("query runs").data] == [20] * 8
+
+
+def test_only_failed_calls_afresh_for_what_failed(evals, served):
+    evals.use_case(4)
+    served.respond = lambda request: {"q1": "wrong", "q2": refusal(400)}.get(request.prompt, request.prompt)
+    evals("run --use-case u", status=2)
+    served.seen.clear()
+    served.respond = lambda request: request.prompt
+    again = evals("run --only-failed latest")
+    assert sorted(request.prompt for request in served.seen) == ["q1", "q2"]
+    assert (again.run["passed"], again.run["partial"]) == (2, True)
