@@ -5,19 +5,25 @@ from cli.app import App
 from cli.registry import SET_UP, command, group
 
 group("scorer", "How a use case's outputs are scored.", SET_UP)
+TYPES = (
+    "exact, contains, regex, multiple-choice, number, json, similarity, tool-call, latency, cost, length, judge, "
+    "python, exec"
+)
 
 
 @command(
     "scorer add",
     "evals scorer add --use-case triage --type regex --value '^\\w+$' --name one-word",
+    "evals scorer add --use-case triage --type length --set max=20",
+    "evals scorer add --use-case triage --type judge --model sim-large --rubric 'Names one team'",
     output="type created",
-    errors="unknown_scorer unknown_key invalid_config already_exists",
-    keywords="metric grader assertion check grade criteria match",
+    errors="unknown_scorer unknown_key invalid_config invalid_json file_not_found already_exists",
+    keywords="metric grader assertion check grade criteria match judge rubric schema similarity python",
     writes=True,
 )
 def add(
     app: App,
-    kind: Annotated[str, flags.text("Such as exact, contains or regex.", "TYPE", "--type")],
+    kind: Annotated[str, flags.text(f"One of {TYPES}.", "TYPE", "--type")],
     use_case: flags.UseCaseName = None,
     name: Annotated[str | None, flags.text("Its name in results; by default its type.", "NAME", "--name")] = None,
     value: Annotated[list[str] | None, flags.text("What to compare with; by default the golden.", "TEXT")] = None,
@@ -25,14 +31,25 @@ def add(
     weight: Annotated[float | None, flags.text("Its weight in a case's score.", "X")] = None,
     threshold: Annotated[float | None, flags.share("The score at which it passes.")] = None,
     negate: Annotated[bool, flags.switch("--negate", "Pass where it would fail.")] = False,
-    setting: Annotated[
-        list[str] | None, flags.text("Any other setting: ignore_case=true.", "KEY=VALUE", "--set")
+    ignore_case: Annotated[bool, flags.switch("--ignore-case", "For exact, contains and regex.")] = False,
+    tolerance: Annotated[float | None, flags.text("number: the difference to allow.", "X")] = None,
+    schema: Annotated[str | None, flags.text("json: a JSON Schema file to copy in.", "FILE", "--schema")] = None,
+    metric: Annotated[
+        str | None, flags.text("similarity: edit-distance, token-f1, rouge-l or embedding.", "NAME")
     ] = None,
+    tool: Annotated[str | None, flags.text("tool-call: the tool's name.", "NAME")] = None,
+    model: Annotated[str | None, flags.text("The model that judges, or embeds.", "MODEL", "--model")] = None,
+    rubric: Annotated[str | None, flags.text("judge: what a good output does; a template.", "TEXT")] = None,
+    function: Annotated[str | None, flags.text("python: the function.", "FILE.py:NAME")] = None,
+    program: Annotated[str | None, flags.text("exec: the command, which no shell runs.", "WORDS", "--command")] = None,
+    setting: Annotated[list[str] | None, flags.text("Any other setting: max_ms=800.", "KEY=VALUE", "--set")] = None,
     force: flags.Force = False,
 ) -> Any:
     """Add a scorer to a use case's config.yaml."""
-    from orchestrator.workspace import config_edits
+    from orchestrator.workspace import config_edits, parsing
 
+    with parsing.reading(schema or ""):
+        copied = None if schema is None else parsing.parse_json(parsing.read_given(schema))
     settings = flags.pairs("--set", setting, typed=True) | flags.given(
         type=kind,
         name=name,
@@ -41,6 +58,15 @@ def add(
         weight=weight,
         threshold=threshold,
         negate=negate or None,
+        ignore_case=ignore_case or None,
+        tolerance=tolerance,
+        schema=copied,
+        metric=metric,
+        tool=tool,
+        model=model,
+        rubric=rubric,
+        function=function,
+        command=program,
     )
     return {
         "type": kind,

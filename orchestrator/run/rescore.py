@@ -1,10 +1,11 @@
 """Plans runs that score outputs which already exist. The run loop finds them in the journal."""
 
+from array import array
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 
 from orchestrator.errors import EvalsError, near
-from orchestrator.records import Answer, Result
+from orchestrator.records import Answer
 from orchestrator.run.planner import Planner
 from orchestrator.shapes import as_text
 from orchestrator.store import formats, journal
@@ -24,10 +25,12 @@ def from_run(planner: Planner, name: str) -> None:
     old = SweepState(planner.store.sweep_of(summary))
     old_run = old.plan.run(summary.id)
     use_case, repeat = UseCase(planner.workspace, summary.use_case), old.plan.repeat
+    # A reply that was never scored, because its sweep was stopped, has been paid for all the same.
+    offsets = array("q", map(max, old.result_at[summary.id], old.reply_at[summary.id]))
     asked = {
         case.id: (position, case.question())
         for position, case in old.sweep.cases(old_run.use_case)
-        if any(old.result_at[summary.id][position * repeat : (position + 1) * repeat])
+        if any(offsets[position * repeat : (position + 1) * repeat])
     }
     positions: list[int] = []
     today = 0
@@ -43,29 +46,30 @@ def from_run(planner: Planner, name: str) -> None:
 
     planned = planner.add_use_case(use_case, unchanged(), [])
     if not planned:
-        message = f"No case of run {summary.id} is still in '{use_case.name}' unchanged."
+        message = f"Run {summary.id} has no output for any case that is in '{use_case.name}' today."
         raise EvalsError("no_cases", message, f"Run it afresh with `evals run --use-case {use_case.name}`.")
-    if len(positions) < max(today, len(asked)):
-        planner.warn(f"{len(positions)} of today's {today} cases have an output in run {summary.id}.")
+    if len(positions) < today:
+        planner.warn(f"Only {len(positions)} of today's {today} cases have an output in run {summary.id}.")
     before = old.plan.use_cases[old_run.use_case]
     planned.partial = planned.cases < today
     planned.prompts = {version: prompt for version, prompt in before.prompts.items() if version == old_run.prompt}
     planned.tools, planned.schema, planner.plan.repeat = before.tools, before.schema, repeat
     planner.plan.models.setdefault(old_run.model, old.plan.models[old_run.model])
     run = planner.add_run(old_run.model, old_run.prompt, source=summary.id)
-    offsets = old.result_at[summary.id]
     numbers = [position * repeat + count for position in positions for count in range(repeat)]
     entries = journal.read_at(old.sweep.journal, [offsets[number] for number in numbers if offsets[number]])
     trials = (trial for trial, number in enumerate(numbers) if offsets[number])
-    answers = (_answer(entry.result) if isinstance(entry, journal.Scored) else None for entry in entries)
-    _prefill(planner, run.id, zip(trials, answers, strict=True))
+    _prefill(planner, run.id, zip(trials, map(_answer, entries), strict=True))
 
 
-def _answer(result: Result) -> Answer | None:
-    if result.output is None:
+def _answer(entry: journal.Entry) -> Answer | None:
+    if isinstance(entry, journal.Replied):
+        return Answer(entry.answer.reply, entry.answer.latency_ms, entry.answer.price_usd, reused=True)
+    if not isinstance(entry, journal.Scored) or entry.result.output is None:
         return None
+    result = entry.result
     reply = Reply(
-        result.output,
+        entry.result.output,
         reasoning=result.reasoning,
         tool_calls=result.tool_calls,
         refusal=result.refusal,
@@ -78,7 +82,8 @@ def _answer(result: Result) -> Answer | None:
 
 
 def from_column(planner: Planner, use_case_name: str, column: str, label: str | None) -> None:
-    use_case = UseCase(planner.workspace, use_case_name)
+    """A blank cell is an empty answer. A case without the column has no output, which is an error."""
+    use_case, label = UseCase(planner.workspace, use_case_name), label or column
     answers: list[Answer | None] = []
     names: set[str] = set()
 
@@ -94,8 +99,8 @@ def from_column(planner: Planner, use_case_name: str, column: str, label: str | 
         message, advice = f"No case has the column '{column}'.", "Name the column that holds the outputs."
         raise EvalsError("column_not_found", message, advice, alternatives=near(column, names))
     planner.plan.repeat = 1
-    planner.plan.models.setdefault(label or column, ModelSpec(provider=RECORDED, model=column))
-    run = planner.add_run(label or column, RECORDED, source=f"column {column}")
+    planner.plan.models.setdefault(label, ModelSpec(provider=RECORDED, model=column))
+    run = planner.add_run(label, RECORDED, source=f"column {column}")
     _prefill(planner, run.id, enumerate(answers))
 
 

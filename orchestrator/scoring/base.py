@@ -1,16 +1,23 @@
 """What every scorer is, and what it is given."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 from msgspec import Struct
 
+from orchestrator.errors import EvalsError
 from orchestrator.records import Answer, Case, Share
 from orchestrator.scoring.patterns import compile_pattern
-from orchestrator.scoring.pools import Pools
+from orchestrator.scoring.resources import Resources
 from providers.records import NonNegative, Reply, Request
+
+T = TypeVar("T")
+THRESHOLD = 0.5
+LONG_OUTPUT = 10_000  # characters
 
 
 class Ask(Protocol):
@@ -28,7 +35,11 @@ class Subject:
     answer: Answer
     request: Request | None  # None for an output that was recorded elsewhere
     ask: Ask
-    pools: Pools
+    resources: Resources
+
+    async def compute(self, work: Callable[[], T]) -> T:
+        """For work that grows with the output, and must not hold up the calls when that is long."""
+        return work() if len(self.output) < LONG_OUTPUT else await self.resources.aside(work)
 
 
 @dataclass(slots=True)
@@ -51,11 +62,13 @@ class Scorer(Struct, kw_only=True, omit_defaults=True, tag_field="type"):
 
     name: str | None = None
     weight: NonNegative = 1.0
-    threshold: Share = 0.5
+    threshold: Share = THRESHOLD
     extract: str | None = None
     negate: bool = False
 
     def __post_init__(self) -> None:
+        if self.weight == math.inf:
+            raise ValueError("A weight must be finite.")
         if self.extract is not None:
             compile_pattern(self.extract)
 
@@ -80,6 +93,27 @@ class Scorer(Struct, kw_only=True, omit_defaults=True, tag_field="type"):
 
     async def measure(self, subject: Subject) -> Verdict:
         raise NotImplementedError
+
+    @contextmanager
+    def reading_golden(self, case: Case) -> Iterator[None]:
+        """For `check`: a ValueError inside means that this scorer can't use the case's golden."""
+        try:
+            yield
+        except ValueError as error:
+            message = f"Case '{case.id}', scorer '{self.name or self.type}': {error}"
+            raise EvalsError("invalid_case", message, "Correct its golden, or give it `scorers` of its own.") from None
+
+
+class Comparing(Scorer, kw_only=True):
+    """A scorer that compares the output with `value`, or else with the golden."""
+
+    value: str | None = None
+
+    def applies(self, case: Case) -> bool:
+        return self.value is not None or case.expected is not None
+
+    def wanted(self, case: Case) -> str:
+        return self.value if self.value is not None else (case.expected or "").strip()
 
 
 def quoted(text: str, most: int = 60) -> str:

@@ -65,7 +65,7 @@ class Python(OwnCode, tag="python", kw_only=True):
 
     async def measure(self, subject: Subject) -> Verdict:
         settings = (self.function, self.python, self.concurrency or CHILDREN, self.timeout)
-        pool = subject.pools.get(FunctionPool, *settings)
+        pool = subject.resources.pool(FunctionPool, *settings)
         return verdict_of(await pool.call([subject.output, subject.case.row()], _offered(subject)), self.function)
 
 
@@ -86,7 +86,7 @@ class Exec(OwnCode, tag="exec", kw_only=True):
         return sources.of_command(self.command, root)
 
     async def measure(self, subject: Subject) -> Verdict:
-        pool = subject.pools.get(CommandPool, self.command, self.concurrency or CHILDREN, self.timeout)
+        pool = subject.resources.pool(CommandPool, self.command, self.concurrency or CHILDREN, self.timeout)
         given = {"output": subject.output, "case": subject.case.row(), **_offered(subject)}
         printed = await pool.call(json.dumps(given, ensure_ascii=False) + "\n")
         return verdict_of(_printed_value(printed.strip(), pool.name), pool.name)

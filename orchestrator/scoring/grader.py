@@ -6,15 +6,18 @@ from pathlib import Path
 
 import msgspec
 
+from orchestrator.errors import EvalsError
 from orchestrator.records import Answer, Case, Failure, ResultStatus, Score
 from orchestrator.scoring import patterns, registry
 from orchestrator.scoring.base import Ask, Scorer, ScorerError, Subject, quoted
-from orchestrator.scoring.pools import Pools
+from orchestrator.scoring.resources import Resources
 from orchestrator.scoring.text import Exact
 from providers.errors import CallError
 from providers.keys import Keys
 from providers.records import Json, Request
 from providers.usercode.processes import CodeError
+
+LONGEST_REASON, LONGEST_RAW = 2000, 20_000  # characters
 
 
 class Grade(msgspec.Struct):
@@ -25,8 +28,13 @@ class Grade(msgspec.Struct):
 
 
 @lru_cache(maxsize=256)
+def _built(settings: bytes) -> Scorer:
+    return registry.build(msgspec.json.decode(settings))
+
+
+@lru_cache(maxsize=256)
 def _labelled(settings: bytes) -> list[tuple[str, Scorer]]:
-    scorers = [registry.build(one) for one in msgspec.json.decode(settings)] or [Exact()]
+    scorers = [_built(msgspec.json.encode(one)) for one in msgspec.json.decode(settings)] or [Exact()]
     return list(zip(registry.labels(scorers), scorers, strict=True))
 
 
@@ -40,7 +48,7 @@ class Grader:
     """One serves a whole sweep."""
 
     def __init__(self, root: Path, keys: Keys) -> None:
-        self.keys, self.pools = keys, Pools(root, keys)
+        self.keys, self.resources = keys, Resources(root, keys)
 
     async def grade(
         self, configured: list[Json], case: Case, answer: Answer, request: Request | None, ask: Ask
@@ -48,7 +56,7 @@ class Grader:
         scorers = scorers_for(case, configured)
         if not scorers:
             return Grade("unscored", None, [])
-        subject = Subject(answer.reply.text, case, answer, request, ask, self.pools)
+        subject = Subject(answer.reply.text, case, answer, request, ask, self.resources)
         scores = [await self._score(label, scorer, subject) for label, scorer in scorers]
         if broken := next((score for score in scores if score.score is None), None):
             return Grade("error", None, scores, Failure("scorer_error", f"{broken.name}: {broken.reason}"))
@@ -61,21 +69,22 @@ class Grader:
     async def _score(self, label: str, scorer: Scorer, subject: Subject) -> Score:
         try:
             if scorer.extract is not None:
-                part = patterns.extract(scorer.extract, subject.output)
+                part = await patterns.extract(scorer.extract, subject.output, self.resources)
                 if part is None:
                     return Score(label, 0.0, False, f"nothing to extract with {quoted(scorer.extract)}")
                 subject = replace(subject, output=part)
             verdict = await scorer.measure(subject)
         except TimeoutError:
             return Score(label, None, None, f"the pattern ran for over {patterns.DEADLINE:g} s")
-        except (ScorerError, CallError, CodeError) as error:
-            return Score(label, None, None, self.keys.scrub(str(error)), getattr(error, "raw", None))
+        except (ScorerError, CallError, CodeError, EvalsError, ValueError, RecursionError) as error:
+            reason, raw = self.keys.scrub([str(error), getattr(error, "raw", None)])
+            return Score(label, None, None, reason[:LONGEST_REASON], raw and raw[:LONGEST_RAW])
         passed = verdict.score >= scorer.threshold if verdict.passed is None else verdict.passed
-        reason = self.keys.scrub(verdict.reason)
+        reason = self.keys.scrub(verdict.reason)[:LONGEST_REASON]
         if scorer.negate:
             return Score(label, 1 - verdict.score, not passed, f"negated: {reason}")
         return Score(label, verdict.score, passed, reason)
 
     async def aclose(self) -> None:
         """Ends whatever the scorers started."""
-        await self.pools.aclose()
+        await self.resources.aclose()

@@ -7,11 +7,32 @@ import msgspec
 from orchestrator import shapes
 from orchestrator.errors import EvalsError, near
 from orchestrator.scoring.base import Scorer
+from orchestrator.scoring.choice import MultipleChoice
 from orchestrator.scoring.code import Exec, OwnCode, Python
+from orchestrator.scoring.judge import Judge
+from orchestrator.scoring.limits import Cost, Latency, Length
+from orchestrator.scoring.numbers import Number
+from orchestrator.scoring.similarity import Similarity
+from orchestrator.scoring.structured import JsonOutput, ToolCalled
 from orchestrator.scoring.text import Contains, Exact, Regex
 from providers.records import Json
 
-_KINDS = (Exact, Contains, Regex, Python, Exec)
+_KINDS = (
+    Exact,
+    Contains,
+    Regex,
+    MultipleChoice,
+    Number,
+    JsonOutput,
+    Similarity,
+    ToolCalled,
+    Latency,
+    Cost,
+    Length,
+    Judge,
+    Python,
+    Exec,
+)
 TYPES: dict[str, type[Scorer]] = {str(kind.__struct_config__.tag): kind for kind in _KINDS}
 
 
@@ -21,7 +42,7 @@ def build(settings: Any, line: int | None = None) -> Scorer:
         settings = {"type": settings}
     kind = shapes.as_text(settings.get("type") or "")
     if kind not in TYPES:
-        names = near(kind, TYPES)
+        names = near(kind, TYPES, len(TYPES))
         raise EvalsError(
             "unknown_scorer",
             f"Unknown scorer type '{kind}'." if kind else "A scorer has no `type`.",
@@ -36,8 +57,13 @@ def build_for_case(settings: Any, configured: list[Scorer]) -> Scorer:
     """As `build`, but a bare name may also mean a scorer in config.yaml."""
     named = dict(zip(labels(configured), configured, strict=True))
     if isinstance(settings, str) and settings in named:
-        return named[settings]
+        scorer = named[settings]  # `exact-2` keeps its label, or its scores would be counted under `exact`
+        return scorer if settings == scorer.type else msgspec.structs.replace(scorer, name=str(settings))
     kind = shapes.as_text(settings.get("type") or "") if isinstance(settings, dict) else shapes.as_text(settings)
+    if isinstance(settings, str) and kind not in TYPES:
+        names = near(kind, [*named, *TYPES])
+        advice = f"Use a scorer's name in config.yaml, or a type: {', '.join(names)}."
+        raise EvalsError("unknown_scorer", f"There is no scorer '{kind}'.", advice, alternatives=names)
     if issubclass(TYPES.get(kind, Scorer), OwnCode):
         raise EvalsError(
             "invalid_case",

@@ -3,24 +3,18 @@
 from pathlib import Path
 from typing import Literal
 
-from orchestrator.errors import EvalsError
 from orchestrator.records import Case
-from orchestrator.scoring.base import Scorer, Subject, Verdict, quoted
-from orchestrator.scoring.patterns import DEADLINE, compile_pattern
+from orchestrator.scoring.base import Comparing, Scorer, Subject, Verdict, quoted
+from orchestrator.scoring.patterns import compile_pattern, search
 
 
-class Exact(Scorer, tag="exact", kw_only=True):
+class Exact(Comparing, tag="exact", kw_only=True):
     """The output equals `value` or the golden, outer white space aside."""
 
-    value: str | None = None
     ignore_case: bool = False
 
-    def applies(self, case: Case) -> bool:
-        return self.value is not None or case.expected is not None
-
     async def measure(self, subject: Subject) -> Verdict:
-        wanted = (self.value if self.value is not None else subject.case.expected or "").strip()
-        got = subject.output.strip()
+        wanted, got = (text.strip().replace("\r\n", "\n") for text in (self.wanted(subject.case), subject.output))
         if got == wanted or (self.ignore_case and got.casefold() == wanted.casefold()):
             return Verdict(1.0, f"equals {quoted(wanted)}")
         return Verdict(0.0, f"expected {quoted(wanted)}, got {quoted(got)}")
@@ -51,30 +45,23 @@ class Contains(Scorer, tag="contains", kw_only=True):
         return Verdict(0.0, f"lacks {', '.join(quoted(text) for text in wanted if text not in found)}")
 
 
-class Regex(Scorer, tag="regex", kw_only=True):
+class Regex(Comparing, tag="regex", kw_only=True):
     """The pattern in `value` or the golden is found in the output."""
 
-    value: str | None = None
     ignore_case: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.value == "":
+            raise ValueError("An empty `value` is in every output.")
         compile_pattern(self.value or "")
 
-    def applies(self, case: Case) -> bool:
-        return self.value is not None or case.expected is not None
-
-    def _pattern(self, case: Case) -> str:
-        return self.value if self.value is not None else (case.expected or "").strip()
-
     def check(self, case: Case, root: Path) -> None:
-        try:
-            compile_pattern(self._pattern(case))
-        except ValueError as error:
-            raise EvalsError("invalid_case", f"Case '{case.id}': {error}", "Correct its golden.") from None
+        with self.reading_golden(case):
+            compile_pattern(self.wanted(case))
 
     async def measure(self, subject: Subject) -> Verdict:
-        pattern = self._pattern(subject.case)
-        if found := compile_pattern(pattern, self.ignore_case).search(subject.output, timeout=DEADLINE):
+        pattern = self.wanted(subject.case)
+        if found := await search(compile_pattern(pattern, self.ignore_case), subject.output, subject.resources):
             return Verdict(1.0, f"{quoted(found[0])} matches {quoted(pattern)}")
         return Verdict(0.0, f"nothing matches {quoted(pattern)}")

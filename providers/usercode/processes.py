@@ -21,8 +21,9 @@ LARGEST_ANSWER = 32 * 2**20  # bytes
 KEPT_OUTPUT = 2**16
 
 # In a group of its own, a child can be killed with all that it started, and the terminal's Ctrl-C passes it by.
+_APART: dict[str, Any]
 if sys.platform == "win32":
-    _APART: dict[str, Any] = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
+    _APART = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
 else:
     _APART = {"start_new_session": True}
 

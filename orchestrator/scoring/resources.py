@@ -1,25 +1,39 @@
-"""The child processes that a sweep's scorers share."""
+"""What a sweep's scorers share."""
 
+from collections.abc import Callable
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
+
+import anyio
 
 from providers.keys import Keys
 from providers.usercode.pool import CommandPool, FunctionPool
 from providers.usercode.processes import Launcher
 
+T = TypeVar("T")
 Pool = TypeVar("Pool", FunctionPool, CommandPool)
 
 
-class Pools:
+class Resources:
     def __init__(self, root: Path, keys: Keys) -> None:
+        self.refusing_schemas: set[str] = set()  # judges' models
         self._launcher = Launcher(root, keys)
         self._pools: dict[str, Any] = {}
 
-    def get(self, kind: type[Pool], *settings: Any) -> Pool:
+    def pool(self, kind: type[Pool], *settings: Any) -> Pool:
         key = repr((kind, settings))
         if key not in self._pools:
             self._pools[key] = kind(self._launcher, *settings)
         return self._pools[key]  # type: ignore[no-any-return]
+
+    @cached_property
+    def _one_thread(self) -> anyio.CapacityLimiter:
+        return anyio.CapacityLimiter(1)
+
+    async def aside(self, work: Callable[[], T]) -> T:
+        """Does a long computation off the event loop, and on one core at most."""
+        return await anyio.to_thread.run_sync(work, abandon_on_cancel=True, limiter=self._one_thread)
 
     async def aclose(self) -> None:
         while self._pools:

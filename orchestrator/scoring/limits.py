@@ -1,0 +1,62 @@
+"""Limits on what a reply took. A value that is not known is an error, never a pass."""
+
+from typing import Literal
+
+from orchestrator.scoring.base import Scorer, ScorerError, Subject, Verdict
+from providers.records import NonNegative
+
+
+def _within(value: float, least: float | None, most: float | None, unit: str) -> Verdict:
+    if most is not None and value > most:
+        return Verdict(0.0, f"{value:.10g} {unit} is over {most:.10g}")
+    if least is not None and value < least:
+        return Verdict(0.0, f"{value:.10g} {unit} is under {least:.10g}")
+    return Verdict(1.0, f"{value:.10g} {unit} is within the limit")
+
+
+class Latency(Scorer, tag="latency", kw_only=True):
+    """The attempt that got the reply took at most `max_ms`. A cached reply keeps its first latency."""
+
+    max_ms: NonNegative
+
+    async def measure(self, subject: Subject) -> Verdict:
+        if subject.answer.latency_ms is None:
+            raise ScorerError("the latency of this output is not known")
+        return _within(subject.answer.latency_ms, None, self.max_ms, "ms")
+
+
+class Cost(Scorer, tag="cost", kw_only=True):
+    """The reply cost at most `max_usd` when it was bought."""
+
+    max_usd: NonNegative
+
+    async def measure(self, subject: Subject) -> Verdict:
+        if subject.answer.price_usd is None:
+            raise ScorerError("the cost is not known; it takes the model's `price` and the reply's usage")
+        return _within(round(subject.answer.price_usd, 12), None, self.max_usd, "USD")
+
+
+class Length(Scorer, tag="length", kw_only=True):
+    """The output's length, outer white space aside, is from `min` to `max`."""
+
+    min: NonNegative | None = None
+    max: NonNegative | None = None
+    unit: Literal["characters", "words", "tokens"] = "characters"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.min is None and self.max is None:
+            raise ValueError("A length scorer needs `min` or `max`.")
+        if self.min is not None and self.max is not None and self.min > self.max:
+            raise ValueError("`min` is above `max`.")
+        if self.unit == "tokens" and self.extract is not None:
+            raise ValueError("Tokens are counted by the service for the whole reply, so `extract` can't apply.")
+
+    async def measure(self, subject: Subject) -> Verdict:
+        if self.unit != "tokens":
+            length = len(subject.output.split() if self.unit == "words" else subject.output.strip())
+        elif usage := subject.answer.reply.usage:
+            length = usage.output_tokens
+        else:
+            raise ScorerError("the reply came with no count of its tokens")
+        return _within(length, self.min, self.max, self.unit)

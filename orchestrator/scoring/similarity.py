@@ -1,0 +1,90 @@
+"""How near the output is to a reference text, from 0 to 1."""
+
+import math
+import string
+import unicodedata
+from collections import Counter
+from typing import Literal
+
+import regex
+
+from orchestrator.scoring.base import Comparing, ScorerError, Subject, Verdict, quoted
+from providers.records import Reply, Request
+
+# Scripts with no spaces between words count each character as one.
+_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
+_WORD = regex.compile(rf"(?V1)[[{_UNSPACED}]--\p{{P}}]|[[\p{{L}}\p{{M}}\p{{N}}]--[{_UNSPACED}]]+")
+_SQUAD_WORD = regex.compile(rf"[{_UNSPACED}]|[^\s{_UNSPACED}]+")
+_PUNCTUATION = regex.compile(rf"[\p{{P}}{regex.escape(string.punctuation)}]")
+
+
+def edit_similarity(got: str, wanted: str) -> float:
+    from rapidfuzz.distance import Levenshtein
+
+    return float(Levenshtein.normalized_similarity(got, wanted))
+
+
+def token_f1(got: str, wanted: str) -> float:
+    """As SQuAD defines it: case, punctuation and English articles aside."""
+
+    def words(text: str) -> Counter[str]:
+        found = _SQUAD_WORD.findall(_PUNCTUATION.sub("", text.lower()))
+        return Counter(word for word in found if word not in ("a", "an", "the"))
+
+    ours, theirs = words(got), words(wanted)
+    if not theirs:  # SQuAD would let an empty answer match the golden "A"
+        return float(got.lower() == wanted.lower())
+    return 2 * (ours & theirs).total() / (ours.total() + theirs.total())
+
+
+def rouge_l(got: str, wanted: str) -> float:
+    """The F-measure of the longest common subsequence of words, unstemmed."""
+    from rapidfuzz.distance import LCSseq
+
+    ours, theirs = _WORD.findall(got.lower()), _WORD.findall(wanted.lower())
+    if not theirs:
+        return float(got == wanted)
+    return 2 * int(LCSseq.similarity(ours, theirs)) / (len(ours) + len(theirs))
+
+
+def cosine(reply: Reply) -> float | None:
+    """None unless the reply holds two vectors that can be compared."""
+    if len(reply.embeddings) != 2 or len(reply.embeddings[0]) != len(reply.embeddings[1]):
+        return None
+    first, second = reply.embeddings
+    lengths = math.hypot(*first) * math.hypot(*second)
+    return math.fsum(a * b for a, b in zip(first, second, strict=True)) / lengths if 0 < lengths < math.inf else None
+
+
+METRICS = {"edit-distance": edit_similarity, "token-f1": token_f1, "rouge-l": rouge_l}
+
+
+class Similarity(Comparing, tag="similarity", kw_only=True):
+    """The output is near `value` or the golden."""
+
+    metric: Literal["edit-distance", "token-f1", "rouge-l", "embedding"] = "edit-distance"
+    model: str | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if (self.metric == "embedding") != bool(self.model):
+            raise ValueError("`metric: embedding` and `model` go together.")
+
+    def models(self) -> list[str]:
+        return [self.model] if self.model else []
+
+    async def measure(self, subject: Subject) -> Verdict:
+        got, wanted = (
+            unicodedata.normalize("NFC", text.strip()) for text in (subject.output, self.wanted(subject.case))
+        )
+        if not self.model:
+            score = await subject.compute(lambda: METRICS[self.metric](got, wanted))
+        elif got:
+            answer = await subject.ask(self.model, Request([], embed=[got, wanted]), lambda r: cosine(r) is not None)
+            if (found := cosine(answer.reply)) is None:
+                raise ScorerError(f"'{self.model}' did not give two embeddings that can be compared")
+            score = max(found, 0.0)
+        else:  # services refuse to embed an empty text
+            score = 0.0
+        score = round(score, 12)  # so that 4/5 meets a threshold of 0.8, and equal vectors one of 1
+        return Verdict(score, f"{self.metric} similarity {score:.3f} to {quoted(wanted)}; {self.threshold:g} passes")

@@ -1,0 +1,202 @@
+"""Scorers for JSON outputs and for tool calls."""
+
+import json
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+
+from orchestrator.records import Case, Share
+from orchestrator.scoring.base import Scorer, Subject, Verdict, quoted
+from providers.records import Json, ToolCall
+
+_ABSENT: Any = object()
+_FENCE = re.compile(r"^[ \t]*```", re.MULTILINE)
+
+
+def parse(text: str) -> Any:
+    """Strict JSON, which has no NaN. Raises ValueError."""
+    try:
+        return msgspec.json.decode(text)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise ValueError(f"{quoted(text)} is not JSON ({str(error).removeprefix('JSON is malformed: ')})") from None
+
+
+def unfenced(text: str) -> str:
+    """The content of the code fence that is all of the text, or else the text."""
+    text = text.strip()
+    if len(text) >= 6 and text.startswith("```") and text.endswith("```"):
+        return re.sub(r"(?i)\Ajson", "", text[3:-3].strip()).strip()
+    return text
+
+
+def same(got: Any, wanted: Any) -> bool:
+    """As `==`, except that true is not 1."""
+    if isinstance(got, dict) and isinstance(wanted, dict):
+        return got.keys() == wanted.keys() and all(same(got[key], wanted[key]) for key in got)
+    if isinstance(got, list) and isinstance(wanted, list):
+        return len(got) == len(wanted) and all(map(same, got, wanted))
+    return bool(got == wanted) and isinstance(got, bool) == isinstance(wanted, bool)
+
+
+def _at(value: Any, path: str) -> Any:
+    if isinstance(value, dict) and path in value:
+        return value[path]
+    for step in path.split("."):
+        if isinstance(value, list) and step.isdecimal() and int(step) < len(value):
+            value = value[int(step)]
+        else:
+            value = value.get(step, _ABSENT) if isinstance(value, dict) else _ABSENT
+    return value
+
+
+def _shown(value: Any, most: int = 60) -> str:
+    text = "nothing" if value is _ABSENT else json.dumps(value, ensure_ascii=False)
+    return text if len(text) <= most else text[: most - 1] + "…"
+
+
+@lru_cache(maxsize=256)
+def _validator(schema: bytes) -> Any:
+    import jsonschema_rs
+
+    try:
+        return jsonschema_rs.validator_for(json.loads(schema), validate_formats=True, offline=True)
+    except (ValueError, jsonschema_rs.ReferencingError) as error:
+        cause = str(error).partition("\n")[0]
+        raise ValueError(f"Bad schema: {cause}. A `$ref` can point only within the schema.") from None
+
+
+class JsonOutput(Scorer, tag="json", kw_only=True):
+    """The output is JSON, fits `schema`, and has the golden's fields if `match` or `fields` asks for that."""
+
+    threshold: Share = 1.0  # every compared field
+    schema: Json | None = None
+    match: Literal["fields", "exact"] | None = None
+    fields: list[str] = []
+    fence: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.fields and self.match == "exact":
+            raise ValueError("`match: exact` compares the whole output, so it takes no `fields`.")
+        if self.schema is not None:
+            _validator(msgspec.json.encode(self.schema))
+
+    def applies(self, case: Case) -> bool:
+        return case.expected is not None or self.schema is not None or not (self.match or self.fields)
+
+    def check(self, case: Case, root: Path) -> None:
+        with self.reading_golden(case):
+            self._wanted(case)
+
+    def _wanted(self, case: Case) -> dict[str | None, Any]:
+        """The golden's value at each path that is compared. None is the path of the whole."""
+        if case.expected is None or not (self.match or self.fields):
+            return {}
+        golden = parse(unfenced(case.expected))
+        if self.match == "exact" or not (self.fields or (golden and isinstance(golden, dict))):
+            return {None: golden}
+        wanted: dict[str | None, Any] = {path: _at(golden, path) for path in self.fields or golden}
+        if absent := [path for path, value in wanted.items() if value is _ABSENT]:
+            raise ValueError(f"The golden has no field '{absent[0]}'.")
+        return wanted
+
+    def _text(self, output: str) -> str:
+        if not self.fence:
+            return output
+        marks = list(_FENCE.finditer(output))
+        return unfenced(output[marks[0].start() : marks[1].end()] if len(marks) == 2 else output)
+
+    async def measure(self, subject: Subject) -> Verdict:
+        try:
+            got = parse(self._text(subject.output))
+        except ValueError as error:
+            fenced = "```" in subject.output and not self.fence
+            return Verdict(0.0, f"{error}{'; `fence: true` allows a code fence' if fenced else ''}", False)
+        if self.schema is not None:
+            for fault in _validator(msgspec.json.encode(self.schema)).iter_errors(got):
+                place = ".".join(map(str, fault.instance_path)) or "the top"
+                return Verdict(0.0, f"breaks the schema at {place}: {fault.message[-160:]}", False)
+        if not (wanted := self._wanted(subject.case)):
+            return Verdict(1.0, "is valid JSON" if self.schema is None else "fits the schema")
+        wrong = [
+            f"{path or 'output'}: expected {_shown(value)}, got {_shown(found)}"
+            for path, value in wanted.items()
+            if not same(found := got if path is None else _at(got, path), value)
+        ]
+        return Verdict(1 - len(wrong) / len(wanted), "; ".join(wrong[:5]) or "agrees with the golden")
+
+
+class WantedCall(msgspec.Struct, forbid_unknown_fields=True):
+    name: str
+    arguments: Json | None = None  # None accepts any
+
+
+class ToolCalled(Scorer, tag="tool-call", kw_only=True):
+    """The reply calls `tool` with `arguments`, or makes each of the golden's calls, in any order."""
+
+    tool: str | None = None
+    arguments: Json | None = None
+    match: Literal["exact", "fields"] = "exact"
+    only: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.arguments is not None and self.tool is None:
+            raise ValueError("`arguments` needs `tool`, the tool's name.")
+
+    def applies(self, case: Case) -> bool:
+        return self.tool is not None or case.expected is not None
+
+    def check(self, case: Case, root: Path) -> None:
+        with self.reading_golden(case):
+            self._wanted(case)
+
+    def _wanted(self, case: Case) -> list[WantedCall]:
+        golden = (case.expected or "").strip()
+        if self.tool is not None or re.fullmatch(r"[\w.:/-]+", golden):
+            return [WantedCall(self.tool or golden, self.arguments)]
+        try:
+            calls = parse(unfenced(golden))
+            return msgspec.convert(calls if isinstance(calls, list) else [calls], list[WantedCall])
+        except (ValueError, msgspec.ValidationError):
+            raise ValueError(
+                f"{quoted(golden)} is not a tool's name, {{name, arguments}} or a list of those."
+            ) from None
+
+    def _fits(self, call: ToolCall, wanted: WantedCall) -> bool:
+        got = call.arguments
+        if self.match == "fields" and isinstance(got, dict) and wanted.arguments is not None:
+            got = {name: got[name] for name in got.keys() & wanted.arguments.keys()}
+        return call.name == wanted.name and (wanted.arguments is None or same(got, wanted.arguments))
+
+    def _unmet(self, calls: list[ToolCall], wanted: list[WantedCall]) -> Iterator[WantedCall]:
+        """Gives each wanted call a call of its own, moving a looser one aside where a stricter one needs its call."""
+        owners: dict[int, WantedCall] = {}
+
+        def place(one: WantedCall, tried: set[int]) -> bool:
+            for position, call in enumerate(calls):
+                if position not in tried and self._fits(call, one):
+                    tried.add(position)
+                    if position not in owners or place(owners[position], tried):
+                        owners[position] = one
+                        return True
+            return False
+
+        return (one for one in wanted if not place(one, set()))
+
+    async def measure(self, subject: Subject) -> Verdict:
+        calls, wanted = subject.answer.reply.tool_calls, self._wanted(subject.case)
+        made = ", ".join(map(_spelt, calls[:5])) or "no tool"
+        if unmet := next(self._unmet(calls, wanted), None):
+            return Verdict(0.0, f"expected {_spelt(unmet)}, called {made}")
+        if (self.only or not wanted) and len(calls) > len(wanted):
+            return Verdict(0.0, f"expected {len(wanted)} calls, called {made}")
+        return Verdict(1.0, f"called {made}")
+
+
+def _spelt(call: ToolCall | WantedCall) -> str:
+    return call.name if call.arguments is None else f"{call.name}({_shown(call.arguments, 120)})"
