@@ -138,7 +138,8 @@ class Service:
         """For a 200 that gave no reply. `received` is its text or its body, or None for a stream."""
         if isinstance(error, Failed):
             failure = self._refusal(status_within(error.args[0]), {}, json.dumps({"error": error.args[0]}))
-            failure.maybe_billed = not isinstance(received, dict) or bool(received.keys() & {"usage", "choices"})
+            only_an_error = isinstance(received, dict) and not received.keys() & {"usage", "choices", "status"}
+            failure.maybe_billed = not only_an_error
             return failure
         if isinstance(error, TooDeep | RecursionError):
             message = f"The reply is nested deeper than the limit of {DEEPEST_REPLY} levels."
