@@ -27,6 +27,8 @@ class Case(Struct, omit_defaults=True):
     group: str | None = None
     scorers: list[Json] | None = None  # in place of the use case's
     written: dict[str, str] = {}  # the spelling of variables such as 1.10, which a number forgets
+    images: dict[str, Json] = {}  # the message part of each variable that names an image file
+    chats: list[str] = []  # the variables that hold earlier turns of a conversation
 
     def row(self) -> Json:
         """The flat row that the user wrote, with the golden as `expected`."""
@@ -35,11 +37,14 @@ class Case(Struct, omit_defaults=True):
 
     def question(self) -> str:
         """Changes when a variable does."""
-        return digest([self.vars, self.written])
+        return digest(self._asked())
 
     def content(self) -> str:
         """Changes when the question or its golden does."""
-        return digest([self.vars, self.expected and self.expected.strip()], 8)
+        return digest([*self._asked(), self.expected and self.expected.strip()], 8)
+
+    def _asked(self) -> list[Any]:
+        return [self.vars, self.written, self.images, sorted(self.chats)]
 
 
 class Prompt(Struct):

@@ -13,6 +13,7 @@ from orchestrator.errors import EvalsError, near
 
 T = TypeVar("T")
 JSON_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,40})(\.[0-9]+)?([eE][-+]?[0-9]+)?")
+_SHORT_DECIMAL = re.compile(r"-?\.[0-9]+")  # `temperature: .7`
 _BOOLEANS = {"true": True, "false": False}
 _SWITCHES = _BOOLEANS | {"yes": True, "no": False, "on": True, "off": False}
 
@@ -50,7 +51,16 @@ def native(value: Any) -> Any:
 
 
 def as_text(value: Any) -> str:
-    return str(value) if isinstance(value, str) else json.dumps(native(value), ensure_ascii=False)
+    return str(value) if isinstance(value, str) else as_json(value)
+
+
+def as_json(value: Any) -> str:
+    """JSON on one line, with each number as it was written."""
+    return msgspec.json.format(msgspec.json.encode(value, enc_hook=_spelt), indent=0).decode()
+
+
+def _spelt(value: Plain) -> Any:
+    return msgspec.Raw(value.encode()) if JSON_NUMBER.fullmatch(value) else native(value)
 
 
 def convert(value: Any, kind: type[T], line: int | None = None) -> T:
@@ -60,7 +70,10 @@ def convert(value: Any, kind: type[T], line: int | None = None) -> T:
 def _checked(value: Any, kind: Any, name: str, line: int | None) -> Any:
     fitted = _fit(value, _type_info(kind), name, line_of(value) or line)
     try:
-        return msgspec.convert(fitted, kind, strict=False)
+        converted = msgspec.convert(fitted, kind, strict=False)
+        if isinstance(converted, float) and not math.isfinite(converted):
+            raise msgspec.ValidationError("Expected a finite number")
+        return converted
     except msgspec.ValidationError as error:
         cause = str(error).replace("`$", f"`{name}")
         advice = f"Correct {name}." if name != "the file" else "Correct that line."
@@ -92,6 +105,8 @@ def _fit(value: Any, kind: inspect.Type, name: str, line: int | None) -> Any:
             return as_text(value)
         case inspect.BoolType() if isinstance(value, str):
             return _SWITCHES.get(value.lower(), str(value))
+    if isinstance(value, Plain) and _SHORT_DECIMAL.fullmatch(value):
+        return float(value)
     return native(value)
 
 

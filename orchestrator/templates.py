@@ -1,16 +1,25 @@
 """Fills prompts and rubrics. A variable's value is data: it is never read as a template."""
 
 import json
+import os
+import re
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
 import jinja2
+import msgspec
 from jinja2 import meta
-from jinja2.sandbox import ImmutableSandboxedEnvironment
 
+from orchestrator import sandbox
 from orchestrator.errors import EvalsError, near
 from orchestrator.records import Case, Prompt
 from providers.records import Json
+
+LIMIT = "template_limit"  # the code of the error for a template that runs away
+# Stands where an image or a conversation goes. It is random so that no case's text can hold it.
+_MARK = f"\x00{int.from_bytes(os.urandom(12))}:"
+_MARKED = re.compile(rf"{_MARK}([0-9]+)\x00")
 
 
 class _Written(float):
@@ -22,15 +31,43 @@ class _Written(float):
         return self.text
 
 
+class _Turns(list[Json]):
+    """A conversation, which a template can loop over or print."""
+
+    text: str
+
+    def __str__(self) -> str:
+        return self.text
+
+
+def _as_written(text: str, value: Any = None) -> Any:
+    if isinstance(value, list | dict):
+        return json.loads(text, parse_float=_as_written)
+    number = _Written(text if value is None else value)
+    number.text = text
+    return number
+
+
+def _in_json(value: Any) -> Any:
+    if isinstance(value, _Written):
+        return msgspec.Raw(value.text.lower().encode())
+    return str(_printed(value))
+
+
 def _printed(value: Any) -> Any:
+    if isinstance(value, str | _Turns):
+        return value
     if isinstance(value, bool | list | dict):
-        return json.dumps(value, ensure_ascii=False)
+        return msgspec.json.format(msgspec.json.encode(value, enc_hook=_in_json), indent=0).decode()
+    if not isinstance(value, jinja2.Undefined) and (callable(value) or isinstance(value, Iterator)):
+        raise TypeError("it prints a function or a sequence that was not read; add () or `| list`")
     return "" if value is None else value
 
 
-_ENVIRONMENT = ImmutableSandboxedEnvironment(undefined=jinja2.StrictUndefined, finalize=_printed)
+_ENVIRONMENT = sandbox.Sandbox(_printed)
 
 
+@lru_cache(maxsize=4096)
 def fold(name: str) -> str:
     """The spelling under which `Input`, ` input ` and `INPUT` are one name."""
     return "_".join(name.casefold().split())
@@ -39,39 +76,108 @@ def fold(name: str) -> str:
 @lru_cache(maxsize=1024)
 def compiled(source: str) -> tuple[jinja2.Template, frozenset[str]]:
     """The template and the variables that it names."""
+    sandbox.begin()
     try:
-        tree = _ENVIRONMENT.parse(source)
+        tree = _ENVIRONMENT.guarded(_ENVIRONMENT.parse(source))
         return _ENVIRONMENT.from_string(tree), frozenset(meta.find_undeclared_variables(tree))
     except jinja2.TemplateSyntaxError as error:
         advice = "Correct the template. For literal braces, put the text in {% raw %}...{% endraw %}."
         raise EvalsError("invalid_template", f"Bad template: {error}", advice, line=error.lineno) from None
+    except (RecursionError, SyntaxError, ValueError, MemoryError):  # from Python's own compiler
+        message = "Bad template: it is nested too deeply, or can't be compiled."
+        raise EvalsError("invalid_template", message, "Simplify it.", line=1) from None
 
 
 def render(source: str, case: Case, **extra: Any) -> str:
-    template, names = compiled(source)
-    known = {"id": case.id, **case.vars, **extra}
-    for name, text in case.written.items():
-        known[name] = number = _Written(known[name])
-        number.text = text
-    if missing := names - known.keys():
-        folded = {fold(name): value for name, value in known.items()}
-        known |= {name: folded[fold(name)] for name in missing if fold(name) in folded}
-    try:
-        return template.render(known)
-    except jinja2.UndefinedError as error:
-        name = next((name for name in sorted(names - known.keys()) if f"'{name}'" in str(error)), "")
-        lines = (n for n, text in enumerate(source.splitlines(), 1) if name and name in text and "{" in text)
-        raise EvalsError(
-            "undefined_variable",
-            f"Case '{case.id}': {error}.",
-            "Use a variable that the case has, or add this one to the case.",
-            alternatives=near(name, case.vars),
-            line=next(lines, None),
-        ) from None
-    except Exception as error:  # a template is a program, and can raise anything
-        message = f"Case '{case.id}': the template failed: {error}"
-        raise EvalsError("invalid_template", message, "Correct the template or the case.") from None
+    """As text alone: an image is its path, and a conversation a line for each turn."""
+    transcripts = {
+        name: _turns(case, name, "\n".join(f"{turn['role']}: {turn['content']}" for turn in case.vars[name]))
+        for name in case.chats
+    }
+    return _fill(source, case, transcripts | extra)
 
 
 def messages(prompt: Prompt, case: Case) -> list[Json]:
-    return [{"role": turn["role"], "content": render(turn["content"], case)} for turn in prompt.messages]
+    """An image becomes a part of its message, and a conversation becomes messages, where the template prints it."""
+    if not (case.images or case.chats):
+        return [{"role": turn["role"], "content": _fill(turn["content"], case, {})} for turn in prompt.messages]
+    names = [*case.images, *case.chats]
+    marks = {name: f"{_MARK}{number}\x00" for number, name in enumerate(names)}
+    stand_ins = marks | {name: _turns(case, name, marks[name]) for name in case.chats}
+    found: list[Json] = []
+    for turn in prompt.messages:
+        found += _unfolded(turn["role"], _fill(turn["content"], case, stand_ins), case, names)
+    if not found:
+        raise EvalsError("invalid_template", f"Case '{case.id}' fills no message.", "Give its conversation a turn.")
+    return found
+
+
+def _turns(case: Case, name: str, text: str) -> _Turns:
+    turns = _Turns(case.vars[name])
+    turns.text = text
+    return turns
+
+
+def _unfolded(role: str, text: str, case: Case, names: list[str]) -> Iterator[Json]:
+    pieces = _MARKED.split(text)
+    if any("\x00" in piece and _MARK[1:8] in piece for piece in pieces):
+        message = f"Case '{case.id}': the template alters an image or a conversation."
+        raise EvalsError("invalid_template", message, "Print it plainly, as in {{ photo }}.")
+    if len(pieces) == 1:
+        yield {"role": role, "content": text}
+        return
+    placed = [names[int(number)] for number in pieces[1::2]]
+    added = (case.images[name]["data"] if name in case.images else str(case.vars[name]) for name in placed)
+    if sum(map(len, added)) > 2 * sandbox.MOST_CHARACTERS:
+        raise _too_much(case, "repeats its images or turns too often")
+    parts: list[Json] = []
+    for piece, name in zip(pieces[::2], [*placed, None], strict=True):
+        if piece.strip():
+            parts.append({"type": "text", "text": piece.strip("\n")})
+        if name in case.images:
+            if role != "user":
+                message = f"Case '{case.id}': the image '{name}' is in a message of the role {role}."
+                raise EvalsError("invalid_template", message, "Move it to a user message.")
+            parts.append(case.images[name])
+            continue
+        if parts:
+            yield {"role": role, "content": parts if len(parts) > 1 else parts[0].get("text", parts)}
+        parts = []
+        yield from case.vars[name] if name else ()
+
+
+def _fill(source: str, case: Case, extra: Json) -> str:
+    template, names = compiled(source)
+    known = {"id": case.id, **case.vars}
+    for name, text in case.written.items():
+        known[name] = _as_written(text, known[name])
+    known |= extra
+    if missing := names - known.keys():
+        folded = {fold(name): value for name, value in known.items()}
+        known |= {name: folded[fold(name)] for name in missing if fold(name) in folded}
+    sandbox.begin()
+    try:
+        return sandbox.joined(template.root_render_func(template.new_context(_ENVIRONMENT.globals | known, True)))
+    except jinja2.UndefinedError as error:
+        raise _undefined(source, case, str(error), names - known.keys()) from None
+    except sandbox.Runaway as error:
+        raise _too_much(case, str(error)) from None
+    except (OverflowError, RecursionError, MemoryError):
+        raise _too_much(case, "loops, recurses or counts too far") from None
+    except Exception as error:  # a template is a program, and can raise anything
+        message = f"Case '{case.id}': the template failed: {error}"
+        raise EvalsError("invalid_template", message[:300], "Correct the template or the case.") from None
+
+
+def _undefined(source: str, case: Case, cause: str, missing: frozenset[str]) -> EvalsError:
+    name = next((name for name in sorted(missing) if f"'{name}'" in cause), "")
+    lines = (n for n, text in enumerate(source.split("\n"), 1) if name and re.search(rf"{{.*\b{name}\b", text))
+    advice = "Use a variable that the case has, or add this one to the case."
+    if name in ("expected", "tags", "group", "scorers"):
+        advice = f"`{name}` is reserved, and is not a variable. Put the value in a column of another name."
+    message = f"Case '{case.id}': {cause}."
+    return EvalsError("undefined_variable", message, advice, alternatives=near(name, case.vars), line=next(lines, None))
+
+
+def _too_much(case: Case, what: str) -> EvalsError:
+    return EvalsError(LIMIT, f"Case '{case.id}': the template {what}.", "Shorten its loops, or the case's values.")

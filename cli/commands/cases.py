@@ -13,7 +13,8 @@ FIELDS = "id vars expected tags group scorers file line"
     "test-case add",
     "evals test-case add --use-case triage --id late-parcel --var input='Where is my parcel?' --expected shipping",
     output="created added replaced unchanged",
-    errors="already_exists duplicate_id invalid_case not_utf8 file_not_found",
+    errors="already_exists duplicate_id invalid_case invalid_table invalid_json invalid_yaml not_utf8 "
+    "file_not_found unknown_format column_not_found outside_workspace limit_exceeded cannot_edit no_cases",
     keywords="import load upload dataset data rows examples csv excel spreadsheet jsonl new question",
     writes=True,
 )
@@ -23,25 +24,30 @@ def add(
     file: Annotated[str | None, flags.text("A file of cases, or - for standard input.", "FILE")] = None,
     case_id: Annotated[str | None, flags.text("The id of one case to add.", "ID", "--id")] = None,
     input_file: Annotated[str | None, flags.text("A file whose text is its `input`.", "FILE", "--input")] = None,
-    var: Annotated[list[str] | None, flags.text("One of its variables.", "NAME=TEXT")] = None,
+    var: Annotated[list[str] | None, flags.text("A variable: input=Hi, or photo@image=a.png.", "NAME=TEXT")] = None,
     expected: Annotated[str | None, flags.text("Its golden.", "TEXT")] = None,
     tag: Annotated[list[str] | None, flags.text("Its tags.", "TAG")] = None,
+    group: Annotated[str | None, flags.text("The group of related cases that it is in.", "NAME")] = None,
+    scorer: Annotated[list[str] | None, flags.text("Its own scorers, by name or type.", "NAME")] = None,
     force: flags.Force = False,
 ) -> Any:
     """Add the cases of a file, or one case from flags."""
     from orchestrator.errors import usage
-    from orchestrator.workspace import case_edits
+    from orchestrator.workspace import case_edits, goldens
     from orchestrator.workspace.parsing import read_given
 
     owner = app.use_case(use_case)
     variables = flags.pairs("--var", var)
     if input_file is not None:
         variables["input"] = read_given(input_file).removesuffix("\n")
-    values = flags.given(id=case_id) | variables | flags.given(expected=expected, tags=tag)
+    labels = flags.given(expected=expected, tags=flags.split(tag), group=group, scorers=flags.split(scorer))
+    values = flags.given(id=case_id) | variables | labels
     if values if file is not None else not variables:
         raise usage("Give a file of cases, or one case.", "Use `--file FILE` alone, or `--id ID --input FILE`.")
     given = case_edits.from_values(owner, values) if file is None else case_edits.from_file(owner, file)
     counts = case_edits.add(owner, given, force)
+    if counts["replaced"] and (shadowed := sorted(given.keys() & goldens.files(owner).keys())):
+        app.warn(f"A golden file still wins over `expected` for: {', '.join(shadowed[:5])}.")
     return {"created": bool(counts["added"] or counts["replaced"]), **counts}
 
 

@@ -13,24 +13,40 @@ Content = Annotated[str | None, flags.text("The expected output itself.", "TEXT"
 @command(
     "golden add",
     "evals golden add --use-case triage --test-id t01 --text billing",
-    output="test_id created",
-    errors="test_case_not_found already_exists",
-    keywords="expected answer reference label ground truth correct output set",
+    "evals golden add --from-run latest --only-missing",
+    output="test_id created run added replaced unchanged skipped",
+    errors="test_case_not_found already_exists run_not_found nothing_to_promote",
+    keywords="expected answer reference label ground truth correct output set promote approve accept snapshot",
     writes=True,
 )
 def add(
     app: App,
-    test_id: TestId,
+    test_id: Annotated[list[str] | None, flags.text("The case's id; with --from-run, any number.", "ID")] = None,
     use_case: flags.UseCaseName = None,
     file: File = None,
     content: Content = None,
+    from_run: Annotated[str | None, flags.text("Take the outputs of this run.", "RUN")] = None,
+    only_missing: Annotated[bool, flags.switch("--only-missing", "With --from-run, keep existing goldens.")] = False,
     force: flags.Force = False,
 ) -> Any:
-    """Give a test case its expected output."""
+    """Give a test case its expected output, or make a run's outputs the goldens."""
+    from orchestrator.errors import usage
+
+    if from_run is not None:
+        from orchestrator.analysis.promotion import REASONS, promote
+
+        if file is not None or content is not None or (force and only_missing):
+            raise usage("These flags don't go together.", "With --from-run, use --force or --only-missing alone.")
+        done = promote(app.workspace, app.store, from_run, use_case, test_id or [], force, only_missing)
+        for left in done["skipped"]:
+            app.warn(f"Skipped {left['count']}, such as '{left['test_ids'][0]}': {REASONS[left['reason']]}.")
+        return done
     from orchestrator.workspace import golden_edits
 
-    created = golden_edits.put(app.use_case(use_case), test_id, flags.file_or_text(file, content), force)
-    return {"test_id": test_id, "created": created}
+    if not test_id or len(test_id) > 1 or only_missing:
+        raise usage("Name one case, or a run.", "Use `--test-id ID --text TEXT`, or `--from-run RUN`.")
+    created = golden_edits.put(app.use_case(use_case), test_id[0], flags.file_or_text(file, content), force)
+    return {"test_id": test_id[0], "created": created}
 
 
 @command(

@@ -1,22 +1,18 @@
-"""Turns rows into test cases, one at a time."""
+"""A use case's test cases, one at a time."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from orchestrator.errors import EvalsError, not_found
-from orchestrator.records import Case, digest
-from orchestrator.scoring import registry
-from orchestrator.shapes import Plain, as_text, native
-from orchestrator.templates import fold
+from orchestrator.records import Case
+from orchestrator.shapes import Mapping
 from orchestrator.workspace import goldens, readers
+from orchestrator.workspace.columns import Columns, text_or_none
 from orchestrator.workspace.config import UseCase
 from orchestrator.workspace.parsing import reading
-from orchestrator.workspace.readers import Row
 from orchestrator.workspace.root import visible
-
-RESERVED = ("id", "expected", "tags", "group", "scorers")
+from orchestrator.workspace.rows import Row
 
 
 @dataclass(slots=True)
@@ -26,73 +22,59 @@ class Located:
     row: Row
 
 
-def to_case(use_case: UseCase, row: Row) -> Case:
-    renames = {fold(theirs): ours for ours, theirs in use_case.config.columns.items()}
-    reserved: dict[str, Any] = {}
-    case = Case("", {})
-    for key, value in row.values.items():
-        name = renames.get(fold(key), key.strip())
-        if fold(name) in RESERVED:
-            reserved[fold(name)] = value
-            continue
-        case.vars[name] = native(value)
-        if isinstance(value, Plain) and as_text(case.vars[name]) != value:
-            case.written[name] = str(value)
-    case.id = (_text(reserved.get("id")) or "").strip() or digest(case.vars)
-    case.expected = _text(reserved.get("expected"))
-    case.group = (_text(reserved.get("group")) or "").strip() or None
-    case.tags = list(dict.fromkeys(as_text(tag).strip() for tag in _items(reserved.get("tags"))))
-    if own := _items(reserved.get("scorers")):
-        case.scorers = [registry.settings_of(registry.build_for_case(one, use_case.scorers)) for one in own]
-    return case
-
-
-def _text(value: Any) -> str | None:
-    text = "" if value is None else as_text(value)
-    return text if text.strip() else None
-
-
-def _items(value: Any) -> list[Any]:
-    if isinstance(value, str):
-        return [part.strip() for part in value.split(",") if part.strip()]
-    return value if isinstance(value, list) else [] if value is None else [value]
-
-
-def in_file(use_case: UseCase, file: Path, name: str) -> Iterator[Located]:
+def in_file(columns: Columns, file: Path, name: str) -> Iterator[Located]:
     with reading(name):
-        for row in readers.rows(file):
+        for row in readers.rows(file, columns.known):
             try:
-                yield Located(to_case(use_case, row), file, row)
+                case = columns.case(row.values)
             except EvalsError as error:
+                if error.path is None and not isinstance(row.values, Mapping):  # its line was counted within a cell
+                    error.line = None
+                if row.sheet:
+                    error.message = f"Sheet '{row.sheet}': {error}"
                 raise error.at(name, row.line) from None
+            yield Located(case, file, row)
 
 
-def as_written(use_case: UseCase) -> Iterator[Located]:
-    """Every case, without golden files applied."""
+def _in_folder(columns: Columns) -> Iterator[Located]:
+    workspace = columns.use_case.workspace
+    for file in visible(columns.use_case.folder / "cases"):
+        workspace.data_file(file)
+        yield from in_file(columns, file, workspace.name_of(file))
+
+
+def as_written(columns: Columns) -> Iterator[Located]:
+    """Every case, without golden files applied. Only the ids are kept in memory."""
     seen: set[str] = set()
-    for file in visible(use_case.folder / "cases"):
-        name = use_case.workspace.name_of(file)
-        for found in in_file(use_case, file, name):
-            if found.case.id in seen:
-                message = f"Two cases have the id '{found.case.id}'."
-                advice = "Give each case an id of its own. Rows with no id must differ in a variable."
-                raise EvalsError("duplicate_id", message, advice, path=name, line=found.row.line)
-            seen.add(found.case.id)
-            yield found
-
-
-def load(use_case: UseCase) -> Iterator[Located]:
-    golden_files = goldens.files(use_case)
-    for found in as_written(use_case):
-        if path := golden_files.get(found.case.id):
-            found.case.expected = _text(goldens.read(use_case, path))
+    for found in _in_folder(columns):
+        if found.case.id in seen:
+            first = next(other for other in _in_folder(columns) if other.case.id == found.case.id)
+            name_of = columns.use_case.workspace.name_of
+            raise duplicate(found, name_of(found.file), f"{name_of(first.file)}:{first.row.line}")
+        seen.add(found.case.id)
         yield found
 
 
+def duplicate(found: Located, name: str, first_place: str) -> EvalsError:
+    message = f"Two cases have the id '{found.case.id}'. The first is at {first_place}."
+    advice = "Give each case an id of its own. Rows with no id must differ in a variable."
+    return EvalsError("duplicate_id", message, advice, path=name, line=found.row.line)
+
+
+def load(use_case: UseCase) -> Iterator[Located]:
+    columns, golden_files = Columns(use_case), goldens.files(use_case)
+    for found in as_written(columns):
+        if path := golden_files.get(found.case.id):
+            found.case.expected = text_or_none(goldens.read(use_case, path))
+        yield found
+    columns.check_renames()
+
+
 def find(use_case: UseCase, case_id: str) -> Located:
-    ids = []
+    ids: list[str] = []
     for found in load(use_case):
         if found.case.id == case_id:
             return found
-        ids.append(found.case.id)
-    raise not_found("test case", case_id, ids[:5000], f"See `evals test-case list --use-case {use_case.name}`.")
+        if len(ids) < 5000:
+            ids.append(found.case.id)
+    raise not_found("test case", case_id, ids, f"See `evals test-case list --use-case {use_case.name}`.")

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from orchestrator import templates
+from orchestrator import sandbox, templates
 from orchestrator.errors import EvalsError
 from orchestrator.records import Prompt
 from orchestrator.scoring.base import Scorer
@@ -16,15 +16,25 @@ from providers.records import Json
 
 
 def check_case(use_case: UseCase, found: Located, used: Iterable[Prompt]) -> list[Scorer]:
-    """Returns the scorers that apply to the case."""
+    """Returns the scorers that apply to the case. A template that runs away is left to fail its own trial."""
+    if use_case.runaway is None:
+        return _check(use_case, found, used)
+    with sandbox.hurried():
+        return _check(use_case, found, used)
+
+
+def _check(use_case: UseCase, found: Located, used: Iterable[Prompt]) -> list[Scorer]:
     workspace = use_case.workspace
     for prompt in used:
         try:
             templates.messages(prompt, found.case)
         except EvalsError as error:
+            if error.code == templates.LIMIT:
+                use_case.runaway = use_case.runaway or error
+                continue
             path = prompts.path_of(use_case, prompt.version)
-            if path.suffix != ".txt":  # the line was counted within one message
-                error.line = None
+            if path.suffix.lower() != ".txt":  # the line was counted within one message
+                error.line = prompts.line_of_failure(use_case, path, found.case)
             error.message += f" The case is at {workspace.name_of(found.file)}:{found.row.line}."
             raise error.at(workspace.name_of(path)) from None
     scorers = [scorer for _, scorer in scorers_for(found.case, use_case.config.scorers)]
@@ -32,14 +42,32 @@ def check_case(use_case: UseCase, found: Located, used: Iterable[Prompt]) -> lis
         try:
             scorer.check(found.case, workspace.root)
         except EvalsError as error:
+            if error.code == templates.LIMIT:
+                use_case.runaway = use_case.runaway or error
+                continue
+            if error.path is None:  # a line without a file was counted within a setting
+                error.line = None
             raise error.at(workspace.name_of(found.file), found.row.line) from None
     return scorers
+
+
+def _check_names(use_case: UseCase, models: Models, named: set[str]) -> None:
+    key = "prompt"
+    try:
+        if use_case.config.prompt:
+            prompts.path_of(use_case, use_case.config.prompt)
+        for model in sorted(named):
+            key = "models" if model in use_case.config.models else "scorers"
+            models.resolve(model)
+    except EvalsError as error:
+        raise error.at(use_case.workspace.name_of(use_case.config_path), use_case.line_of(key)) from None
 
 
 def validate(workspace: Workspace, names: list[str]) -> Json:
     """Checks every file as a run would, but needs no key."""
     models = Models(workspace)
-    checked, warnings = [], []
+    checked = []
+    warnings = [] if names else [f"There is no use case in {workspace.root}."]
     for name in names:
         use_case = UseCase(workspace, name)
         versions = [prompts.load(use_case, version) for version in prompts.versions(use_case)]
@@ -49,13 +77,7 @@ def validate(workspace: Workspace, names: list[str]) -> Json:
             named.update(model for scorer in scorers for model in scorer.models())
             orphans.discard(found.case.id)
             count, unscored = count + 1, unscored + (not scorers)
-        try:
-            for model in sorted(named):
-                models.resolve(model)
-            if use_case.config.prompt:
-                prompts.path_of(use_case, use_case.config.prompt)
-        except EvalsError as error:
-            raise error.at(workspace.name_of(use_case.config_path)) from None
+        _check_names(use_case, models, named)
         doubts = {
             "has no cases": not count,
             "has no prompt": not versions,
@@ -63,5 +85,7 @@ def validate(workspace: Workspace, names: list[str]) -> Json:
             f"has goldens of no case: {', '.join(sorted(orphans)[:5])}": orphans,
         }
         warnings += [f"Use case '{name}' {doubt}." for doubt, holds in doubts.items() if holds]
+        if use_case.runaway:
+            warnings.append(f"Use case '{name}' has trials that will be errors. {use_case.runaway}")
         checked.append({"name": name, "cases": count, "prompts": len(versions)})
     return {"valid": True, "models": len(models.configured), "use_cases": checked, "warnings": warnings}

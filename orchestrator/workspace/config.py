@@ -98,4 +98,11 @@ class UseCase:
         self.folder = workspace.use_case(name)
         self.config_path = self.folder / "config.yaml"
         with reading(workspace.name_of(self.config_path)):
-            self.config, self.scorers = parse_config(text_or_nothing(self.config_path))
+            self._text = text_or_nothing(self.config_path)
+            self.config, self.scorers = parse_config(self._text)
+        self.runaway: EvalsError | None = None  # the first template that `check_case` saw pass a limit
+
+    def line_of(self, key: str, inner_key: str | None = None) -> int | None:
+        """Where a setting is in config.yaml."""
+        raw = parse_yaml(self._text) or {}
+        return (inner_key and shapes.line_of(raw.get(key), inner_key)) or shapes.line_of(raw, key)

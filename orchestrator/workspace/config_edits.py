@@ -9,9 +9,9 @@ from orchestrator import shapes
 from orchestrator.errors import EvalsError, conflict, not_found
 from orchestrator.scoring import registry
 from orchestrator.workspace import yaml_edits
-from orchestrator.workspace.config import UseCase, load_settings, parse_config, parse_settings
-from orchestrator.workspace.parsing import ENCODING, parse_yaml, reading
-from orchestrator.workspace.root import SETTINGS_FILE, Workspace, checked_name
+from orchestrator.workspace.config import UseCase, load_settings, parse_config, parse_settings, text_or_nothing
+from orchestrator.workspace.parsing import parse_yaml, reading
+from orchestrator.workspace.root import SETTINGS_FILE, Workspace, check_unlike, checked_name
 from providers.records import Json, ModelSpec
 
 STARTER = """\
@@ -37,10 +37,9 @@ def init(workspace: Workspace) -> bool:
 
 def _edit(workspace: Workspace, path: Path, change: Callable[[str], str], check: Callable[[str], object]) -> None:
     with reading(workspace.name_of(path)):
-        text = path.read_bytes().decode(ENCODING) if path.exists() else ""
-        edited = change(text.replace("\r\n", "\n"))
+        edited = change(text_or_nothing(path))
         check(edited)
-        workspace.write(path, edited.replace("\n", "\r\n") if "\r\n" in text else edited)
+        workspace.rewrite(path, edited)
 
 
 def create_use_case(workspace: Workspace, name: str, settings: Json, force: bool) -> bool:
@@ -50,11 +49,13 @@ def create_use_case(workspace: Workspace, name: str, settings: Json, force: bool
     def change(text: str) -> str:
         for key, value in settings.items():
             if key in (keys := list(parse_yaml(text) or {})):
-                text = yaml_edits.remove(text, None, keys.index(key))
-            text = yaml_edits.add(text, None, {key: value})
+                text = yaml_edits.replace(text, None, keys.index(key), {key: value})
+            else:
+                text = yaml_edits.add(text, None, {key: value})
         return text
 
     with workspace.editing():
+        check_unlike("use case", name, workspace.use_cases())
         if folder.exists():
             config = UseCase(workspace, name).config
             settings = {key: value for key, value in settings.items() if getattr(config, key) != value}
@@ -86,9 +87,10 @@ def add_model(workspace: Workspace, name: str, settings: Json, force: bool) -> b
             raise conflict(f"Model '{name}'")
 
         def change(text: str) -> str:
+            entry = {name: msgspec.to_builtins(spec)}
             if name in models:
-                text = yaml_edits.remove(text, "models", list(models).index(name))
-            return yaml_edits.add(text, "models", {name: msgspec.to_builtins(spec)})
+                return yaml_edits.replace(text, "models", list(models).index(name), entry)
+            return yaml_edits.add(text, "models", entry)
 
         _edit(workspace, workspace.root / SETTINGS_FILE, change, parse_settings)
         return True
@@ -121,7 +123,7 @@ def add_scorer(workspace: Workspace, use_case: str, settings: Json, force: bool)
 
         def change(text: str) -> str:
             if replaced is not None:
-                text = yaml_edits.remove(text, "scorers", replaced)
+                return yaml_edits.replace(text, "scorers", replaced, [registry.settings_of(scorer)])
             return yaml_edits.add(text, "scorers", [registry.settings_of(scorer)])
 
         _edit(workspace, owner.config_path, change, parse_config)

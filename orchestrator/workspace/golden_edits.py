@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from orchestrator.errors import EvalsError, conflict
+from orchestrator.records import Case
 from orchestrator.workspace import cases, goldens
 from orchestrator.workspace.config import UseCase
 
@@ -11,13 +12,24 @@ def put(use_case: UseCase, case_id: str, text: str, replace: bool) -> bool:
     if not text.strip():
         raise EvalsError("invalid_case", "The golden is empty.", "Give it some text, or use `evals golden delete`.")
     with use_case.workspace.editing():
-        current = cases.find(use_case, case_id).case.expected
-        if current is not None and current.strip() == text.strip():
-            return False
-        if current is not None and not replace:
-            raise conflict(f"The golden of case '{case_id}'")
-        use_case.workspace.write(goldens.files(use_case).get(case_id) or goldens.path_of(use_case, case_id), text)
-        return True
+        return not put_all(use_case, [(cases.find(use_case, case_id).case, text)], replace)["unchanged"]
+
+
+def put_all(use_case: UseCase, wanted: list[tuple[Case, str]], replace: bool) -> dict[str, int]:
+    """All or nothing. The caller holds the lock under which it read the cases."""
+    changed = [(case, text) for case, text in wanted if (case.expected or "").strip() != text.strip()]
+    replaced = [case.id for case, _ in changed if case.expected is not None]
+    if replaced and not replace:
+        others = f", like those of {len(replaced) - 1} more," * (len(replaced) > 1)
+        raise conflict(f"The golden of case '{replaced[0]}'{others}")
+    paths = goldens.files(use_case)
+    taken = {case_id.casefold() for case_id in paths}
+    for case in (case for case, _ in changed if case.id not in paths):
+        paths[case.id] = goldens.path_of(use_case, case.id, taken)
+        taken.add(case.id.casefold())
+    for case, text in changed:
+        use_case.workspace.write(paths[case.id], text)
+    return {"added": len(changed) - len(replaced), "replaced": len(replaced), "unchanged": len(wanted) - len(changed)}
 
 
 def file_of(use_case: UseCase, case_id: str) -> Path:

@@ -1,5 +1,7 @@
 """What the list and show commands say about a workspace's files."""
 
+from pathlib import Path
+
 import msgspec
 
 from orchestrator.errors import EvalsError
@@ -8,7 +10,6 @@ from orchestrator.scoring import registry
 from orchestrator.workspace import cases, goldens, prompts
 from orchestrator.workspace.config import UseCase
 from orchestrator.workspace.models import Models
-from orchestrator.workspace.parsing import read_text, reading
 from orchestrator.workspace.root import Workspace
 from providers.records import Json
 
@@ -34,25 +35,27 @@ def use_case(owner: UseCase) -> Json:
 
 
 def case(one: Case) -> Json:
-    fields = {"id": one.id, "vars": one.vars, "expected": one.expected, "tags": one.tags, "group": one.group}
+    """A number such as 1.10 is shown as the text that a prompt gets."""
+    spelt = {name: text for name, text in one.written.items() if isinstance(one.vars[name], int | float)}
+    fields = {"id": one.id, "vars": one.vars | spelt, "expected": one.expected, "tags": one.tags, "group": one.group}
     return fields | ({"scorers": one.scorers} if one.scorers else {})
 
 
 def all_goldens(owner: UseCase) -> list[Json]:
-    files, name_of = goldens.files(owner), owner.workspace.name_of
-    return [
-        {"test_id": one.case.id, "expected": one.case.expected, "file": name_of(files.get(one.case.id, one.file))}
-        for one in cases.load(owner)
-        if one.case.expected is not None
-    ]
+    files = goldens.files(owner)
+    return [_golden(owner, found, files) for found in cases.load(owner) if found.case.expected is not None]
 
 
 def golden(owner: UseCase, case_id: str) -> Json:
-    cases.find(owner, case_id)
-    for row in all_goldens(owner):
-        if row["test_id"] == case_id:
-            return row
-    raise EvalsError("golden_not_found", f"Case '{case_id}' has no golden.", "See `evals golden add --help`.")
+    found = cases.find(owner, case_id)
+    if found.case.expected is None:
+        raise EvalsError("golden_not_found", f"Case '{case_id}' has no golden.", "See `evals golden add --help`.")
+    return _golden(owner, found, goldens.files(owner))
+
+
+def _golden(owner: UseCase, found: cases.Located, files: dict[str, Path]) -> Json:
+    file = owner.workspace.name_of(files.get(found.case.id, found.file))
+    return {"test_id": found.case.id, "expected": found.case.expected, "file": file}
 
 
 def all_prompts(owner: UseCase) -> list[Json]:
@@ -66,8 +69,7 @@ def all_prompts(owner: UseCase) -> list[Json]:
 
 def prompt(owner: UseCase, version: str) -> Json:
     path = prompts.path_of(owner, version)
-    with reading(name := owner.workspace.name_of(path)):
-        return {"version": version, "file": name, "content": read_text(path)}
+    return {"version": version, "file": owner.workspace.name_of(path), "content": prompts.read(owner, path)}
 
 
 def models(workspace: Workspace) -> list[Json]:

@@ -1,19 +1,21 @@
 """Reads users' text, YAML and JSON, keeping values as written and lines for messages."""
 
+import errno
 import json
+import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
-
-import yaml
+from typing import IO, Any, NoReturn
 
 from orchestrator.errors import EvalsError
-from orchestrator.shapes import Mapping, Plain
+from orchestrator.shapes import Plain, as_json
+from orchestrator.workspace import limits, yaml_values
 
 ENCODING = "utf-8-sig"
-_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_BAD_PATHS = (errno.ENOENT, errno.EISDIR, errno.ENOTDIR, errno.EACCES, errno.EPERM, errno.ELOOP, errno.ENAMETOOLONG)
+_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 
 
 @contextmanager
@@ -23,74 +25,113 @@ def reading(name: str) -> Iterator[None]:
         yield
     except EvalsError as error:
         raise error.at(name) from None
-    except UnicodeDecodeError:
-        advice = "Save it as UTF-8. In Excel, choose 'CSV UTF-8', or use the .xlsx file itself."
-        raise EvalsError("not_utf8", f"{name} is not UTF-8 text.", advice, path=name) from None
-    except RecursionError:
-        raise EvalsError("limit_exceeded", f"{name} is nested too deeply.", "Flatten it.", path=name) from None
-    except (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError) as error:
+    except UnicodeDecodeError as error:
+        raise not_utf8(error.object.count(b"\n", 0, error.start) + 1).at(name) from None
+    except OSError as error:
+        if error.errno not in _BAD_PATHS:
+            raise
         message = f"Can't read {name}: {error.strerror}."
         raise EvalsError("file_not_found", message, "Check the file's path.", path=name) from None
 
 
-def read_text(path: Path) -> str:
-    return path.read_text(encoding=ENCODING)
+def not_utf8(line: int) -> EvalsError:
+    advice = "Save it as UTF-8. In Excel, choose 'CSV UTF-8', or use the .xlsx file itself."
+    return EvalsError("not_utf8", "The file is not UTF-8 text.", advice, line=line)
+
+
+def read_bytes(file: IO[bytes], most: int) -> bytes:
+    content = bytearray()
+    while piece := file.read(1 << 20):  # read(most) would set all of `most` aside first
+        content += piece
+        if len(content) > most:
+            raise limits.too_large("The file", most, "Shorten it. Cases in .jsonl or .csv may fill a file of any size.")
+    return bytes(content)
+
+
+def _text(file: IO[bytes], most: int) -> str:
+    return read_bytes(file, most).decode(ENCODING).replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_text(path: Path, most: int = limits.CASE) -> str:
+    with path.open("rb") as file:
+        return _text(file, most)
+
+
+def read_lines(path: Path) -> Generator[str, None, None]:
+    """One line at a time, so that a file may be of any size."""
+    try:
+        with path.open(encoding=ENCODING) as file:
+            number = 0
+            while line := file.readline(limits.CASE + 1):
+                number += 1
+                if len(line) > limits.CASE:
+                    raise limits.case_too_large(number)
+                yield line
+    except UnicodeDecodeError as error:
+        # The error holds the block that was being decoded, which starts in the line after the last one read.
+        raise not_utf8(number + 1 + error.object.count(b"\n", 0, error.start)) from None
+
+
+def standard_input() -> IO[bytes]:
+    if sys.stdin is None or sys.stdin.isatty():
+        raise EvalsError("usage", "Nothing is piped to standard input.", "Pipe the text in, or name a file.")
+    return sys.stdin.buffer
 
 
 def read_given(name: str) -> str:
     """The text of a file named by a flag, where `-` is standard input."""
     with reading("standard input" if name == "-" else name):
-        if name != "-":
-            return read_text(Path(name))
-        if sys.stdin is None or sys.stdin.isatty():
-            raise EvalsError("usage", "Nothing is piped to standard input.", "Pipe the text in, or name a file.")
-        return sys.stdin.buffer.read().decode(ENCODING).replace("\r\n", "\n")
+        return _text(standard_input(), limits.CASE) if name == "-" else read_text(Path(name))
 
 
 def parse_yaml(text: str) -> Any:
-    try:
-        node = yaml.compose(text, _LOADER)
-    except yaml.YAMLError as error:
-        mark = getattr(error, "problem_mark", None)
-        message = f"Bad YAML: {getattr(error, 'problem', None) or error}"
-        advice = "Indent with spaces, and quote values that hold ': ' or start with { [ * & ! % or @."
-        raise EvalsError("invalid_yaml", message, advice, line=mark and mark.line + 1) from None
-    return None if node is None else _value(node)
+    found = [(value, line) for value, line, _ in yaml_values.documents(text) if value is not None]
+    if len(found) > 1:
+        raise EvalsError("invalid_yaml", "There is more than one document.", "Remove the `---`.", line=found[1][1])
+    return found[0][0] if found else None
 
 
-def _value(node: yaml.Node) -> Any:
-    if isinstance(node, yaml.SequenceNode):
-        return [_value(item) for item in node.value]
-    if isinstance(node, yaml.MappingNode):
-        return _mapping(node)
-    if node.tag.endswith(":null"):
-        return None
-    return node.value if getattr(node, "style", None) else Plain(node.value)
-
-
-def _mapping(node: yaml.MappingNode) -> Mapping:
-    found = Mapping(node.start_mark.line + 1)
-    for key, item in node.value:
-        line, value = key.start_mark.line + 1, _value(item)
-        if key.tag.endswith(":merge"):
-            for base in value if isinstance(value, list) else [value]:
-                found.update({name: v for name, v in dict(base).items() if name not in found})
-        elif not isinstance(key, yaml.ScalarNode):
-            advice = "Put quotes around a value that starts with {{."
-            raise EvalsError("invalid_yaml", "A key must be plain text.", advice, line=line)
-        elif key.value in found.lines:
-            raise EvalsError("invalid_yaml", f"'{key.value}' is given twice.", "Remove one.", line=line)
-        else:
-            found[key.value], found.lines[key.value] = value, line
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(found := dict(pairs)) < len(pairs):
+        key = next(key for (key, _), unique in zip(pairs, [*found, None], strict=False) if key != unique)
+        raise EvalsError("invalid_json", f"'{key}' is given twice.", "Remove one.")
     return found
 
 
-_JSON = json.JSONDecoder(parse_float=Plain, parse_constant=Plain)
+def _constant(word: str) -> NoReturn:
+    raise EvalsError("invalid_json", f"{word} is not JSON.", f'Write null for no value, or "{word}" for the text.')
+
+
+_JSON = json.JSONDecoder(parse_float=Plain, parse_constant=_constant, object_pairs_hook=_object)
+
+
+def json_at(text: str, start: int, line: int) -> tuple[Any, int]:
+    """The value that begins at `start`, which is on `line`, and where it ends."""
+    try:
+        value, end = _JSON.raw_decode(text, start)
+        if _SURROGATE.search(text, start, end):
+            as_json(value)  # fails for one that has no partner
+        return value, end
+    except json.JSONDecodeError as error:
+        message = f"Bad JSON at column {error.colno}: {error.msg.removesuffix(' at')}."
+        line += text.count("\n", start, error.pos)
+        raise EvalsError("invalid_json", message, "Correct that line.", line=line) from None
+    except EvalsError as error:
+        error.line = line
+        raise
+    except RecursionError:
+        raise limits.too_deep(line) from None
+    except UnicodeEncodeError:
+        message = "An escape such as \\ud800 is half a character."
+        raise EvalsError("invalid_json", message, "Remove it, or add its other half.", line=line) from None
+    except ValueError:
+        raise EvalsError("invalid_json", "A number is too long.", "Put it in quotes.", line=line) from None
 
 
 def parse_json(text: str, first_line: int = 1) -> Any:
-    try:
-        return _JSON.decode(text)
-    except json.JSONDecodeError as error:
-        message = f"Bad JSON at column {error.colno}: {error.msg}."
-        raise EvalsError("invalid_json", message, "Correct that line.", line=first_line + error.lineno - 1) from None
+    start = len(text) - len(text.lstrip())
+    value, end = json_at(text, start, first_line + text.count("\n", 0, start))
+    if end < len(text) and not text[end:].isspace():
+        message = f"Bad JSON: {text[end:].strip()[:20]!r} follows the value."
+        raise EvalsError("invalid_json", message, "Remove it.", line=first_line + text.count("\n", 0, end))
+    return value

@@ -8,10 +8,10 @@ from msgspec import Struct
 
 from orchestrator import shapes, templates
 from orchestrator.errors import EvalsError, conflict, not_found
-from orchestrator.records import Prompt
+from orchestrator.records import Case, Prompt
 from orchestrator.workspace.config import UseCase
 from orchestrator.workspace.parsing import parse_yaml, read_text, reading
-from orchestrator.workspace.root import checked_name, visible
+from orchestrator.workspace.root import check_unlike, checked_name, visible
 
 CHAT_SUFFIXES = (".yaml", ".yml")
 
@@ -24,7 +24,7 @@ class Turn(Struct):
 def version_order(version: str) -> list[tuple[float, str]]:
     """Numbers compare by value, and `v2-draft` comes before `v2`, which comes before `v2.1`."""
     parts = re.findall(r"[0-9]+|[^0-9.]+", version.casefold().removeprefix("v"))
-    return [*((int(part), "") if part.isdecimal() else (-2, part) for part in parts), (-1, version)]
+    return [*((int(part), "") if part.isascii() and part.isdecimal() else (-2, part) for part in parts), (-1, version)]
 
 
 def versions(use_case: UseCase) -> dict[str, Path]:
@@ -32,7 +32,9 @@ def versions(use_case: UseCase) -> dict[str, Path]:
     found: dict[str, Path] = {}
     for path in visible(use_case.folder / "prompts"):
         if path.suffix.lower() not in (".txt", *CHAT_SUFFIXES):
-            continue
+            advice = "Name it VERSION.txt, or VERSION.yaml for a list of messages, or move it out of prompts/."
+            name = use_case.workspace.name_of(path)
+            raise EvalsError("unknown_format", f"{path.name} would not be read as a prompt.", advice, path=name)
         if path.stem in found:
             message = f"{path.name} and {found[path.stem].name} are both prompt '{path.stem}'."
             raise EvalsError("duplicate_prompt", message, "Rename one.", path=use_case.workspace.name_of(path))
@@ -77,10 +79,25 @@ def parse(version: str, text: str, chat: bool) -> Prompt:
     return Prompt(version, [{"role": turn.role, "content": turn.content} for turn in turns])
 
 
+def read(use_case: UseCase, path: Path) -> str:
+    with reading(use_case.workspace.name_of(path)):
+        return read_text(use_case.workspace.data_file(path))
+
+
 def load(use_case: UseCase, version: str) -> Prompt:
     path = path_of(use_case, version)
     with reading(use_case.workspace.name_of(path)):
-        return parse(version, read_text(path), path.suffix.lower() in CHAT_SUFFIXES)
+        return parse(version, read(use_case, path), path.suffix.lower() in CHAT_SUFFIXES)
+
+
+def line_of_failure(use_case: UseCase, path: Path, case: Case) -> int | None:
+    """The line of the first message of a chat prompt that the case can't fill."""
+    for item in parse_yaml(read(use_case, path)):
+        try:
+            templates.render(item["content"], case)
+        except EvalsError:
+            return shapes.line_of(item, "content")
+    return None
 
 
 def create(use_case: UseCase, version: str, text: str, chat: bool, force: bool) -> bool:
@@ -88,11 +105,12 @@ def create(use_case: UseCase, version: str, text: str, chat: bool, force: bool) 
     path = use_case.folder / "prompts" / (checked_name("prompt", version) + (".yaml" if chat else ".txt"))
     parse(version, text, chat)
     with workspace.editing():
-        if old := versions(use_case).get(version):
-            with reading(workspace.name_of(old)):
-                same_kind = (old.suffix.lower() in CHAT_SUFFIXES) == chat
-                if same_kind and read_text(old).removesuffix("\n") == text.removesuffix("\n"):
-                    return False
+        workspace.use_case(use_case.name)  # it may have been deleted while this waited
+        check_unlike("prompt", version, known := versions(use_case))
+        if old := known.get(version):
+            same_kind = (old.suffix.lower() in CHAT_SUFFIXES) == chat
+            if same_kind and read(use_case, old).removesuffix("\n") == text.replace("\r\n", "\n").removesuffix("\n"):
+                return False
             if not force:
                 raise conflict(f"Prompt '{version}'")
             path = old if same_kind else path

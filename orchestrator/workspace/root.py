@@ -2,21 +2,25 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from orchestrator.errors import EvalsError, not_found
 from orchestrator.files import store_folder, write_atomic
 
 SETTINGS_FILE = "evals.yaml"
+DEVICE_NAME = re.compile(r"(con|prn|aux|nul|com[0-9]|lpt[0-9])(\..*)?", re.IGNORECASE)  # no file's, on Windows
 _NAME = re.compile(r"\w(?:[\w .+@=-]{0,98}[\w+@=-])?")
+_LEFTOVER = re.compile(r"(\.|~\$).*|.*(~|\.bak|\.orig)|thumbs\.db|desktop\.ini", re.IGNORECASE)
+_PRIVATE = re.compile(r"(.*/)?\..*|.*\.env|evals\.yaml|adapters/.*", re.IGNORECASE | re.DOTALL)
 
 
 def checked_name(kind: str, name: str) -> str:
     """A name that is one ordinary file name on every system."""
-    if not _NAME.fullmatch(name) or len(name.encode()) > 200:
+    if not _NAME.fullmatch(name) or DEVICE_NAME.fullmatch(name) or len(name.encode()) > 200:
         advice = "Use up to 100 letters, digits, dots, dashes and underscores, starting with a letter or digit."
         raise EvalsError("invalid_name", f"{name!r} can't be the name of a {kind}.", advice)
     return name
@@ -25,7 +29,14 @@ def checked_name(kind: str, name: str) -> str:
 def visible(folder: Path) -> list[Path]:
     """A folder's entries in name order, without hidden files and editors' and Excel's leftovers."""
     entries = sorted(folder.iterdir()) if folder.is_dir() else []
-    return [path for path in entries if not path.name.startswith((".", "~$")) and not path.name.endswith("~")]
+    return [path for path in entries if not _LEFTOVER.fullmatch(path.name) and path.name != "README.md"]
+
+
+def check_unlike(kind: str, name: str, others: Iterable[str]) -> None:
+    """Names that differ only in letter case are one file on Windows and macOS."""
+    if twin := next((other for other in others if other != name and other.casefold() == name.casefold()), None):
+        message = f"The {kind} '{twin}' differs from '{name}' only in letter case."
+        raise EvalsError("invalid_name", message, f"Use '{twin}', or another name.", alternatives=[twin])
 
 
 @dataclass(frozen=True)
@@ -41,7 +52,27 @@ class Workspace:
         return cls(next((p for p in (here, *here.parents) if upward and (p / SETTINGS_FILE).is_file()), here), dry_run)
 
     def name_of(self, path: Path) -> str:
-        return path.relative_to(self.root).as_posix()
+        return path.relative_to(self.root if path.is_relative_to(self.root) else self._real_root).as_posix()
+
+    @cached_property
+    def _real_root(self) -> Path:
+        return self.root.resolve()
+
+    def _inside(self, path: Path, name: str | None = None) -> Path:
+        """Where a path leads once links are followed, which must be in the workspace."""
+        if not (real := Path(os.path.realpath(path))).is_relative_to(self._real_root):
+            message = f"{name or self.name_of(path)} leads out of the workspace."
+            advice = "Copy it into the workspace, or name a --workspace that holds it."
+            raise EvalsError("outside_workspace", message, advice)
+        return real
+
+    def data_file(self, path: Path, name: str | None = None) -> Path:
+        """For what may be sent to a model: it is in the workspace, and not where keys and runs are kept."""
+        real = self._inside(path, name)
+        if _PRIVATE.fullmatch(real.relative_to(self._real_root).as_posix()):
+            message = f"{name or self.name_of(path)} is a hidden or settings file, which may hold secrets."
+            raise EvalsError("outside_workspace", message, "Put the text in an ordinary file, such as docs/a.txt.")
+        return real
 
     def use_cases(self) -> list[str]:
         return [path.name for path in visible(self.root / "use-cases") if path.is_dir()]
@@ -72,10 +103,21 @@ class Workspace:
             yield
 
     def write(self, path: Path, content: str | bytes) -> None:
+        real = self._inside(path)
         if not self.dry_run:
-            write_atomic(path, content)
+            write_atomic(real, content)
+
+    def rewrite(self, path: Path, text: str) -> None:
+        """Keeps the file's line ends and its byte-order mark, without which Excel misreads a CSV."""
+        if path.exists():
+            with path.open(encoding="utf-8", newline="") as file:
+                first = file.readline()
+            ending = first[len(first.rstrip("\r\n")) :] or "\n"
+            text = "\ufeff" * first.startswith("\ufeff") + text.replace("\n", ending)
+        self.write(path, text)
 
     def remove(self, path: Path) -> None:
+        self._inside(path.parent)
         if self.dry_run:
             return
         if path.is_dir() and not path.is_symlink():

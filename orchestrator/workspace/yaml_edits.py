@@ -7,11 +7,27 @@ from typing import Any
 import yaml
 
 from orchestrator.errors import EvalsError
+from orchestrator.shapes import Plain, native
 from orchestrator.workspace.parsing import parse_yaml
 
 
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+    def represent_text(self, text: str) -> yaml.ScalarNode:
+        """Quotes what our reader would take for a number, and escapes the line breaks that YAML would fold."""
+        is_typed = not isinstance(native(Plain(text)), str) or re.fullmatch(r"-?\.[0-9]+", text)
+        style = '"' if is_typed or not text.isprintable() else None
+        return self.represent_scalar("tag:yaml.org,2002:str", str(text), style)
+
+
+_Dumper.add_multi_representer(str, _Dumper.represent_text)
+_Dumper.add_representer(str, _Dumper.represent_text)
+
+
 def dump(value: Any, flow: bool = False) -> str:
-    return yaml.safe_dump(value, sort_keys=False, allow_unicode=True, default_flow_style=flow, width=10**6)
+    return yaml.dump(value, Dumper=_Dumper, sort_keys=False, allow_unicode=True, default_flow_style=flow, width=10**6)
 
 
 def add(text: str, section: str | None, entry: dict[str, Any] | list[Any]) -> str:
@@ -39,26 +55,59 @@ def add(text: str, section: str | None, entry: dict[str, Any] | list[Any]) -> st
     return _verified(edited, section, before | added if isinstance(entry, dict) else before + added)
 
 
-def remove(text: str, section: str | None, position: int) -> str:
-    """Takes out the entry at `position`. Comments on lines of their own around it stay."""
-    _, node = _section(text, section)
-    if not isinstance(node, yaml.CollectionNode):
-        raise _too_unusual()
-    entries = _entries(node)
-    start, end = _entry_start(text, node, position), _end(entries[position][1])
-    if not node.flow_style:
+def remove(text: str, section: str | None, *positions: int) -> str:
+    """Takes out the entries at `positions`. Comments on lines of their own around them stay."""
+    node, edited, remaining = _collection(text, section), text, _data(text, section)
+    entries, keys = _entries(node), list(remaining) if isinstance(remaining, dict) else range(len(remaining))
+    for position in sorted(positions, reverse=True):
+        start, end = _entry_start(text, node, position), _end(entries[position][1])
+        if not node.flow_style:
+            start, end = _line_start(text, start), _next_line(text, end)
+        elif comma := re.compile(r"\s*,[ \t]*").match(edited, end):
+            end = comma.end()
+        elif position:
+            start = _end(entries[position - 1][1])
+        edited = edited[:start] + edited[end:]
+        del remaining[keys[position]]
+    return _verified(edited, section, remaining)
+
+
+def replace(text: str, section: str | None, position: int, entry: dict[str, Any] | list[Any]) -> str:
+    """Puts `entry` in the place of another, below the comments that were inside that one."""
+    node = _collection(text, section)
+    start, end = _entry_start(text, node, position), _end(_entries(node)[position][1])
+    if node.flow_style:
+        written = dump(entry, flow=True).strip()[1:-1]
+    else:
         start, end = _line_start(text, start), _next_line(text, end)
-    elif comma := re.compile(r"\s*,[ \t]*").match(text, end):
-        end = comma.end()
-    elif position:
-        start = _end(entries[position - 1][1])
-    remaining = _data(text, section)
-    del remaining[list(remaining)[position] if isinstance(remaining, dict) else position]
-    return _verified(text[:start] + text[end:], section, remaining)
+        indent = re.compile(" *").match(text, start)[0]  # type: ignore[index]
+        written = textwrap.indent("".join(_comments(text, start, end)) + dump(entry), indent)
+    wanted, new = _data(text, section), parse_yaml(dump(entry))
+    wanted = wanted | new if isinstance(entry, dict) else [*wanted[:position], *new, *wanted[position + 1 :]]
+    return _verified(text[:start] + written + text[end:], section, wanted)
+
+
+def _comments(text: str, start: int, end: int) -> list[str]:
+    between, at = [], start
+    for token in yaml.scan(text, yaml.SafeLoader):
+        if start <= token.start_mark.index < end:
+            between.append(text[at : token.start_mark.index])
+            at = max(at, token.end_mark.index)
+    return [f"{comment}\n" for gap in (*between, text[at:end]) for comment in re.findall("#.*", gap)]
+
+
+def _collection(text: str, section: str | None) -> yaml.CollectionNode:
+    _, node = _section(text, section)
+    if not isinstance(node, yaml.CollectionNode) or len(node.value) != len(_data(text, section)):
+        raise _too_unusual()
+    return node
 
 
 def _section(text: str, section: str | None) -> tuple[yaml.Node | None, yaml.Node | None]:
-    root = yaml.compose(text, yaml.SafeLoader)
+    try:
+        root = yaml.compose(text, yaml.SafeLoader)
+    except yaml.YAMLError:  # this loader, whose marks count characters, is stricter than the one that reads
+        raise _too_unusual() from None
     if isinstance(root, yaml.ScalarNode):  # only `---` and comments
         return None, None
     if section is None or root is None:
@@ -71,9 +120,14 @@ def _entries(node: yaml.Node) -> list[tuple[yaml.Node, yaml.Node]]:
 
 
 def _entry_start(text: str, node: yaml.CollectionNode, position: int) -> int:
-    start = _entries(node)[position][0].start_mark.index
-    dashed = isinstance(node, yaml.SequenceNode) and not node.flow_style
-    return text.rfind("-", 0, start) if dashed else start
+    if isinstance(node, yaml.MappingNode):
+        return int(node.value[position][0].start_mark.index)
+    start: int = node.value[position].start_mark.index
+    if node.flow_style:
+        return start
+    while start and not text[_line_start(text, start) : start].lstrip(" ").startswith("-"):
+        start = max(0, _line_start(text, start) - 1)
+    return text.find("-", _line_start(text, start))
 
 
 def _end(node: yaml.Node) -> int:

@@ -1,0 +1,223 @@
+"""Jinja's sandbox, with bounds on a template's time and on the size of what it builds.
+
+Only loops, calls, filters and operators are checked, so plain `{{ variables }}` cost nothing extra."""
+
+import re
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sized
+from contextlib import contextmanager
+from functools import wraps
+from time import thread_time
+from typing import Any
+
+from jinja2 import StrictUndefined, nodes, pass_context
+from jinja2.runtime import Context
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+from jinja2.utils import Namespace
+from jinja2.visitor import NodeTransformer
+
+MOST_CHARACTERS = 32_000_000
+SECONDS = 1.0  # of processor time, so that a busy machine fails no template
+_HURRIED_SECONDS = 0.001
+_MOST_BITS = 100_000
+_ITEM = 32  # what one item of a list counts for, in characters
+_LARGE = 1_000_000
+
+
+class Runaway(Exception):
+    pass
+
+
+class _Budget(threading.local):
+    seconds = SECONDS
+    deadline = 0.0  # set by the first step that is checked
+    built = 0
+
+
+_budget = _Budget()
+
+
+def begin() -> None:
+    _budget.deadline = _budget.built = 0
+
+
+@contextmanager
+def hurried() -> Iterator[None]:
+    """For checking many cases against a template that is known to run away."""
+    _budget.seconds = _HURRIED_SECONDS
+    try:
+        yield
+    finally:
+        _budget.seconds = SECONDS
+
+
+def _step(size: float = 0) -> None:
+    """Comes before work that builds about `size` characters."""
+    budget = _budget
+    if size > _LARGE:
+        budget.built += int(size)
+        if size > MOST_CHARACTERS or budget.built > 8 * MOST_CHARACTERS:
+            raise Runaway(f"builds more than {MOST_CHARACTERS:,} characters")
+    if not budget.deadline:
+        budget.deadline = thread_time() + budget.seconds
+    elif thread_time() > budget.deadline:
+        raise Runaway(f"runs for more than {SECONDS:g} s")
+
+
+def _size(value: Any) -> int:
+    """About how long it would be in print. A list that is held twice counts twice."""
+    if isinstance(value, str | bytes):
+        return len(value)
+    if isinstance(value, dict):
+        return _size([*value, *value.values()])
+    if not isinstance(value, list | tuple):
+        return value.bit_length() // 3 if isinstance(value, int) else 0
+    total = _ITEM * len(value)
+    for count, item in enumerate(value, 1):
+        if (total := total + _size(item)) > MOST_CHARACTERS:
+            break
+        if not count % 1000:
+            _step()
+    return total
+
+
+def joined(pieces: Iterable[str]) -> str:
+    kept, size = [], 0
+    for piece in pieces:
+        if (size := size + len(piece)) > _LARGE:
+            _step(size if size > MOST_CHARACTERS else 0)
+        kept.append(piece)
+    return "".join(kept)
+
+
+def _widest(arguments: Iterable[Any]) -> int:
+    return max((abs(one) if isinstance(one, int) else _size(one) for one in arguments), default=0)
+
+
+def _formatted(text: Any, arguments: list[Any]) -> int:
+    """`%` and `format` pad to a width that is in the text, or with `*` and nested braces in an argument."""
+    if not isinstance(text, str):
+        return 0
+    fields = re.findall(r"%(?:\([^()]*\))?[-+ #\d.*]*|\{[^{}]*\{?", text)
+    widths = (int(number[:12]) for field in fields for number in re.findall(r"[1-9][0-9]*", field))
+    is_indirect = any("*" in field or field.endswith("{") for field in fields)
+    flat = [item for one in arguments for item in (one if isinstance(one, tuple) else [one])]
+    return sum(widths) + len(fields) * (_widest(flat) if is_indirect else max(map(_size, flat), default=0))
+
+
+def _growth(name: str, subject: Any, arguments: list[Any]) -> int:
+    """About the most that a filter or a method of text could add."""
+    match name:
+        case "center" | "ljust" | "rjust" | "zfill" | "to_bytes":
+            return _widest(arguments)
+        case "batch" | "slice":
+            return _ITEM * _widest(arguments)
+        case "round":
+            return _widest(arguments) * (MOST_CHARACTERS // _MOST_BITS)
+        case "indent" | "expandtabs":
+            return (1 + str(subject).count("\n" if name == "indent" else "\t")) * _widest(arguments)
+        case "tojson":
+            return _size(subject) // _ITEM * _widest(arguments) + _widest(arguments)
+        case "replace" if len(arguments) > 1:
+            return str(subject).count(str(arguments[0])) * _size(arguments[1])
+        case "wordwrap" | "translate":
+            return _size(subject) * max((_size(one) for one in arguments), default=0) // _ITEM
+        case "join":
+            return _size(subject) + len(subject) * _size(arguments)
+        case "list" | "sort" if isinstance(subject, str):
+            return 8 * len(subject)
+        case "format" | "format_map":
+            return _formatted(subject, arguments)
+    return 0
+
+
+def _counted(result: Any) -> Any:
+    if isinstance(result, str | list) and len(result) > _LARGE:
+        _step(len(result))
+    return result
+
+
+def _bounded(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    at = int(hasattr(function, "jinja_pass_arg"))  # such a filter is handed Jinja's context first
+
+    @wraps(function)
+    def bounded(*given: Any, **named: Any) -> Any:
+        subject, arguments = given[at], given[at + 1 :]
+        if name == "join" and not isinstance(subject, Sized):
+            subject = list(subject)
+        _step(_growth(name, subject, [*arguments, *named.values()]))
+        return _counted(function(*given[:at], subject, *arguments, **named))
+
+    return bounded
+
+
+@pass_context  # which keeps Jinja from working it out once, when it compiles
+def _checked(context: Context, value: Any) -> Any:
+    _step(_size(value))
+    return value
+
+
+class _Guard(NodeTransformer):
+    """Puts a check in each loop, and around each list, mapping and `~` that a template writes."""
+
+    def visit(self, node: nodes.Node, *args: Any, **kwargs: Any) -> nodes.Node:
+        node = self.generic_visit(node)
+        if isinstance(node, nodes.For):
+            node.body.insert(0, nodes.ExprStmt(_filtered(nodes.Const(None), "_checked")))
+        elif isinstance(node, nodes.Concat):
+            return _filtered(nodes.List(node.nodes), "join")
+        elif isinstance(node, nodes.List | nodes.Dict | nodes.Tuple) and getattr(node, "ctx", "load") == "load":
+            return _filtered(node, "_checked")
+        return node
+
+
+def _filtered(node: nodes.Expr, name: str) -> nodes.Filter:
+    return nodes.Filter(node, name, [], [], None, None)
+
+
+class _Namespace(Namespace):
+    def __repr__(self) -> str:  # the usual one prints its content, which may hold other namespaces many times
+        return "<namespace>"
+
+
+class Sandbox(ImmutableSandboxedEnvironment):
+    intercepted_binops = frozenset({"*", "**", "+", "%"})
+    concat = staticmethod(lambda pieces: _counted(joined(pieces)))
+
+    def __init__(self, finalize: Callable[[Any], Any]) -> None:
+        super().__init__(undefined=StrictUndefined, finalize=finalize)
+        self.filters = {name: _bounded(name, one) for name, one in self.filters.items()} | {"_checked": _checked}
+        self.globals["namespace"] = _Namespace
+        del self.globals["lipsum"]
+
+    def guarded(self, tree: nodes.Template) -> nodes.Template:
+        _Guard().visit(tree).set_lineno(1).set_environment(self)
+        return tree
+
+    def getattr(self, obj: Any, attribute: str) -> Any:
+        """`order.items` is the user's key, not the mapping's method."""
+        return obj[attribute] if isinstance(obj, dict) and attribute in obj else super().getattr(obj, attribute)
+
+    def call(self, context: Context, function: Any, /, *given: Any, **named: Any) -> Any:
+        method = getattr(function, "__wrapped__", function) if callable(function) else None
+        owner, growth = getattr(method, "__self__", None), _size([*given, *named.values()])
+        if method is not None and isinstance(owner, str | bytes | int):
+            if method.__name__ == "join" and given:
+                given = (list(given[0]), *given[1:])
+                growth = _growth("join", given[0], [owner])
+            else:
+                growth = _growth(method.__name__, owner, [*given, *named.values()])
+        _step(growth if growth > MOST_CHARACTERS else 0)
+        return _counted(super().call(context, function, *given, **named))
+
+    def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
+        if isinstance(left, int) and isinstance(right, int):
+            bits = (left.bit_length() - 1) * right if operator == "**" else left.bit_length() + right.bit_length()
+            if bits > _MOST_BITS:
+                raise Runaway("builds too large a number")
+        elif operator == "*":
+            repeated, times = (right, left) if isinstance(left, int) else (left, right)
+            _step(_size(repeated) * times if isinstance(times, int) else 0)
+        else:
+            _step(_formatted(left, [right]) if operator == "%" else _size(left) + _size(right))
+        return super().call_binop(context, operator, left, right)

@@ -1,0 +1,178 @@
+"""Turns a row into a test case: which key is the id, the golden or a variable."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from orchestrator.errors import EvalsError, near
+from orchestrator.records import Case, digest
+from orchestrator.scoring import registry
+from orchestrator.shapes import Plain, as_text, native
+from orchestrator.templates import fold
+from orchestrator.workspace import attachments, limits
+from orchestrator.workspace.config import UseCase
+from orchestrator.workspace.parsing import parse_json, parse_yaml
+from providers.records import Json
+
+RESERVED = ("id", "expected", "tags", "group", "scorers")
+
+
+@dataclass(slots=True)
+class _Layout:
+    """What each key of a row stands for. Rows with the same keys share one."""
+
+    reserved: dict[str, str] = field(default_factory=dict)
+    variables: dict[str, str] = field(default_factory=dict)
+    attached: dict[tuple[str, str], str] = field(default_factory=dict)  # by name and kind
+
+
+class Columns:
+    def __init__(self, use_case: UseCase) -> None:
+        self.use_case = use_case
+        self.renames = {ours.strip(): fold(theirs) for ours, theirs in use_case.config.columns.items()}
+        self.known = {*RESERVED, "input", *self.renames.values()}
+        self.seen: set[str] = set()
+        self._layouts: dict[tuple[str, ...], _Layout] = {}
+        self._scorers: dict[str, list[Json] | None] = {}
+
+    def case(self, values: dict[str, Any]) -> Case:
+        layout = self._layouts.get(keys := tuple(values)) or self._layout(keys)
+        case, reserved = Case("", {}), layout.reserved
+        for name, key in layout.variables.items():
+            if type(value := values[key]) is str:
+                case.vars[name] = value
+            else:
+                _set_typed(case, name, value)
+        if "expected" in reserved:
+            case.expected = text_or_none(values[reserved["expected"]])
+        if layout.attached:
+            self._attach(case, layout, values)
+        if "group" in reserved:
+            case.group = _label("group", values[reserved["group"]])
+        if "tags" in reserved:
+            case.tags = _tags(values[reserved["tags"]])
+        if "scorers" in reserved:
+            case.scorers = self._own_scorers(values[reserved["scorers"]])
+        case.id = ("id" in reserved and _label("id", values[reserved["id"]])) or _id_from_content(case)
+        return case
+
+    def _layout(self, keys: tuple[str, ...]) -> _Layout:
+        if len(self._layouts) > 1000:
+            self._layouts.clear()
+        layout = self._layouts[keys] = _Layout()
+        folded = set(map(fold, keys))
+        self.seen |= folded
+        renamed = {fold(ours) for ours, theirs in self.renames.items() if theirs in folded}
+        for key in keys:
+            names = [ours for ours, theirs in self.renames.items() if theirs == fold(key)]
+            # A column that only labels the case stays a variable too.
+            if all(fold(ours) in ("tags", "group") for ours in names) and fold(key) not in renamed:
+                names.append(key.strip())
+            for name in names:
+                _place(layout, name, key)
+        return layout
+
+    def _attach(self, case: Case, layout: _Layout, values: dict[str, Any]) -> None:
+        workspace, size = self.use_case.workspace, 0
+        for (name, kind), key in layout.attached.items():
+            value = values[key] if text_or_none(values[key]) else None
+            if case.expected if name == "expected" else case.vars.get(name) not in (None, ""):
+                if value is None:
+                    continue
+                raise EvalsError("invalid_case", f"'{name}' is given twice, once as '{key}'.", "Leave one blank.")
+            if name == "expected":
+                case.expected = value and text_or_none(attachments.text_of(workspace, value))
+            elif (size := size + attachments.attach(workspace, case, name, kind, value)) > limits.CASE:
+                raise limits.case_too_large()
+
+    def _own_scorers(self, value: Any) -> list[Json] | None:
+        key = as_text(_shallow(value))
+        if key not in self._scorers:
+            if len(self._scorers) > 1000:
+                self._scorers.clear()
+            built = [registry.build_for_case(one, self.use_case.scorers) for one in _items(value)]
+            self._scorers[key] = [registry.settings_of(scorer) for scorer in built] or None
+        return self._scorers[key]
+
+    def check_renames(self, accept_ours: bool = False) -> None:
+        """After the last row. A slip in `columns` would otherwise lose every id or golden."""
+        for ours, theirs in self.renames.items():
+            if self.seen and theirs not in self.seen and not (accept_ours and fold(ours) in self.seen):
+                is_reversed = fold(ours) in self.seen and theirs in (*RESERVED, "input")
+                advice = f"Write it as `{theirs}: {ours}`." if is_reversed else "Correct or remove it under `columns`."
+                raise EvalsError(
+                    "column_not_found",
+                    f"`columns` takes '{ours}' from '{theirs}', but no case has that column.",
+                    advice,
+                    alternatives=near(theirs, self.seen),
+                    path=self.use_case.workspace.name_of(self.use_case.config_path),
+                    line=self.use_case.line_of("columns", ours),
+                )
+
+
+def _place(layout: _Layout, name: str, key: str) -> None:
+    stem, _, kind = (part.strip(" _") for part in name.rpartition("@"))
+    if stem and (kind := kind.lower()) in attachments.KINDS:
+        stem = fold(stem) if fold(stem) in RESERVED else stem
+        if stem in RESERVED and (stem, kind) != ("expected", "file"):
+            raise EvalsError("invalid_case", f"`{stem}` can't be given as '{name}'.", "Rename that column.")
+        first = layout.attached.setdefault((stem, kind), key)
+    elif fold(name) in RESERVED:
+        first = layout.reserved.setdefault(fold(name), key)
+    else:
+        first = layout.variables.setdefault(name, key)
+    if first != key:
+        raise EvalsError("invalid_case", f"'{first}' and '{key}' are the same column.", "Remove or rename one.")
+
+
+def _shallow(value: Any, depth: int = 1) -> Any:
+    if depth > limits.DEPTH:
+        raise limits.too_deep()
+    if isinstance(value, list | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            _shallow(item, depth + 1)
+    return value
+
+
+def _set_typed(case: Case, name: str, value: Any) -> None:
+    case.vars[name] = typed = native(_shallow(value))
+    if isinstance(value, Plain | list | dict) and (text := as_text(value)) != as_text(typed):
+        case.written[name] = text
+
+
+def text_or_none(value: Any) -> str | None:
+    text = value if type(value) is str else "" if value is None else as_text(_shallow(value))
+    return None if not text or text.isspace() else text
+
+
+def _label(what: str, value: Any) -> str | None:
+    if isinstance(value, list | dict):
+        raise EvalsError(
+            "invalid_case", f"`{what}` must be text or a number.", "Write one value, in quotes if need be."
+        )
+    return (text_or_none(value) or "").strip() or None
+
+
+def _tags(value: Any) -> list[str]:
+    if isinstance(value, str) and not value.lstrip().startswith(("[", "{")):
+        tags = [tag.strip() for tag in value.replace(";", ",").split(",")]
+    else:
+        tags = [_label("tags", tag) or "" for tag in _items(value)]
+    return list(dict.fromkeys(filter(None, tags)))
+
+
+def _items(value: Any) -> list[Any]:
+    """A list, or in a cell either names with commas between them or a list in JSON or YAML."""
+    if isinstance(value, str):
+        if not (text := value.strip()).startswith(("[", "{")):
+            return [part.strip() for part in text.split(",") if part.strip()]
+        try:
+            value = parse_json(text)
+        except EvalsError:
+            value = parse_yaml(text)
+    return value if isinstance(value, list) else [] if value is None else [value]
+
+
+def _id_from_content(case: Case) -> str:
+    """The same in every format, and when a blank column is added."""
+    texts = ((name, case.written.get(name) or text_or_none(value)) for name, value in case.vars.items())
+    return digest({fold(name): text for name, text in texts if text})
