@@ -10,7 +10,7 @@ RANKING_FIELDS = (
     "use_case cases left_out best cheapest ranking not_ranked rank id model prompt status partial score ci cost_usd"
     " latency_ms k pass_at_k pass_all_k flaky delta p_holm tied_with_best"
 )
-RANKING_ERRORS = "run_not_found no_whole_run no_common_cases"
+RANKING_ERRORS = "use_case_not_found run_not_found no_whole_run no_common_cases"
 
 
 @command(
@@ -18,9 +18,11 @@ RANKING_ERRORS = "run_not_found no_whole_run no_common_cases"
     "evals compare runs --run-a latest --run-b latest --cases",
     output="use_case cases groups delta ci p_value verdict improved regressed method detectable cases_needed note"
     " left_out differs a b by_scorer by_tag flaky_cases omitted differences regressions"
-    " case score_a score_b expected output_a output_b reason clipped",
-    errors="run_not_found ambiguous_id no_common_cases",
-    keywords="diff difference significant better worse regression regressed changed versus before after ab flaky",
+    " case score_a score_b expected output_a output_b reason clipped judge judge_cost_usd inconsistent calls",
+    errors="run_not_found ambiguous_id no_common_cases model_not_found judge_errors max_cost_reached",
+    keywords="diff difference significant better worse regression regressed changed versus before after pairwise",
+    writes=True,
+    spends=True,
     rows="regressions",
     view=compare_views.comparison,
 )
@@ -31,15 +33,41 @@ def runs(
     cases: Annotated[bool, flags.switch("--cases", "List the regressions, with both outputs.")] = False,
     limit: Annotated[int | None, flags.count("List only this many regressions.")] = None,
     everything: Annotated[bool, flags.switch("--all", "Every tag, scorer and setting, with nothing clipped.")] = False,
+    judge: Annotated[str | None, flags.text("Have this model compare the outputs, in both orders.", "MODEL")] = None,
+    rubric: Annotated[str | None, flags.text("What the judge should prefer.", "TEXT")] = None,
+    max_cost: Annotated[float | None, flags.positive("Never spend more than this on the judge.", "USD")] = None,
+    no_cache: Annotated[bool, flags.switch("--no-cache", "Ask the judge afresh.")] = False,
 ) -> Any:
-    """Test whether run B is better or worse than run A, case by case."""
-    from cli import output
-    from orchestrator.analysis.comparison import Comparison
+    """Test whether run B is better or worse than run A, case by case.
 
-    comparison = Comparison(app.store, run_a, run_b)
-    data = comparison.summary(whole=everything or bool(app.fields))
+    It spends and writes nothing unless --judge is given."""
+    from cli import output
+    from orchestrator.errors import usage
+
+    whole, error = everything or bool(app.fields), None
+    if judge is not None:
+        from orchestrator.run.options import RunOptions
+        from orchestrator.run.pairwise import Pairwise
+        from orchestrator.workspace.models import Models
+
+        Models(app.workspace).resolve(judge)
+        pairwise = Pairwise(app.store, run_a, run_b)
+        if app.dry_run:
+            return {"judge": judge, "calls": 2 * len(pairwise.open), "left_out": dict(pairwise.left_out)}
+        error = pairwise.judge(app.workspace, judge, rubric, RunOptions(max_cost=max_cost, no_cache=no_cache), app.warn)
+        data, regressions = pairwise.summary(judge, whole), pairwise.regressions
+    elif rubric is not None or max_cost is not None or no_cache:
+        raise usage("--rubric, --max-cost and --no-cache are for a judge.", "Add `--judge MODEL`.")
+    else:
+        from orchestrator.analysis.comparison import Comparison
+
+        comparison = Comparison(app.store, run_a, run_b)
+        data, regressions = comparison.summary(whole), comparison.regressions
     if cases or limit:
-        data["regressions"] = [row if everything else output.shortened(row) for row in comparison.regressions(limit)]
+        data["regressions"] = [row if everything else output.shortened(row) for row in regressions(limit)]
+    if error:
+        error.data = data
+        raise error
     return data
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import islice
 
 import msgspec
@@ -69,13 +69,14 @@ class Comparison:
             found[name] = [(a[one], b[other]) for one, other in positions if one in a and other in b]
         return found
 
-    def regressions(self, limit: int | None = None) -> Iterator[Json]:
+    def regressions(self, limit: int | None = None) -> list[Json]:
         """The largest drops first. With repeats, A's best output stands beside B's worst."""
         drops = {case: (a, b) for case, (a, b) in zip(self.ids, self.pairs, strict=True) if a - b > NOISE}
         ids = sorted(drops, key=lambda case: drops[case][1] - drops[case][0])[:limit]
+        rows = []
         for case, before, after in zip(self.b.cases(ids), self.a.results(ids), self.b.results(ids), strict=True):
             best, worst = max(before, key=lambda r: r.score or 0), min(after, key=lambda r: r.score or 0)
-            yield {
+            row = {
                 "case": case.id,
                 "score_a": round(drops[case.id][0], 6),
                 "score_b": round(drops[case.id][1], 6),
@@ -84,6 +85,8 @@ class Comparison:
                 "output_b": worst.output,
                 "reason": "; ".join(score.reason for score in worst.scores if not score.passed) or None,
             }
+            rows.append(row)
+        return rows
 
 
 def _breakdown(slices: dict[str, Pairs]) -> Json:

@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from orchestrator.errors import EvalsError
 from orchestrator.records import Case, Share
+from orchestrator.store.plan import RunPlan
 from orchestrator.store.state import SweepState
 from orchestrator.store.tally import ELSEWHERE, ERROR, PENDING, UNSCORED
 from orchestrator.templates import fold
@@ -29,14 +30,19 @@ Scores = Mapping[str, CaseScore]
 def case_scores(state: SweepState, run: str) -> dict[str, CaseScore]:
     """By id, in the snapshot's order. One repeat that is missing or an error sets the whole case aside."""
     tally, repeat, found = state.tallies[run], state.plan.repeat, {}
-    source = tally.run.source or ""
-    column = fold(source.removeprefix("column ")) if source.startswith("column ") else None
+    column = outputs_column(tally.run)
     for position, case in state.sweep.cases(tally.run.use_case):
         trials = slice(position * repeat, (position + 1) * repeat)
         gap = _gap(tally.status[trials])
         score = 0.0 if gap else min(1.0, math.fsum(tally.scores[trials]) / repeat)
         found[case.id] = CaseScore(score, _content(case, column), case.group, gap)
     return found
+
+
+def outputs_column(run: RunPlan) -> str | None:
+    """The folded name of the cases' column that the run's outputs came from, if they did."""
+    source = run.source or ""
+    return fold(source.removeprefix("column ")) if source.startswith("column ") else None
 
 
 def _gap(statuses: bytearray) -> str | None:
@@ -47,11 +53,11 @@ def _gap(statuses: bytearray) -> str | None:
     return "unscored" if UNSCORED in statuses else None
 
 
-def _content(case: Case, outputs_column: str | None) -> str:
+def _content(case: Case, column: str | None) -> str:
     """New outputs in the column that is being scored are no edit of the case."""
-    if outputs_column is None:
+    if column is None:
         return case.content()
-    inputs = {name: value for name, value in case.vars.items() if fold(name) != outputs_column}
+    inputs = {name: value for name, value in case.vars.items() if fold(name) != column}
     return f"{case.content()} {msgspec.structs.replace(case, vars=inputs).content()}"
 
 

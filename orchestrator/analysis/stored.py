@@ -53,20 +53,23 @@ class StoredRun:
         partial = {"partial": True} if run.partial else {}
         return {"id": run.id, "model": run.model, "prompt": run.prompt, **unusual, **partial}
 
-    def measure(self, ids: Sequence[str], groups: Sequence[str | None]) -> Measures:
-        """Over these cases alone. A cached reply has the cost and latency that it had when it was bought."""
-        scores = [self.scores[case_id].score for case_id in ids]
+    def effort(self, ids: Sequence[str]) -> Json:
+        """A cached reply has the cost and latency that it had when it was bought."""
         spend, latencies = Spend(), []
         for results in self.results(ids):
             for result in results:
                 spend.add(result.cost_usd if result.original_cost_usd is None else result.original_cost_usd)
                 if result.latency_ms is not None:
                     latencies.append(result.latency_ms)
+        return {"cost_usd": spend.usd, "latency_ms": _percentiles(sorted(latencies))}
+
+    def measure(self, ids: Sequence[str], groups: Sequence[str | None]) -> Measures:
+        """Over these cases alone."""
+        scores = [self.scores[case_id].score for case_id in ids]
         fields = self.label() | {
             "score": round(math.fsum(scores) / len(ids), 6),
             "ci": [round(end, 4) for end in score_interval(scores, groups)],
-            "cost_usd": spend.usd,
-            "latency_ms": _percentiles(sorted(latencies)),
+            **self.effort(ids),
         }
         if (repeat := self.plan.repeat) == 1:
             return Measures(fields)

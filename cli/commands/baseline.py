@@ -1,0 +1,64 @@
+from typing import Annotated, Any
+
+from cli import flags
+from cli.app import App
+from cli.registry import RESULTS, command, group
+
+group("baseline", "Committed scores that gates compare with.", RESULTS)
+Name = Annotated[str, flags.text("The baseline's name, such as main.", "NAME", "--name")]
+Owner = Annotated[str | None, flags.text("Only this use case.", "NAME", "--use-case")]
+FIELDS = "name use_case score cases partial run model prompt started_at path"
+
+
+@command(
+    "baseline set",
+    "evals baseline set --run latest --name main",
+    output=f"{FIELDS} created",
+    errors="run_not_found ambiguous_id use_case_not_found invalid_name partial_run no_score already_exists invalid_baseline newer_format",
+    keywords="pin save record promote snapshot reference known good regression gate ci commit",
+    writes=True,
+)
+def set_(
+    app: App,
+    run: flags.RunId,
+    name: Name,
+    partial: Annotated[bool, flags.switch("--partial", "Accept a run that scored only some cases.")] = False,
+    force: flags.Force = False,
+) -> Any:
+    """Write a run's scores to a file, for `run --baseline NAME`."""
+    from orchestrator.analysis import baselines
+
+    return baselines.put(app.workspace, app.store, run, name, partial, force)
+
+
+@command(
+    "baseline list",
+    "evals baseline list",
+    output=FIELDS,
+    errors="use_case_not_found invalid_baseline newer_format",
+    keywords="pinned saved references gates",
+    columns="name use_case score cases model prompt run started_at",
+)
+def list_(app: App, use_case: Owner = None) -> Any:
+    """List the baselines."""
+    from orchestrator.analysis import baselines
+
+    return baselines.listing(app.workspace, use_case)
+
+
+@command(
+    "baseline delete",
+    "evals baseline set --run latest --name main && evals baseline delete --name main --yes",
+    output="name use_case deleted",
+    errors="baseline_not_found use_case_not_found confirmation_required",
+    keywords="remove unpin reference",
+    writes=True,
+)
+def delete(app: App, name: Name, use_case: Owner = None, yes: flags.Yes = False) -> Any:
+    """Delete a baseline's file."""
+    from orchestrator.analysis import baselines
+
+    owner, path = baselines.find(app.workspace, use_case, name)
+    app.confirm(f"baseline '{name}' of '{owner}'", yes)
+    app.workspace.remove(path)
+    return {"name": name, "use_case": owner, "deleted": True}

@@ -1,0 +1,160 @@
+"""Baseline files: a run's score for each case, one a line, made to be committed."""
+
+import json
+import math
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from orchestrator import shapes
+from orchestrator.analysis import pairing
+from orchestrator.analysis.pairing import CaseScore
+from orchestrator.errors import EvalsError, conflict, not_found, usage
+from orchestrator.records import RunSummary, digest
+from orchestrator.store import formats
+from orchestrator.store.queries import Store
+from orchestrator.store.state import SweepState
+from orchestrator.workspace.parsing import parse_json, read_text, reading
+from orchestrator.workspace.root import Workspace, checked_name, visible
+from providers.records import Json
+
+LATEST, NONE = "latest", "none"  # what --baseline takes besides a name or an id
+
+
+class Baseline(Struct, kw_only=True):
+    format: int
+    run: str
+    model: str
+    prompt: str
+    started_at: str
+    partial: bool = False
+    scorers: str  # a digest of their settings
+    cases: dict[str, CaseScore]
+
+    def row(self, use_case: str, name: str, path: str) -> Json:
+        score = round(math.fsum(case.score for case in self.cases.values()) / len(self.cases), 6)
+        source = {"run": self.run, "model": self.model, "prompt": self.prompt, "started_at": self.started_at}
+        figures = {"score": score, "cases": len(self.cases), **({"partial": True} if self.partial else {})}
+        return {"name": name, "use_case": use_case, **figures, **source, "path": path}
+
+
+def of_run(store: Store, run: RunSummary) -> Baseline:
+    """Cases that errored or are still to do stay in it, marked, so that a gate can count them."""
+    if run.score is None:
+        advice = "Choose a run that has a score; see `evals query runs`."
+        raise EvalsError("no_score", f"Run {run.id} has no score, so it can't be a baseline.", advice)
+    state = SweepState(store.sweep_of(run))
+    scores = pairing.case_scores(state, run.id)
+    return Baseline(
+        format=formats.FORMAT,
+        run=run.id,
+        model=run.model,
+        prompt=run.prompt,
+        started_at=state.plan.started_at,
+        partial=bool(why_not_whole(run)),
+        scorers=digest(state.plan.use_cases[state.plan.run(run.id).use_case].scorers),
+        cases={case: scores[case] for case in sorted(scores) if scores[case].gap != "unscored"},
+    )
+
+
+def why_not_whole(run: RunSummary) -> str | None:
+    if run.status == "dropped":
+        return "was dropped from a race"
+    if run.pending:
+        return "is not finished"
+    if run.errors:
+        return "has errors"
+    return "covers only some of the cases" if run.partial else None
+
+
+def files(workspace: Workspace, use_case: str) -> dict[str, Path]:
+    folder = workspace.root / "use-cases" / use_case / "baselines"
+    return {path.stem: path for path in visible(folder) if path.suffix == ".json"}
+
+
+def read(workspace: Workspace, path: Path) -> Baseline:
+    name = workspace.name_of(path)
+    advice = "Restore it from git, or write it again with `evals baseline set --force`."
+    with reading(name):
+        content = shapes.native(parse_json(read_text(path)))
+    try:
+        formats.check(msgspec.json.encode(msgspec.convert(content, formats.Header)), name)
+        baseline = msgspec.convert(content, Baseline)
+    except msgspec.ValidationError as error:
+        raise EvalsError("invalid_baseline", f"{name} is not a baseline: {error}", advice, path=name) from None
+    if not baseline.cases or any(case.gap for case in baseline.cases.values()):
+        raise EvalsError("invalid_baseline", f"{name} lacks the scores of its cases.", advice, path=name)
+    return baseline
+
+
+def _text(baseline: Baseline) -> str:
+    def lines(entries: Json, indent: str) -> str:
+        pairs = ([json.dumps(part, ensure_ascii=False) for part in entry] for entry in entries.items())
+        return ",\n".join(f"{indent}{key}: {value}" for key, value in pairs)
+
+    head = {name: value for name, value in msgspec.structs.asdict(baseline).items() if name != "cases"}
+    cases = {
+        case_id: [case.score, case.content, *([case.group] if case.group else [])]
+        for case_id, case in baseline.cases.items()
+    }
+    return f'{{\n{lines(head, "  ")},\n  "cases": {{\n{lines(cases, "    ")}\n  }}\n}}\n'
+
+
+def put(workspace: Workspace, store: Store, run_name: str, name: str, partial: bool, force: bool) -> Json:
+    if checked_name("baseline", name) in (LATEST, NONE):
+        raise usage(f"--baseline {name} has a meaning of its own.", "Choose another name, such as main.")
+    run = store.run(run_name)
+    path = workspace.use_case(run.use_case) / "baselines" / f"{name}.json"
+    baseline = of_run(store, run)
+    baseline.cases = {case_id: case for case_id, case in baseline.cases.items() if not case.gap}
+    if not baseline.cases:
+        advice = f"Finish it with `evals run --resume {run.sweep}`."
+        raise EvalsError("no_score", f"No case of run {run.id} has all its repeats scored.", advice)
+    if (flaw := why_not_whole(run)) and not partial:
+        advice = "Choose a whole run, or add --partial to keep the cases that it scored."
+        raise EvalsError("partial_run", f"Run {run.id} {flaw}.", advice)
+    with workspace.editing():
+        existed, kept = path.exists(), _if_same(workspace, path, baseline, force)
+        if not kept:
+            if existed and not force:
+                raise conflict(f"Baseline '{name}' of '{run.use_case}'")
+            workspace.write(path, _text(baseline))
+    row = (kept or baseline).row(run.use_case, name, workspace.name_of(path))
+    return row | {"created": not kept}
+
+
+def _if_same(workspace: Workspace, path: Path, new: Baseline, force: bool) -> Baseline | None:
+    """The baseline that is there, if only the run's id and time differ: rewriting it would be noise in a diff."""
+    try:
+        old = read(workspace, path) if path.exists() else None
+    except EvalsError as error:
+        if not force or error.code == "newer_format":
+            raise
+        return None
+    return old if old and old == msgspec.structs.replace(new, run=old.run, started_at=old.started_at) else None
+
+
+def _folders(workspace: Workspace, use_case: str | None) -> list[str]:
+    return workspace.use_cases() if use_case is None else [workspace.use_case(use_case).name]
+
+
+def listing(workspace: Workspace, use_case: str | None) -> list[Json]:
+    return [
+        read(workspace, path).row(owner, name, workspace.name_of(path))
+        for owner in _folders(workspace, use_case)
+        for name, path in files(workspace, owner).items()
+    ]
+
+
+def find(workspace: Workspace, use_case: str | None, name: str) -> tuple[str, Path]:
+    """The one use case that has a baseline of this name, and its file."""
+    known = {owner: files(workspace, owner) for owner in _folders(workspace, use_case)}
+    owners = [owner for owner, paths in known.items() if name in paths]
+    if not owners:
+        names = {name for paths in known.values() for name in paths}
+        raise not_found("baseline", name, names, "See `evals baseline list`.")
+    if len(owners) > 1:
+        message = f"More than one use case has a baseline '{name}'."
+        raise EvalsError("usage", message, f"Add `--use-case {owners[0]}`.", alternatives=owners[:10])
+    return owners[0], known[owners[0]][name]
