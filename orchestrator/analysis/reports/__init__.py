@@ -1,0 +1,1 @@
+"""A stored sweep as HTML, Markdown, JUnit or CSV. Each format's `render` yields its text piece by piece."""

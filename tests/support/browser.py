@@ -1,0 +1,122 @@
+"""Headless Chromium, cut off from the network and driven over the DevTools pipe."""
+
+import base64
+import json
+import os
+import select
+import shutil
+import subprocess
+from itertools import count
+
+CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+FLAGS = (
+    "--headless --remote-debugging-pipe --no-sandbox --disable-gpu --disable-dev-shm-usage --no-first-run"
+    " --disable-background-networking --disable-component-update --disable-sync --disable-extensions"
+    " --disable-breakpad --no-proxy-server --password-store=basic --hide-scrollbars"
+)
+KEYS = {"Tab": (9, ""), "Enter": (13, "\r"), "/": (191, "/")}
+
+
+class Browser:
+    def __init__(self, folder):
+        # Chromium reads descriptor 3 and writes descriptor 4.
+        command = ["sh", "-c", 'exec "$@" 3<&0 4>&1 </dev/null >/dev/null', "sh", CHROMIUM, *FLAGS.split()]
+        self.process = subprocess.Popen(
+            [*command, "--host-resolver-rules=MAP * ~NOTFOUND", f"--user-data-dir={folder}", "about:blank"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            bufsize=0,
+            env=os.environ | {"HOME": str(folder)},
+        )
+        self.ids, self.unread, self.events, self.session = count(1), b"", [], {}
+
+    def __enter__(self):
+        try:
+            target = self.call("Target.createTarget", url="about:blank")["targetId"]
+            self.session = self.call("Target.attachToTarget", targetId=target, flatten=True)
+            for domain in ("Page", "Runtime", "Log", "Network"):
+                self.call(f"{domain}.enable")
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *failure):
+        self.process.stdin.close()  # which ends it
+        try:
+            self.process.wait(30)
+        finally:
+            self.process.kill()
+            self.process.stdout.close()
+
+    def _receive(self):
+        while b"\0" not in self.unread:
+            assert select.select([self.process.stdout], [], [], 120)[0], "Chromium does not answer"
+            self.unread += (chunk := self.process.stdout.read(1 << 20))
+            assert chunk, "Chromium has ended"
+        message, _, self.unread = self.unread.partition(b"\0")
+        self.events.append(json.loads(message))
+        return self.events[-1]
+
+    def call(self, method, **params):
+        asked = {"id": next(self.ids), "method": method, "params": params, **self.session}
+        self.process.stdin.write(json.dumps(asked).encode() + b"\0")
+        while (message := self._receive()).get("id") != asked["id"]:
+            pass
+        assert "error" not in message, message
+        return message["result"]
+
+    def seen(self, method):
+        return [event["params"] for event in self.events if event.get("method") == method]
+
+    def open(self, path, width=1280, height=900, scheme="light"):
+        self.call("Emulation.setDeviceMetricsOverride", width=width, height=height, deviceScaleFactor=1, mobile=False)
+        self.call("Emulation.setEmulatedMedia", features=[{"name": "prefers-color-scheme", "value": scheme}])
+        self.events.clear()
+        self.call("Page.navigate", url=path.resolve().as_uri())
+        while not self.seen("Page.loadEventFired"):
+            self._receive()
+        return self
+
+    def js(self, expression):
+        answer = self.call("Runtime.evaluate", expression=expression, returnByValue=True, awaitPromise=True)
+        assert "exceptionDetails" not in answer, answer
+        return answer["result"].get("value")
+
+    def texts(self, selector):
+        """Of the elements that a reader can see."""
+        found = f"[...document.querySelectorAll({json.dumps(selector)})]"
+        return self.js(f"{found}.filter((one) => one.checkVisibility()).map((one) => one.textContent.trim())")
+
+    def click(self, selector):
+        self.js(f"document.querySelector({json.dumps(selector)}).click()")
+
+    def choose(self, select_id, label):
+        self.js(
+            f"{{const box = document.getElementById('{select_id}');"
+            f"[...box.options].find((one) => one.text === {json.dumps(label)}).selected = true;"
+            "box.dispatchEvent(new Event('input'))}"
+        )
+
+    def search(self, text):
+        self.js("{const box = document.getElementById('search'); box.focus(); box.select()}")
+        self.call("Input.insertText", text=text)
+
+    def press(self, key):
+        code, text = KEYS[key]
+        for kind in ("keyDown", "keyUp"):
+            self.call("Input.dispatchKeyEvent", type=kind, key=key, windowsVirtualKeyCode=code, text=text)
+
+    def screenshot(self):
+        return base64.b64decode(self.call("Page.captureScreenshot")["data"])
+
+    @property
+    def complaints(self):
+        """Exceptions, dialogs and breaches of the page's policy."""
+        kinds = ("Runtime.exceptionThrown", "Page.javascriptDialogOpening", "Log.entryAdded")
+        return [event for kind in kinds for event in self.seen(kind)]
+
+    @property
+    def requests(self):
+        return [event["request"]["url"] for event in self.seen("Network.requestWillBeSent")]
