@@ -1,20 +1,26 @@
 """Where a sweep's calls are made and its replies scored."""
 
+import importlib.util
+import re
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from orchestrator.errors import from_call
+import msgspec
+
+from orchestrator.errors import EvalsError, from_call, usage
 from orchestrator.records import Answer, Case
 from orchestrator.scoring.base import Ask
 from orchestrator.scoring.grader import Grade, Grader
 from orchestrator.store.plan import Plan
 from providers.connect import connect
 from providers.errors import CallError
-from providers.keys import Keys
+from providers.keys import REFERENCE, Keys
 from providers.records import Json, Provider, Request
+
+LOCAL = "local"
 
 
 class Grading(Protocol):
@@ -40,10 +46,36 @@ def connect_all(plan: Plan, keys: Keys, root: Path) -> dict[str, Provider]:
     return providers
 
 
+def check(plan: Plan, keys: Keys, cluster: str | None) -> None:
+    """Raises what can be known without contacting anything."""
+    if cluster is not None and not importlib.util.find_spec("distributed"):
+        advice = "Install it with `pip install 'evalsweep[cluster]'`."
+        raise EvalsError("missing_extra", "--cluster needs Dask distributed.", advice)
+    if cluster in (None, LOCAL):
+        connect_all(plan, keys, keys.root)
+        return
+    if not re.fullmatch(r"(\w+://)?[^\s/@]+:\d{1,5}", cluster or ""):
+        raise usage("--cluster got no scheduler's address.", "Write tcp://HOST:8786, tls://HOST:8786 or `local`.")
+    for name in plan.called_models():
+        if keys.inline.keys() & REFERENCE.findall(msgspec.json.encode(plan.models[name]).decode()):
+            message = f"Model '{name}' has a credential typed into its settings, and keys are never sent to workers."
+            raise EvalsError("missing_key", message, "Write ${NAME} in its place, and set NAME on each worker.")
+
+
 def chosen(
-    plan: Plan, keys: Keys, cluster: str | None, warn: Callable[[str], None]
+    plan: Plan,
+    keys: Keys,
+    cluster: str | None,
+    warn: Callable[[str], None],
+    stopped: Callable[[], EvalsError | None] = lambda: None,
 ) -> AbstractAsyncContextManager[Place]:
-    return here(plan, keys, keys.root)
+    """Entering it raises `EvalsError` if the cluster can't be used, or `stopped` gives one while it starts."""
+    if cluster is None:
+        return here(plan, keys, keys.root)
+    check(plan, keys, cluster)
+    from orchestrator.run.cluster.remote import on_cluster
+
+    return on_cluster(plan, keys, cluster, warn, stopped)
 
 
 @asynccontextmanager

@@ -1,0 +1,86 @@
+import sys
+from contextlib import ExitStack, nullcontext
+from pathlib import Path
+from typing import Annotated, Any
+
+from cli import flags, views
+from cli.app import App
+from cli.commands.run import Baseline, FailUnder, Noninferior, Strict, Tolerance
+from cli.commands.sweep import Id
+from cli.registry import command
+
+
+@command(
+    "sweep export",
+    "evals sweep export --id latest --output sweep.ndjson",
+    output="sweep output status shard done total",
+    errors="sweep_not_found bad_path",
+    keywords="save share send copy move archive portable file artifact upload shard colleague",
+    writes=True,
+)
+def export(app: App, output: Annotated[str, flags.text("The file to write.", "FILE")], sweep_id: Id = "latest") -> Any:
+    """Write a sweep to one file, with no keys, code or addresses."""
+    from orchestrator.errors import usage
+    from orchestrator.files import replacing
+    from orchestrator.run import following
+    from orchestrator.store import exports
+    from providers.keys import Keys
+
+    sweep, path = app.store.sweep(sweep_id), Path(output)
+    if output == "-":
+        raise usage("An export goes to a file.", "Name one, such as --output sweep.ndjson.")
+    if path.is_dir():
+        raise IsADirectoryError(21, "Is a directory", output)
+    shown = following.overview(sweep)
+    if not app.dry_run:
+        with replacing(path) as file:
+            exports.write(sweep, Keys(app.workspace.root), file)
+    return {"output": output} | {name: shown.get(name) for name in ("sweep", "status", "shard", "done", "total")}
+
+
+@command(
+    "sweep merge",
+    "evals sweep merge --file sweep.ndjson",
+    output=f"{views.SWEEP_FIELDS} {views.RUN_FIELDS} shards created updated",
+    errors="invalid_export newer_format export_too_large plan_mismatch missing_shards duplicate_shard sweep_conflict"
+    " unfinished_shards gate_failed",
+    keywords="import combine join gather load shards parts matrix exported file parallel jobs",
+    writes=True,
+    rows="runs",
+    view=views.sweep,
+)
+def merge(
+    app: App,
+    file: Annotated[list[str], flags.text("Every shard's export, or one whole sweep's.", "FILE")],
+    fail_under: FailUnder = None,
+    baseline: Baseline = None,
+    tolerance: Tolerance = None,
+    strict: Strict = False,
+    require_noninferior: Noninferior = None,
+) -> Any:
+    """Join exported shards into one sweep, or import a whole one, and apply its gates."""
+    given = dict(locals())
+    from orchestrator.run import merging
+    from orchestrator.run.options import GATE_FLAGS, RunOptions
+    from orchestrator.store.exports import Export
+
+    with ExitStack() as stack:
+        exports = [Export(_rereadable(name, stack), "standard input" if name == "-" else name) for name in file]
+        return merging.merge(app.workspace, exports, RunOptions.among(given).given(GATE_FLAGS), app.warn)
+
+
+def _rereadable(name: str, stack: ExitStack) -> Path:
+    """An export is read more than once, so what comes through a pipe is copied first."""
+    import shutil
+    import tempfile
+
+    from orchestrator.errors import usage
+
+    if name != "-" and not Path(name).is_fifo():
+        return Path(name)
+    if name == "-" and (sys.stdin is None or sys.stdin.isatty()):
+        raise usage("Nothing is piped to standard input.", "Pipe an export in, or name a file.")
+    copy = Path(stack.enter_context(tempfile.TemporaryDirectory()), "export")
+    with copy.open("wb") as file, nullcontext(sys.stdin.buffer) if name == "-" else open(name, "rb") as source:
+        shutil.copyfileobj(source, file)
+    return copy
