@@ -34,12 +34,18 @@ class Bars:
             self.close()
         elif kind in ("retry", "throttle"):
             self._setbacks[event["model"]] = self._setbacks.get(event["model"], 0) + event["count"]
+        elif kind == "batch":
+            self._say(f"Batch {event['job']} of {event['count']} calls to {event['model']}: {event['status']}.", "dim")
         elif "message" in event:
-            self.progress.console.print(printable(event["message"]), style="yellow", soft_wrap=True)
+            self._say(event["message"], "yellow")
         for model, counts in event.get("models", {}).items() if kind != "end" else ():
             self._update(model, counts)
         if self.progress.live.is_started:
             self.progress.refresh()
+
+    def _say(self, text: str, style: str) -> None:
+        screen = self.progress.console
+        screen.print(terminal.wrapped(text, screen.width), style=style, soft_wrap=True)
 
     def _update(self, model: str, counts: Json) -> None:
         numbers = {

@@ -3,6 +3,7 @@
 import os
 import sys
 from io import TextIOWrapper
+from itertools import pairwise
 
 import typer
 
@@ -11,11 +12,14 @@ from cli.app import App, Text
 
 
 def main(argv: list[str]) -> int:
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, TextIOWrapper):
+    for name in ("stdout", "stderr"):
+        if (stream := getattr(sys, name)) is None:  # closed by whoever started us
+            setattr(sys, name, open(os.devnull, "w", encoding="utf-8"))  # noqa: SIM115
+        elif isinstance(stream, TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="replace")
     # Known before parsing, so that a wrong flag is also answered in JSON.
-    app = App(argv, json="--json" in argv, verbose="--verbose" in argv)
+    as_json = "--format=json" in argv or ("--format", "json") in pairwise(argv)
+    app = App(argv, json="--json" in argv or as_json, verbose="--verbose" in argv)
     status = 0
     try:
         try:

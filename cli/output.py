@@ -1,6 +1,7 @@
 """Prints data, errors and events in the style that was asked for."""
 
 import csv
+import io
 import sys
 import traceback
 from collections.abc import Iterable, Sequence
@@ -60,13 +61,19 @@ def shortened(record: Any) -> Json:
     return short if short == whole else short | {"clipped": True}
 
 
+def _picked_from_page(row: Json, fields: Sequence[str]) -> Json:
+    """Keeps the mark, so that a clipped text is never taken for the whole."""
+    picked = pick(row, fields)
+    return picked | {"clipped": True} if row.get("clipped") and "…" in cells.plain(picked) else picked
+
+
 def _narrowed(app: App, data: Any) -> Any:
     if app.quiet and not app.fields and isinstance(data, dict) and isinstance(data.get("runs"), list):
         return data | {"runs": [{key: run[key] for key in run if key not in BREAKDOWNS} for run in data["runs"]]}
     if not app.fields or app.streamed:
         return data
     if isinstance(data, list):
-        return [pick(row, app.fields) for row in data]
+        return [_picked_from_page(row, app.fields) for row in data]
     table = app.command and app.command.rows
     if table and data.get(table) and any(name.partition(".")[0] not in data for name in app.fields):
         return data | {table: [pick(data | row, app.fields) for row in data[table]]}
@@ -131,7 +138,9 @@ def event(app: App, line: Json) -> None:
     if not app.watched:
         write_lines(sys.stderr, [line])
     elif "message" in line:
-        sys.stderr.write(cells.printable(line["message"]) + "\n")
+        from cli import terminal
+
+        terminal.say(line["message"], stderr=True)
 
 
 def _as_text(app: App, data: Any) -> None:
@@ -143,7 +152,7 @@ def _as_text(app: App, data: Any) -> None:
         if command.view and not app.fields:
             command.view(data)
         else:
-            terminal.show(data, () if app.fields else command.columns, command.rows)
+            terminal.show(data, () if app.fields else command.columns, command.rows, whole=bool(app.fields))
         return
     if app.style == "csv" and app.streamed:
         return
@@ -157,5 +166,9 @@ def _as_text(app: App, data: Any) -> None:
 
 
 def write_csv(rows: Iterable[Iterable[Any]]) -> None:
-    csv.writer(sys.stdout).writerows(map(cells.for_spreadsheet, row) for row in rows)
+    text = io.StringIO(newline="")
+    csv.writer(text).writerows(map(cells.for_spreadsheet, row) for row in rows)
+    content = cells.printable(text.getvalue()) if sys.stdout.isatty() else text.getvalue()
     sys.stdout.flush()
+    sys.stdout.buffer.write(content.encode(errors="replace"))  # as bytes, or Windows would double each \r
+    sys.stdout.buffer.flush()

@@ -43,6 +43,8 @@ def sweep(data: Any) -> None:
         if data.get(name) is not None:
             facts.append(f"{label} {terminal.spelt(name, data[name])}")
     terminal.say("\n" + ", ".join(facts))
+    if isinstance(error := data.get("error"), str):
+        terminal.say(error, "yellow")
     if data.get("next"):
         terminal.say(f"Next: {data['next']}", "dim")
     elif failing := next((run for run in runs if run["failed"]), None):
@@ -57,12 +59,26 @@ def _preview(data: Any) -> None:
     for name, label in (("models", "model"), ("settings", "setting")):
         shown[name] = [{label: key, **fields} for key, fields in data.get(name, {}).items()]
     columns = ("model", "calls", "cache_hits", "cost_usd", "seconds", "basis")
-    request = shown.pop("request", None)
-    terminal.show(shown, columns, "models")
+    request, warnings = shown.pop("request", None), shown.pop("warnings", ())
+    shown |= {name: "unknown" for name in ("cost_usd", "worst_cost_usd") if shown.get(name, 0) is None}
+    terminal.show(shown, columns, "models", whole=True)
+    for warning in warnings:
+        terminal.say(f"\n{warning}", "yellow")
     if request:
         terminal.say(f"\nrequest for case {request['test_case']}", "bold")
         for message in request.get("messages", ()):
             terminal.say(f"{message['role']}: {terminal.spelt('content', message['content'])}")
+
+
+def runs(rows: Any) -> None:
+    from cli import terminal
+
+    shared = len({row["use_case"] for row in rows}) == 1
+    eventful = any(row["status"] not in ("passed", "failed") for row in rows)
+    first = ["id", *["use_case"] * (not shared), "model", "prompt", "score", *["status"] * eventful]
+    terminal.show(rows, [*first, "ci", "started_at", "gate", "cost_usd"])
+    if shared:
+        terminal.say(f"\nUse case {rows[0]['use_case']}")
 
 
 def results(rows: Any) -> None:
@@ -81,7 +97,9 @@ def results(rows: Any) -> None:
         "output",
         "reason",
     ]
-    terminal.show([row | {"reason": reason(row) or None} for row in rows], columns)
+    terminal.show([row | {"reason": reason(row) or None} for row in rows], columns, whole=True)
+    if any(row.get("clipped") for row in rows):
+        terminal.say("Long texts are clipped. --test-case ID or --all shows them whole.", "dim")
 
 
 def demo(data: Any) -> None:

@@ -5,6 +5,8 @@ import threading
 
 import pytest
 
+from orchestrator.errors import EvalsError
+from tests.support.batches import Batches
 from tests.support.driver import until
 from tests.support.server import refusal
 
@@ -160,6 +162,29 @@ def test_a_key_with_other_settings_or_inputs_is_an_error(evals, served):
     evals.fails(f"{KEYED} --detach", code="idempotency_conflict")
     evals.fails("run --use-case u --idempotency-key ''", code="usage")
     assert len(served.seen) == 2
+
+
+def test_batch_jobs_are_spared_by_prune_and_collected_by_their_key(evals, server):
+    evals.models(m=server.model(provider="openai"))
+    evals.use_case(2)
+    batches = Batches(server)
+    batches.held = True
+    evals.fails(f"{KEYED} --batch --no-wait", code="batch_pending", status=2)
+    assert evals("sweep prune --before 2999-01-01 --yes").data["deleted"] == 0
+    assert "billed" in evals("sweep delete --id latest --dry-run").warnings[0]
+    assert evals("sweep cancel --id latest --dry-run").data["cancelled"] is True
+    batches.held = False
+    assert (evals(f"{KEYED} --batch --no-wait").run["passed"], len(batches.jobs)) == (2, 1)
+
+
+def test_an_error_before_the_first_trial_is_kept_for_wait(evals, served, monkeypatch):
+    def refuse(*arguments):
+        raise EvalsError("cluster_unreachable", "No scheduler answers.", "Start one.")
+
+    monkeypatch.setattr("orchestrator.run.place.chosen", refuse)
+    evals.use_case(1)
+    direct = evals.fails("run --use-case u", code="cluster_unreachable")
+    assert evals.fails("sweep wait", code="cluster_unreachable")["data"] == direct["data"]
 
 
 def test_delete_and_prune_remove_only_what_was_named(evals):

@@ -9,6 +9,11 @@ from cli.registry import Command
 
 Json = dict[str, Any]
 COMMON_ERRORS = ("usage", "unknown_field", "bad_path", "system_error", "internal_error")
+_LOOKED_UP = {  # by a flag's name or its value's
+    "--use-case": ("use_case_not_found",),
+    "RUN": ("run_not_found", "ambiguous_id"),
+    "SWEEP": ("sweep_not_found", "ambiguous_id"),
+}
 _TYPES = {"int": "integer", "integer": "integer", "float": "number", "boolean": "boolean"}
 
 
@@ -26,6 +31,12 @@ def originals() -> list[Command]:
 def own_params(command: Command) -> list[Any]:
     params: list[Any] = tree.leaf(command, App([])).params
     return [param for param in params if param.rich_help_panel != helptext.GLOBAL]
+
+
+def errors(command: Command) -> list[str]:
+    """Those that it declares, and those that come with its flags."""
+    keys = [key for param in own_params(command) for key in (param.opts[0], param.metavar)]
+    return list(dict.fromkeys([*(code for key in keys for code in _LOOKED_UP.get(key, ())), *command.errors]))
 
 
 def argument(param: Any) -> Json:
@@ -55,7 +66,7 @@ def entry(command: Command) -> Json:
         "prints": command.prints,
         "arguments": [argument(param) for param in own_params(command)],
         "output": command.output,
-        "errors": command.errors,
+        "errors": errors(command),
         "examples": command.examples,
     }
 

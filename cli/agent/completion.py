@@ -9,7 +9,7 @@ from cli import tree
 from cli.app import App
 from orchestrator.errors import usage
 
-SHELLS = ("bash", "zsh", "fish", "powershell")
+SHELLS = ("bash", "zsh", "fish")
 
 
 def _completer(shell: str) -> ShellComplete:

@@ -17,6 +17,13 @@ class Intent:
 
 
 TRIAGE = "--use-case triage"
+PRICED = f"{TRIAGE} --model claude-haiku-4-5 --dry-run"  # the demo's models have no price and no batch API
+
+
+def _scorer(wish: str, flags: str, keywords: str) -> Intent:
+    return Intent(wish, flags, keywords, "scorer add", TRIAGE)
+
+
 BY_TOPIC = {
     "How much to run": (
         Intent("Quick check on a sample", "--fast", "smoke sanity few subset try"),
@@ -32,18 +39,20 @@ BY_TOPIC = {
     "Money and pace": (
         Intent("Estimate the cost first", "--dry-run", "preview price tokens predict forecast before advance"),
         Intent("See the request and each setting's source", "--explain", "rendered sent payload exact preview"),
-        Intent("Cap the spending", "--max-cost 5", "budget limit ceiling maximum most exceed dollars"),
+        Intent("Cap the spending", "--max-cost 5", "budget limit ceiling maximum most exceed dollars", needs=PRICED),
         Intent("Stay under a rate limit", "--rpm 6000", "ratelimit throttle slow 429 quota requests minute tpm"),
         Intent("Limit the calls at once", "--concurrency 16", "parallel simultaneous threads overload speed faster"),
         Intent("Give up on slow calls", "--timeout 30 --retries 2", "hang stuck deadline seconds attempts"),
         Intent("Call afresh", "--no-cache", "fresh bypass ignore skip without disable cached"),
         Intent("Stop paying for losers", "--race", "early eliminate losing hopeless", needs=f"{TRIAGE} --all-models"),
-        Intent(
-            "Half price, within a day",
-            "--batch",
-            "cheaper discount overnight bulk save",
-            needs=f"{TRIAGE} --model claude-haiku-4-5 --dry-run",
-        ),
+        Intent("Half price, within a day", "--batch", "cheaper discount overnight bulk save", needs=PRICED),
+    ),
+    "Scoring": (
+        _scorer("Have a model judge it", "--type judge --model sim-large --rubric 'Is polite'", "tone quality"),
+        _scorer("Must contain some text", "--type contains --value billing", "includes mentions substring keyword"),
+        _scorer("Must be valid JSON", "--type json", "output structured parses schema"),
+        _scorer("Compare numbers by value", "--type number", "numeric math arithmetic tolerance"),
+        _scorer("Accept a near match", "--type similarity", "semantic fuzzy rouge embedding cosine f1 close"),
     ),
     "Gates": (
         Intent("Fail CI under a score", "--fail-under 0.5", "threshold minimum below accuracy gate exit percent"),
@@ -60,6 +69,7 @@ BY_TOPIC = {
         Intent("Only the scores", "--summary --quiet", "less short terse silent compact"),
         Intent("Save results to a file", "--output results.ndjson", "write json dump"),
         Intent("See what failed, and why", "--status fail", "cases answers reason", "query results", "--run latest"),
+        Intent("Read what the model said", "--fields case,output", "raw actual", "query results", "--run latest"),
         Intent("See the calls that errored", "--status error", "exceptions timed", "query results", "--run latest"),
         Intent("Find recent runs", "--since 7d", "today yesterday week date history", "query runs", ""),
         Intent("Get a file's JSON Schema", "--schema config", "editor yaml keys format vscode", "describe", ""),

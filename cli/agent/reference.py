@@ -31,7 +31,7 @@ def _section(command: Command) -> str:
     params = catalogue.own_params(command)
     aliases = [f"evals {other.name}" for other in registry.commands().values() if other.alias_of == command.name]
     effects = " It may spend money." if command.spends else " It writes." if command.writes else ""
-    facts = {"Also": aliases, "Fields": command.output, "Errors": command.errors}
+    facts = {"Also": aliases, "Fields": command.output, "Errors": catalogue.errors(command)}
     parts = [
         f"### evals {command.name}",
         command.description + effects,

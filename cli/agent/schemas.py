@@ -134,6 +134,7 @@ def _event() -> Json:
         "progress": ["done", "total"],
         "retry": ["model", "count"],
         "throttle": ["model", "count"],
+        "batch": ["model", "job", "status", "count"],
         "warning": ["message"],
         "end": ["sweep", "status"],
     }
@@ -143,7 +144,7 @@ def _event() -> Json:
         "required": ["event"],
         "properties": {
             "event": TEXT | {"examples": list(needs)},
-            **dict.fromkeys(("sweep", "status", "model", "code", "message", "resume"), TEXT),
+            **dict.fromkeys(("sweep", "status", "model", "job", "code", "message", "resume"), TEXT),
             **counts,
             "count": COUNT,
             "attached": SWITCH,

@@ -120,13 +120,11 @@ def mcp(app: App) -> Any:
     "completion",
     "evals completion bash",
     output="content",
-    keywords="tab autocomplete shell bash zsh fish powershell",
+    keywords="tab autocomplete shell bash zsh fish",
     section=START,
     prints="text",
 )
-def completion(
-    app: App, shell: Annotated[str, Argument(help="bash, zsh, fish or powershell.", metavar="SHELL")]
-) -> Any:
+def completion(app: App, shell: Annotated[str, Argument(help="bash, zsh or fish.", metavar="SHELL")]) -> Any:
     """Print a shell's script for tab completion.
 
     For bash, put `eval "$(evals completion bash)"` in ~/.bashrc.

@@ -14,11 +14,20 @@ Everything = Annotated[bool, flags.switch("--all", "Every row, with nothing clip
 def _page(app: App, rows: list[Any], total: int, offset: int, **asked: Any) -> Page:
     if offset + len(rows) >= total:
         return Page(rows, total, None)
-    asked = flags.given(**asked, fields=",".join(app.fields) or None, format=app.format, offset=offset + len(rows))
+    style = {"fields": ",".join(app.fields) or None, "format": app.format, "json": app.json and not app.format}
+    asked = flags.given(**asked, **style, offset=offset + len(rows))
     words = [
         word for name, value in asked.items() for word in (f"--{name.replace('_', '-')}", value) if value is not False
     ]
     return Page(rows, total, app.again(*app.level.split(), *(str(word) for word in words if word is not True)))
+
+
+def _lean(result: Any) -> Any:
+    """Without the details that --fields, --test-case and --all still give."""
+    from msgspec.structs import replace
+
+    unusual = None if result.finish_reason == "stop" else result.finish_reason
+    return replace(result, finish_reason=unusual, reasoning=None, model_id=None, ttft_ms=None, original_cost_usd=None)
 
 
 @command(
@@ -27,6 +36,7 @@ def _page(app: App, rows: list[Any], total: int, offset: int, **asked: Any) -> P
     output=views.RUN_FIELDS,
     keywords="history past previous earlier recent scores find filter list",
     columns="id use_case model prompt score status ci started_at gate cost_usd",
+    view=views.runs,
 )
 def runs(
     app: App,
@@ -47,6 +57,8 @@ def runs(
     """List stored runs, newest first."""
     from dataclasses import asdict
 
+    from msgspec.structs import replace
+
     from orchestrator.store.queries import RunFilter
 
     start = since and flags.moment("--since", since)
@@ -54,7 +66,7 @@ def runs(
         use_case, model, prompt, status, sweep and app.store.sweep(sweep).id, score_min, score_max, start
     )
     found, total = app.store.runs(wanted, limit or (None if everything else PAGE), offset)
-    rows = found if everything or app.fields else [run.brief() for run in found]
+    rows = found if everything or app.fields else [replace(run.brief(), gate_detail=None) for run in found]
     return _page(app, rows, total, offset, **asdict(wanted), limit=limit, all=everything)
 
 
@@ -81,7 +93,7 @@ def results(
 
     stored = app.store.run(run)
     found, total = app.store.results(stored, status, limit or (None if everything else PAGE), offset, test_case)
-    rows = found if everything or test_case else [output.shortened(result) for result in found]
+    rows = found if everything or test_case else [output.shortened(one if app.fields else _lean(one)) for one in found]
     return _page(
         app,
         rows,

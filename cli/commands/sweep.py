@@ -50,7 +50,7 @@ def show(app: App, sweep_id: Id = "latest") -> Any:
     "sweep wait",
     "evals sweep wait --id latest --timeout 60",
     output=f"{views.SWEEP_FIELDS} {views.RUN_FIELDS}",
-    errors="sweep_not_found wait_timeout interrupted cancelled trial_errors max_cost_reached gate_failed",
+    errors="sweep_not_found wait_timeout interrupted cancelled trial_errors max_cost_reached batch_pending gate_failed",
     keywords="block until finished done complete background detached job",
     rows="runs",
     view=views.sweep,
@@ -69,7 +69,7 @@ def wait(
 @command(
     "sweep logs",
     "evals sweep logs --id latest",
-    output="event sweep status total done failed errors models model count code message resume",
+    output="event sweep status total done failed errors models model job count code message resume",
     errors="sweep_not_found",
     keywords="events retries throttled warnings tail happened background job",
     columns="event model count status done total message",
@@ -89,7 +89,7 @@ def logs(
     "sweep cancel",
     "evals sweep cancel --id latest",
     output="sweep cancelled status",
-    errors="sweep_not_found wait_timeout",
+    errors="sweep_not_found wait_timeout batch_unconfirmed",
     keywords="stop abort kill halt terminate running background job",
     writes=True,
 )
@@ -112,7 +112,11 @@ def cancel(app: App, sweep_id: Id) -> Any:
 )
 def delete(app: App, sweep_id: Id, yes: flags.Yes = False) -> Any:
     """Delete a sweep and its runs."""
+    from orchestrator.run import following
+
     sweep = app.store.sweep(sweep_id)
+    if following.has_jobs(sweep):
+        app.warn("Its batch jobs go on and are billed, and can't be collected once it is deleted.")
     app.confirm(f"sweep {sweep.id} and its runs", yes)
     if not app.dry_run:
         sweep.delete()
@@ -126,7 +130,7 @@ def delete(app: App, sweep_id: Id, yes: flags.Yes = False) -> Any:
     "sweep prune",
     "evals sweep prune --before 30d --yes",
     output="deleted sweeps",
-    errors="confirmation_required",
+    errors="confirmation_required sweep_running",
     keywords="clean up old runs free disk space purge older",
     writes=True,
 )
@@ -135,8 +139,10 @@ def prune(
     before: Annotated[str, flags.text("A date, or an age such as 30d.", "DATE")],
     yes: flags.Yes = False,
 ) -> Any:
-    """Delete the sweeps that began before a date, unless they are running."""
-    old = app.store.idle_before(flags.moment("--before", before))
+    """Delete the sweeps that began before a date, unless they are running or have batch jobs out."""
+    from orchestrator.run import following
+
+    old = [sweep for sweep in app.store.idle_before(flags.moment("--before", before)) if not following.has_jobs(sweep)]
     if old:
         app.confirm(f"{len(old)} sweeps and their runs", yes)
     for sweep in () if app.dry_run else old:

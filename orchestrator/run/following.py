@@ -12,13 +12,14 @@ from pathlib import Path
 import msgspec
 
 from orchestrator.errors import EvalsError, Exit
-from orchestrator.run import session
+from orchestrator.run import batching, session
 from orchestrator.run.events import Emit
 from orchestrator.run.options import PACE_FLAGS, RunOptions, flag
 from orchestrator.run.stopping import cancel_marker, interrupted
 from orchestrator.store import state
 from orchestrator.store.state import SweepState, SweepSummary
 from orchestrator.store.sweeps import Sweep
+from orchestrator.workspace.models import Models
 from orchestrator.workspace.root import Workspace
 from providers.records import Json
 
@@ -113,18 +114,33 @@ def next_step(sweep: Sweep, status: str) -> str | None:
 
 def cancel(sweep: Sweep, workspace: Workspace) -> bool:
     """Whether there was anything to stop."""
-    if not sweep.is_running():
+    was_running = sweep.is_running()
+    if workspace.dry_run:
+        return was_running or has_jobs(sweep)
+    if was_running:
+        _stop(sweep)
+    # A live process has passed the cancel on by now, unless that failed, which must not look like success.
+    return (has_jobs(sweep) and batching.cancel_jobs(sweep, Models(workspace).keys)) or was_running
+
+
+def has_jobs(sweep: Sweep) -> bool:
+    """Whether a provider holds batch jobs that were neither collected nor cancelled."""
+    try:
+        return sweep.plan.batch and any(not job.cancelled for job in SweepState(sweep).open_batches())
+    except EvalsError:  # a damaged sweep can still be deleted
         return False
+
+
+def _stop(sweep: Sweep) -> None:
     deadline = time.monotonic() + STOPS_WITHIN
-    while not workspace.dry_run:
+    while True:
         cancel_marker(sweep).touch()  # again each time, as a process that is only starting clears it
         if has_stopped(sweep, within=4 * POLL):
-            break
+            return
         if time.monotonic() >= deadline:
             message = f"Sweep {sweep.id} was told to stop, but is still running."
             advice = f"Wait for it with `{suggested(sweep, 'sweep wait --id')}`."
             raise EvalsError("wait_timeout", message, advice, Exit.UNFINISHED, retryable=True)
-    return True
 
 
 def logged_events(sweep: Sweep) -> Iterator[Json]:

@@ -25,7 +25,7 @@ from orchestrator.workspace.root import Workspace
 from providers.keys import Keys
 from providers.records import Json
 
-MISHAPS = ("interrupted", "output_closed", "write_failed")  # endings of the process that say nothing of the sweep
+CUT_SHORT = ("interrupted", "output_closed", "write_failed", "batch_pending")  # the process ended, not the sweep
 
 
 @dataclass
@@ -129,7 +129,9 @@ class Launch:
 
 def _was_cut_short(found: SweepState) -> bool:
     """Not so a cancelled sweep, which only --resume starts again."""
-    return found.ended is None or (found.ended.error or {}).get("code") in MISHAPS
+    if any(job.cancelled for job in found.open_batches()):
+        return False
+    return found.ended is None or (found.ended.error or {}).get("code") in CUT_SHORT
 
 
 def _record_early_end(sweep: Sweep, error: EvalsError) -> None:
