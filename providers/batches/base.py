@@ -83,7 +83,10 @@ class BatchApi:
                 except CallError as error:
                     outcome = error
                 keys = self.keys
-                yield custom_id, scrub_reply(outcome, keys) if isinstance(outcome, Reply) else scrub_error(outcome, keys)
+                yield (
+                    custom_id,
+                    scrub_reply(outcome, keys) if isinstance(outcome, Reply) else scrub_error(outcome, keys),
+                )
 
     async def call(self, method: str, path: str, query: Json | None = None, **body: Any) -> Any:
         with self._scrubbed():
