@@ -70,6 +70,7 @@ def workspace(cases: int, **models: dict[str, Any]) -> Iterator[Path]:
 @dataclass
 class Measured:
     status: int
+    started_at: float  # by the clock that the service reports in
     seconds: float
     cpu_seconds: float  # its children's included
     peak_mb: float
@@ -83,7 +84,7 @@ class Measured:
 def measure(command: list[str], folder: Path, **variables: str) -> Measured:
     """Output goes to a file, so that reading it takes no core from what is measured."""
     with tempfile.TemporaryFile() as out:
-        started = time.monotonic()
+        started_at, started = time.time(), time.monotonic()
         quiet = {"stdin": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
         process = subprocess.Popen(command, cwd=folder, stdout=out, env=ENVIRONMENT | variables, **quiet)
         _, status, used = os.wait4(process.pid, 0)
@@ -91,11 +92,19 @@ def measure(command: list[str], folder: Path, **variables: str) -> Measured:
         out.seek(max(0, out.seek(0, os.SEEK_END) - 100_000))
         lines = out.read().decode(errors="replace").splitlines() or [""]
     peak_mb = used.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
-    return Measured(process.returncode, seconds, used.ru_utime + used.ru_stime, peak_mb, lines[-1])
+    return Measured(process.returncode, started_at, seconds, used.ru_utime + used.ru_stime, peak_mb, lines[-1])
 
 
 def evals(root: Path, line: str, status: int = 0) -> Measured:
     done = measure([EVALS, *line.split()], root)
     if done.status != status:
         raise RuntimeError(f"`evals {line}` exited with {done.status}: {done.last_line}")
+    return done
+
+
+def sweep(root: Path, cases: int, flags: str = "", use_case: str = "u") -> Measured:
+    """A figure counts only if every case passed."""
+    done = evals(root, f"run --use-case {use_case} {flags}")
+    if any(run["passed"] != cases for run in done.data["runs"]):
+        raise RuntimeError(f"Not all of the {cases} cases passed: {done.last_line}")
     return done

@@ -1,0 +1,62 @@
+"""The program's own cost: CPU a call, and the time to answer a small question."""
+
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from statistics import median
+
+from bench import harness
+from bench.rows import Row
+
+BARE = str(Path(__file__).with_name("bare.py"))
+CALLS, ROUNDS = 10_000, 3
+
+
+def side_by_side(*measures: Callable[[], float], rounds: int = ROUNDS) -> list[float]:
+    """The median of each, taken in turns so that a busy moment falls on all alike."""
+    return [median(column) for column in zip(*([one() for one in measures] for _ in range(rounds)), strict=True)]
+
+
+def evals_cpu(behaviour: str, calls: int, in_flight: int | None = None) -> float:
+    """Milliseconds a call for the whole process, its start included."""
+    with harness.service(f"m:{behaviour}") as service, harness.workspace(calls, m=service.model("m")) as root:
+        done = harness.sweep(root, calls, f"--concurrency {in_flight}" if in_flight else "")
+        if in_flight and (peak := service.stats("m")["peak_in_flight"]) < in_flight:
+            raise RuntimeError(f"Only {peak} of {in_flight} calls were in flight.")
+    return 1000 * done.cpu_seconds / calls
+
+
+def bare_cpu(calls: int) -> float:
+    with harness.service("m") as service:
+        done = harness.measure([sys.executable, BARE, service.url, "m", str(calls), "32"], Path.cwd())
+    if done.status:
+        raise RuntimeError("The bare loop failed.")
+    return 1000 * done.cpu_seconds / calls
+
+
+def cpu_a_call() -> Row:
+    ours, bare = side_by_side(lambda: evals_cpu("latency=0", CALLS), lambda: bare_cpu(CALLS))
+    measured = f"{ours:.2f} ms, {ours / bare:.1f}× a bare aiohttp loop's {bare:.2f} ms"
+    return Row(f"CPU a call at `latency=0`, {CALLS:,} cases", measured, "≤ 5×", ours <= 5 * bare)
+
+
+def many_in_flight() -> Row:
+    few, many = side_by_side(lambda: evals_cpu("latency=0.032", CALLS, 32), lambda: evals_cpu("latency=1", CALLS, 1000))
+    measured = f"{many:.2f} ms, {many / few:.2f}× the {few:.2f} ms at 32"
+    return Row("CPU a call with 1,000 in flight", measured, "≤ 1.5×", many <= 1.5 * few)
+
+
+def help_time(line: str) -> Row:
+    def seconds(command: list[str]) -> Callable[[], float]:
+        return lambda: harness.measure(command, Path.cwd()).seconds
+
+    commands = [harness.EVALS, *line.split()], [sys.executable, "-c", "import typer"]
+    ours, typer = side_by_side(*map(seconds, commands), rounds=21)
+    measured = f"{1000 * ours:.0f} ms, {ours / typer:.1f}× importing typer"
+    return Row(f"`evals {line}`", measured, "≤ 2×", ours <= 2 * typer)
+
+
+def rows() -> Iterator[Row]:
+    yield cpu_a_call()
+    yield many_in_flight()
+    yield from map(help_time, ("--help", "run --help", "compare runs --help"))

@@ -1,0 +1,113 @@
+"""The same work given to promptfoo and Inspect, where they are on the PATH, at their best settings.
+
+Everything here runs in a network namespace that has only loopback, so Linux's `unshare` and `ip` are needed.
+"""
+
+import json
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from bench import harness
+from bench.overhead import CALLS
+from bench.quota import METERED
+from bench.rows import Row
+
+INSPECT_TASK = """
+from inspect_ai import Task, task
+from inspect_ai.dataset import FieldSpec, json_dataset
+from inspect_ai.scorer import match
+
+@task
+def repeat():
+    cases = json_dataset("use-cases/u/cases/cases.jsonl", FieldSpec(input="input", target="expected"))
+    return Task(dataset=cases, scorer=match(location="exact"))
+"""
+
+
+def evals(root: Path, url: str) -> harness.Measured:
+    return harness.measure([harness.EVALS, "run", "--use-case", "u"], root)
+
+
+def promptfoo(root: Path, url: str) -> harness.Measured:
+    rows = map(json.loads, (root / "use-cases/u/cases/cases.jsonl").read_text().splitlines())
+    config = {
+        "prompts": ["{{ input }}"],
+        "providers": [{"id": "openai:chat:m", "config": {"apiBaseUrl": f"{url}/v1", "apiKey": "none"}}],
+        "tests": [
+            {"vars": {"input": r["input"]}, "assert": [{"type": "equals", "value": r["expected"]}]} for r in rows
+        ],
+    }
+    (root / "promptfooconfig.json").write_text(json.dumps(config))
+    off = {f"PROMPTFOO_DISABLE_{name}": "true" for name in ("TELEMETRY", "UPDATE", "ADAPTIVE_SCHEDULER")}
+    command = ["promptfoo", "eval", "-c", "promptfooconfig.json", "-j", "40", "--no-table", "--no-progress-bar"]
+    return harness.measure(command, root, HOME=str(root), **off)
+
+
+def inspect(root: Path, url: str) -> harness.Measured:
+    (root / "task.py").write_text(INSPECT_TASK)
+    flags = ["--model", "openai/m", "--max-connections", "60", "--display", "none", "-M", "responses_api=false"]
+    reach = {"OPENAI_BASE_URL": f"{url}/v1", "OPENAI_API_KEY": "none"}
+    return harness.measure(["inspect", "eval", "task.py", *flags], root, HOME=str(root), **reach)
+
+
+Tool = Callable[[Path, str], harness.Measured]
+PEERS: list[Tool] = [tool for tool in (promptfoo, inspect) if shutil.which(tool.__name__)]
+
+
+@dataclass
+class Outcome:
+    done: harness.Measured
+    stats: dict[str, Any]
+    cases: int
+
+    @property
+    def cpu_ms(self) -> float:
+        return 1000 * self.done.cpu_seconds / self.cases
+
+    def pace(self) -> str:
+        throttled = self.stats["throttled"] / self.stats["requests"]
+        return f"{self.done.seconds:.1f} s, {throttled:.1%} 429s, {self.cases - self.stats['distinct']} unanswered"
+
+
+def _each(behaviour: str, cases: int) -> dict[str, Outcome]:
+    outcomes = {}
+    for tool in (evals, *PEERS):
+        with harness.service(f"m:{behaviour}") as service, harness.workspace(cases, m=service.model("m")) as root:
+            done = tool(root, service.url)
+            if not (stats := service.stats("m"))["served"]:
+                raise RuntimeError(f"{tool.__name__} made no call: {done.last_line}")
+            outcomes[tool.__name__] = Outcome(done, stats, cases)
+    return outcomes
+
+
+def _measured() -> Iterator[Row]:
+    for behaviour, cases in ((METERED, 1500), (f"{METERED},burst=60", 1500), ("faults=0.2,latency=0.05", 1000)):
+        for name, outcome in _each(behaviour, cases).items():
+            yield Row(f"`{behaviour}`, {cases:,} cases: {name}", outcome.pace())
+    outcomes = _each("latency=0", CALLS)
+    for name, outcome in outcomes.items():
+        times = outcome.cpu_ms / outcomes["evals"].cpu_ms
+        measured = f"{outcome.cpu_ms:.2f} ms of CPU a call ({times:.1f}×), {outcome.done.peak_mb:.0f} MB"
+        target = ("≥ 10×", times >= 10) if name == "promptfoo" else ()
+        yield Row(f"`latency=0`, {CALLS:,} cases: {name}", measured, *target)
+
+
+def rows() -> Iterator[Row]:
+    if not PEERS:
+        yield Row("promptfoo and Inspect", "not measured: neither is on the PATH")
+        return
+    isolated = ["unshare", "--net", "--map-root-user", "sh", "-c", 'ip link set lo up && exec "$0" -m bench.peers']
+    with subprocess.Popen([*isolated, sys.executable], stdout=subprocess.PIPE) as process:
+        yield from (Row(**json.loads(line)) for line in process.stdout)
+    if process.returncode:
+        raise RuntimeError("The peers' benchmark failed.")
+
+
+if __name__ == "__main__":
+    for row in _measured():
+        print(json.dumps(asdict(row)), flush=True)
