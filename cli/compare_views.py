@@ -21,18 +21,24 @@ def _left_out(data: Any) -> None:
         terminal.say(f"Left out: {spelt_out(data['left_out'])}", "yellow")
 
 
-def comparison(data: Any) -> None:
+def verdict(data: Any) -> None:
     from cli import terminal
     from orchestrator.analysis.figures import ALPHA, beside, counted
 
-    if "verdict" not in data:
-        return terminal.show(data)
     low, high = data["ci"]
     figures = f"{data['delta']:+.3g} (95% interval {low:+.3g} to {high:+.3g}), p = {beside(data['p_value'], ALPHA, 2)}"
     terminal.say(f"{_VERDICTS[data['verdict']]}: {figures}", f"bold {terminal.COLOURS.get(data['verdict'], '')}")
     terminal.say(f"{counted(data['cases'], 'case')}: {data['improved']:,} improved, {data['regressed']:,} regressed")
     if "note" in data:
         terminal.say(data["note"])
+
+
+def comparison(data: Any) -> None:
+    from cli import terminal
+
+    if "verdict" not in data:
+        return terminal.show(data)
+    verdict(data)
     if "judge" in data:
         cost = terminal.spelt("cost_usd", data["judge_cost_usd"])
         terminal.say(f"Judged by {data['judge']}, cost {cost}; {data['inconsistent']:,} changed with the order")

@@ -9,6 +9,7 @@ import msgspec
 
 from cli import streams
 from cli.app import App
+from orchestrator.analysis.comparison import compare_runs
 from orchestrator.errors import EvalsError
 from orchestrator.run.options import RunOptions
 from providers.records import Json
@@ -42,5 +43,7 @@ def run(app: App, given: str | None) -> Json:
     shutil.copytree(FILES, folder, dirs_exist_ok=True, copy_function=shutil.copyfile)
     app.workspace_path = str(folder)
     data |= msgspec.to_builtins(streams.launch(app, SWEEP, summary=True, file=None))
+    first, second = (run["id"] for run in data["runs"] if run["model"] == "sim-large")
+    data["comparison"] = compare_runs(app.store, first, second)
     real = f"evals run --workspace {shlex.quote(str(folder))} --use-case triage --all-prompts --model claude-haiku-4-5"
     return data | {"next": real}

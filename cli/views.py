@@ -1,5 +1,6 @@
 """The fields of sweeps, runs and results, and how a terminal shows them."""
 
+import shlex
 from typing import Any
 
 RUN_FIELDS = (
@@ -103,11 +104,16 @@ def results(rows: Any) -> None:
 
 
 def demo(data: Any) -> None:
-    from cli import terminal
+    from cli import compare_views, terminal
 
     if data.get("dry_run"):
         return terminal.show(data)
     terminal.say(f"Wrote an example to {data['workspace']}, and ran it on two simulated models.\n")
     terminal.table(data["runs"], ("id", "model", "prompt", "score", "ci", "passed", "failed"))
+    a, b = (data["comparison"][side] for side in "ab")
+    terminal.say(f"\nOn {b['model']}, does prompt {b['prompt']} (B) beat {a['prompt']} (A)?")
+    compare_views.verdict(data["comparison"])
+    compare = ["compare", "runs", "--run-a", a["id"], "--run-b", b["id"], "--workspace", data["workspace"]]
+    terminal.say(f"More: evals {shlex.join(compare)}", "dim")
     terminal.say("\nFor a real model, set ANTHROPIC_API_KEY and run:")
     return terminal.say(f"  {data['next']}", "bold")

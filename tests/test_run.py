@@ -202,6 +202,7 @@ def test_the_demo_sweeps_simulated_models_in_a_new_folder(evals):
     data = evals("demo").data
     assert (data["workspace"], data["created"], data["simulated"]) == ("evals-demo", True, True)
     assert [run["passed"] + run["failed"] for run in data["runs"]] == [40] * 4
+    assert (data["comparison"]["b"]["prompt"], data["comparison"]["verdict"]) == ("v2", "better")
     assert evals("demo").data["created"] is False
     edited = evals.write("evals-demo/use-cases/triage/prompts/v1.txt", "mine")
     assert evals("demo --dry-run").data["workspace"] == "evals-demo-2"
