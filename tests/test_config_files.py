@@ -37,7 +37,7 @@ def test_a_mistake_stops_the_run_with_file_line_and_near_name(evals, served, nam
     evals.write(name, text)
     for command in ("run --use-case u", "validate"):
         error = evals.fails(command, code=code)
-        assert (error["path"], error["line"], error.get("alternatives", [None])[0]) == (name, line, near)
+        assert (error["path"], error["line"], next(iter(error["alternatives"]), None)) == (name, line, near)
     assert served.seen == []
 
 

@@ -264,7 +264,7 @@ def test_no_name_or_id_leads_out_of_the_workspace(evals, name):
 
 def test_nothing_is_written_or_deleted_through_a_link_that_leads_outside(evals):
     outside = evals.root.parent / "outside"
-    kept = evals.write("../outside/prompts/v1.txt", "a")
+    kept = evals.write("../outside/prompts/v1.txt", "a").resolve()
     (evals.root / "use-cases").mkdir()
     os.symlink(outside, evals.root / "use-cases/u")
     for line in (

@@ -67,8 +67,8 @@ def list_(
     """List a use case's test cases."""
     from orchestrator.workspace import cases, listings
 
-    found = cases.load(app.use_case(use_case))
-    return [listings.case(one.case) for one in found if not tag or set(tag) & set(one.case.tags)]
+    found, tags = cases.load(app.use_case(use_case)), set(flags.split(tag) or ())
+    return [listings.case(one.case) for one in found if not tags or tags & set(one.case.tags)]
 
 
 @command(

@@ -97,9 +97,9 @@ def show(app: App, test_id: TestId, use_case: flags.UseCaseName = None) -> Any:
 
 @command(
     "golden delete",
-    "evals golden delete --use-case triage --test-id t01 --yes",
+    "evals golden update --test-id t01 --text account && evals golden delete --test-id t01 --yes",
     output="test_id deleted",
-    errors="golden_not_found confirmation_required",
+    errors="test_case_not_found golden_not_found confirmation_required",
     keywords="remove expected answer reference label",
     writes=True,
 )

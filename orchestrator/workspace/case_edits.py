@@ -155,7 +155,7 @@ def _cut(file: Path, rows: list[Row]) -> str | None:
     if file.suffix.lower() == ".json":
         return _cut_json(text, positions)
     if len(positions) == len(rows):
-        return yaml_edits.remove(text, None, *positions)
+        return yaml_edits.remove(text, None, list, *positions)
     if sum(1 for _ in readers.rows(file, set())) > len(rows):
         advice = "Delete it in an editor, or write the cases as one list."
         raise EvalsError("cannot_edit", "The file holds several YAML documents.", advice, line=rows[0].line)

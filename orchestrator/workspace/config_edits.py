@@ -107,7 +107,7 @@ def delete_model(workspace: Workspace, name: str) -> None:
     with workspace.editing():
         position = model_position(workspace, name)
         path = workspace.root / SETTINGS_FILE
-        _edit(workspace, path, lambda text: yaml_edits.remove(text, "models", position), parse_settings)
+        _edit(workspace, path, lambda text: yaml_edits.remove(text, "models", dict, position), parse_settings)
 
 
 def add_scorer(workspace: Workspace, use_case: str, settings: Json, force: bool) -> bool:
@@ -141,4 +141,5 @@ def delete_scorer(workspace: Workspace, use_case: str, name: str) -> None:
     with workspace.editing():
         owner = UseCase(workspace, use_case)
         position = scorer_position(owner, name)
-        _edit(workspace, owner.config_path, lambda text: yaml_edits.remove(text, "scorers", position), parse_config)
+        path = owner.config_path
+        _edit(workspace, path, lambda text: yaml_edits.remove(text, "scorers", list, position), parse_config)

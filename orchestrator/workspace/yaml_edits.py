@@ -10,6 +10,8 @@ from orchestrator.errors import EvalsError
 from orchestrator.shapes import Plain, native
 from orchestrator.workspace.parsing import parse_yaml
 
+Kind = type[dict[str, Any]] | type[list[Any]]
+
 
 class _Dumper(yaml.SafeDumper):
     def ignore_aliases(self, data: Any) -> bool:
@@ -55,9 +57,9 @@ def add(text: str, section: str | None, entry: dict[str, Any] | list[Any]) -> st
     return _verified(edited, section, before | added if isinstance(entry, dict) else before + added)
 
 
-def remove(text: str, section: str | None, *positions: int) -> str:
+def remove(text: str, section: str | None, kind: Kind, *positions: int) -> str:
     """Takes out the entries at `positions`. Comments on lines of their own around them stay."""
-    node, edited, remaining = _collection(text, section), text, _data(text, section)
+    node, edited, remaining = _collection(text, section, kind), text, _data(text, section)
     entries, keys = _entries(node), list(remaining) if isinstance(remaining, dict) else range(len(remaining))
     for position in sorted(positions, reverse=True):
         start, end = _entry_start(text, node, position), _end(entries[position][1])
@@ -74,7 +76,7 @@ def remove(text: str, section: str | None, *positions: int) -> str:
 
 def replace(text: str, section: str | None, position: int, entry: dict[str, Any] | list[Any]) -> str:
     """Puts `entry` in the place of another, below the comments that were inside that one."""
-    node = _collection(text, section)
+    node = _collection(text, section, dict if isinstance(entry, dict) else list)
     start, end = _entry_start(text, node, position), _end(_entries(node)[position][1])
     if node.flow_style:
         written = dump(entry, flow=True).strip()[1:-1]
@@ -96,9 +98,10 @@ def _comments(text: str, start: int, end: int) -> list[str]:
     return [f"{comment}\n" for gap in (*between, text[at:end]) for comment in re.findall("#.*", gap)]
 
 
-def _collection(text: str, section: str | None) -> yaml.CollectionNode:
-    _, node = _section(text, section)
-    if not isinstance(node, yaml.CollectionNode) or len(node.value) != len(_data(text, section)):
+def _collection(text: str, section: str | None, kind: Kind) -> yaml.CollectionNode:
+    """`kind` tells a list from its one item written without brackets, whose keys are not entries."""
+    (_, node), data = _section(text, section), _data(text, section)
+    if not (isinstance(node, yaml.CollectionNode) and isinstance(data, kind)) or len(node.value) != len(data):
         raise _too_unusual()
     return node
 
@@ -160,5 +163,5 @@ def _verified(edited: str, section: str | None, wanted: Any) -> str:
 
 
 def _too_unusual() -> EvalsError:
-    message = "The file's layout, such as an anchor, can't be edited safely. Nothing was changed."
+    message = "The file's layout, such as an anchor or a lone item outside a list, can't be edited safely. Nothing was changed."
     return EvalsError("cannot_edit", message, "Make this change in an editor.")

@@ -25,6 +25,8 @@ def documents(text: str, split_lists: bool = False) -> Iterator[tuple[Any, int, 
         raise EvalsError("invalid_yaml", f"Bad YAML: {error.reason}.", advice, line=line) from None
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
+        if "nesting depth" in str(error.problem):  # libyaml looks ahead, and so meets its own limit before ours
+            raise limits.too_deep(line) from None
         advice = "Indent with spaces, and quote values that hold ': ' or start with { [ * & ! % or @."
         raise EvalsError("invalid_yaml", f"Bad YAML: {error.problem}.", advice, line=line) from None
 
