@@ -35,7 +35,7 @@ class Place:
     grader: Grading
 
 
-def connect_all(plan: Plan, keys: Keys, root: Path) -> dict[str, Provider]:
+def _connect_all(plan: Plan, keys: Keys, root: Path) -> dict[str, Provider]:
     """Contacts nothing, so it also serves to check a plan's keys and addresses."""
     providers = {}
     for name in plan.called_models():
@@ -52,7 +52,7 @@ def check(plan: Plan, keys: Keys, cluster: str | None) -> None:
         advice = "Install it with `pip install 'evalsweep[cluster]'`."
         raise EvalsError("missing_extra", "--cluster needs Dask distributed.", advice)
     if cluster in (None, LOCAL):
-        connect_all(plan, keys, keys.root)
+        _connect_all(plan, keys, keys.root)
         return
     if not re.fullmatch(r"(\w+://)?[^\s/@]+:\d{1,5}", cluster or ""):
         raise usage("--cluster got no scheduler's address.", "Write tcp://HOST:8786, tls://HOST:8786 or `local`.")
@@ -67,12 +67,11 @@ def chosen(
     keys: Keys,
     cluster: str | None,
     warn: Callable[[str], None],
-    stopped: Callable[[], EvalsError | None] = lambda: None,
+    stopped: Callable[[], EvalsError | None],
 ) -> AbstractAsyncContextManager[Place]:
-    """Entering it raises `EvalsError` if the cluster can't be used, or `stopped` gives one while it starts."""
+    """Call `check` first. Entering it raises `EvalsError` if the cluster can't be used, or if `stopped` gives one."""
     if cluster is None:
         return here(plan, keys, keys.root)
-    check(plan, keys, cluster)
     from orchestrator.run.cluster.remote import on_cluster
 
     return on_cluster(plan, keys, cluster, warn, stopped)
@@ -82,7 +81,7 @@ def chosen(
 async def here(plan: Plan, keys: Keys, root: Path) -> AsyncIterator[Place]:
     _allow_many_connections()
     async with AsyncExitStack() as stack:
-        providers, grader = connect_all(plan, keys, root), Grader(root, keys)
+        providers, grader = _connect_all(plan, keys, root), Grader(root, keys)
         stack.push_async_callback(grader.aclose)
         for provider in providers.values():
             stack.push_async_callback(provider.aclose)

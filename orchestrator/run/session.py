@@ -3,7 +3,7 @@
 import importlib.util
 import sqlite3
 from collections.abc import Callable, Iterator
-from contextlib import closing, suppress
+from contextlib import AsyncExitStack, closing, suppress
 from dataclasses import asdict, replace
 
 import anyio
@@ -40,8 +40,7 @@ def check_runnable(plan: Plan, pace: Pace, keys: Keys, options: RunOptions) -> N
     if pace.max_cost is not None:
         for name in plan.called_models():
             check_bounded(name, plan.models[name])
-    if not options.cluster:
-        place.connect_all(plan, keys, keys.root)
+    place.check(plan, keys, options.cluster)
 
 
 def run(sweep: Sweep, keys: Keys, options: RunOptions, emit: Emit, stopper: Stopper, notes: list[str]) -> SweepSummary:
@@ -57,7 +56,12 @@ def run(sweep: Sweep, keys: Keys, options: RunOptions, emit: Emit, stopper: Stop
             state.apply(entry, writer.append(entry))
 
         async def work() -> EvalsError | None:
-            async with place.chosen(state.plan, keys, options.cluster, events.warn) as where:
+            chosen = place.chosen(state.plan, keys, options.cluster, events.warn, lambda: stopper.reason(sweep))
+            async with AsyncExitStack() as stack:
+                try:
+                    where = await stack.enter_async_context(chosen)
+                except EvalsError as failure:
+                    return failure
                 runner = Runner(state, writer, where, events, emit, stopper, keys, wait_for_batches=not options.no_wait)
                 await runner.run()
                 if runner.halted_by and runner.halted_by.code == "cancelled" and state.open_batches():
