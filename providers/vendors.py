@@ -118,8 +118,9 @@ def spec_for_name(name: str) -> ModelSpec | None:
 
 
 def wire_name(spec: ModelSpec) -> str | None:
-    vendor = VENDORS.get(spec.provider)
-    return vendor and (spec.api if vendor.wire == "chat" else vendor.wire)
+    if not (vendor := VENDORS.get(spec.provider)):
+        return None
+    return spec.api if vendor.wire == "chat" else vendor.wire
 
 
 def host_of(url: str | None) -> str:

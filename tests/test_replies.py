@@ -128,7 +128,7 @@ def test_scorers_see_the_answer_alone_and_all_of_the_reply_is_stored(evals, serv
     evals.models(m=model(wire, server, stream=True))
     evals.use_case([{"input": "a", "expected": "Snow ☃"}])
     evals("run --use-case u")
-    (stored,) = evals("query results --run latest").data
+    (stored,) = evals("query results --run latest --all").data
     assert (stored["status"], stored["output"], stored["reasoning"]) == ("pass", "Snow ☃", "Hmm.")
     assert stored["tool_calls"] == [{"name": "look", "arguments": {"city": "Oslo"}}]
     assert (stored["finish_reason"], stored["ttft_ms"] <= stored["latency_ms"]) == ("tool_calls", True)

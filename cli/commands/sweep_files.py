@@ -40,7 +40,7 @@ def export(app: App, output: Annotated[str, flags.text("The file to write.", "FI
 
 @command(
     "sweep merge",
-    "evals sweep merge --file sweep.ndjson",
+    "evals sweep export --output sweep.ndjson && evals sweep merge --file sweep.ndjson",
     output=f"{views.SWEEP_FIELDS} {views.RUN_FIELDS} shards created updated",
     errors="invalid_export newer_format export_too_large plan_mismatch missing_shards duplicate_shard sweep_conflict"
     " unfinished_shards gate_failed",

@@ -6,7 +6,7 @@ from typing import Any
 from providers.records import Json, ModelSpec, Reply, Request, Tool, Usage
 from providers.vendors import VENDORS
 from providers.wires import params, schemas
-from providers.wires.fields import Failed, items, split_thinking, split_usage, text, tokens, tool_call, word
+from providers.wires.fields import Failed, first_of, items, split_thinking, split_usage, text, tokens, tool_call, word
 
 HEADERS: dict[str, str] = {}
 STREAMING: Json = {"stream": True, "stream_options": {"include_usage": True}}
@@ -15,7 +15,7 @@ _FINISH = {"model_length": "length", "max_tokens": "length", "function_call": "t
 
 def body(spec: ModelSpec, request: Request) -> Json:
     messages = [m if isinstance(m["content"], str) else _with_parts(m) for m in request.messages]
-    body = {"model": spec.model, "messages": messages}
+    body: Json = {"model": spec.model, "messages": messages}
     if spec.params:
         body |= params.spelt(spec, _cap_name(spec))
     if request.tools:
@@ -113,7 +113,7 @@ class Stream:
             raise Failed(groq["error"])
         head = {"model": event.get("model"), "usage": event.get("usage") or groq.get("usage")}
         self._head |= {name: value for name, value in head.items() if value}
-        choice = next((choice for choice in items(event.get("choices")) if not choice.get("index")), {})
+        choice = first_of(event.get("choices"))
         self._finish = _finish_of(choice) or self._finish
         delta = choice.get("delta") or {}
         new = [*_texts(delta), text(delta.get("refusal"))]

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from providers.records import ToolCall, Usage
+from providers.records import Json, ToolCall, Usage
 
 DEEPEST_REPLY = 100
 MOST_TOKENS = 10**10  # more is no count, and sums of such would overflow the index
@@ -55,6 +55,11 @@ def items(value: Any) -> list[Any]:
     return value or []
 
 
+def first_of(choices: Any) -> Json:
+    """In an event of a stream, the piece of the first choice, if it has one."""
+    return next((choice for choice in items(choices) if not choice.get("index")), {})
+
+
 def tool_call(name: Any, arguments: Any) -> ToolCall:
     if not isinstance(name, str):
         raise TypeError
@@ -73,13 +78,11 @@ def tokens(usage: Any, *path: str) -> int:
             raise ValueError
         if (usage := usage.get(name)) is None:
             return 0
-    if type(usage) is not int:
-        if not isinstance(usage, str | float) or not float(usage).is_integer():
-            raise ValueError
-        usage = int(float(usage))
-    if not 0 <= usage <= MOST_TOKENS:
+    if isinstance(usage, str):
+        usage = float(usage)
+    if type(usage) not in (int, float) or not 0 <= usage <= MOST_TOKENS or usage % 1:
         raise ValueError
-    return usage
+    return int(usage)
 
 
 def split_usage(prompt: int, output: int, read: int = 0, written: int = 0, reasoning: int = 0) -> Usage | None:

@@ -5,7 +5,7 @@ from typing import Any
 
 from providers.records import Json, ModelSpec, Reply, Request, Usage, system_of
 from providers.wires import params, schemas
-from providers.wires.fields import items, split_usage, text, tokens, tool_call, word
+from providers.wires.fields import first_of, items, split_usage, text, tokens, tool_call, word
 
 HEADERS: dict[str, str] = {}
 STREAMING: Json = {}  # the address asks for it
@@ -116,7 +116,7 @@ class Stream:
 
     def add(self, event: Json) -> str:
         self._head |= event
-        candidate = next((one for one in items(event.get("candidates")) if not one.get("index")), {})
+        candidate = first_of(event.get("candidates"))
         self._finish = candidate.get("finishReason") or self._finish
         self._parts += (parts := _parts(candidate))
         return "".join(text(part.get("text", part.get("functionCall"))) for part in parts)
