@@ -53,7 +53,7 @@ class Bars:
             "errors": counts["errors"],
             "retries": self._setbacks.get(model),
         }
-        note = ", ".join(f"{number} {name}" for name, number in numbers.items() if number)
+        note = ", ".join(f"{name} {number}" for name, number in numbers.items() if number)
         if model not in self._tasks:
             name = clipped(printable(model), 28)
             self._tasks[model] = self.progress.add_task(name, completed=counts["done"], note=note)

@@ -159,3 +159,14 @@ def test_only_failed_calls_afresh_for_what_failed(evals, served):
     again = evals("run --only-failed latest")
     assert sorted(request.prompt for request in served.seen) == ["q1", "q2"]
     assert (again.run["passed"], again.run["partial"]) == (2, True)
+
+
+def test_a_resume_takes_a_key_that_was_named_since_but_only_for_the_same_address(evals, served, monkeypatch):
+    evals.use_case(3)
+    monkeypatch.setenv("NEW_KEY", "the-right-key")
+    served.respond = lambda request: request.prompt if "authorization" in request.headers else refusal(401)
+    assert "--resume" in evals.fails("run --use-case u", code="auth_failed")["suggestion"]
+    evals.models(m=served.model(api_key_env="NEW_KEY", base_url=f"{served.url}/other/v1"))
+    evals.fails("run --resume latest", code="auth_failed")
+    evals.models(m=served.model(api_key_env="NEW_KEY"))
+    assert evals("run --resume latest").run["passed"] == 3

@@ -9,7 +9,7 @@ from filelock import FileLock
 from orchestrator.errors import EvalsError, usage
 from orchestrator.files import store_folder
 from orchestrator.records import digest
-from orchestrator.run import following, session
+from orchestrator.run import following, session, settings
 from orchestrator.run.events import Emit
 from orchestrator.run.options import RunOptions
 from orchestrator.run.planner import Planner
@@ -78,7 +78,9 @@ class Launch:
             raise
 
     def _resume(self, sweep: Sweep) -> SweepSummary | Json:
-        keys = Models(self.workspace).keys
+        models = Models(self.workspace)
+        settings.update_key_names(sweep.plan, models)
+        keys = models.keys
         if self._only_looking:
             return preview(SweepState(sweep), keys, self.options, {}, self.notes)
         with sweep.claimed():

@@ -6,7 +6,7 @@ from msgspec.structs import asdict, replace
 
 from orchestrator.run import pricing
 from orchestrator.run.options import PACE_FLAGS, RunOptions
-from orchestrator.store.plan import Pace
+from orchestrator.store.plan import Pace, Plan
 from orchestrator.workspace.models import Models
 from providers.records import Json, ModelSpec
 
@@ -47,3 +47,10 @@ def planned_model(models: Models, name: str) -> ModelSpec:
     spec, defaults = models.resolve(name), models.settings.defaults
     limits = {limit: getattr(spec, limit) or getattr(defaults, limit) for limit in LIMITS}
     return replace(spec, price=spec.price or pricing.listed_price(spec), **limits)
+
+
+def update_key_names(plan: Plan, models: Models) -> None:
+    """A key alters no result, so a sweep that stopped for the lack of one can be resumed with it."""
+    for name, planned in plan.models.items():
+        if (today := models.configured.get(name)) and today.base_url == planned.base_url:
+            planned.api_key_env = today.api_key_env
