@@ -4,8 +4,7 @@ Only loops, calls, filters and operators are checked, so plain `{{ variables }}`
 
 import re
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sized
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sized
 from functools import wraps
 from time import thread_time
 from typing import Any
@@ -18,13 +17,17 @@ from jinja2.visitor import NodeTransformer
 
 MOST_CHARACTERS = 32_000_000
 SECONDS = 1.0  # of processor time, so that a busy machine fails no template
-_HURRIED_SECONDS = 0.001
+STRIKES, HURRIED_SECONDS = 3, 0.01
 _MOST_BITS = 100_000
 _ITEM = 32  # what one item of a list counts for, in characters
 _LARGE = 1_000_000
 
 
 class Runaway(Exception):
+    pass
+
+
+class Overtime(Runaway):
     pass
 
 
@@ -37,18 +40,10 @@ class _Budget(threading.local):
 _budget = _Budget()
 
 
-def begin() -> None:
+def begin(overruns: int = 0) -> None:
+    """A template that ran out of time on several cases in a row is hurried, or it would take a second for each."""
+    _budget.seconds = SECONDS if overruns < STRIKES else HURRIED_SECONDS
     _budget.deadline = _budget.built = 0
-
-
-@contextmanager
-def hurried() -> Iterator[None]:
-    """For checking many cases against a template that is known to run away."""
-    _budget.seconds = _HURRIED_SECONDS
-    try:
-        yield
-    finally:
-        _budget.seconds = SECONDS
 
 
 def _step(size: float = 0) -> None:
@@ -61,7 +56,8 @@ def _step(size: float = 0) -> None:
     if not budget.deadline:
         budget.deadline = thread_time() + budget.seconds
     elif thread_time() > budget.deadline:
-        raise Runaway(f"runs for more than {SECONDS:g} s")
+        hurried = f", having run out of time on {STRIKES} cases in a row" * (budget.seconds < SECONDS)
+        raise Overtime(f"runs for more than {budget.seconds:g} s{hurried}")
 
 
 def _size(value: Any) -> int:

@@ -4,6 +4,7 @@ import json
 import os
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
@@ -73,13 +74,19 @@ def fold(name: str) -> str:
     return "_".join(name.casefold().split())
 
 
+@dataclass(slots=True)
+class Compiled:
+    template: jinja2.Template
+    names: frozenset[str]  # of the variables that it uses
+    overruns: int = 0  # on how many cases in a row it has run out of time
+
+
 @lru_cache(maxsize=1024)
-def compiled(source: str) -> tuple[jinja2.Template, frozenset[str]]:
-    """The template and the variables that it names."""
+def compiled(source: str) -> Compiled:
     sandbox.begin()
     try:
         tree = _ENVIRONMENT.guarded(_ENVIRONMENT.parse(source))
-        return _ENVIRONMENT.from_string(tree), frozenset(meta.find_undeclared_variables(tree))
+        return Compiled(_ENVIRONMENT.from_string(tree), frozenset(meta.find_undeclared_variables(tree)))
     except jinja2.TemplateSyntaxError as error:
         advice = "Correct the template. For literal braces, put the text in {% raw %}...{% endraw %}."
         raise EvalsError("invalid_template", f"Bad template: {error}", advice, line=error.lineno) from None
@@ -147,7 +154,8 @@ def _unfolded(role: str, text: str, case: Case, names: list[str]) -> Iterator[Js
 
 
 def _fill(source: str, case: Case, extra: Json) -> str:
-    template, names = compiled(source)
+    program = compiled(source)
+    template, names, overruns = program.template, program.names, program.overruns
     known = {"id": case.id, **case.vars}
     for name, text in case.written.items():
         known[name] = _as_written(text, known[name])
@@ -155,12 +163,14 @@ def _fill(source: str, case: Case, extra: Json) -> str:
     if missing := names - known.keys():
         folded = {fold(name): value for name, value in known.items()}
         known |= {name: folded[fold(name)] for name in missing if fold(name) in folded}
-    sandbox.begin()
+    sandbox.begin(overruns)
+    program.overruns = 0
     try:
         return sandbox.joined(template.root_render_func(template.new_context(_ENVIRONMENT.globals | known, True)))
     except jinja2.UndefinedError as error:
         raise _undefined(source, case, str(error), names - known.keys()) from None
     except sandbox.Runaway as error:
+        program.overruns = overruns + isinstance(error, sandbox.Overtime)
         raise _too_much(case, str(error)) from None
     except (OverflowError, RecursionError, MemoryError):
         raise _too_much(case, "loops, recurses or counts too far") from None

@@ -29,7 +29,7 @@ RENDER = """
 from orchestrator import sandbox, templates
 from orchestrator.errors import EvalsError
 from orchestrator.records import Case
-sandbox.SECONDS = sandbox._budget.seconds = 0.1
+sandbox.SECONDS = 0.1
 for source in json.load(sys.stdin):
     try:
         print(json.dumps(templates.render(source, Case("a", {"s": "x" * 1000, "big": "y " * 10**6}))[:9]))
@@ -170,3 +170,16 @@ def test_only_the_ids_of_a_large_file_stay_in_memory(evals, name, header, row):
         assert tracemalloc.get_traced_memory()[1] < 2_000_000  # of a file of 10 MB
     finally:
         tracemalloc.stop()
+
+
+@capped_only
+def test_a_regex_too_large_to_compile_is_refused(evals):
+    patterns = ["a{1000000000}", "(((a{1000}){1000}){1000})", r"(?:[)]\){60000,}){60}", "(" * 5000 + ")" * 5000]
+    for number, pattern in enumerate(patterns):
+        evals.use_case([{"input": "a", "expected": pattern, "scorers": ["regex"]}], name=f"u{number}")
+    evals.use_case(
+        [{"input": "a", "expected": r"(\d{4}-){99}(\w{64}){99}[{9999999}].{0,9999999}"}], "fair", scorers="regex"
+    )
+    *refusals, fair = capped(VALIDATE, ["u0", "u1", "u2", "u3", "fair"]).values()
+    assert [(error["code"], error["line"]) for error in refusals] == [("invalid_case", 1)] * 4
+    assert fair["ok"]

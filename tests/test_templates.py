@@ -93,12 +93,25 @@ def test_a_template_that_would_send_nonsense_or_leave_the_sandbox_fails(source):
     assert raised.value.code == "invalid_template"
 
 
-def test_a_template_that_runs_away_on_every_case_is_given_its_full_time_once(evals, monkeypatch):
+def test_a_template_that_runs_away_on_every_case_is_hurried_after_three(evals, monkeypatch):
     readings = iter(range(10**9))
     monkeypatch.setattr(sandbox, "thread_time", lambda: next(readings) / 1000)  # each step takes a millisecond
     endless = "{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}"
     evals.use_case(50, prompt="{{ input }}" + endless)
     assert "runs for more than 1 s" in evals("validate").data["warnings"][0]
-    assert 1000 < next(readings) < 1500
+    assert 3000 < next(readings) < 3000 + 47 * 15
+    assert evals("run --use-case u --model echo", status=None).run["errors"] == 50
+    assert next(readings) < 3000 + 3 * 50 * 15
     evals.write("use-cases/u/cases/more.csv", "other\nx\n")
     evals.fails("validate", code="undefined_variable")
+
+
+def test_a_template_that_runs_away_on_some_cases_fails_those_alone(evals, monkeypatch):
+    readings = iter(range(10**9))
+    monkeypatch.setattr(sandbox, "thread_time", lambda: next(readings) / 1000)
+    steps = [5000, 5000, 500, 5000, 500]
+    evals.use_case(
+        [{"id": n, "n": count} for n, count in enumerate(steps)], prompt="{% for _ in range(n) %}{% endfor %}a"
+    )
+    results = evals("run --use-case u --model echo", status=None).by_case
+    assert [results[str(n)]["status"] for n in range(5)] == ["error", "error", "unscored", "error", "unscored"]

@@ -293,3 +293,19 @@ def test_the_workspace_is_found_by_flag_then_variable_then_upward(evals, monkeyp
     monkeypatch.setenv("EVALS_WORKSPACE", str(evals.root / "by-variable"))
     assert evals("use-case list").data[0]["name"] == "by-variable"
     assert evals("use-case list --workspace ../../by-flag").data[0]["name"] == "by-flag"
+
+
+@pytest.mark.parametrize(
+    ("row", "doubt"),
+    [
+        ("Total,,12,", "case 'Total' at use-cases/u/cases/c.csv:3"),
+        ("note,,,checked in May", "case 'note' at use-cases/u/cases/c.csv:3"),
+        ("b,,12,x", None),
+    ],
+)
+def test_validate_doubts_an_empty_export_and_a_row_that_is_no_case(evals, row, doubt):
+    evals.use_case([], prompt="{{ input }} {{ amount }}", scorers=[{"type": "length", "max": 9}])
+    evals.write(f"{FOLDER}/c.csv", f"id,Input,amount,expected\na,Hi,12,x\n{row}\n")
+    *rows, empty = evals("validate").data["warnings"]
+    assert empty == f"Use case 'u': {FOLDER}/cases.jsonl holds no case."
+    assert [doubt in warning for warning in rows] == [True] * bool(doubt)

@@ -40,7 +40,12 @@ def _in_folder(columns: Columns) -> Iterator[Located]:
     workspace = columns.use_case.workspace
     for file in visible(columns.use_case.folder / "cases"):
         workspace.data_file(file)
-        yield from in_file(columns, file, workspace.name_of(file))
+        name, is_empty = workspace.name_of(file), True
+        for found in in_file(columns, file, name):
+            is_empty = False
+            yield found
+        if is_empty:  # as a failed export leaves it, beside files that still give a score
+            columns.use_case.doubt(name, f"{name} holds no case.")
 
 
 def as_written(columns: Columns) -> Iterator[Located]:

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
-from orchestrator import sandbox, templates
+from orchestrator import templates
 from orchestrator.errors import EvalsError
-from orchestrator.records import Prompt
+from orchestrator.records import Case, Prompt
 from orchestrator.scoring.base import Scorer
 from orchestrator.scoring.grader import scorers_for
 from orchestrator.workspace import cases, goldens, prompts
@@ -17,20 +17,17 @@ from providers.records import Json
 
 def check_case(use_case: UseCase, found: Located, used: Iterable[Prompt]) -> list[Scorer]:
     """Returns the scorers that apply to the case. A template that runs away is left to fail its own trial."""
-    if use_case.runaway is None:
-        return _check(use_case, found, used)
-    with sandbox.hurried():
-        return _check(use_case, found, used)
-
-
-def _check(use_case: UseCase, found: Located, used: Iterable[Prompt]) -> list[Scorer]:
     workspace = use_case.workspace
     for prompt in used:
+        if _is_filler(found.case, prompt):
+            place = f"{workspace.name_of(found.file)}:{found.row.line}"
+            cause = f"case '{found.case.id}' at {place} leaves variables of prompt '{prompt.version}' blank"
+            use_case.doubt("filler", f"{cause}. If the row is a total or a note, delete it.")
         try:
             templates.messages(prompt, found.case)
         except EvalsError as error:
             if error.code == templates.LIMIT:
-                use_case.runaway = use_case.runaway or error
+                use_case.doubt("runaway", f"some trials will be errors. {error}")
                 continue
             path = prompts.path_of(use_case, prompt.version)
             if path.suffix.lower() != ".txt":  # the line was counted within one message
@@ -43,12 +40,21 @@ def _check(use_case: UseCase, found: Located, used: Iterable[Prompt]) -> list[Sc
             scorer.check(found.case, workspace.root)
         except EvalsError as error:
             if error.code == templates.LIMIT:
-                use_case.runaway = use_case.runaway or error
+                use_case.doubt("runaway", f"some trials will be errors. {error}")
                 continue
             if error.path is None:  # a line without a file was counted within a setting
                 error.line = None
             raise error.at(workspace.name_of(found.file), found.row.line) from None
     return scorers
+
+
+def _is_filler(case: Case, prompt: Prompt) -> bool:
+    """A spreadsheet's row of totals, units or notes. It is only doubted, since an empty input can be a fair test."""
+    if "" not in case.vars.values():
+        return False
+    names = {templates.fold(name) for turn in prompt.messages for name in templates.compiled(turn["content"]).names}
+    blanks = [value == "" for name, value in case.vars.items() if templates.fold(name) in names]
+    return any(blanks) and (all(blanks) or "total" in case.id.casefold().split())
 
 
 def _check_names(use_case: UseCase, models: Models, named: set[str]) -> None:
@@ -85,7 +91,6 @@ def validate(workspace: Workspace, names: list[str]) -> Json:
             f"has goldens of no case: {', '.join(sorted(orphans)[:5])}": orphans,
         }
         warnings += [f"Use case '{name}' {doubt}." for doubt, holds in doubts.items() if holds]
-        if use_case.runaway:
-            warnings.append(f"Use case '{name}' has trials that will be errors. {use_case.runaway}")
+        warnings += use_case.doubts.values()
         checked.append({"name": name, "cases": count, "prompts": len(versions)})
     return {"valid": True, "models": len(models.configured), "use_cases": checked, "warnings": warnings}

@@ -100,7 +100,10 @@ class UseCase:
         with reading(workspace.name_of(self.config_path)):
             self._text = text_or_nothing(self.config_path)
             self.config, self.scorers = parse_config(self._text)
-        self.runaway: EvalsError | None = None  # the first template that `check_case` saw pass a limit
+        self.doubts: dict[str, str] = {}  # the first warning of each kind from loading and checking its cases
+
+    def doubt(self, kind: str, message: str) -> None:
+        self.doubts.setdefault(kind, f"Use case '{self.name}': {message}")
 
     def line_of(self, key: str, inner_key: str | None = None) -> int | None:
         """Where a setting is in config.yaml."""

@@ -163,5 +163,5 @@ def _verified(edited: str, section: str | None, wanted: Any) -> str:
 
 
 def _too_unusual() -> EvalsError:
-    message = "The file's layout, such as an anchor or a lone item outside a list, can't be edited safely. Nothing was changed."
-    return EvalsError("cannot_edit", message, "Make this change in an editor.")
+    message = "The file's layout, such as an anchor or an item outside a list, can't be edited safely."
+    return EvalsError("cannot_edit", message, "Nothing was changed. Make this change in an editor.")
