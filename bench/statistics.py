@@ -83,9 +83,14 @@ def difference_coverage(kind: Kind, cases: int, rounds: int) -> float:
     return share(rounds, covers)
 
 
-def false_alarms(kind: Kind, cases: int, rounds: int) -> float:
-    """Verdicts of better or worse on equal models. A gate fails on half of them."""
+def false_verdicts(kind: Kind, cases: int, rounds: int) -> float:
+    """Verdicts of better or worse on equal models."""
     return share(rounds, lambda random, score: difference(kind, random, score, score, cases).verdict != "inconclusive")
+
+
+def false_alarms(kind: Kind, cases: int, rounds: int) -> float:
+    """Failed gates on equal models."""
+    return share(rounds, lambda random, score: difference(kind, random, score, score, cases).verdict == "worse")
 
 
 def drops_caught(cases: int, rounds: int) -> float:
@@ -118,7 +123,12 @@ def races(kind: Kind, scores: Sequence[float], cases: int, rounds: int) -> tuple
 
 
 def main() -> None:
-    for measure, rounds in ((score_coverage, 500), (difference_coverage, 40), (false_alarms, 100)):
+    for measure, rounds in (
+        (score_coverage, 500),
+        (difference_coverage, 40),
+        (false_verdicts, 100),
+        (false_alarms, 100),
+    ):
         print(f"{measure.__name__} at {SIZES} cases, {rounds * len(SCORES):,} samples each")
         for kind in KINDS:
             print(f"  {kind.__name__:14}", *(f"{measure(kind, cases, rounds):7.1%}" for cases in SIZES), flush=True)

@@ -1,4 +1,5 @@
 import itertools
+import math
 import subprocess
 import sys
 
@@ -129,5 +130,23 @@ def test_a_number_is_never_rounded_onto_the_line():
 def test_coverage_and_false_alarms(kind, cases):
     assert simulated.score_coverage(kind, cases, 100 if kind is simulated.pass_fail else 40) >= 0.94
     assert simulated.difference_coverage(kind, cases, 4) >= 0.94
-    if kind is not simulated.fractional:  # its rate is 5% exactly, which a short simulation would straddle
-        assert simulated.false_alarms(kind, cases, 20) <= 0.05
+    assert simulated.false_alarms(kind, cases, 8 if kind is simulated.fractional else 20) <= 0.05
+
+
+@pytest.mark.parametrize(
+    ("sizes", "counts"),
+    [([1], [cases]) for cases in (6, 17, 44, 200)]
+    + [([1 / 3, 2 / 3, 1], [24, 7, 2]), ([1, 3, 7], [9, 4, 3]), (np.linspace(0.1, 0.9, 9) ** 2, [1] * 9)],
+)
+def test_of_all_the_ways_that_equal_models_can_differ_at_most_5_per_cent_get_a_verdict(sizes, counts):
+    """Summed and not sampled: the rate is so near 5% that a short simulation would land on either side."""
+    sizes, rate = np.divide(sizes, max(sizes)), 0.0
+    for ups in itertools.product(*(range(count + 1) for count in counts)):
+        differences = np.concatenate([np.repeat(sizes, ups), np.repeat(-sizes, np.subtract(counts, ups))])
+        if Difference.of(differences).verdict != "inconclusive":
+            rate += math.prod(map(math.comb, counts, ups)) / 2 ** sum(counts)
+    assert 0.02 < rate <= 0.05
+
+
+def test_a_gate_catches_a_drop_of_ten_points_on_500_cases():
+    assert simulated.drops_caught(500, 300) >= 0.99

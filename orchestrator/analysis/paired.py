@@ -58,7 +58,7 @@ class Difference:
     def _lower_end(self, sign: int) -> float:
         delta, bound = sign * self.delta, _lower_bound(sign * self.sums, self.sizes)
         zero_is_ruled_out = delta > 0 and self.p_value < ALPHA
-        bound = max(bound, min(1e-4, delta / 2)) if zero_is_ruled_out else min(bound, 0.0)
+        bound = max(bound, delta / 1000) if zero_is_ruled_out else min(bound, 0.0)  # just clear of zero, at any scale
         return min(rounded(bound, 4), rounded(delta))
 
     def fields(self) -> Json:

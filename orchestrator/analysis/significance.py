@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import special
 
 Floats = NDArray[np.float64]
 SEED, DRAWS = 20261225, 19_999
@@ -17,6 +16,8 @@ def sign_flip(differences: Floats) -> float:
     """The chance of a sum this far from zero, if each difference were as likely to have the other sign.
 
     Where all differences have one size, that is the exact McNemar test."""
+    from scipy.special import betainc  # slow to load, and the report of a single run tests nothing
+
     sizes, counts = np.unique(np.abs(differences[differences != 0]), return_counts=True)
     # Sums that equal the one seen count against it, whatever float error does to them.
     seen = abs(math.fsum(differences)) - 1e-9 * float(sizes.max(initial=0))
@@ -24,7 +25,7 @@ def sign_flip(differences: Floats) -> float:
         return 1.0
     if len(sizes) == 1:
         fewer = int(min((differences > 0).sum(), (differences < 0).sum()))
-        chance = 2 * float(special.betainc(int(counts[0]) - fewer, fewer + 1, 0.5))
+        chance = 2 * float(betainc(int(counts[0]) - fewer, fewer + 1, 0.5))
     elif np.log1p(counts).sum() <= math.log(MOST_EXACT):
         chance = _listed(sizes, counts, seen)
     else:
@@ -33,10 +34,12 @@ def sign_flip(differences: Floats) -> float:
 
 
 def _listed(sizes: Floats, counts: NDArray[np.intp], seen: float) -> float:
+    from scipy.special import gammaln
+
     sums, logs = np.zeros(1), np.zeros(1)
     for size, count in zip(sizes, counts, strict=True):
         ups = np.arange(count + 1)
-        ways = special.gammaln(count + 1) - special.gammaln(ups + 1) - special.gammaln(count - ups + 1)
+        ways = gammaln(count + 1) - gammaln(ups + 1) - gammaln(count - ups + 1)
         sums = np.add.outer(sums, size * (2 * ups - count)).ravel()
         logs = np.add.outer(logs, ways - count * math.log(2)).ravel()
     return float(np.exp(logs[np.abs(sums) >= seen]).sum())
