@@ -79,12 +79,15 @@ def ranking(data: Any) -> None:
     for row in data["ranking"]:
         standing = "best" if row["id"] == data["best"] else "tied" if row["tied_with_best"] else "worse"
         shown = {"p_holm": row["p_holm"] and beside(row["p_holm"], ALPHA, 2), **_latency(row), **_repeats(row)}
-        rows.append(row | shown | {"verdict": standing + ", cheapest" * row["cheapest"]})
+        rows.append(row | shown | {"verdict": standing})
     shared = [name for name in ("model", "prompt") if len(rows) > 1 and len({row[name] for row in rows}) == 1]
     columns = ["rank", "model", "prompt", "score", "ci", "verdict", "cost_usd", "pass@k", "pass^k", "flaky"]
     terminal.table(rows, [name for name in (*columns, "p_holm", "id", "p50_ms", "p95_ms") if name not in shared])
     facts = [f"{counted(data['cases'], 'case')} in common", *(f"{name} {rows[0][name]}" for name in shared)]
     terminal.say("\n" + ", ".join(facts))
+    if sum(row["tied_with_best"] for row in rows) > 1 and data["cheapest"]:
+        cheapest = next(row for row in rows if row["cheapest"])
+        terminal.say(f"Cheapest of the best: {cheapest['model']} with {cheapest['prompt']}")
     _left_out(data)
     for run in data["not_ranked"]:
         terminal.say(f"Not ranked: {run['model']} with {run['prompt']} ({run['reason']})", "dim")

@@ -1,5 +1,6 @@
 import itertools
 import json
+import re
 
 import pytest
 from statsmodels.stats.multitest import multipletests
@@ -89,7 +90,7 @@ def test_an_edited_prompt_and_scorers_are_named(evals, served):
 def test_the_default_output_is_small_however_many_tags_there_are(evals, server):
     evals.use_case(rows(40, tags=lambda n: [f"ein-längeres-etikett-{n}", f"t{n % 7}"]))
     names = [f"a-vendor-and-a-long-model-name-2026-12-0{n}" for n in (1, 2)]
-    price = dict.fromkeys(names, {"price": {"input": 0.123, "output": 4.567}})
+    price = {name: {"price": {"input": 0.123, "output": 4.567}} for name in names}
     script(evals, server, settings=price, **{names[0]: [1], names[1]: [2, 3]})
     a, b = run_all(evals, "--repeat 2").values()
     done = compare(evals, a, b)
@@ -100,7 +101,7 @@ def test_the_default_output_is_small_however_many_tags_there_are(evals, server):
 
 def test_a_ranking_marks_ties_and_the_cheapest_by_what_cached_replies_once_cost(evals, server):
     evals.use_case(30)
-    prices = {name: {"price": {"input": usd, "output": 0}} for name, usd in dict(top=90, near=50, poor=1).items()}
+    prices = {name: {"price": {"input": usd, "output": 0}} for name, usd in [("top", 90), ("near", 50), ("poor", 1)]}
     script(evals, server, poor=range(20), top=[], near=range(2), settings=prices)
     run_all(evals)
     assert evals("run --use-case u --model top").run["cached"] == 30
@@ -114,7 +115,9 @@ def test_a_ranking_marks_ties_and_the_cheapest_by_what_cached_replies_once_cost(
     expected = multipletests([2 / 2**2, 2 / 2**20, 2 / 2**18], method="holm")[1]
     assert [row["p_holm"] for row in data["ranking"][1:]] == pytest.approx(expected[:2], rel=1e-6)
     assert (data["cases"], evals("compare models --partial").data["cases"]) == (30, 25)
-    assert "tied, cheapest" in evals("compare models --format table").out
+    shown = evals("compare models --format table").out
+    assert re.findall(r"  (best|tied|worse) ", shown) == ["best", "tied", "worse"]
+    assert "Cheapest of the best: near with v1" in shown
 
 
 def test_a_lone_significant_pair_among_many_is_a_tie_after_correction(evals, server):

@@ -5,7 +5,8 @@ import pytest
 
 from bench import statistics as simulated
 from orchestrator.run.race import Heat, case_order
-from tests.support.scripted import rows, run_all, script
+from tests.support.scripted import compare, rows, run_all, script
+from tests.support.server import refusal
 
 ALL = range(1000)
 
@@ -21,6 +22,8 @@ def test_a_loser_is_dropped_marked_and_neither_ranked_nor_gated(evals, server):
     assert "not gated" in done.warnings[0]
     assert [row["reason"] for row in evals("compare models").data["not_ranked"]] == ["dropped"]
     assert len(evals("compare models --partial").data["ranking"]) == 2
+    compared = compare(evals, good, bad)
+    assert (compared.data["b"]["partial"], "overstated" in compared.warnings[0]) == (True, True)
     evals.fails(f"baseline set --run {bad['id']} --name main", code="partial_run")
     calls = len(server.seen)
     assert evals("run --resume latest").data["runs"] == done.data["runs"]
@@ -59,6 +62,15 @@ def test_errors_are_no_evidence_and_a_resume_takes_up_the_evidence_so_far(evals,
     good, bad = evals("run --resume latest").data["runs"]
     assert (good["passed"], bad["status"]) == (100, "dropped")
     assert bad["failed"] < 60
+
+
+def test_a_model_that_is_stopped_holds_up_no_other(evals, served):
+    evals.use_case(100)
+    evals.models(good=served.model("good"), bad=served.model("bad"), spent=served.model("spent"))
+    answers = {"bad": "wrong", "spent": refusal(429, "insufficient_quota")}
+    served.respond = lambda request: answers.get(request.body["model"], request.prompt)
+    runs = run_all(evals, "--race", status=2)
+    assert {name: run["status"] for name, run in runs.items()} == {"good": "passed", "bad": "dropped", "spent": "error"}
 
 
 def test_quick_replies_are_no_evidence_until_those_before_them_are_in():

@@ -14,7 +14,8 @@ FIELDS = "name use_case score cases partial run model prompt started_at path"
     "baseline set",
     "evals baseline set --run latest --name main",
     output=f"{FIELDS} created",
-    errors="run_not_found ambiguous_id use_case_not_found invalid_name partial_run no_score already_exists invalid_baseline newer_format",
+    errors="run_not_found ambiguous_id use_case_not_found invalid_name partial_run no_score already_exists"
+    " invalid_baseline newer_format",
     keywords="pin save record promote snapshot reference known good regression gate ci commit",
     writes=True,
 )

@@ -63,6 +63,8 @@ def runs(
 
         comparison = Comparison(app.store, run_a, run_b)
         data, regressions = comparison.summary(whole), comparison.regressions
+    if "dropped" in (data["a"].get("status"), data["b"].get("status")):
+        app.warn("A race stopped one of these runs when it was behind, so the difference may be overstated.")
     if cases or limit:
         data["regressions"] = [row if everything else output.shortened(row) for row in regressions(limit)]
     if error:

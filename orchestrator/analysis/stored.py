@@ -58,7 +58,7 @@ class StoredRun:
         spend, latencies = Spend(), []
         for results in self.results(ids):
             for result in results:
-                spend.add(result.cost_usd if result.original_cost_usd is None else result.original_cost_usd)
+                spend.add(bought_for(result))
                 if result.latency_ms is not None:
                     latencies.append(result.latency_ms)
         return {"cost_usd": spend.usd, "latency_ms": _percentiles(sorted(latencies))}
@@ -78,6 +78,10 @@ class StoredRun:
         always = sum(count == repeat for count in passes.values())
         shares = {"pass_at_k": round((always + len(flaky)) / len(ids), 4), "pass_all_k": round(always / len(ids), 4)}
         return Measures(fields | {"k": repeat, **shares, "flaky": len(flaky)}, flaky)
+
+
+def bought_for(result: Result) -> float | None:
+    return result.cost_usd if result.original_cost_usd is None else result.original_cost_usd
 
 
 def _percentiles(ordered: list[int]) -> Json | None:

@@ -7,8 +7,9 @@ from msgspec import Struct
 
 from orchestrator.analysis.reports import words
 from orchestrator.analysis.reports.findings import Findings
-from orchestrator.analysis.reports.source import Suite, bought_for
+from orchestrator.analysis.reports.source import Suite
 from orchestrator.analysis.reports.variables import Part, Parts
+from orchestrator.analysis.stored import bought_for
 from orchestrator.records import Result, Score
 
 

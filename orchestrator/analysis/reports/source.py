@@ -7,6 +7,7 @@ from functools import cached_property
 from statistics import median
 from typing import cast
 
+from orchestrator.analysis.stored import bought_for
 from orchestrator.records import Case, Result, RunSummary
 from orchestrator.store import journal, state
 from orchestrator.store.queries import Store
@@ -75,10 +76,6 @@ def _expense(results: Iterator[Result]) -> Expense:
             if result.latency_ms is not None:
                 waits.append(result.latency_ms)
     return Expense(None if spend.usd is None else 1000 * spend.known / spend.calls, median(waits) if waits else None)
-
-
-def bought_for(result: Result) -> float | None:
-    return result.cost_usd if result.original_cost_usd is None else result.original_cost_usd
 
 
 def finished(run: RunSummary) -> int:
