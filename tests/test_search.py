@@ -1,5 +1,6 @@
-"""`evals search`. The phrasings are model-written and model-labelled, by the model that wrote the vocabulary, after
-the ranking was fixed. Don't tune on them: after a change to the ranking, write new ones and correct docs/agents.md."""
+"""`evals search`. The phrasings are model-written and model-labelled, after the ranking was fixed: DIRECT and
+CONVERSATIONAL with knowledge of the vocabulary, and UNSEEN from the commands' names alone. Don't tune on them: after a
+change to the ranking, write new ones and correct docs/agents.md."""
 
 import os
 
@@ -55,13 +56,55 @@ CONVERSATIONAL = {
     "let me know when it has wrapped up": "sweep wait",
     "this is burning money, make it stop": "sweep cancel",
 }
+UNSEEN = {
+    "try the tool without an api key": "demo",
+    "start a new project in this folder": "init",
+    "are there mistakes in my config files": "validate",
+    "why can't it reach my provider": "doctor",
+    "the index looks corrupted": "rebuild",
+    "set up a new task to evaluate": "use-case create",
+    "which tasks exist here": "use-case list",
+    "get rid of a whole task": "use-case delete",
+    "import my spreadsheet of questions": "test-case add",
+    "look at one example's input": "test-case show",
+    "drop a bad example from the dataset": "test-case delete",
+    "record the correct answer for a question": "golden add",
+    "the reference answer is outdated, fix it": "golden update",
+    "save a new version of my system prompt": "prompt create",
+    "print the text of prompt v2": "prompt show",
+    "register a local ollama llm": "model add",
+    "what llms are configured": "model list",
+    "grade answers with an llm rubric": "scorer add",
+    "hook up my own REST service": "adapter create",
+    "check that my http wrapper responds": "adapter test",
+    "evaluate gpt on my dataset": "run",
+    "continue after a crash": "run",
+    "how much would this cost before I start": "run",
+    "free the disk used by saved responses": "cache clear",
+    "grade old outputs again without calling the model": "rescore",
+    "history of scores from last week": "query runs",
+    "which questions did it get wrong": "query results",
+    "is the new prompt really better than the old one": "compare runs",
+    "leaderboard of llms": "compare models",
+    "which wording works best": "compare prompts",
+    "pin this result as the reference for ci": "baseline set",
+    "make a web page to share with my team": "report",
+    "junit xml for jenkins": "report",
+    "is my background job finished yet": "sweep show",
+    "block until the job completes": "sweep wait",
+    "abort the evaluation in progress": "sweep cancel",
+    "clean up results older than a month": "sweep prune",
+    "combine shards from several machines": "sweep merge",
+    "fail the build if accuracy is below 90%": "run",
+    "connect this to claude desktop": "mcp",
+}
 
 
 def best(query):
     return [row["command"] for row in search(query)]
 
 
-@pytest.mark.parametrize(("phrasings", "hits"), [(DIRECT, 20), (CONVERSATIONAL, 15)], ids=["direct", "conversational"])
+@pytest.mark.parametrize(("phrasings", "hits"), [(DIRECT, 20), (CONVERSATIONAL, 15), (UNSEEN, 40)])
 def test_the_right_command_is_in_the_top_three_as_often_as_the_manual_says(phrasings, hits):
     missed = [query for query, command in phrasings.items() if command not in best(query)[:3]]
     assert len(phrasings) - len(missed) >= hits, missed

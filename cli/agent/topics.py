@@ -6,7 +6,8 @@ TOPICS = {
     "use-case list": "evaluating covered defined",
     "use-case show": "configured configuration describe about",
     "test-case": "example question input row sample data item ticket edge corpus testing",
-    "test-case add": "bring feed ingest extend grow expand json yaml file bulk extra include emails documents queries conversations",
+    "test-case add": "bring feed ingest extend grow expand json yaml file bulk extra include"
+    " emails documents queries conversations",
     "test-case list": "dump count contents",
     "test-case show": "single specific individual variables defined",
     "test-case delete": "duplicate obsolete invalid exclude",
@@ -32,7 +33,8 @@ TOPICS = {
     "baseline set": "mark freeze remember promote tag save current official later against",
     "compare": "better worse versus difference outperform accurate",
     "compare runs": "two flipped changed broke fixed delta noise improvement real before after really gap",
-    "compare models": "sonnet haiku opus move migrate cheaper smaller bigger good enough switch upgrade downgrade performs accurate smartest",
+    "compare models": "sonnet haiku opus move migrate cheaper smaller bigger good enough switch upgrade"
+    " downgrade performs accurate smartest",
     "compare prompts": "help helped improve rewrite edit tweak new old variant template performs works effective",
     "query runs": "scores accuracy results ran far trend time search above below lowest highest id past",
     "query results": "mistakes missed wrong incorrect failing passed individual each transcript reasoning verdict"
@@ -53,8 +55,8 @@ TOPICS = {
     "rescore": "apply new updated rubric old previous earlier outputs answers already production logs offline reuse",
     "rebuild": "sqlite db sync inconsistent regenerate restore disappeared lost journal recreate",
     "validate": "load spot catch problems errors ok right sanity preflight parse yaml configuration template broken",
-    "doctor": "errors authentication refused denied picked detected loaded found set variable secret installed installation dependencies openai anthropic"
-    " provider access ping problem wrong nothing",
+    "doctor": "errors authentication refused denied picked detected loaded found set variable secret installed"
+    " installation dependencies openai anthropic provider access ping problem wrong nothing",
     "init": "empty scratch blank brand skeleton structure first started",
     "demo": "toy play first beginner new explore started look around free hello world showcase",
     "describe": "help usage syntax signature spec error codes return schema reference",

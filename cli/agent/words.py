@@ -9,7 +9,8 @@ PHRASES = {
     r"ground[ -]truth|gold standard|answer keys?|(?:expected|correct|right|reference|ideal|model) answers?": "golden",
     r"(?:expected|correct|reference|desired) (?:outputs?|results?|responses?|values?|labels?)": "golden",
     r"system (?:messages?|prompts?)": "prompt",
-    r"(?:get rid|dispose) of|(?:throw|toss|take|turn|switch) (?:\w+ )?(?:away|out|off)|can go|do away|don't (?:need|want)|no longer|(?:stop|quit) using": "delete",
+    r"(?:get rid|dispose) of|(?:throw|toss|take|turn|switch) (?:\w+ )?(?:away|out|off)": "delete",
+    r"can go|do away|don't (?:need|want)|no longer|(?:stop|quit) using": "delete",
     r"(?:set|hook|plug|wire) ?(?:up|in)\b": "setup",
     r"look (?:at|up)|pull up": "show",
     r"(?:pick up|carry on|keep going|left off)": "resume",
@@ -43,7 +44,8 @@ way possible thing things use using where when whether than
 # Words on a line stand for one another.
 SYNONYMS = """
 create add new make write register define insert append author setup introduce put
-delete remove drop erase discard unregister destroy trash purge wipe clear forget reset retire scrap ditch eliminate bin nuke cut deprecate rm disconnect
+delete remove drop erase discard unregister destroy trash purge wipe clear forget reset retire scrap ditch \
+    eliminate bin nuke cut deprecate rm disconnect
 list enumerate browse all every which what exist available overview names ls inventory
 show view see what look print display inspect read open detail info tell cat peek
 update change edit fix replace modify correct amend overwrite revise adjust alter swap
