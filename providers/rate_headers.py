@@ -33,6 +33,8 @@ def quotas(headers: Mapping[str, str], daily_requests: bool = False) -> list[Quo
         slow = reset is not None and reset > _LONGEST_MINUTE and left < size
         period = 86400 if daily_requests and unit == "requests" else 60
         quota = Quota(unit, (size - left) / reset if reset and slow and period == 60 else size / period, left)
+        if not quota.per_second:
+            continue  # no limit is that slow, and the limiter divides by it
         if unit not in found or quota.per_second < found[unit].per_second:  # a project's limit, or its owner's
             found[unit] = quota
     if "input-tokens" in found:

@@ -49,6 +49,7 @@ class Service:
         is_long = self.wire is messages and (spec.max_tokens or 0) > messages.LONGEST_UNSTREAMED
         self.streams = spec.stream or spec.params.get("stream") is True or is_long
         self._host = vendor_at(base.host) or self.vendor  # `openai-compatible` may point at a vendor that has a row
+        self._is_hosted = vendor_at(base.host) is not None
         self._catalogue = Catalogue(self.http, self.addresses.models, self.headers)
 
     def _headers(self, keys: Keys) -> httpx.Headers:
@@ -82,6 +83,8 @@ class Service:
             reply = embeddings.reply(body, embedded) if embedded else self.wire.reply(body)
         except _UNREADABLE as error:
             raise self._failure(error, body) from None
+        if self.wire is responses and not self._is_hosted and _used_up(reply, self.spec.max_tokens):
+            reply.finish_reason = "length"  # llama.cpp calls such a response completed
         if self._host.states_cost:
             reply.cost_usd = _stated_cost(body.get("usage"))
         return reply
@@ -165,6 +168,10 @@ def _check(spec: ModelSpec) -> None:
     if taken := sorted(spec.params.keys() & {"model", "messages", "input", "contents"}):
         message = f"`{taken[0]}` in `params` would replace what the run sends."
         raise CallError(Fault.REFUSED, "invalid_model", message, f"Take `{taken[0]}` out of `params`.")
+
+
+def _used_up(reply: Reply, cap: int | None) -> bool:
+    return bool(reply.finish_reason == "stop" and cap and reply.usage and reply.usage.all_output >= cap)
 
 
 def _stated_cost(usage: Any) -> float | None:

@@ -164,6 +164,8 @@ def anthropic_limit(unit, limit, remaining):
             | anthropic_limit("output-tokens", 600, 0),
             [Quota("input-tokens", 100, 5000), Quota("output-tokens", 10, 0)],
         ),
+        (openai_limit("tokens", "5e-324", 1, "1s"), []),
+        (openai_limit("requests", 100, 1, "9" * 308 + "d"), []),
         ({}, []),
     ],
 )

@@ -134,6 +134,12 @@ def test_scorers_see_the_answer_alone_and_all_of_the_reply_is_stored(evals, serv
     assert (stored["finish_reason"], stored["ttft_ms"] <= stored["latency_ms"]) == ("tool_calls", True)
 
 
+@pytest.mark.parametrize(("cap", "finish"), [(50, "length"), (51, "stop"), (None, "stop")])
+def test_a_response_that_a_local_server_calls_completed_at_the_cap_was_cut(evals, server, cap, finish):
+    server.respond = lambda request: RESPONSES | {"output": [said(text("Once upon"))]}
+    assert call(model("responses", server, params={"max_tokens": cap})).finish_reason == finish
+
+
 def test_odd_replies_are_scored_with_no_retry_and_survive_a_rebuild(evals, served):
     replies = {
         "cut": chat_reply(None, finish="length"),
