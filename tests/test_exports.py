@@ -100,6 +100,11 @@ FORGERIES = {
     "another case's result": lambda plan, rest: scored(rest)["result"].update(case="x"),
     "a score of 7": lambda plan, rest: scored(rest)["result"].update(score=7),
     "an error with a score": lambda plan, rest: scored(rest)["result"].update(status="error"),
+    "a prompt with no role": lambda plan, rest: plan["use_cases"][0]["prompts"]["v1"].update(messages=[{}]),
+    "a baseline of another shape": lambda plan, rest: plan["use_cases"][0].update(baseline={"runs": [{"model": 0.5}]}),
+    "a baseline of no run": lambda plan, rest: plan["use_cases"][0].update(baseline={"name": "b", "runs": []}),
+    "a latency past 64 bits": lambda plan, rest: scored(rest)["result"].update(latency_ms=2**63),
+    "a cost under nothing": lambda plan, rest: scored(rest)["result"].update(cost_usd=-1),
     "a gate's outcome": lambda plan, rest: rest.append({"type": "gate", "outcome": "passed"}),
 }
 

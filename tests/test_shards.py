@@ -227,6 +227,14 @@ def test_gates_wait_for_the_merge(evals, served):
     evals.fails("sweep merge --workspace", bare, "--file", *files, code="gate_failed", status=3)
 
 
+def test_a_baseline_is_never_passed_over_where_the_use_case_is_absent(evals, served):
+    evals.use_case(ROWS)
+    (bare := evals.root.parent / "bare").mkdir()
+    files = sharded(evals)
+    line = "sweep merge --fail-under 0 --baseline main --workspace"
+    evals.fails(line, bare, "--file", *files, code="baseline_not_found")
+
+
 def test_a_gate_added_since_the_shards_ran_is_applied(evals, served):
     evals.use_case(ROWS)
     files = sharded(evals)

@@ -10,9 +10,8 @@ from dataclasses import asdict
 import msgspec
 from msgspec.structs import replace
 
-from orchestrator.analysis import gates
+from orchestrator.analysis import gates, references
 from orchestrator.errors import EvalsError, Exit
-from orchestrator.records import Gate
 from orchestrator.run.shards import Shards, same_questions
 from orchestrator.store import formats, journal, sweeps
 from orchestrator.store.exports import Export
@@ -30,6 +29,7 @@ def merge(workspace: Workspace, exports: list[Export], gate_flags: Json, warn: C
     """Raises `EvalsError`, with the summary as its data, if the stored sweep is unfinished or fails a gate."""
     shards, store = Shards(exports, warn), Store(workspace.root, warn)
     plan = shards.whole_plan()
+    _check_baselines(plan, shards.exports[1])
     stored = Sweep(workspace.root, plan.id)
     if stored.folder.exists():  # a start in the future was put back to the time of the first merge
         plan.started_at = min(plan.started_at, stored.plan.started_at)
@@ -54,6 +54,15 @@ def merge(workspace: Workspace, exports: list[Export], gate_flags: Json, warn: C
     return data
 
 
+def _check_baselines(plan: Plan, export: Export) -> None:
+    try:
+        sound = all(found.runs for found in map(references.of, plan.use_cases) if found)
+    except msgspec.ValidationError:
+        sound = False
+    if not sound:
+        raise export.refusal("is not a valid export: its baseline is malformed", 2)
+
+
 def _check_run_ids_free(plan: Plan, store: Store) -> None:
     ids = {run.id for run in plan.runs}
     for run in store.runs(RunFilter())[0]:
@@ -70,9 +79,6 @@ def _attach_gates(plan: Plan, workspace: Workspace, store: Store, flags: Json) -
     """The flags beat the gate that the sweep was started with, which beats this workspace's config.yaml."""
     for position, use_case in enumerate(plan.use_cases):
         carried = msgspec.to_builtins(use_case.gate) or {}
-        if use_case.name not in workspace.use_cases():
-            use_case.gate = Gate(**carried | flags) if carried or flags else None
-            continue
         runs = [replace(run, use_case=0) for run in plan.runs if run.use_case == position]
         gates.attach(replace(plan, use_cases=[use_case], runs=runs), workspace, store, carried | flags)
 

@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any, cast
 
 import msgspec
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from orchestrator.errors import EvalsError
 from orchestrator.records import Case, Result
@@ -19,6 +19,7 @@ from orchestrator.store.sweeps import Sweep, cases_file
 
 # What a reader of the sweep will keep in memory, in bytes. A small file can describe a huge sweep.
 MOST_MEMORY, PER_RUN, PER_TRIAL, PER_SCORE, PER_NAME = 2**29, 10_000, 40, 8, 100
+LARGEST_AMOUNT = 10**12  # of dollars, milliseconds or tokens; sums of more would overflow
 
 
 def read_plan(export: Export) -> Plan:
@@ -45,6 +46,9 @@ def _problem_with(plan: Plan) -> str | None:
         return "it names a model that it does not describe"
     if any(len(set(values)) < len(plan.runs) for values in ([run.id for run in plan.runs], run_names(plan))):
         return "it holds a run twice"
+    prompts = (prompt for use_case in plan.use_cases for prompt in use_case.prompts.values())
+    if any(message.keys() != {"role", "content"} for prompt in prompts for message in prompt.messages):
+        return "a prompt is malformed"
     if plan.shard and not 1 <= plan.shard[0] <= plan.shard[1]:
         return "its shard number is malformed"
     return None
@@ -139,7 +143,7 @@ class Intake:
         if not (0 <= position < len(ids) and theirs.includes(ids[position])):
             return False
         if not isinstance(entry, Scored):
-            return (entry.answer.price_usd or 0.0) >= 0
+            return _are_amounts(entry.answer.price_usd, entry.answer.latency_ms)
         result = entry.result
         said = (result.use_case, result.model, result.prompt, result.case, result.repeat)
         return said == (*name, ids[position], repeat) and _is_coherent(result)
@@ -176,4 +180,11 @@ def _spelling(case: Case) -> bytes:
 def _is_coherent(result: Result) -> bool:
     scores = [result.score, *(score.score for score in result.scores)]
     is_scored = result.status in ("pass", "fail")
-    return is_scored == (result.score is not None) and all(0 <= (score or 0) <= 1 + 1e-9 for score in scores)
+    in_range = all(0 <= (score or 0) <= 1 + 1e-9 for score in scores)
+    tokens = astuple(result.usage) if result.usage else ()
+    amounts = (result.cost_usd, result.original_cost_usd, result.latency_ms, result.ttft_ms, result.attempts, *tokens)
+    return is_scored == (result.score is not None) and in_range and _are_amounts(*amounts)
+
+
+def _are_amounts(*values: float | None) -> bool:
+    return all(0 <= (value or 0) <= LARGEST_AMOUNT for value in values)
