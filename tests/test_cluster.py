@@ -205,6 +205,23 @@ def test_the_budget_holds_across_workers(evals, server, cluster):
     assert set(callers(server.seen)) == {"one", "two"}
 
 
+def test_a_ceiling_is_one_for_all_workers(evals, server, cluster):
+    release = hold_after(server, 0)
+    evals.models(m=server.model(api_key_env="SERVICE_KEY", concurrency=3))
+    evals.use_case(12)
+    held = []
+
+    def let_go():
+        until(lambda: len(server.seen) >= 3)
+        server.closing.wait(0.2)  # for any call too many to arrive
+        held.extend(server.seen)
+        release.set()
+
+    threading.Thread(target=let_go).start()
+    assert evals(f"run --use-case u --cluster {cluster.address}").run["passed"] == 12
+    assert sorted(callers(held).values()) == [1, 2]
+
+
 def test_throttles_and_timeouts_reach_the_drivers_retry_loop(evals, served, cluster):
     def respond(request):
         if len(served.seen) == 2:
@@ -289,9 +306,25 @@ def test_a_scheduler_that_is_absent_or_silent_does_not_hang(evals, impatient):
     with socket.socket() as own:
         own.bind(("127.0.0.1", 0))
         line = f"run --use-case u --model echo --cluster 127.0.0.1:{own.getsockname()[1]}"
-        evals.fails(line, code="cluster_unreachable", status=2)
+        absent = evals(line, status=2)
         own.listen()
         assert "did not answer" in evals.fails(line, code="cluster_unreachable", status=2)["error"]
+    resume = f"evals run --resume {absent.data['sweep']}"
+    assert (absent.envelope["code"], absent.events[-1]["resume"]) == ("cluster_unreachable", resume)
+    assert evals(resume.removeprefix("evals ")).run["passed"] == 1
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="sends a signal")
+def test_ctrl_c_ends_the_wait_for_a_scheduler(evals, monkeypatch):
+    monkeypatch.setenv("DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT", "600s")
+    evals.use_case(1)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        silent.settimeout(60)
+        process = evals.start(f"run --use-case u --model echo --cluster 127.0.0.1:{silent.getsockname()[1]}")
+        with silent.accept()[0]:
+            process.send_signal(signal.SIGINT)
+            done = evals.finish(process, status=130)
+    assert (done.run["status"], done.events[-1]["event"]) == ("interrupted", "end")
 
 
 def test_a_bad_address_and_a_missing_extra_are_explained(evals, monkeypatch):
@@ -300,6 +333,7 @@ def test_a_bad_address_and_a_missing_extra_are_explained(evals, monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
     error = evals.fails("run --use-case u --model echo --cluster local", code="missing_extra")
     assert "evalsweep[cluster]" in error["suggestion"]
+    assert evals("sweep list").data == []
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="signals a process group")
