@@ -103,6 +103,10 @@ def _fit(value: Any, kind: inspect.Type, name: str, line: int | None) -> Any:
             return [_fit(item, kind.item_type, name, line_of(item) or line) for item in items]
         case inspect.StrType() if isinstance(value, str | int | float):
             return as_text(value)
+        case inspect.LiteralType() if isinstance(value, str) and native(value) not in kind.values:
+            names = near(value.lower(), map(str, kind.values), len(kind.values))
+            message, advice = f"Bad value for {name}: {value[:60]!r}.", f"Use one of: {', '.join(map(repr, names))}."
+            raise EvalsError("invalid_config", message, advice, alternatives=names, line=line)
         case inspect.BoolType() if isinstance(value, str):
             return _SWITCHES.get(value.lower(), str(value))
     if isinstance(value, Plain) and _SHORT_DECIMAL.fullmatch(value):

@@ -203,3 +203,28 @@ def test_a_mapping_that_names_no_column_stops_the_run(evals, served, mapping, hi
     assert (error["path"], error["line"], error["alternatives"][0]) == ("use-cases/u/config.yaml", 3, "answer")
     assert hint in error["suggestion"]
     assert served.seen == []
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "code", "line", "cause"),
+    [
+        ("c.csv", "```csv\nid,input\n1,a\n```\n", "invalid_table", 4, "only the cell '```'"),
+        ("c.json", '```json\n[{"input": "a"}]\n```\n', "invalid_json", 1, "at '`'"),
+        ("c.jsonl", '{"input": "a"}\n// more\n', "invalid_json", 2, "at '/'"),
+        ("c.yaml", "```yaml\n- input: a\n```\n", "invalid_yaml", 1, "code fence"),
+        ("c.yaml", "- id: 1\n\tinput: a\n", "invalid_yaml", 2, "a tab"),
+        ("c.yaml", "- input:\xa0a\n", "invalid_yaml", 1, "no-break space"),
+        ("c.yaml", "- id: 1\n  input:\xa0a\n  expected: b\n", "invalid_yaml", 2, "no-break space"),
+        ("c.yaml", "id: 1\n\xa0\xa0input: a\n", "invalid_yaml", 2, "no-break space"),
+        ("c.yaml", "- h@chat: unquoted words\n", "invalid_case", 1, "not a list"),
+    ],
+)
+def test_a_pasted_file_is_refused_with_the_stray_character(evals, name, content, code, line, cause):
+    found, message = refused(evals, name, content, code)
+    assert (found, cause in message) == (line, True), message
+
+
+def test_a_no_break_space_in_a_value_and_minus_zero_stay_as_written(evals):
+    load(evals, "a.yaml", "- id: a\n  input: Note:\xa0oui\xa0!\n  expected: |\n    Note:\xa0non")
+    first, second = load(evals, "b.jsonl", '{"id": "b", "input": -0, "expected": -0}')
+    assert (first, second) == (case("a", "Note:\xa0non", input="Note:\xa0oui\xa0!"), case("b", "-0", input="-0"))

@@ -29,6 +29,9 @@ defaults: {retries: 2}
         ("evals.yaml", "models:\n  m:\n    provider: opnai\n", "unknown_provider", 3, "openai"),
         ("evals.yaml", "models:\n  m:\n    provider: mock\n    param: {}\n", "unknown_key", 4, "params"),
         ("evals.yaml", "models:\n  m:\n    provider: mock\n    rpm: 1,000\n", "invalid_config", 4, None),
+        ("evals.yaml", "models:\n  m:\n    provider: mock\n    params: {seed: '1'}\n", "invalid_config", 4, None),
+        ("evals.yaml", "models:\n  m:\n    provider: mock\n    params:\n      top_p: 0,5", "invalid_config", 5, None),
+        (CONFIG, "scorers:\n  - type: contains\n    match: ANY\n", "invalid_config", 3, "any"),
         ("evals.yaml", "defaults:\n  timeout: inf\n", "invalid_config", 2, None),
     ],
 )

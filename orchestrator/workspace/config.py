@@ -1,5 +1,6 @@
 """evals.yaml and a use case's config.yaml."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -12,10 +13,11 @@ from orchestrator.scoring import registry
 from orchestrator.scoring.base import Scorer
 from orchestrator.workspace.parsing import parse_yaml, read_text, reading
 from orchestrator.workspace.root import SETTINGS_FILE, Workspace
-from providers.records import Count, Json, ModelSpec, Positive, Tool
+from providers.records import CAP_NAMES, Count, Json, ModelSpec, Positive, Tool
 from providers.vendors import PROVIDERS
 
 T = TypeVar("T")
+_NUMERIC_PARAMS = (*CAP_NAMES, "temperature", "top_p", "top_k", "seed", "frequency_penalty", "presence_penalty")
 
 
 class Defaults(Struct, omit_defaults=True, frozen=True):
@@ -72,7 +74,17 @@ def parse_settings(text: str) -> Settings:
                 alternatives=names,
                 line=shapes.line_of(raw["models"][name], "provider"),
             )
+        _check_numbers(name, spec.params, raw["models"][name].get("params"))
     return settings
+
+
+def _check_numbers(model: str, params: Json, raw: Any) -> None:
+    """A service may pass over a number that comes as text, and answer with its default."""
+    for key in _NUMERIC_PARAMS:
+        if isinstance(value := params.get(key), str) and re.fullmatch(r"[-+]?[\d.,_ ]+", value):
+            message = f"Model '{model}' would be sent `{key}` as the text '{value}'."
+            advice = "Write it as a number such as 0.5 or 1000, with no quotes or commas."
+            raise EvalsError("invalid_config", message, advice, line=shapes.line_of(raw, key))
 
 
 def load_settings(workspace: Workspace) -> Settings:

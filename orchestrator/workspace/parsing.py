@@ -102,7 +102,11 @@ def _constant(word: str) -> NoReturn:
     raise EvalsError("invalid_json", f"{word} is not JSON.", f'Write null for no value, or "{word}" for the text.')
 
 
-_JSON = json.JSONDecoder(parse_float=Plain, parse_constant=_constant, object_pairs_hook=_object)
+def _integer(text: str) -> int | Plain:
+    return Plain(text) if text == "-0" else int(text)  # the one whole number that `int` would respell
+
+
+_JSON = json.JSONDecoder(parse_float=Plain, parse_int=_integer, parse_constant=_constant, object_pairs_hook=_object)
 
 
 def json_at(text: str, start: int, line: int) -> tuple[Any, int]:
@@ -113,9 +117,10 @@ def json_at(text: str, start: int, line: int) -> tuple[Any, int]:
             as_json(value)  # fails for one that has no partner
         return value, end
     except json.JSONDecodeError as error:
-        message = f"Bad JSON at column {error.colno}: {error.msg.removesuffix(' at')}."
-        line += text.count("\n", start, error.pos)
-        raise EvalsError("invalid_json", message, "Correct that line.", line=line) from None
+        found = text[error.pos : error.pos + 1]
+        message = f"Bad JSON at column {error.colno}{found and f', at {found!r}'}: {error.msg.removesuffix(' at')}."
+        advice = "Correct that line. JSON has no comments, code fences or trailing commas, and its quotes are straight."
+        raise EvalsError("invalid_json", message, advice, line=line + text.count("\n", start, error.pos)) from None
     except EvalsError as error:
         error.line = line
         raise

@@ -67,7 +67,8 @@ def to_rows(header: Record, records: Iterable[Record], sheet: str | None = None)
 def _uneven(names: list[str], header_line: int, cells: Cells, line: int, in_sheet: bool) -> dict[str, str]:
     width = extent(names)
     if not in_sheet and (len(cells) < width or extent(cells) > len(names)):
-        message = f"This row has {len(cells)} cells, and the header on line {header_line} has {width}."
+        count = f"{len(cells)} cells" if len(cells) > 1 else f"only the cell {cells[0][:40]!r}"
+        message = f"This row has {count}, and the header on line {header_line} has {width}."
         advice = 'Give it a cell for each column, and put "quotes" around text that holds a separator or a line break.'
         raise EvalsError("invalid_table", message, advice, line=line)
     values = dict.fromkeys(filter(None, names), "")

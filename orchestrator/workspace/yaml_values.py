@@ -1,6 +1,8 @@
 """Builds values from YAML's events, which keep each value's spelling and line, and can be stopped at a limit."""
 
+import re
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 
 import yaml
@@ -13,12 +15,15 @@ _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _NULLS = frozenset({"", "~", "null", "Null", "NULL"})
 _STANDARD_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "null", "map", "seq")}
 _VALUE = 32  # what a value counts for beside its text, in characters
+_FALSE_SPACE = re.compile(r"[ -]*(?:[\w@]+:)?\xa0")
+_STRAYS = {"\t": "a tab can't indent a line", "`": "a backtick, as of a code fence, can't start a value"}
 
 
 def documents(text: str, split_lists: bool = False) -> Iterator[tuple[Any, int, bool]]:
     """Each document with its line, or each item of one that is a list, and whether it is such an item."""
+    builder = _Builder(text)
     try:
-        yield from _Builder(text).documents(split_lists)
+        yield from builder.documents(split_lists)
     except yaml.reader.ReaderError as error:
         line = text.count("\n", 0, max(0, text.find(chr(max(0, error.character))))) + 1
         advice = 'Remove the character, or write it in double quotes as an escape, such as "\\e".'
@@ -27,8 +32,11 @@ def documents(text: str, split_lists: bool = False) -> Iterator[tuple[Any, int, 
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         if "nesting depth" in str(error.problem):  # libyaml looks ahead, and so meets its own limit before ours
             raise limits.too_deep(line) from None
+        for mark in filter(None, (error.context_mark, error.problem_mark)):
+            builder.check_spaces(mark.line + 1)
+        cause = _STRAYS.get(builder.line(line).lstrip(" ")[:1], error.problem)
         advice = "Indent with spaces, and quote values that hold ': ' or start with { [ * & ! % or @."
-        raise EvalsError("invalid_yaml", f"Bad YAML: {error.problem}.", advice, line=line) from None
+        raise EvalsError("invalid_yaml", f"Bad YAML: {cause}.", advice, line=line) from None
 
 
 def _line(event: Any) -> int:
@@ -41,9 +49,23 @@ def _bad(event: Any, message: str, advice: str) -> EvalsError:
 
 class _Builder:
     def __init__(self, text: str) -> None:
-        self.events: Iterator[Any] = yaml.parse(text, _LOADER)
+        self.text = str(text)  # the C loader refuses a subclass such as `Plain`
+        self.events: Iterator[Any] = yaml.parse(self.text, _LOADER)
         self.anchors: dict[str, tuple[Any, int, int]] = {}  # the value, its size and its height
         self.size = self.aliased = self.deepest = 0
+
+    @cached_property
+    def _lines(self) -> list[str]:
+        return self.text.splitlines()
+
+    def line(self, number: int) -> str:
+        return "".join(self._lines[number - 1 : number])
+
+    def check_spaces(self, line: int) -> None:
+        """Text copied from a web page has no-break spaces, which YAML takes for letters."""
+        if _FALSE_SPACE.match(self.line(line)):
+            message = "Bad YAML: a no-break space (U+00A0) stands for a space."
+            raise EvalsError("invalid_yaml", message, "Type that line's spaces again.", line=line) from None
 
     def documents(self, split_lists: bool) -> Iterator[tuple[Any, int, bool]]:
         for event in self.events:
@@ -92,6 +114,8 @@ class _Builder:
             self._grow(event, _VALUE + len(event.value), depth)
             if event.style or (event.tag and event.tag.endswith(":str")):
                 return event.value
+            if "\xa0" in event.value:
+                self.check_spaces(_line(event))
             return None if event.value in _NULLS else Plain(event.value)
         self._grow(event, _VALUE, depth)
         if isinstance(event, yaml.SequenceStartEvent):
