@@ -93,3 +93,8 @@ def test_a_number_is_read_back_however_it_is_dressed(number, form, before, after
 @given(st.text("0123456789.,-−/^eE×x {}$½٣\\", max_size=30), st.sampled_from(".,"))
 def test_any_text_can_be_read_and_a_number_after_it_wins(text, point):
     assert values(f"{text} so 42", point)[-1] == 42
+
+
+def test_spaces_group_digits_where_a_group_could_not_be_a_number(evals):
+    rows = [("1 000", "0", "fail"), ("1 000", "1000", "pass"), ("2 500 050.5", "2500050.5", "pass")]
+    assert_statuses(evals, "number", [*rows, ("on day 3 100 came", "100", "pass")])

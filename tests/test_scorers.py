@@ -21,6 +21,18 @@ def test_text_scorers(evals):
     assert_statuses(evals, "regex", [("x\r\n12\r\ny", r"^\d+$", "pass"), ("x12", r"^\d+$", "fail")])
 
 
+@pytest.mark.parametrize("scorer", ["exact", "contains"])
+def test_accents_and_line_ends_that_look_the_same_are_the_same(evals, scorer):
+    rows = [("caf\xe9\r\nb", "cafe\u0301\nb", "pass"), ("cafe\u0301", "cafe", "fail"), ("x\xb2", "x2", "fail")]
+    assert_statuses(evals, scorer, rows)
+
+
+@pytest.mark.parametrize("kind", ["exact", "contains", "regex", "similarity"])
+def test_a_value_that_looks_like_a_template_is_refused(evals, kind):
+    evals.use_case(scorers=[{"type": kind, "value": "about {{ input }}", "negate": True}])
+    assert "not a template" in evals.fails("run --use-case u --model echo", code="invalid_config")["error"]
+
+
 def test_extract_takes_the_last_match_and_no_match_fails_even_when_negated(evals):
     scorer = {"type": "exact", "extract": r"the answer is (.*?)\.?$"}
     twice = "the answer is 1.\nNo, the answer is 2."

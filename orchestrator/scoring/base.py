@@ -1,6 +1,7 @@
 """What every scorer is, and what it is given."""
 
 import math
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -109,11 +110,24 @@ class Comparing(Scorer, kw_only=True):
 
     value: str | None = None
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_literal(self.value or "")
+
     def applies(self, case: Case) -> bool:
         return self.value is not None or case.expected is not None
 
     def wanted(self, case: Case) -> str:
         return self.value if self.value is not None else (case.expected or "").strip()
+
+
+def check_literal(value: str) -> None:
+    """Other tools fill in a `value`. Left as it is, it would fail every case, or under `negate` pass every one."""
+    if found := re.search(r"\{\{\s*[^\W\d][\w.]*\s*\}\}", value):
+        raise ValueError(
+            f"`value` is not a template, so {found[0]} would not be filled in. Put each case's text in its golden, "
+            "or use a regex with escaped braces to look for the braces themselves."
+        )
 
 
 def quoted(text: str, most: int = 60) -> str:

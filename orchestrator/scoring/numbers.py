@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections import deque
 from decimal import Context, Decimal
 from functools import cache
 from pathlib import Path
@@ -31,7 +31,11 @@ def _pattern(point: str) -> re.Pattern[str]:
         (?P<minus> (?<![A-Za-z\d)%-]) - [$€£¥₹]? )?  # a hyphen, as in 3-5, is no sign
         (?: (?P<whole>\d{{1,9}}) \ (?=\d\d?/\d\d?(?![\d/])) )?  # 1 1/2
         (?P<digits>
-            (?: \d{{1,3}} (?:{groups}\d\d){{0,6}} (?:{groups}\d{{3}}){{1,40}} (?!\d) | \d+ ) (?:{point}\d+)?
+            (?: \d{{1,3}} (?:{groups}\d\d){{0,6}} (?:{groups}\d{{3}}){{1,40}} (?!\d)
+              # 3 100 may be two numbers, but 3 000 is one.
+              | \d{{1,3}} (?= (?:\ \d{{3}}){{0,6}} \ 0\d\d (?!\d) ) (?:\ \d{{3}}){{1,40}} (?!\d)
+              | \d+
+            ) (?:{point}\d+)?
             | (?<![\w.,)]) {point}\d+
         )
         (?: [eE] (?P<exponent>[-+]?\d+)
@@ -44,15 +48,14 @@ def _pattern(point: str) -> re.Pattern[str]:
     )
 
 
-def numbers_in(text: str, point: str = ".") -> Iterator[tuple[Decimal, str]]:
-    """Each number's value and spelling. `point` is the decimal mark."""
+def numbers_in(text: str, point: str = ".", last: int | None = None) -> list[tuple[Decimal, str]]:
+    """The value and spelling of each number, or of the `last` few. `point` is the decimal mark."""
     for theirs, ours in _SPELLINGS.items():
         text = text.replace(theirs, ours)
     text = _LATEX_FRACTION.sub(lambda m: f"{m[1] and m[1] + ' '}{m[2]}/{m[3]}", text)
     text = _FRACTION_SIGN.sub(lambda m: f"{m[1] and m[1] + ' '}{normalize('NFKC', m[2]).replace('⁄', '/')}", text)
-    for match in _pattern(point).finditer(text):
-        if match["digits"]:
-            yield _value(match, point), match[0]
+    matches = deque((match for match in _pattern(point).finditer(text) if match["digits"]), last)
+    return [(_value(match, point), match[0]) for match in matches]
 
 
 def _value(match: re.Match[str], point: str) -> Decimal:
@@ -84,7 +87,7 @@ class Number(Comparing, tag="number", kw_only=True):
             self._read(self.value)
 
     def _read(self, wanted: str) -> tuple[Decimal, str]:
-        found = list(numbers_in(wanted.rpartition("####")[2], self.decimal))  # GSM8K puts its working first
+        found = numbers_in(wanted.rpartition("####")[2], self.decimal, 2)  # GSM8K puts its working first
         if len(found) != 1 or not found[0][0].is_finite():
             hint = f" The decimal mark is '{self.decimal}'; `decimal` changes it." if len(found) > 1 else ""
             raise ValueError(f"{quoted(wanted)} is not one number.{hint}")
@@ -96,7 +99,7 @@ class Number(Comparing, tag="number", kw_only=True):
 
     async def measure(self, subject: Subject) -> Verdict:
         wanted, spelling = self._read(self.wanted(subject.case))
-        last = await subject.compute(lambda: list(numbers_in(subject.output, self.decimal))[-1:])
+        last = await subject.compute(lambda: numbers_in(subject.output, self.decimal, 1))
         if not last:
             return Verdict(0.0, f"expected {quoted(spelling)}, got no number")
         got, written = last[0]

@@ -2,10 +2,16 @@
 
 from pathlib import Path
 from typing import Literal
+from unicodedata import normalize
 
 from orchestrator.records import Case
-from orchestrator.scoring.base import Comparing, Scorer, Subject, Verdict, quoted
+from orchestrator.scoring.base import Comparing, Scorer, Subject, Verdict, check_literal, quoted
 from orchestrator.scoring.patterns import compile_pattern, search
+
+
+def _comparable(text: str, ignore_case: bool) -> str:
+    """Without the differences that nobody can see: line ends, and whether an accent is a character of its own."""
+    return normalize("NFC", (text.casefold() if ignore_case else text).replace("\r\n", "\n"))
 
 
 class Exact(Comparing, tag="exact", kw_only=True):
@@ -14,8 +20,8 @@ class Exact(Comparing, tag="exact", kw_only=True):
     ignore_case: bool = False
 
     async def measure(self, subject: Subject) -> Verdict:
-        wanted, got = (text.strip().replace("\r\n", "\n") for text in (self.wanted(subject.case), subject.output))
-        if got == wanted or (self.ignore_case and got.casefold() == wanted.casefold()):
+        wanted, got = self.wanted(subject.case).strip(), subject.output.strip()
+        if _comparable(got, self.ignore_case) == _comparable(wanted, self.ignore_case):
             return Verdict(1.0, f"equals {quoted(wanted)}")
         return Verdict(0.0, f"expected {quoted(wanted)}, got {quoted(got)}")
 
@@ -31,15 +37,16 @@ class Contains(Scorer, tag="contains", kw_only=True):
         super().__post_init__()
         if self.value is not None and not (self.value and all(self.value)):
             raise ValueError("An empty `value` is in every output.")
+        for text in self.value or ():
+            check_literal(text)
 
     def applies(self, case: Case) -> bool:
         return self.value is not None or case.expected is not None
 
     async def measure(self, subject: Subject) -> Verdict:
         wanted = self.value or [(subject.case.expected or "").strip()]
-        plain = str.casefold if self.ignore_case else str
-        output = plain(subject.output)
-        found = [text for text in wanted if plain(text) in output]
+        output = _comparable(subject.output, self.ignore_case)
+        found = [text for text in wanted if _comparable(text, self.ignore_case) in output]
         if len(found) == len(wanted) or (found and self.match == "any"):
             return Verdict(1.0, f"contains {', '.join(map(quoted, found))}")
         return Verdict(0.0, f"lacks {', '.join(quoted(text) for text in wanted if text not in found)}")
