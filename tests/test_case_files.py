@@ -228,3 +228,18 @@ def test_a_no_break_space_in_a_value_and_minus_zero_stay_as_written(evals):
     load(evals, "a.yaml", "- id: a\n  input: Note:\xa0oui\xa0!\n  expected: |\n    Note:\xa0non")
     first, second = load(evals, "b.jsonl", '{"id": "b", "input": -0, "expected": -0}')
     assert (first, second) == (case("a", "Note:\xa0non", input="Note:\xa0oui\xa0!"), case("b", "-0", input="-0"))
+
+
+def test_an_added_case_keeps_true_where_it_is_text(evals):
+    text = """
+    - id: True
+      tags: [True]
+      turns@chat: [{role: user, content: True}]
+      scorers: [{type: exact, value: True, negate: False}, contains]
+      expected: TRUE
+    """
+    written = load(evals, "c.yaml", text)
+    (evals.root / FOLDER / "c.yaml").rename(evals.root / "c.yaml")
+    evals("test-case add --file c.yaml")
+    assert evals("test-case list").data == written
+    assert (written[0]["tags"], written[0]["scorers"][0]) == (["True"], {"type": "exact", "value": "True"})

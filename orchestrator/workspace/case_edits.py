@@ -11,11 +11,12 @@ from typing import Any, NamedTuple
 
 from orchestrator.errors import EvalsError, conflict
 from orchestrator.records import Case, digest
+from orchestrator.scoring import registry
 from orchestrator.shapes import as_json, as_text
 from orchestrator.templates import fold
 from orchestrator.workspace import cases, goldens, limits, readers, yaml_edits
 from orchestrator.workspace.cases import Located
-from orchestrator.workspace.columns import Columns
+from orchestrator.workspace.columns import RESERVED, Columns
 from orchestrator.workspace.config import UseCase
 from orchestrator.workspace.parsing import parse_json, read_lines, read_text, reading, standard_input
 from orchestrator.workspace.rows import Row
@@ -66,15 +67,27 @@ def _as_stored(columns: Columns, row: Row) -> tuple[Case, Given]:
     """The row under the use case's own column names, and the case that it will be read back as."""
     present, theirs = set(map(fold, row.values)), columns.use_case.config.columns
     names = {fold(ours): name for ours, name in theirs.items() if fold(name) not in present}
-    labels = {columns.renames.get(ours, ours) for ours in ("id", "expected", "group")} | {"id", "expected", "group"}
+    roles = {name: fold(ours) for ours, name in columns.renames.items()}
     values = {
-        # JSON has no spelling for YAML's `True`, but these three are text in any case.
-        names.get(fold(key), key): as_text(value) if fold(key) in labels and isinstance(value, str) else value
+        names.get(fold(key), key): _spelt_out(roles.get(fold(key), fold(key)), value)
         for key, value in row.values.items()
     }
     text = as_json(values)
     case = columns.case(parse_json(text))
     return case, Given(text + "\n", _content(case), row.line)
+
+
+def _spelt_out(role: str, value: Any) -> Any:
+    """JSON has no spelling for YAML's `True`, so where that stands for text, it is stored as text."""
+    if role == "scorers" and isinstance(value, dict):
+        return registry.settings_of(registry.build(value))
+    if role not in RESERVED and not role.endswith("@chat"):
+        return value
+    if isinstance(value, list) and role != "expected":
+        return [_spelt_out(role, item) for item in value]
+    if isinstance(value, dict) and role != "expected":
+        return {key: _spelt_out(role, item) for key, item in value.items()}
+    return str(value) if isinstance(value, str) else value
 
 
 def _content(case: Case) -> str:
