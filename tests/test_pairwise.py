@@ -65,6 +65,13 @@ def test_a_second_invalid_verdict_is_an_error_and_no_tie(judged, server, reply):
     assert len(server.seen) == 16
 
 
+def test_a_judge_that_fails_does_not_make_the_runs_look_equal(judged):
+    data = judged(lambda prompt: "Hmm.", status=2).data
+    assert (data["cases"], data["left_out"]) == (1, {"errored": 7})
+    assert {"delta", "ci", "p_value", "verdict"}.isdisjoint(data)
+    assert "errored" in judged(lambda prompt: "Hmm.", "--format table", status=2).out
+
+
 def test_the_cap_holds(judged, server):
     assert judged(fair, "--max-cost 0.0001", status=2).envelope["code"] == "max_cost_reached"
     assert server.seen == []

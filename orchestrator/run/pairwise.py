@@ -28,6 +28,7 @@ from providers.records import Json, Reply, Request, text_of
 
 RUBRIC = "The better answer is the one that does the task more correctly, more completely and more clearly."
 FORM = 'Reply with one JSON object and nothing else: {"reason": "one sentence", "winner": "first", "second" or "tie"}'
+LEAST_JUDGED = 0.9  # of the cases whose outputs differ
 _FOR_SECOND = {"first": -1, "second": 1, "tie": 0}
 
 
@@ -81,7 +82,7 @@ class Pairwise:
         if not self.pairs:
             raise pairing.nothing_in_common(self.left_out)
         self.open = [pair for pair in self.pairs if pair.a != pair.b]  # equal outputs tie without a call
-        self.spend, self.inconsistent = Spend(), 0
+        self.spend, self.inconsistent, self.failed = Spend(), 0, set[str]()
 
     def _pairs(self, ids: list[str]) -> Iterator[Pair]:
         """Each repeat of A meets the same repeat of B."""
@@ -122,25 +123,24 @@ class Pairwise:
                     last_fault = f"it replied {clipped(answer.reply.text, 120)!r}" if reminded else last_fault
             if not (asked := invalid):
                 break
-        if not (failed := self._apply(verdicts)):
+        self._apply(verdicts)
+        if not self.failed:
             return None
-        message = f"The judge gave no verdict on {counted(failed, 'case')}. The last fault: {last_fault}"
+        message = f"The judge gave no verdict on {counted(len(self.failed), 'case')}. The last fault: {last_fault}"
         advice = "Run it again, which reuses the cached verdicts, or name a stronger --judge."
         return EvalsError("judge_errors", message, advice, Exit.UNFINISHED, retryable=True)
 
-    def _apply(self, verdicts: dict[tuple[int, bool], Verdict]) -> int:
-        failed = set()
+    def _apply(self, verdicts: dict[tuple[int, bool], Verdict]) -> None:
         for number, pair in enumerate(self.open):
             straight, swapped = verdicts.get((number, False)), verdicts.get((number, True))
             if not (straight and swapped):
-                failed.add(pair.case)
+                self.failed.add(pair.case)
             elif _FOR_SECOND[straight.winner] == -_FOR_SECOND[swapped.winner]:
                 pair.lean, pair.reason = _FOR_SECOND[straight.winner], straight.reason
             else:
                 self.inconsistent += 1
-        self.pairs = [pair for pair in self.pairs if pair.case not in failed]
-        self.left_out += Counter(errored=len(failed))
-        return len(failed)
+        self.pairs = [pair for pair in self.pairs if pair.case not in self.failed]
+        self.left_out += Counter(errored=len(self.failed))
 
     def _leans(self) -> dict[str, float]:
         by_case = defaultdict(list)
@@ -152,7 +152,9 @@ class Pairwise:
         """`delta` is the share of pairs that B won, less the share that A won."""
         leans = self._leans()
         data: Json = {"use_case": self.b.use_case.name, "cases": len(leans)}
-        if ids := list(leans):
+        ids, differing = list(leans), len({pair.case for pair in self.open})
+        # Equal outputs need no judge and so never fail: a judge that mostly failed would make any two runs look alike.
+        if ids and differing - len(self.failed) >= LEAST_JUDGED * differing:
             difference = Difference.of(list(leans.values()), pairing.groups_of([self.a.scores, self.b.scores], ids))
             data |= difference.fields() | {"method": "pairwise_judge"} | difference.outlook()
         changed = changes.between(self.a, self.b, ids)
