@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from tests.support import reported
-from tests.support.driver import PROGRAM
+from tests.support.shell import bash
 from tests.test_docs import BLOCK, ROOT
 
 BLOCKS = BLOCK.findall((ROOT / "docs" / "ci.md").read_text(encoding="utf-8"))
@@ -18,13 +18,11 @@ WORKFLOWS = {Path(path).name: text for _, path, text in BLOCKS if path.startswit
 
 def job(evals, workflow, name, **variables):
     """Each step's exit status, without installing."""
-    path = f"{Path(PROGRAM).parent}{os.pathsep}{os.environ['PATH']}"
-    environment = os.environ | {"PATH": path, "GITHUB_STEP_SUMMARY": str(evals.root / "summary.md")} | variables
+    variables["GITHUB_STEP_SUMMARY"] = str(evals.root / "summary.md")
     statuses = {}
     for step in yaml.safe_load(WORKFLOWS[workflow])["jobs"][name]["steps"]:
         if "run" in step and step["name"] != "Install" and ("if" in step or not any(statuses.values())):
-            done = subprocess.run(["bash", "-ec", step["run"]], env=environment, capture_output=True, check=False)
-            statuses[step["name"]] = done.returncode
+            statuses[step["name"]], _ = bash(evals, step["run"], **variables)
     return statuses
 
 

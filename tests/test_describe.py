@@ -1,9 +1,7 @@
 """`evals describe`, its schemas, the skill and the reference."""
 
 import json
-import os
 import re
-import subprocess
 from pathlib import Path
 
 import jsonschema_rs
@@ -14,8 +12,8 @@ from cli import registry
 from cli.agent import reference
 from cli.demo import FILES
 from orchestrator.scoring.registry import TYPES
-from tests.support.driver import PROGRAM
 from tests.support.server import refusal
+from tests.support.shell import bash
 from tests.test_docs import BLOCK, PAGES
 
 PATHS = {"evals": "evals.yaml", "config": "use-cases/u/config.yaml", "adapter": "adapters/a.yaml"}
@@ -142,12 +140,9 @@ def test_the_commands_of_the_skill_run(evals):
     settings = evals.root / "evals.yaml"
     settings.write_text(re.sub(r"latency: \S+", "latency: 0", settings.read_text()))
     script = "".join(text for language, _, text in BLOCK.findall(evals("skill").out) if language == "sh")
-    environment = os.environ | {"PATH": f"{Path(PROGRAM).parent}{os.pathsep}{os.environ['PATH']}"}
-    done = subprocess.run(
-        ["bash", "-xeuo", "pipefail", "-c", script], env=environment, capture_output=True, text=True, check=False
-    )
-    assert done.returncode == 0, (done.stdout[-800:], done.stderr[-800:])
-    assert '"verdict":"better"' in done.stdout
+    status, printed = bash(evals, script)
+    assert status == 0, printed[-1500:]
+    assert '"verdict":"better"' in printed
     assert (evals.root / "results.csv").read_text().startswith("case,status,output")
 
 
