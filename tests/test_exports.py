@@ -49,6 +49,17 @@ def test_a_whole_sweep_is_imported_under_its_own_ids(evals, served):
     assert Path("again.ndjson").read_bytes() == before["out/s.ndjson"]
 
 
+def test_images_and_conversations_are_imported(evals, served):
+    evals.write("a.png", b"\x89PNG\r\n\x1a\n")
+    row = {"photo@image": "a.png", "before@chat": [{"role": "user", "content": "Hi"}], "expected": "x"}
+    served.respond = lambda request: "x"
+    evals.use_case([row], prompt="{{ before }}{{ photo }}")
+    evals("run --use-case u")
+    evals("sweep export --output s.ndjson")
+    evals("sweep delete --id latest --yes")
+    assert evals("sweep merge --file s.ndjson").run["passed"] == 1
+
+
 def test_an_export_holds_no_secret_code_address_or_path(evals, server, monkeypatch):
     monkeypatch.setenv("SERVICE_KEY", "from-the-environment-123")
     headers = {"x-api-key": "typed-into-a-header-456", "x-team": "private-team"}
@@ -105,6 +116,8 @@ FORGERIES = {
     "a baseline of no run": lambda plan, rest: plan["use_cases"][0].update(baseline={"name": "b", "runs": []}),
     "a latency past 64 bits": lambda plan, rest: scored(rest)["result"].update(latency_ms=2**63),
     "a cost under nothing": lambda plan, rest: scored(rest)["result"].update(cost_usd=-1),
+    "an image with no data": lambda plan, rest: rest[0].update(images={"input": {}}),
+    "a text as a conversation": lambda plan, rest: rest[0].update(chats=["input"]),
     "a gate's outcome": lambda plan, rest: rest.append({"type": "gate", "outcome": "passed"}),
 }
 

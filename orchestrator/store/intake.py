@@ -20,6 +20,7 @@ from orchestrator.store.sweeps import Sweep, cases_file
 # What a reader of the sweep will keep in memory, in bytes. A small file can describe a huge sweep.
 MOST_MEMORY, PER_RUN, PER_TRIAL, PER_SCORE, PER_NAME = 2**29, 10_000, 40, 8, 100
 LARGEST_AMOUNT = 10**12  # of dollars, milliseconds or tokens; sums of more would overflow
+_TURN_FIELDS, _IMAGE_FIELDS = {"role", "content"}, {"type", "media_type", "data"}
 
 
 def read_plan(export: Export) -> Plan:
@@ -47,7 +48,7 @@ def _problem_with(plan: Plan) -> str | None:
     if any(len(set(values)) < len(plan.runs) for values in ([run.id for run in plan.runs], run_names(plan))):
         return "it holds a run twice"
     prompts = (prompt for use_case in plan.use_cases for prompt in use_case.prompts.values())
-    if any(message.keys() != {"role", "content"} for prompt in prompts for message in prompt.messages):
+    if any(message.keys() != _TURN_FIELDS for prompt in prompts for message in prompt.messages):
         return "a prompt is malformed"
     if plan.shard and not 1 <= plan.shard[0] <= plan.shard[1]:
         return "its shard number is malformed"
@@ -117,6 +118,8 @@ class Intake:
         with cases_file(self.draft.folder, self._position(use_case)).open("wb") as snapshot:
             snapshot.write(formats.HEADER_LINE)
             for case in cases:
+                if not _can_be_rendered(case):
+                    raise export.refusal("is not a valid export: a case's image or conversation is malformed")
                 labels = [case.id, case.group or "", *case.tags]
                 self._charge(export, sum(PER_NAME + len(label) for label in labels))
                 for tag in case.tags:
@@ -184,6 +187,17 @@ def _is_coherent(result: Result) -> bool:
     tokens = astuple(result.usage) if result.usage else ()
     amounts = (result.cost_usd, result.original_cost_usd, result.latency_ms, result.ttft_ms, result.attempts, *tokens)
     return is_scored == (result.score is not None) and in_range and _are_amounts(*amounts)
+
+
+def _can_be_rendered(case: Case) -> bool:
+    """Whether its images and conversations have the shapes that a case file would have given them."""
+    try:
+        images = msgspec.convert(case.images, dict[str, dict[str, str]]).values()
+        chats = msgspec.convert([case.vars[name] for name in case.chats], list[list[dict[str, str]]])
+    except (KeyError, msgspec.ValidationError):
+        return False
+    are_images = all(image.get("type") == "image" and image.keys() == _IMAGE_FIELDS for image in images)
+    return are_images and all(turn.keys() == _TURN_FIELDS for turns in chats for turn in turns)
 
 
 def _are_amounts(*values: float | None) -> bool:
