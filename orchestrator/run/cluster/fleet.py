@@ -136,7 +136,7 @@ class Fleet:
 
     def no_workers(self) -> CallError:
         message = f"The cluster at {self.scheduler.address} has no worker that can be used."
-        advice = f"Start one with `dask worker {self.scheduler.address}`, or leave out --cluster."
+        advice = f"If the scheduler is up, start one with `dask worker {self.scheduler.address}`. Or drop --cluster."
         return CallError(Fault.UNREACHABLE, "no_workers", message, advice)
 
     async def call(self, job: Complete) -> Any:
