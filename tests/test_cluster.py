@@ -104,7 +104,8 @@ def comparable(done):
 def test_the_results_are_those_of_one_process(evals, server, cluster):
     server.respond = lambda request: refusal(400) if request.prompt == "q3" else request.prompt.replace("5", "é")
     evals.models(m=server.model(**PRICED), app={"provider": "python", "function": "own/app.py:call"})
-    evals.write("own/app.py", "def call(messages, case):\n    return case['input']")
+    evals.write("own/app.py", "from words import KEY\ndef call(messages, case):\n    return case[KEY]")
+    evals.write("own/words.py", "KEY = 'input'")
     evals.write("checks.py", "from helper import HALF\ndef score(output, case):\n    return HALF * len(output) / 2")
     evals.write("helper.py", "HALF = 0.5")
     evals.use_case(12, scorers=["exact", PYTHON | {"weight": 2}, {"type": "exact", "extract": "(1)", "negate": True}])
