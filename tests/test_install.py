@@ -22,6 +22,13 @@ ROOT = Path(__file__).parents[1]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 PIP = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
 OFFLINE = ["--no-index", "--no-build-isolation"]
+IMPORT_ALL = """
+import importlib, pkgutil
+for package in ("cli", "orchestrator", "providers"):
+    for module in pkgutil.walk_packages(importlib.import_module(package).__path__, f"{package}."):
+        if "cluster" not in module.name and "mcp" not in module.name:
+            importlib.import_module(module.name)
+"""
 
 
 def link(requirements, site, extras=("",)):
@@ -48,10 +55,12 @@ def install(folder, source, requirements):
         assert done.returncode == status, (done.stdout, done.stderr)
         return done.stdout.splitlines()[-1] if done.stdout else ""
 
+    run.python = folder / "bin/python"
     return run
 
 
 def try_the_packaged_files(evals, installed):
+    subprocess.run([installed.python, "-c", IMPORT_ALL], check=True)
     assert __version__ in installed("--version")
     assert json.loads(installed("demo", "--dir", "."))["data"]["comparison"]["verdict"] == "better"
     installed("report", "--output", "report.html")
