@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Literal
 
@@ -36,24 +36,14 @@ class Returned(msgspec.Struct):
     cost_usd: NonNegative | None = None
 
 
-def files_of(spec: ModelSpec, root: Path | None = None) -> list[str]:
-    """The workspace files that define a model, for a plan to record.
-
-    Without `root` it can name only the file that the spec does, and none that this imports."""
-    try:
+def files_of(spec: ModelSpec, root: Path) -> list[str]:
+    """The workspace files that define a model, with those that they import, for a plan to record."""
+    with suppress(CodeError):  # `connect_app` reports it
         if spec.provider == "python" and spec.function:
-            if root:
-                return sources.of_function(spec.function, root)
-            named: str | None = locate.split_function(spec.function)[0]
-        elif spec.provider == "exec" and spec.command:
-            if root:
-                return sources.of_command(spec.command, root)
-            named = locate.script_of(locate.split_command(spec.command)[:2])
-        else:
-            return []
-    except CodeError:  # `connect_app` reports it
-        return []
-    return [Path(named).as_posix()] if named and not Path(named).is_absolute() and ".." not in named else []
+            return sources.of_function(spec.function, root)
+        if spec.provider == "exec" and spec.command:
+            return sources.of_command(spec.command, root)
+    return []
 
 
 def connect_app(spec: ModelSpec, keys: Keys, root: Path) -> Provider:

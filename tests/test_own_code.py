@@ -157,6 +157,17 @@ def test_the_plan_records_the_modules_that_code_imports(evals):
     assert files_of(ModelSpec(provider="exec", command="python -m check"), evals.root) == ["beside.py", "check.py"]
 
 
+def test_the_plan_records_the_modules_that_a_target_imports(evals):
+    files = {"app.py": "from inner import call", "inner.py": "def call(messages, case):\n    return case['input']"}
+    for name, text in files.items():
+        evals.write(name, text)
+    evals.models(app={"provider": "python", "function": "app.py:call"})
+    evals.use_case(1)
+    assert evals("run --use-case u").run["passed"] == 1
+    (plan,) = (evals.root / ".evals/sweeps").glob("*/plan.json")
+    assert json.loads(plan.read_text())["files"] == files
+
+
 @pytest.mark.parametrize(
     ("settings", "code"),
     [

@@ -309,3 +309,4 @@ def test_validate_doubts_an_empty_export_and_a_row_that_is_no_case(evals, row, d
     *rows, empty = evals("validate").data["warnings"]
     assert empty == f"Use case 'u': {FOLDER}/cases.jsonl holds no case."
     assert [doubt in warning for warning in rows] == [True] * bool(doubt)
+    assert evals("run --use-case u --model echo").warnings == [*rows, empty]

@@ -52,7 +52,7 @@ class Planner:
     def add_model(self, name: str) -> None:
         if name not in self.plan.models:
             self.plan.models[name] = spec = settings.planned_model(self.models, name)
-            self._add_files(files_of(spec))
+            self._add_files(files_of(spec, self.workspace.root))
 
     def _add_files(self, names: Iterable[str]) -> None:
         for name in set(names) - self.plan.files.keys():
@@ -76,6 +76,8 @@ class Planner:
                 count, scored = count + 1, scored + bool(scorers)
         if not count:
             return None
+        for doubt in use_case.doubts.values():
+            self.warn(doubt)
         if scored < count:
             self.warn(f"{count - scored} of the {count} cases of '{use_case.name}' have no golden or scorer.")
         with reading(self.workspace.name_of(use_case.config_path)):
