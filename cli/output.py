@@ -16,7 +16,7 @@ from orchestrator.errors import EvalsError, near
 from orchestrator.records import BREAKDOWNS
 from providers.records import Json
 
-LONGEST_TEXT = 200
+LONGEST_TEXT, LONGEST_ERROR = 200, 600
 _NAMES = ("use_case", "model", "prompt", "case")  # of no use unless whole
 
 
@@ -110,7 +110,7 @@ def failure(app: App, error: EvalsError, cause: BaseException) -> None:
         event(app, {"event": "warning", "message": mask("".join(traceback.format_exception(cause)))})
     envelope = _envelope(app, ok=False) | {
         "code": error.code,
-        "error": mask(error.message),
+        "error": cells.clipped(mask(error.message), LONGEST_ERROR),
         "suggestion": mask(error.suggestion),
         "retryable": error.retryable,
         "alternatives": [mask(name) for name in error.alternatives],

@@ -187,3 +187,8 @@ def test_a_closed_standard_error_does_not_stop_a_run(evals):
     evals.use_case(1)
     done = subprocess.run(["sh", "-c", f'"$0" {RUN} --summary 2>&-', PROGRAM], capture_output=True, check=True)
     assert json.loads(done.stdout)["data"]["status"] == "passed"
+
+
+def test_an_error_that_repeats_long_input_stays_short(evals):
+    evals.use_case(1)
+    assert len(evals("run --use-case", "x" * 3000, status=1).out) < 1200

@@ -108,3 +108,8 @@ def test_eight_models_take_under_30_per_cent_of_the_calls():
 )
 def test_a_tie_is_seldom_broken(kind, models):
     assert simulated.races(kind, [0.7] * models, 300, 120)[1] <= 0.05
+
+
+def test_a_race_of_one_says_so(evals):
+    evals.use_case(2)
+    assert "only one run" in evals("run --use-case u --model echo --race").warnings[0]

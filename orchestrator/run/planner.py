@@ -146,6 +146,8 @@ class Planner:
         return narrowed, failed
 
     def finish(self) -> Plan:
+        if self.plan.race and len(self.plan.runs) == len(self.plan.use_cases):
+            self.warn("--race has nothing to drop: each use case has only one run.")
         gates.attach(self.plan, self.workspace, self.store, self.options.given(GATE_FLAGS))
         self.draft.save(self.plan)
         return self.plan
