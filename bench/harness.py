@@ -14,7 +14,8 @@ from pathlib import Path
 from typing import Any
 
 EVALS = str(Path(sys.executable).with_name("evals"))
-ENVIRONMENT = {name: value for name, value in os.environ.items() if not name.upper().endswith(("_PROXY", "_API_KEY"))}
+_LEFT_OUT = ("_PROXY", "_API_KEY", "PYTHONDONTWRITEBYTECODE")  # an installed package has its bytecode
+ENVIRONMENT = {name: value for name, value in os.environ.items() if not name.upper().endswith(_LEFT_OUT)}
 
 
 @dataclass

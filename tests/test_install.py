@@ -17,6 +17,7 @@ import pytest
 from packaging.requirements import Requirement
 
 from cli import __version__
+from tests.support.driver import needs_git
 
 ROOT = Path(__file__).parents[1]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
@@ -82,6 +83,7 @@ def test_a_wheel_without_extras(evals, tmp_path):
         assert json.loads(installed(*words, status=1))["code"] == "missing_extra"
 
 
+@needs_git
 @pytest.mark.skipif(not (ROOT / ".git").exists(), reason="not a git checkout")
 def test_a_git_url_with_extras(evals, tmp_path):
     extras = PROJECT["project"]["optional-dependencies"]

@@ -7,6 +7,7 @@ from urllib.parse import quote
 import pytest
 
 from cli import registry
+from tests.support.driver import needs_git
 from tests.support.server import Response, refusal
 
 RUN = "run --use-case u --no-cache"
@@ -255,6 +256,7 @@ def test_doctor_pings_each_model_once(evals, server):
     assert evals("doctor --ping --model good").data["healthy"]
 
 
+@needs_git
 def test_doctor_warns_of_a_dotenv_that_git_would_commit(evals):
     subprocess.run(["git", "init", "-q"], check=True)
     evals.write(".env", "A_KEY=1")

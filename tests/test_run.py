@@ -4,6 +4,7 @@ import time
 
 import pytest
 
+from tests.support.driver import needs_git
 from tests.support.server import chat_reply
 
 
@@ -183,6 +184,7 @@ def test_summary_quiet_and_fields_narrow_the_output(evals):
     assert narrow.by_case["c1"] == {"type": "result", "case": "c1", "status": "pass"}
 
 
+@needs_git
 def test_a_run_records_its_inputs_and_the_commit(evals, served):
     evals.use_case(1)
     git = ["git", "-c", "user.name=t", "-c", "user.email=t@example.test"]

@@ -3,6 +3,7 @@
 import io
 import json
 import shlex
+import shutil
 import subprocess
 import sys
 import time
@@ -11,11 +12,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from unittest import mock
 
+import pytest
 import yaml
 
 from cli.main import main
 
 PROGRAM = str(Path(sys.executable).with_name("evals"))
+needs_git = pytest.mark.skipif(not shutil.which("git"), reason="needs git")
 
 
 @dataclass

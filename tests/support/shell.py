@@ -1,9 +1,12 @@
 """Runs a bash script whose `evals` is answered in this process, which spares a start of Python for each command."""
 
 import os
+import shutil
 import subprocess
 import tempfile
 from pathlib import Path
+
+import pytest
 
 # Each call leaves its words and input in a folder, names that on descriptor 3, and waits on 4 for the exit status.
 PRELUDE = """
@@ -24,6 +27,9 @@ evals() {
 
 def bash(evals, script, **variables):
     """The exit status, and all that was printed. The script's `cd` and `export` don't reach `evals`."""
+    for program in ("bash", *["jq"] * (" jq " in script)):
+        if not shutil.which(program):
+            pytest.skip(f"needs {program}")
     with tempfile.TemporaryDirectory() as calls, Path(calls, "printed").open("w+", encoding="utf-8") as printed:
         command, pipe = ["bash", "-euo", "pipefail", "-c", PRELUDE + script], subprocess.PIPE
         environment = os.environ | variables | {"CALLS": calls}
