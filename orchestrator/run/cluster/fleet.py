@@ -133,6 +133,7 @@ class Fleet:
         for task in serving:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
+        self.scheduler.close()
 
     def no_workers(self) -> CallError:
         message = f"The cluster at {self.scheduler.address} has no worker that can be used."

@@ -36,6 +36,7 @@ class Scheduler:
             logging.getLogger(name).propagate = False
         cloudpickle.register_pickle_by_value(hooks)
         self.address, self.patience = address, patience()
+        self._kept: Any = None
         try:
             self._security = Security().get_connection_args("client")  # type: ignore[no-untyped-call]
         except (OSError, ValueError) as error:
@@ -47,8 +48,18 @@ class Scheduler:
         _result(await self._ask(op="run_function", **_call(hooks.install_relay, OP)))
 
     async def workers(self) -> dict[str, int]:
-        """Each worker's address, and its number of threads."""
-        return await self._ask(op="ncores")  # type: ignore[no-any-return]
+        """Each worker's address, and its number of threads. It is asked often, so its connection is kept."""
+        self._kept = self._kept or await self._connect()
+        try:
+            return await send_recv(self._kept, op="ncores")  # type: ignore[no-any-return]
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        if self._kept:
+            self._kept.abort()
+        self._kept = None
 
     async def stream_to(self, worker: str) -> Any:
         _check_python(f"Worker {worker}", await self._ask(op="proxy", worker=worker, msg={"op": "versions"}))
