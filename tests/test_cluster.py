@@ -285,7 +285,6 @@ def test_a_worker_without_evalsweep_is_left_out_if_it_comes_late_and_refused_at_
 def test_a_driver_with_no_certificate_is_turned_away(evals, running, impatient):
     evals.use_case(1)
     for address in (running.address, running.address.replace("tls:", "tcp:")):
-        # Apart, since Dask leaves a socket open when it gives up on a slow handshake.
         done = evals.apart(f"run --use-case u --model echo --cluster {address}", status=2)
         assert done.envelope["code"] == "cluster_unreachable"
 
