@@ -1,4 +1,4 @@
-"""Measures a real `dask scheduler` with `dask worker` processes on loopback: python -m bench.cluster"""
+"""Measures a real `dask scheduler` with `dask worker` processes on loopback."""
 
 import json
 import subprocess
@@ -10,6 +10,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from bench import harness
+from bench.quota import METERED
+from bench.rows import Row
 
 DASK = str(Path(sys.executable).with_name("dask"))
 LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
@@ -80,56 +82,46 @@ def cluster(workers: list[str], environment: dict[str, str]) -> Iterator[Cluster
                 started.kill(name)
 
 
-def _run(root: Path, cases: int, flags: str = "") -> harness.Measured:
-    done = harness.evals(root, f"run --use-case u --no-cache {flags}")
-    if (passed := done.data["runs"][0]["passed"]) != cases:
-        raise RuntimeError(f"Only {passed} of {cases} cases passed.")
-    return done
+def _run(root: Path, cases: int, address: str | None) -> harness.Measured:
+    return harness.sweep(root, cases, f"--no-cache --cluster {address}" if address else "--no-cache")
 
 
-def shared_quota(address: str, cases: int = 2000, rpm: int = 6000) -> None:
-    for name, headers in (("with", 1), ("without", 0)):
-        with (
-            harness.service(f"m:rpm={rpm},latency=0.3,tail=0.4,headers={headers}") as service,
-            harness.workspace(cases, m=service.model("m")) as root,
-        ):
-            _run(root, cases, f"--cluster {address}")
-            stats = service.stats("m")
-        used = cases / (stats["last_reply_at"] - stats["first_request_at"]) / (rpm / 60)
-        share = stats["throttled"] / stats["requests"]
-        print(f"One quota, two workers, {name} headers: {share:.1%} 429s (target <= 8%), {used:.0%} of the quota used")
+def shared_quota(address: str, behaviour: str, cases: int = 2000) -> Row:
+    with harness.service(f"m:{behaviour}") as service, harness.workspace(cases, m=service.model("m")) as root:
+        _run(root, cases, address)
+        stats = service.stats("m")
+    used = cases / 100 / (stats["last_reply_at"] - stats["first_request_at"])
+    throttled = stats["throttled"] / stats["requests"]
+    measured = f"{used:.0%} of the quota, {throttled:.1%} 429s"
+    return Row(f"two workers at `{behaviour}`, {cases:,} cases", measured, "≤ 8% 429s", throttled <= 0.08)
 
 
 def heavy_seconds(address: str, cases: int = 400) -> float:
     with harness.workspace(cases, m={"provider": "echo"}) as root:
         (root / "heavy.py").write_text(HEAVY_SCORER)
         (root / "use-cases/u/config.yaml").write_text("scorers: [{type: python, function: 'heavy.py:score'}]")
-        return _run(root, cases, f"--cluster {address}").seconds
+        return _run(root, cases, address).seconds
 
 
-def driver_cost(address: str, cases: int = 20_000) -> None:
-    """The difference between a large sweep and a small one, which leaves out the start."""
-    with harness.service("m") as service:
-        for name, flags in (("on the cluster", f"--cluster {address}"), ("in one process", "")):
-            seconds = []
-            for count in (cases // 10, cases):
-                with harness.workspace(count, m=service.model("m")) as root:
-                    seconds.append(_run(root, count, flags).cpu_seconds)
-            each = (seconds[1] - seconds[0]) / (cases - cases // 10)
-            print(f"The driver's CPU a result, {name}: {1000 * each:.2f} ms, so at most {1 / each:,.0f} a second")
+def driver_cost(address: str, few: int = 2000, many: int = 20_000) -> Row:
+    """From the difference between a large sweep and a small one, which leaves out the start."""
+
+    def cpu_seconds(cases: int) -> float:
+        with harness.service("m") as service, harness.workspace(cases, m=service.model("m")) as root:
+            return _run(root, cases, address).cpu_seconds
+
+    each = (cpu_seconds(many) - cpu_seconds(few)) / (many - few)
+    return Row("the driver's CPU a result", f"{1000 * each:.2f} ms, so at most {round(1 / each, -2):,.0f} a second")
 
 
-def main() -> None:
+def rows() -> Iterator[Row]:
     with cluster(["one"], harness.ENVIRONMENT) as running:
         alone = heavy_seconds(running.address)
         running.start_worker("two")
         running.wait()
         together = heavy_seconds(running.address)
-        ratio = f"{alone / together:.2f}x (target >= 1.6x)"
-        print(f"A scorer of 50 ms, 400 cases: {alone:.1f} s on one worker, {together:.1f} s on two, {ratio}")
-        shared_quota(running.address)
-        driver_cost(running.address)
-
-
-if __name__ == "__main__":
-    main()
+        measured = f"{alone:.1f} s on one worker, {together:.1f} s on two, {alone / together:.2f}×"
+        yield Row("a scorer that takes 50 ms of CPU, 400 cases", measured, "≥ 1.6×", alone >= 1.6 * together)
+        yield shared_quota(running.address, METERED)
+        yield shared_quota(running.address, f"{METERED},headers=0")
+        yield driver_cost(running.address)
