@@ -31,6 +31,14 @@ def parse_url(text: str) -> httpx.URL:
     return url
 
 
+def post(url: httpx.URL, headers: httpx.Headers, body: bytes) -> httpx.Request:
+    """Cheaper than `content=`, which works out the Host and Content-Length that aiohttp adds anyway."""
+    request = httpx.Request("POST", url, stream=httpx.ByteStream(body))
+    request.headers = headers
+    request.read()
+    return request
+
+
 class Http:
     """Connections to one host. It uses httpx's transport directly, as the client's cookie and
     redirect handling would cost a fifth of a call's CPU."""

@@ -13,7 +13,7 @@ from providers import rate_headers, streaming
 from providers.addresses import addresses
 from providers.catalogue import Catalogue
 from providers.errors import CallError, Fault
-from providers.http import Http, parse_url, read
+from providers.http import Http, parse_url, post, read
 from providers.keys import Keys
 from providers.records import Json, ModelSpec, Reply, Request
 from providers.refusals import classify, status_within
@@ -103,7 +103,7 @@ class Service:
             raise
 
     async def _exchange(self, url: httpx.URL, sent: Json, streams: bool, embedded: int) -> Reply:
-        request = httpx.Request("POST", url, headers=self.headers, content=msgspec.json.encode(sent))
+        request = post(url, self.headers, msgspec.json.encode(sent))
         sent_at, ttft_ms, text = time.monotonic(), None, None
         with self.http.failures():
             response = await self.http.open(request)
