@@ -29,11 +29,11 @@ def repeat():
 """
 
 
-def evals(root: Path, url: str) -> harness.Measured:
+def evals(root: Path, url: str, at_once: int | None) -> harness.Measured:
     return harness.measure([harness.EVALS, "run", "--use-case", "u"], root)
 
 
-def promptfoo(root: Path, url: str) -> harness.Measured:
+def promptfoo(root: Path, url: str, at_once: int | None) -> harness.Measured:
     rows = map(json.loads, (root / "use-cases/u/cases/cases.jsonl").read_text().splitlines())
     config = {
         "prompts": ["{{ input }}"],
@@ -44,18 +44,19 @@ def promptfoo(root: Path, url: str) -> harness.Measured:
     }
     (root / "promptfooconfig.json").write_text(json.dumps(config))
     off = {f"PROMPTFOO_DISABLE_{name}": "true" for name in ("TELEMETRY", "UPDATE", "ADAPTIVE_SCHEDULER")}
-    command = ["promptfoo", "eval", "-c", "promptfooconfig.json", "-j", "40", "--no-table", "--no-progress-bar"]
-    return harness.measure(command, root, HOME=str(root), **off)
+    command = ["promptfoo", "eval", "-c", "promptfooconfig.json", "--no-table", "--no-progress-bar"]
+    return harness.measure([*command, "-j", str(at_once or 40)], root, HOME=str(root), **off)
 
 
-def inspect(root: Path, url: str) -> harness.Measured:
+def inspect(root: Path, url: str, at_once: int | None) -> harness.Measured:
     (root / "task.py").write_text(INSPECT_TASK)
-    flags = ["--model", "openai/m", "--max-connections", "60", "--display", "none", "-M", "responses_api=false"]
+    flags = ["--model", "openai/m", "--display", "none", "-M", "responses_api=false"]
+    flags += ["--max-connections", str(at_once or 60), "--retry-on-error=8", "--no-fail-on-error"]
     reach = {"OPENAI_BASE_URL": f"{url}/v1", "OPENAI_API_KEY": "none"}
     return harness.measure(["inspect", "eval", "task.py", *flags], root, HOME=str(root), **reach)
 
 
-Tool = Callable[[Path, str], harness.Measured]
+Tool = Callable[[Path, str, int | None], harness.Measured]
 PEERS: list[Tool] = [tool for tool in (promptfoo, inspect) if shutil.which(tool.__name__)]
 
 
@@ -74,11 +75,12 @@ class Outcome:
         return f"{self.done.seconds:.1f} s, {throttled:.1%} 429s, {self.cases - self.stats['distinct']} unanswered"
 
 
-def _each(behaviour: str, cases: int) -> dict[str, Outcome]:
+def _each(behaviour: str, cases: int, at_once: int | None = None) -> dict[str, Outcome]:
+    """`at_once` replaces the peers' usual calls in flight. evals is never told."""
     outcomes = {}
     for tool in (evals, *PEERS):
         with harness.service(f"m:{behaviour}") as service, harness.workspace(cases, m=service.model("m")) as root:
-            done = tool(root, service.url)
+            done = tool(root, service.url, at_once)
             if not (stats := service.stats("m"))["served"]:
                 raise RuntimeError(f"{tool.__name__} made no call: {done.last_line}")
             outcomes[tool.__name__] = Outcome(done, stats, cases)
@@ -86,9 +88,16 @@ def _each(behaviour: str, cases: int) -> dict[str, Outcome]:
 
 
 def _measured() -> Iterator[Row]:
-    for behaviour, cases in ((METERED, 1500), (f"{METERED},burst=60", 1500), ("faults=0.2,latency=0.05", 1000)):
-        for name, outcome in _each(behaviour, cases).items():
-            yield Row(f"`{behaviour}`, {cases:,} cases: {name}", outcome.pace())
+    burst = f"{METERED},burst=60"
+    for behaviour, cases, at_once in (
+        (METERED, 1500, None),
+        (burst, 1500, None),
+        (burst, 1500, 250),
+        ("faults=0.2,latency=0.05", 1000, None),
+    ):
+        scenario = f"`{behaviour}`, {cases:,} cases" + (f", peers at {at_once}" if at_once else "")
+        for name, outcome in _each(behaviour, cases, at_once).items():
+            yield Row(f"{scenario}: {name}", outcome.pace())
     outcomes = _each("latency=0", CALLS)
     for name, outcome in outcomes.items():
         times = outcome.cpu_ms / outcomes["evals"].cpu_ms
