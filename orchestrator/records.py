@@ -79,7 +79,7 @@ class Answer(Struct, omit_defaults=True):
 
 class Score(Struct, omit_defaults=True):
     name: str
-    score: float | None  # null when the scorer broke
+    score: Share | None  # null when the scorer broke
     passed: bool | None = msgspec.field(name="pass")
     reason: str
     raw: str | None = None  # a judge's reply that held no verdict
@@ -98,7 +98,7 @@ class Result(Struct, omit_defaults=True, kw_only=True):
     case: str
     repeat: int
     status: ResultStatus
-    score: float | None
+    score: Share | None
     output: str | None
     scores: list[Score]
     usage: Usage | None

@@ -95,3 +95,12 @@ def test_a_journal_with_damaged_bytes_resumes_to_one_result_a_trial(evals):
         assert len(evals("query results --run latest").data) == 4
 
     check()
+
+
+def test_a_score_that_damage_put_out_of_range_is_not_counted(evals):
+    evals.use_case(2)
+    journal = folder_of(evals, evals(RUN)) / "journal.ndjson"
+    journal.write_bytes(journal.read_bytes().replace(b'"score":1.0', b'"score":7.0', 1))
+    (run,) = evals("query runs").data
+    assert (run["score"], run["pending"]) == (1.0, 1)
+    assert evals("run --resume latest").run["passed"] == 2

@@ -64,7 +64,8 @@ class Grader:
         if not any(weights):
             weights = [1.0] * len(weights)
         total = sum(weight * (score.score or 0.0) for weight, score in zip(weights, scores, strict=True))
-        return Grade("pass" if all(score.passed for score in scores) else "fail", total / sum(weights), scores)
+        status: ResultStatus = "pass" if all(score.passed for score in scores) else "fail"
+        return Grade(status, min(1.0, total / sum(weights)), scores)
 
     async def _score(self, label: str, scorer: Scorer, subject: Subject) -> Score:
         try:

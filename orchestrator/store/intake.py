@@ -181,12 +181,10 @@ def _spelling(case: Case) -> bytes:
 
 
 def _is_coherent(result: Result) -> bool:
-    scores = [result.score, *(score.score for score in result.scores)]
     is_scored = result.status in ("pass", "fail")
-    in_range = all(0 <= (score or 0) <= 1 + 1e-9 for score in scores)
     tokens = astuple(result.usage) if result.usage else ()
     amounts = (result.cost_usd, result.original_cost_usd, result.latency_ms, result.ttft_ms, result.attempts, *tokens)
-    return is_scored == (result.score is not None) and in_range and _are_amounts(*amounts)
+    return is_scored == (result.score is not None) and _are_amounts(*amounts)
 
 
 def _can_be_rendered(case: Case) -> bool:
