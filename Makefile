@@ -16,7 +16,7 @@ demo: $(READY)
 	$(BIN)/evals demo
 
 test: $(READY)
-	$(BIN)/pytest -q -n auto
+	$(BIN)/pytest -q -n auto --dist loadgroup
 
 test-real: $(READY)
 	$(BIN)/pytest -q -s -m real

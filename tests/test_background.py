@@ -5,7 +5,6 @@ import threading
 
 import pytest
 
-from orchestrator.errors import EvalsError
 from tests.support.batches import Batches
 from tests.support.driver import until
 from tests.support.server import refusal
@@ -175,16 +174,6 @@ def test_batch_jobs_are_spared_by_prune_and_collected_by_their_key(evals, server
     assert evals("sweep cancel --id latest --dry-run").data["cancelled"] is True
     batches.held = False
     assert (evals(f"{KEYED} --batch --no-wait").run["passed"], len(batches.jobs)) == (2, 1)
-
-
-def test_an_error_before_the_first_trial_is_kept_for_wait(evals, served, monkeypatch):
-    def refuse(*arguments):
-        raise EvalsError("cluster_unreachable", "No scheduler answers.", "Start one.")
-
-    monkeypatch.setattr("orchestrator.run.place.chosen", refuse)
-    evals.use_case(1)
-    direct = evals.fails("run --use-case u", code="cluster_unreachable")
-    assert evals.fails("sweep wait", code="cluster_unreachable")["data"] == direct["data"]
 
 
 def test_delete_and_prune_remove_only_what_was_named(evals):

@@ -303,16 +303,20 @@ def test_a_sweep_stops_when_no_worker_is_left_and_none_starts_without_one(evals,
     assert evals("run --resume latest").run["passed"] == 8
 
 
-def test_a_scheduler_that_is_absent_or_silent_does_not_hang(evals, impatient):
+def test_a_scheduler_that_is_absent_or_silent_does_not_hang(evals, impatient, monkeypatch):
     evals.use_case(1)
     with socket.socket() as own:
         own.bind(("127.0.0.1", 0))
         line = f"run --use-case u --model echo --cluster 127.0.0.1:{own.getsockname()[1]}"
-        absent = evals(line, status=2)
+        absent = evals.apart(line, status=2)  # Dask does not close an attempt to connect that it gave up on
         own.listen()
-        assert "did not answer" in evals.fails(line, code="cluster_unreachable", status=2)["error"]
+        monkeypatch.setenv("DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT", "2s")
+        silent = evals.apart(line, status=2).envelope
+    assert (silent["code"], silent["error"].endswith("did not answer")) == ("cluster_unreachable", True)
     resume = f"evals run --resume {absent.data['sweep']}"
     assert (absent.envelope["code"], absent.events[-1]["resume"]) == ("cluster_unreachable", resume)
+    waited = evals.fails(f"sweep wait --id {absent.data['sweep']}", code="cluster_unreachable", status=2)
+    assert waited["data"] == absent.data
     assert evals(resume.removeprefix("evals ")).run["passed"] == 1
 
 

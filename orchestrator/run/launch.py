@@ -1,8 +1,8 @@
 """From the flags of `evals run` to a finished, detached or previewed sweep."""
 
 from collections.abc import Callable
-from contextlib import ExitStack, closing, suppress
-from dataclasses import asdict, dataclass, field
+from contextlib import ExitStack
+from dataclasses import dataclass, field
 
 from filelock import FileLock
 
@@ -15,8 +15,8 @@ from orchestrator.run.options import RunOptions
 from orchestrator.run.planner import Planner
 from orchestrator.run.preview import preview
 from orchestrator.run.stopping import Stopper
-from orchestrator.store import journal, state, sweeps
-from orchestrator.store.plan import Plan, new_id, now
+from orchestrator.store import state, sweeps
+from orchestrator.store.plan import Plan, new_id
 from orchestrator.store.queries import Store
 from orchestrator.store.state import SweepState, SweepSummary
 from orchestrator.store.sweeps import Sweep
@@ -70,12 +70,7 @@ class Launch:
         return self.workspace.dry_run or self.options.explain
 
     def _run(self, sweep: Sweep, keys: Keys) -> SweepSummary:
-        try:
-            return session.run(sweep, keys, self.options, self.emit, self.catch_signals(), self.notes)
-        except EvalsError as error:
-            if error.data is None:
-                _record_early_end(sweep, error)
-            raise
+        return session.run(sweep, keys, self.options, self.emit, self.catch_signals(), self.notes)
 
     def _resume(self, sweep: Sweep) -> SweepSummary | Json:
         models = Models(self.workspace)
@@ -134,13 +129,3 @@ def _was_cut_short(found: SweepState) -> bool:
     if any(job.cancelled for job in found.open_batches()):
         return False
     return found.ended is None or (found.ended.error or {}).get("code") in CUT_SHORT
-
-
-def _record_early_end(sweep: Sweep, error: EvalsError) -> None:
-    """Keeps an error that came before the first trial, such as a cluster's, since no one reads a worker's output."""
-    with suppress(EvalsError, OSError):
-        found = SweepState(sweep)
-        if found.sessions and found.ended is None:
-            with closing(journal.Writer(sweep.journal)) as writer:
-                writer.append(journal.Ended(now(), asdict(error)))
-            error.data = found.summary()
