@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from enum import IntEnum
+from importlib.util import find_spec
 from typing import Any
 
 from providers.errors import CallError, Fault
@@ -58,6 +59,14 @@ def conflict(what: str) -> EvalsError:
 
 def usage(message: str, suggestion: str) -> EvalsError:
     return EvalsError("usage", message, suggestion)
+
+
+def require_extra(extra: str, module: str, user: str) -> None:
+    if not find_spec(module):
+        advice = (
+            f"Run `pip install 'evalsweep[{extra}]'` where evals is installed, or install it again with that extra."
+        )
+        raise EvalsError("missing_extra", f"{user} needs the extra `{extra}`.", advice)
 
 
 def from_call(error: CallError, model: str | None = None) -> EvalsError:

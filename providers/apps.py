@@ -10,7 +10,7 @@ import msgspec
 
 from providers.errors import CallError, Fault
 from providers.keys import Keys
-from providers.records import Json, ModelSpec, NonNegative, Provider, Reply, Request, ToolCall, Usage, text_of
+from providers.records import Json, ModelSpec, NonNegative, Provider, Reply, Request, ToolCall, Usage, as_text, text_of
 from providers.usercode import locate, sources
 from providers.usercode.pool import CommandPool, FunctionPool
 from providers.usercode.processes import CodeError, Launcher
@@ -160,7 +160,7 @@ def _reply(value: Any) -> Reply:
     if output is None and not calls:
         raise CodeError("code_failed", "It returned None as its `output`.")
     return Reply(
-        "" if output is None else output if isinstance(output, str) else json.dumps(output, ensure_ascii=False),
+        as_text(output),
         reasoning=returned.reasoning,
         tool_calls=calls,
         finish_reason=returned.finish_reason or ("tool_calls" if calls else "stop"),

@@ -1,5 +1,6 @@
 """What goes to a provider and what comes back."""
 
+import json
 from typing import Annotated, Any, Literal, Protocol
 
 from msgspec import Meta, Struct
@@ -136,3 +137,10 @@ def system_of(request: Request) -> str:
 
 def text_of(content: str | list[Json]) -> str:
     return content if isinstance(content, str) else "".join(part.get("text", "") for part in content)
+
+
+def as_text(value: Any) -> str:
+    """An answer that arrives as the number 0 is the text `0`."""
+    if isinstance(value, str):
+        return value
+    return "" if value is None else json.dumps(value, ensure_ascii=False)

@@ -103,13 +103,9 @@ def skill(
 )
 def mcp(app: App) -> Any:
     """Serve these commands over MCP, on standard input and output."""
-    from importlib.util import find_spec
+    from orchestrator.errors import require_extra
 
-    if find_spec("mcp") is None:
-        from orchestrator.errors import EvalsError
-
-        advice = "Run `pip install '.[mcp]'` in the folder that evals was installed from."
-        raise EvalsError("missing_extra", "The MCP server needs the extra `mcp`.", advice)
+    require_extra("mcp", "mcp", "The MCP server")
     from cli.agent import mcp_server
 
     mcp_server.serve(app.workspace_path)

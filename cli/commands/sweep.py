@@ -5,7 +5,6 @@ from cli.app import App
 from cli.registry import RUN, command, group
 
 group("sweep", "Follow, stop, move and delete sweeps.", RUN)
-Id = Annotated[str, flags.text("A sweep's id, the start of one, or `latest`.", "SWEEP", "--id")]
 
 
 @command(
@@ -39,7 +38,7 @@ def list_(app: App) -> Any:
     rows="runs",
     view=views.sweep,
 )
-def show(app: App, sweep_id: Id = "latest") -> Any:
+def show(app: App, sweep_id: flags.SweepId = "latest") -> Any:
     """Show a sweep's progress and scores, running or not."""
     from orchestrator.run import following
 
@@ -57,7 +56,7 @@ def show(app: App, sweep_id: Id = "latest") -> Any:
 )
 def wait(
     app: App,
-    sweep_id: Id = "latest",
+    sweep_id: flags.SweepId = "latest",
     timeout: Annotated[float | None, flags.positive("Give up after this long, with exit 2.", "S")] = None,
 ) -> Any:
     """Wait for a sweep to end, and exit as its run would have."""
@@ -75,7 +74,7 @@ def wait(
     columns="event model count status done total message",
 )
 def logs(
-    app: App, sweep_id: Id = "latest", tail: Annotated[int, flags.count("How many of the last events.")] = 20
+    app: App, sweep_id: flags.SweepId = "latest", tail: Annotated[int, flags.count("How many of the last events.")] = 20
 ) -> Any:
     """Show a sweep's starts, retries, throttles, warnings and ends."""
     from collections import deque
@@ -93,7 +92,7 @@ def logs(
     keywords="stop abort kill halt terminate running background job",
     writes=True,
 )
-def cancel(app: App, sweep_id: Id) -> Any:
+def cancel(app: App, sweep_id: flags.SweepId) -> Any:
     """Stop a sweep, and its batch jobs. It can be resumed."""
     from orchestrator.run import following
 
@@ -110,7 +109,7 @@ def cancel(app: App, sweep_id: Id) -> Any:
     keywords="remove erase run results",
     writes=True,
 )
-def delete(app: App, sweep_id: Id, yes: flags.Yes = False) -> Any:
+def delete(app: App, sweep_id: flags.SweepId, yes: flags.Yes = False) -> Any:
     """Delete a sweep and its runs."""
     from orchestrator.run import following
 

@@ -1,4 +1,3 @@
-import sys
 from contextlib import ExitStack, nullcontext
 from pathlib import Path
 from typing import Annotated, Any
@@ -6,7 +5,6 @@ from typing import Annotated, Any
 from cli import flags, views
 from cli.app import App
 from cli.commands.run import Baseline, FailUnder, Noninferior, Strict, Tolerance
-from cli.commands.sweep import Id
 from cli.registry import command
 
 
@@ -18,7 +16,9 @@ from cli.registry import command
     keywords="save share send copy move archive portable file artifact upload shard colleague",
     writes=True,
 )
-def export(app: App, output: Annotated[str, flags.text("The file to write.", "FILE")], sweep_id: Id = "latest") -> Any:
+def export(
+    app: App, output: Annotated[str, flags.text("The file to write.", "FILE")], sweep_id: flags.SweepId = "latest"
+) -> Any:
     """Write a sweep to one file, with no keys, code or addresses."""
     from orchestrator.errors import usage
     from orchestrator.files import replacing
@@ -74,13 +74,11 @@ def _rereadable(name: str, stack: ExitStack) -> Path:
     import shutil
     import tempfile
 
-    from orchestrator.errors import usage
+    from orchestrator.workspace.parsing import standard_input
 
     if name != "-" and not Path(name).is_fifo():
         return Path(name)
-    if name == "-" and (sys.stdin is None or sys.stdin.isatty()):
-        raise usage("Nothing is piped to standard input.", "Pipe an export in, or name a file.")
     copy = Path(stack.enter_context(tempfile.TemporaryDirectory()), "export")
-    with copy.open("wb") as file, nullcontext(sys.stdin.buffer) if name == "-" else open(name, "rb") as source:
+    with copy.open("wb") as file, nullcontext(standard_input()) if name == "-" else open(name, "rb") as source:
         shutil.copyfileobj(source, file)
     return copy

@@ -1,6 +1,5 @@
 """Where a sweep's calls are made and its replies scored."""
 
-import importlib.util
 import re
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
@@ -10,7 +9,7 @@ from typing import Protocol
 
 import msgspec
 
-from orchestrator.errors import EvalsError, from_call, usage
+from orchestrator.errors import EvalsError, from_call, require_extra, usage
 from orchestrator.records import Answer, Case
 from orchestrator.scoring.base import Ask
 from orchestrator.scoring.grader import Grade, Grader
@@ -48,9 +47,8 @@ def _connect_all(plan: Plan, keys: Keys, root: Path) -> dict[str, Provider]:
 
 def check(plan: Plan, keys: Keys, cluster: str | None) -> None:
     """Raises what can be known without contacting anything."""
-    if cluster is not None and not importlib.util.find_spec("distributed"):
-        advice = "Install it with `pip install 'evalsweep[cluster]'`."
-        raise EvalsError("missing_extra", "--cluster needs Dask distributed.", advice)
+    if cluster is not None:
+        require_extra("cluster", "distributed", "--cluster")
     if cluster in (None, LOCAL):
         _connect_all(plan, keys, keys.root)
         return

@@ -37,7 +37,6 @@ class SweepState:
         self.gates: dict[str, Gated] = {}
         self.batches: dict[str, Batched] = {}
         self.ended: Ended | None = None
-        self.sessions = 0
         # Offsets in the journal, or 0 for none.
         self.reply_at = {run: array("q", [0]) * len(tally.status) for run, tally in self.tallies.items()}
         self.result_at = {run: array("q", offsets) for run, offsets in self.reply_at.items()}
@@ -80,7 +79,6 @@ class SweepState:
                 self.gates[entry.run] = entry
             case Began():
                 self.pace, self.ended, self.gates = entry.pace, None, {}
-                self.sessions += 1
             case Ended():
                 self.ended = entry
 

@@ -1,6 +1,5 @@
 """Texts with `{{ expression }}` and `${VARIABLE}` in them. Each is split once, so what fills it is never read again."""
 
-import json
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -9,7 +8,7 @@ from typing import Any
 from providers.adapter.definition import Place
 from providers.adapter.selectors import Selector, ranked
 from providers.errors import CallError, Fault
-from providers.records import Json
+from providers.records import Json, as_text
 
 INPUTS = ("prompt", "system", "messages", "case", "tools", "schema")
 SETTINGS = ("args", "params")
@@ -86,12 +85,6 @@ class Text:
         """A blank that stands alone keeps its type."""
         alone = self.parts[0] if len(self.parts) == 1 else None
         return alone.value(scope) if isinstance(alone, Blank) else self.fill(scope)
-
-
-def as_text(value: Any) -> str:
-    if value is None:
-        return ""
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def prepared(value: Any, place: Place, context: Context) -> Any:

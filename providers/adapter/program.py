@@ -7,11 +7,11 @@ from typing import Any
 
 import msgspec
 
-from providers.adapter.blanks import Context, Text, as_text, map_leaves
+from providers.adapter.blanks import Context, Text, map_leaves
 from providers.adapter.definition import Definition, Output, Place, Poll, Rule
 from providers.adapter.requests import Builder, configured_url, origin_of, prepared_headers
 from providers.adapter.selectors import Selector
-from providers.records import ModelSpec, Reply, Usage
+from providers.records import ModelSpec, Reply, Usage, as_text
 
 
 @dataclass

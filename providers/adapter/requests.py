@@ -6,12 +6,12 @@ from urllib.parse import quote, urlencode
 
 import httpx
 
-from providers.adapter.blanks import Blank, Context, Text, as_text, map_leaves, prepared
+from providers.adapter.blanks import Blank, Context, Text, map_leaves, prepared
 from providers.adapter.definition import Exchange, Place
 from providers.errors import CallError, Fault
 from providers.http import parse_url
 from providers.keys import REFERENCE
-from providers.records import Json
+from providers.records import Json, as_text
 
 Origin = tuple[str, str, int | None]
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)

@@ -82,11 +82,10 @@ class BatchApi:
                         outcome = self._outcome(line)
                 except CallError as error:
                     outcome = error
-                keys = self.keys
-                yield (
-                    custom_id,
-                    scrub_reply(outcome, keys) if isinstance(outcome, Reply) else scrub_error(outcome, keys),
-                )
+                if isinstance(outcome, Reply):
+                    yield custom_id, scrub_reply(outcome, self.keys)
+                else:
+                    yield custom_id, scrub_error(outcome, self.keys)
 
     async def call(self, method: str, path: str, query: Json | None = None, **body: Any) -> Any:
         with self._scrubbed():

@@ -3,10 +3,10 @@
 from collections import defaultdict
 from typing import Any
 
-from providers.records import Json, ModelSpec, Reply, Request, Tool, Usage
+from providers.records import Json, ModelSpec, Reply, Request, Tool, Usage, as_text
 from providers.vendors import VENDORS
 from providers.wires import params, schemas
-from providers.wires.fields import Failed, first_of, items, split_thinking, split_usage, text, tokens, tool_call, word
+from providers.wires.fields import Failed, first_of, items, split_thinking, split_usage, tokens, tool_call, word
 
 HEADERS: dict[str, str] = {}
 STREAMING: Json = {"stream": True, "stream_options": {"include_usage": True}}
@@ -75,12 +75,12 @@ def _finish_of(choice: Json) -> str | None:
 
 def _texts(message: Json) -> tuple[str, str]:
     """The answer and the reasoning in a message, or in a piece of one."""
-    content, reasoning = message.get("content"), text(message.get("reasoning") or message.get("reasoning_content"))
+    content, reasoning = message.get("content"), as_text(message.get("reasoning") or message.get("reasoning_content"))
     if not isinstance(content, list):
-        return text(content), reasoning
+        return as_text(content), reasoning
     thoughts = (inner for part in content if part["type"] == "thinking" for inner in items(part["thinking"]))
-    answer = "".join(text(part["text"]) for part in content if part["type"] == "text")
-    return answer, reasoning + "".join(text(thought.get("text")) for thought in thoughts)
+    answer = "".join(as_text(part["text"]) for part in content if part["type"] == "text")
+    return answer, reasoning + "".join(as_text(thought.get("text")) for thought in thoughts)
 
 
 def _usage(usage: Any) -> Usage | None:
@@ -116,7 +116,7 @@ class Stream:
         choice = first_of(event.get("choices"))
         self._finish = _finish_of(choice) or self._finish
         delta = choice.get("delta") or {}
-        new = [*_texts(delta), text(delta.get("refusal"))]
+        new = [*_texts(delta), as_text(delta.get("refusal"))]
         for pieces, piece in zip(self._texts.values(), new, strict=True):
             pieces.append(piece)
         return "".join([*new, *map(self._add_call, items(delta.get("tool_calls")))])
@@ -125,7 +125,7 @@ class Stream:
         if call.get("index") is not None or call.get("id"):  # some servers number no call
             self._call = call["id"] if call.get("index") is None else call["index"]
         function = call.get("function") or {}
-        name, arguments = text(function.get("name")), text(function.get("arguments"))
+        name, arguments = as_text(function.get("name")), as_text(function.get("arguments"))
         names, pieces = self._calls[self._call]
         if names != [name]:  # some repeat the name with every piece
             names.extend(filter(None, [name]))

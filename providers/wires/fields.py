@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from providers.records import Json, ToolCall, Usage
+from providers.records import Json, ToolCall, Usage, as_text
 
 DEEPEST_REPLY = 100
 MOST_TOKENS = 10**10  # more is no count, and sums of such would overflow the index
@@ -37,13 +37,6 @@ def _is_too_deep(value: Any) -> bool:
     return bool(level)
 
 
-def text(value: Any) -> str:
-    """An answer that arrives as the number 0 is the text `0`."""
-    if isinstance(value, str):
-        return value
-    return "" if value is None else json.dumps(value, ensure_ascii=False)
-
-
 def word(value: Any) -> str | None:
     return value if value and isinstance(value, str) else None
 
@@ -63,7 +56,7 @@ def first_of(choices: Any) -> Json:
 def tool_call(name: Any, arguments: Any) -> ToolCall:
     if not isinstance(name, str):
         raise TypeError
-    written = text(arguments)
+    written = as_text(arguments)
     try:
         parsed = msgspec.json.decode(written or "{}")
     except (ValueError, RecursionError):

@@ -3,9 +3,9 @@
 import re
 from typing import Any
 
-from providers.records import Json, ModelSpec, Reply, Request, Usage, system_of
+from providers.records import Json, ModelSpec, Reply, Request, Usage, as_text, system_of
 from providers.wires import params, schemas
-from providers.wires.fields import first_of, items, split_usage, text, tokens, tool_call, word
+from providers.wires.fields import first_of, items, split_usage, tokens, tool_call, word
 
 HEADERS: dict[str, str] = {}
 STREAMING: Json = {}  # the address asks for it
@@ -74,10 +74,10 @@ def reply(body: Json) -> Reply:
         raise ValueError
     functions = [part["functionCall"] for part in parts if part.get("functionCall")]
     finish = "content_filter" if blocked else reason and _FINISH.get(reason, reason)
-    answer = "".join(text(part.get("text")) for part in parts if not part.get("thought"))
+    answer = "".join(as_text(part.get("text")) for part in parts if not part.get("thought"))
     return Reply(
         answer,
-        reasoning="".join(text(part.get("text")) for part in parts if part.get("thought")) or None,
+        reasoning="".join(as_text(part.get("text")) for part in parts if part.get("thought")) or None,
         tool_calls=[tool_call(function["name"], function.get("args")) for function in functions],
         refusal=(blocked or reason) if finish == "content_filter" else None,
         finish_reason="tool_calls" if functions and finish == "stop" else finish,
@@ -119,7 +119,7 @@ class Stream:
         candidate = first_of(event.get("candidates"))
         self._finish = candidate.get("finishReason") or self._finish
         self._parts += (parts := _parts(candidate))
-        return "".join(text(part.get("text", part.get("functionCall"))) for part in parts)
+        return "".join(as_text(part.get("text", part.get("functionCall"))) for part in parts)
 
     def whole(self) -> Json | None:
         if not self._finish and not _block_reason(self._head):

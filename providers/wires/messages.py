@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from providers.records import Json, ModelSpec, Reply, Request, Usage, system_of
+from providers.records import Json, ModelSpec, Reply, Request, Usage, as_text, system_of
 from providers.wires import params, schemas
-from providers.wires.fields import split_thinking, split_usage, text, tokens, tool_call, word
+from providers.wires.fields import split_thinking, split_usage, tokens, tool_call, word
 
 HEADERS = {"anthropic-version": "2023-06-01"}  # the later version refuses any temperature
 STREAMING: Json = {"stream": True}
@@ -56,14 +56,16 @@ def reply(body: Json) -> Reply:
     if not isinstance(blocks := body["content"], list):
         raise TypeError
     reason = word(body.get("stop_reason"))
-    answer, inline = split_thinking("".join(text(block["text"]) for block in blocks if block["type"] == "text"))
-    thinking = "".join(text(block.get("thinking")) for block in blocks if block["type"] == "thinking")
+    answer, inline = split_thinking("".join(as_text(block["text"]) for block in blocks if block["type"] == "text"))
+    thinking = "".join(as_text(block.get("thinking")) for block in blocks if block["type"] == "thinking")
     details = body.get("stop_details") or {}
     return Reply(
         answer,
         reasoning=thinking + inline or None,
         tool_calls=[tool_call(block["name"], block.get("input")) for block in blocks if block["type"] == "tool_use"],
-        refusal=text(details.get("explanation") or details.get("category") or reason) if reason == "refusal" else None,
+        refusal=as_text(details.get("explanation") or details.get("category") or reason)
+        if reason == "refusal"
+        else None,
         finish_reason=reason and _FINISH.get(reason, reason),
         model=word(body.get("model")),
         usage=_usage(body.get("usage")),
@@ -98,7 +100,7 @@ class Stream:
             case "content_block_start":
                 self._blocks[event["index"]] = (dict(event["content_block"]), [])
             case "content_block_delta" if field := _DELTAS.get(event["delta"]["type"]):
-                piece = text(event["delta"][field])
+                piece = as_text(event["delta"][field])
                 kind = "tool_use" if field == "partial_json" else field
                 self._blocks.setdefault(event["index"], ({"type": kind}, []))[1].append(piece)
                 return piece
@@ -114,7 +116,7 @@ class Stream:
             return None
         for block, pieces in self._blocks.values():
             if block["type"] in ("text", "thinking"):
-                block[block["type"]] = text(block.get(block["type"])) + "".join(pieces)
+                block[block["type"]] = as_text(block.get(block["type"])) + "".join(pieces)
             elif any(pieces):
                 block["input"] = "".join(pieces)
         return self._message | {"content": [block for block, _ in self._blocks.values()], "usage": self._usage}

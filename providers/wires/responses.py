@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from providers.records import Json, ModelSpec, Reply, Request, Usage, system_of
+from providers.records import Json, ModelSpec, Reply, Request, Usage, as_text, system_of
 from providers.wires import params, schemas
 from providers.wires.chat import data_url, function_of
-from providers.wires.fields import Failed, items, split_thinking, split_usage, text, tokens, tool_call, word
+from providers.wires.fields import Failed, items, split_thinking, split_usage, tokens, tool_call, word
 
 HEADERS: dict[str, str] = {}
 STREAMING: Json = {"stream": True}
@@ -70,7 +70,9 @@ def reply(body: Json) -> Reply:
 
 def _texts(output: list[Json], *kinds: str) -> list[str]:
     parts = (part for item in output for part in items(item.get("content")) or items(item.get("summary")))
-    return [text(part["refusal" if part["type"] == "refusal" else "text"]) for part in parts if part["type"] in kinds]
+    return [
+        as_text(part["refusal" if part["type"] == "refusal" else "text"]) for part in parts if part["type"] in kinds
+    ]
 
 
 def _usage(usage: Any) -> Usage | None:
@@ -94,12 +96,12 @@ class Stream:
         self._response: Json | None = None
 
     def add(self, event: Json) -> str:
-        kind = text(event.get("type"))
+        kind = as_text(event.get("type"))
         if kind == "error":
             raise Failed(event)
         if kind in ("response.completed", "response.incomplete", "response.failed"):
             self._response, self.ended = {"status": kind.removeprefix("response."), **event["response"]}, True
-        return text(event.get("delta"))
+        return as_text(event.get("delta"))
 
     def whole(self) -> Json | None:
         return self._response
