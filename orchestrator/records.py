@@ -67,7 +67,7 @@ class Answer(Struct, omit_defaults=True):
 
     reply: Reply
     latency_ms: int | None = None
-    price_usd: float | None = None  # what the reply cost when it was bought
+    price_usd: float | None = None  # what the reply costs to buy, even if it was not bought again
     attempts: int = 0
     cached: bool = False
     reused: bool = False  # taken from an earlier run or a case file

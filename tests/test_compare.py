@@ -152,3 +152,32 @@ def test_new_outputs_in_a_scored_column_are_no_edit(evals):
         evals.use_case([{"id": "c", "input": "q", "expected": "a", "said": output}])
         runs.append(evals("rescore --column said").run)
     assert json.dumps(compare(evals, *runs, "--fields delta,left_out").data) == '{"delta": -1.0, "left_out": {}}'
+
+
+def test_a_ranking_leaves_out_other_scorers_and_names_an_edited_prompt(evals, server):
+    evals.use_case(10)
+    script(evals, server, good=[], bad=range(9))
+    good = evals("run --use-case u --model good").run
+    evals.use_case(10, scorers=[{"type": "regex", "value": "."}])
+    evals("run --use-case u --model bad")
+    ranked = evals("compare models")
+    assert [row["model"] for row in ranked.data["ranking"]] == ["bad"]
+    assert [(row["model"], row["reason"]) for row in ranked.data["not_ranked"]] == [("good", "other scorers")]
+    assert "rescore" in ranked.warnings[0]
+    assert evals("compare models --partial").data["differs"] == ["scorers"]
+    evals(f"rescore --run {good['id']}")
+    ranked = evals("compare models")
+    assert (len(ranked.data["ranking"]), "differs" in ranked.data, ranked.warnings) == (2, False, [])
+    evals.write("use-cases/u/prompts/v1.txt", "Say {{ input }}")
+    evals("run --use-case u --model bad")
+    ranked = evals("compare models")
+    assert (ranked.data["differs"], "prompt_text" in ranked.warnings[0]) == (["prompt_text"], True)
+
+
+def test_a_rankings_costs_are_at_each_runs_price_and_for_one_repeat(evals, server):
+    evals.use_case(4)
+    for usd in (1, 1000):
+        evals.models(**{name: server.model(price={"input": usd, "output": 0}) for name in "ab"})
+        evals("run --use-case u --model a --repeat 3")
+    assert evals("run --use-case u --model b").run["cached"] == 4
+    assert [row["cost_usd"] for row in evals("compare models").data["ranking"]] == [0.04, 0.04]

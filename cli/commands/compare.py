@@ -5,10 +5,10 @@ from cli.app import App
 from cli.registry import RESULTS, command, group
 
 group("compare", "Say whether a difference is real.", RESULTS)
-Partial = Annotated[bool, flags.switch("--partial", "Also rank partial, dropped and unfinished runs.")]
+Partial = Annotated[bool, flags.switch("--partial", "Also rank the runs that are otherwise `not_ranked`.")]
 RANKING_FIELDS = (
-    "use_case cases left_out best cheapest ranking not_ranked rank id model prompt status partial score ci cost_usd"
-    " latency_ms k pass_at_k pass_all_k flaky delta p_holm tied_with_best"
+    "use_case cases left_out differs best cheapest ranking not_ranked rank id model prompt status partial score ci"
+    " cost_usd latency_ms k pass_at_k pass_all_k flaky delta p_holm tied_with_best"
 )
 RANKING_ERRORS = "use_case_not_found run_not_found no_whole_run no_common_cases"
 
@@ -84,6 +84,10 @@ def _ranked(app: App, use_case: str | None, axis: Literal["model", "prompt"], he
     other = "prompt" if axis == "model" else "model"
     if len({row[other] for row in data["ranking"]}) > 1:
         app.warn(f"These runs differ in their {other} too. Add --{other} to compare like with like.")
+    if differs := data.get("differs"):
+        app.warn(f"These runs also differ in: {', '.join(differs)}. Run them in one sweep to compare like with like.")
+    if any(row["reason"] == "other scorers" for row in data["not_ranked"]):
+        app.warn("Runs with other scorers than the newest are not ranked. `evals rescore --run RUN` brings one in.")
     return data
 
 

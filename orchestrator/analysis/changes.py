@@ -1,12 +1,23 @@
 """What was set up differently in two runs."""
 
 from collections.abc import Sequence
+from itertools import combinations
 
 import msgspec
 
 from orchestrator.analysis.stored import StoredRun
 from orchestrator.records import digest
 from providers.records import Json
+
+_IMPLIED: dict[str, set[str]] = {
+    "model": {"model_id", "provider", "endpoint", "params"},
+    "prompt": {"prompt_text"},
+    "repeat": set(),
+}
+
+
+def scorers_of(run: StoredRun) -> list[Json]:
+    return run.use_case.scorers or [{"type": "exact"}]
 
 
 def _setup(run: StoredRun, ids: Sequence[str]) -> Json:
@@ -25,7 +36,7 @@ def _setup(run: StoredRun, ids: Sequence[str]) -> Json:
         "prompt_text": prompt and prompt.messages,
         "tools": msgspec.to_builtins(use_case.tools),
         "schema": use_case.schema,
-        "scorers": use_case.scorers,
+        "scorers": scorers_of(run),
         "case_scorers": digest(own_scorers),
         "repeat": run.plan.repeat,
     }
@@ -33,10 +44,23 @@ def _setup(run: StoredRun, ids: Sequence[str]) -> Json:
 
 def between(a: StoredRun, b: StoredRun, ids: Sequence[str]) -> dict[str, Json]:
     """Each setting that differs, with both its values. Long or secret ones are given as digests."""
-    first, second = _setup(a, ids), _setup(b, ids)
+    return _changed(a, b, _setup(a, ids), _setup(b, ids))
+
+
+def _changed(a: StoredRun, b: StoredRun, first: Json, second: Json) -> dict[str, Json]:
     judges = [name for name in a.plan.judges if name in b.plan.judges]
     files = sorted(a.plan.files.keys() & b.plan.files.keys())
     for setup, plan in ((first, a.plan), (second, b.plan)):
         setup["judges"] = {name: [plan.models[name].model, plan.models[name].params] for name in judges}
         setup["files"] = {name: digest(plan.files[name]) for name in files}
     return {name: {"a": first[name], "b": second[name]} for name in first if first[name] != second[name]}
+
+
+def unlabelled(runs: Sequence[StoredRun], ids: Sequence[str]) -> list[str]:
+    """What differs between runs of several sweeps without their names showing it, such as an edited prompt."""
+    found: set[str] = set()
+    if len({run.plan.id for run in runs}) > 1:
+        for (a, first), (b, second) in combinations([(run, _setup(run, ids)) for run in runs], 2):
+            changed = _changed(a, b, first, second).keys()
+            found |= changed - {hidden for name in changed & _IMPLIED.keys() for hidden in (name, *_IMPLIED[name])}
+    return sorted(found)

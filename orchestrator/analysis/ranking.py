@@ -8,7 +8,7 @@ from typing import Literal
 
 import numpy as np
 
-from orchestrator.analysis import pairing, stored
+from orchestrator.analysis import changes, pairing, stored
 from orchestrator.analysis.figures import ALPHA, rounded
 from orchestrator.analysis.paired import Difference
 from orchestrator.analysis.significance import holm
@@ -38,12 +38,18 @@ def rank(store: Store, runs: list[RunSummary], partial: bool = False) -> Json:
     """`runs` are of one use case. `ranking` is empty if none is whole, or if they share no case."""
     reasons = {run.id: why_not_ranked(run, partial) for run in runs}
     loaded = stored.load(store, [run for run in runs if not reasons[run.id]])
+    if loaded and not partial:
+        scorers = changes.scorers_of(max(loaded, key=lambda run: run.plan.started_at))
+        reasons |= {run.summary.id: "other scorers" for run in loaded if changes.scorers_of(run) != scorers}
+        loaded = [run for run in loaded if not reasons[run.summary.id]]
     ids, left_out = pairing.in_common([run.scores for run in loaded])
+    differs = changes.unlabelled(loaded, ids)
     rows = _rows(loaded, ids) if ids else []
     return {
         "use_case": runs[0].use_case if runs else None,
         "cases": len(ids),
         "left_out": left_out,
+        **({"differs": differs} if differs else {}),
         "best": rows[0]["id"] if rows else None,
         "cheapest": next((row["id"] for row in rows if row["cheapest"]), None),
         "ranking": rows,
@@ -77,9 +83,11 @@ def _rows(runs: list[StoredRun], ids: list[str]) -> list[Json]:
                 "cheapest": False,
             }
         )
+    for row, run in zip(rows, runs, strict=True):  # so that a run with more repeats does not look dearer
+        row["cost_usd"] = row["cost_usd"] and round(row["cost_usd"] / run.plan.repeat, 10)
     tied = [row for row in rows if row["tied_with_best"]]
     if all(row["cost_usd"] is not None for row in tied):
-        min(tied, key=lambda row: row["cost_usd"] / row.get("k", 1))["cheapest"] = True
+        min(tied, key=lambda row: row["cost_usd"])["cheapest"] = True
     return rows
 
 

@@ -54,7 +54,7 @@ class StoredRun:
         return {"id": run.id, "model": run.model, "prompt": run.prompt, **unusual, **partial}
 
     def effort(self, ids: Sequence[str]) -> Json:
-        """A cached reply has the cost and latency that it had when it was bought."""
+        """A cached reply counts as if it had been bought."""
         spend, latencies = Spend(), []
         for results in self.results(ids):
             for result in results:

@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from orchestrator.records import Answer
 from providers.records import Json, ModelSpec, Price, Reply, Request, Usage
 from providers.vendors import VENDORS, host_of, vendor_at
 from providers.wires import gemini
@@ -103,6 +104,13 @@ def cost(price: Price | None, reply: Reply) -> float | None:
     if reply.cost_usd is not None:
         return reply.cost_usd
     return usage_cost(price, reply.usage) if price and reply.usage else None
+
+
+def repriced(price: Price | None, cached: Answer, batch: bool) -> float | None:
+    """What this run would have paid, so that a price which was corrected since is not passed over."""
+    if cached.reply.cost_usd is not None or not (price and cached.reply.usage):
+        return cached.price_usd
+    return usage_cost(price, cached.reply.usage) * (BATCH_DISCOUNT if batch else 1)
 
 
 def output_bound(spec: ModelSpec) -> int | None:

@@ -11,7 +11,7 @@ from anyio.abc import TaskGroup
 
 from orchestrator.errors import EvalsError, Exit, from_call
 from orchestrator.records import Answer, Failure, Result
-from orchestrator.run import batching, trials
+from orchestrator.run import batching, pricing, trials
 from orchestrator.run.budget import Budget
 from orchestrator.run.caller import Call, Halted
 from orchestrator.run.calling import Callers
@@ -169,6 +169,7 @@ class Runner:
 
     async def _result(self, trial: Trial, hit: Answer | None) -> Result:
         if hit:
+            hit.price_usd = pricing.repriced(self.plan.models[trial.run.model].price, hit, self.plan.batch)
             self._keep(trial, hit)
         elif trial.answer and trial.key and not trial.answer.cached:  # from a batch, or a process that was killed
             self.cache.put(trial.key, trial.run.model, trial.answer)

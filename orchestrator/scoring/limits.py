@@ -26,7 +26,7 @@ class Latency(Scorer, tag="latency", kw_only=True):
 
 
 class Cost(Scorer, tag="cost", kw_only=True):
-    """The reply cost at most `max_usd` when it was bought."""
+    """The reply costs at most `max_usd` to buy."""
 
     max_usd: NonNegative
 

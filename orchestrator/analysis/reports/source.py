@@ -19,7 +19,7 @@ Trials = list[Result | None]  # one a repeat; None where there is no result
 
 @dataclass(frozen=True)
 class Expense:
-    """What a run's replies took when they were bought, so that a cached run looks neither free nor instant."""
+    """What a run's replies take to buy, so that a cached run looks neither free nor instant."""
 
     usd_per_thousand: float | None  # a rate, so that a run which stopped early does not look cheap
     median_ms: float | None
