@@ -56,7 +56,10 @@ class App:
     def workspace(self) -> "Workspace":
         from orchestrator.workspace.root import Workspace
 
-        return Workspace.find(self.workspace_path, self.dry_run)
+        found = Workspace.find(self.workspace_path, self.dry_run)
+        if self.command and not self.command.writes:  # an empty answer would hide a mistyped path
+            found.root.stat()
+        return found
 
     @cached_property
     def store(self) -> "Store":

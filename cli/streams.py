@@ -12,6 +12,7 @@ import msgspec
 
 from cli import output
 from cli.app import App
+from orchestrator.errors import usage
 from orchestrator.files import replacing
 from orchestrator.records import Result
 from orchestrator.run.launch import Launch
@@ -31,6 +32,8 @@ def launch(
     file: str | None,
     fill: Callable[[Planner], None] = Planner.add_selection,
 ) -> SweepSummary | Json:
+    if file and options.detach:
+        raise usage("A detached run writes no --output.", "Leave it out, and use `evals report --output FILE` later.")
     with ExitStack() as stack:
         stream = Stream(app, summary, stack)
         if file and not (app.dry_run or options.explain):

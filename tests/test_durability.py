@@ -170,3 +170,13 @@ def test_a_resume_takes_a_key_that_was_named_since_but_only_for_the_same_address
     evals.fails("run --resume latest", code="auth_failed")
     evals.models(m=served.model(api_key_env="NEW_KEY"))
     assert evals("run --resume latest").run["passed"] == 3
+
+
+def test_only_failed_keeps_the_repeats_and_takes_the_runs_own_use_case(evals, served):
+    served.respond = lambda request: "wrong" if request.prompt == "q1" else request.prompt
+    evals.use_case(3)
+    evals.use_case(1, name="other")
+    run = evals("run --use-case u --repeat 3").run["id"]
+    assert [result["case"] for result in evals(f"run --use-case u --only-failed {run}").results] == ["c1"] * 3
+    assert len(evals(f"run --all-use-cases --only-failed {run} --repeat 1").results) == 1
+    evals.fails(f"run --use-case other --only-failed {run}", code="usage")

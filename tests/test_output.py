@@ -192,3 +192,11 @@ def test_a_closed_standard_error_does_not_stop_a_run(evals):
 def test_an_error_that_repeats_long_input_stays_short(evals):
     evals.use_case(1)
     assert len(evals("run --use-case", "x" * 3000, status=1).out) < 1200
+
+
+def test_what_would_look_like_an_empty_success_is_refused(evals):
+    evals.use_case(1)
+    for line in ("query runs", "list use-cases", "sweep list", "validate"):
+        assert evals.fails(f"{line} --workspace nope", code="bad_path")["path"].endswith("nope")
+    evals.fails("run --use-case u --model echo --detach --output out.json", code="usage")
+    assert evals("use-case create --name n --workspace new").data["created"]

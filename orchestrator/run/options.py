@@ -14,8 +14,6 @@ _EXCLUSIVE = (
     ("model", "all_models"),
     ("prompt", "all_prompts"),
     ("fast", "thorough"),
-    ("only_failed", "all_use_cases"),
-    ("only_failed", "use_case"),
     ("race", "batch"),
     ("race", "shard"),
     ("batch", "cluster"),

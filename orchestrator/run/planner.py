@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 
 from orchestrator.analysis import gates
-from orchestrator.errors import EvalsError
+from orchestrator.errors import EvalsError, usage
 from orchestrator.records import Prompt
 from orchestrator.run import selection, settings
 from orchestrator.run.options import GATE_FLAGS, RunOptions
@@ -133,6 +133,11 @@ class Planner:
     def _retry_of_failures(self) -> tuple[RunOptions, set[str]]:
         options = self.options
         run = self.store.run(options.only_failed or "")
+        if options.use_case and run.use_case not in options.use_case:
+            raise usage(f"Run {run.id} is of the use case '{run.use_case}'.", "Leave out --use-case.")
+        if self.sources["repeat"]["source"] != "flag":  # one try would make a flaky case look mended
+            self.plan.repeat = self.store.sweep_of(run).plan.repeat
+            self.sources["repeat"] = {"value": self.plan.repeat, "source": f"run {run.id}"}
         failed = {result.case for status in ("fail", "error") for result in self.store.results(run, status)[0]}
         if not failed:
             raise EvalsError("no_cases", f"No case failed in run {run.id}.", "See `evals query runs --status failed`.")
@@ -140,6 +145,7 @@ class Planner:
             options,
             only_failed=None,
             use_case=[run.use_case],
+            all_use_cases=False,
             model=options.model or (None if options.all_models else [run.model]),
             prompt=options.prompt or (None if options.all_prompts else [run.prompt]),
         )
