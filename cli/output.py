@@ -81,7 +81,7 @@ def _narrowed(app: App, data: Any) -> Any:
 
 
 def _envelope(app: App, ok: bool) -> Json:
-    streams = app.command is not None and "type" in app.command.output
+    streams = app.command is not None and app.command.spends and "type" in app.command.output
     action = app.level.replace(" ", ".") or "evals"
     return ({"type": "summary"} if streams else {}) | {"ok": ok, "action": action}
 

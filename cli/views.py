@@ -30,6 +30,9 @@ def sweep(data: Any) -> None:
     columns = ["id", "use_case", "model", "prompt", "score", "ci", "gate", *["status"] * eventful, *counts]
     columns += ["passed", "failed", "cost_usd", *["cached"] * any(run["cached"] for run in runs)]
     terminal.table(runs, [name for name in columns if name not in shared])
+    if len(scorers := dict.fromkeys(name for run in runs for name in run.get("by_scorer", ()))) > 1:
+        terminal.say("")
+        terminal.table([{"id": run["id"]} | {f"by {name}": _mean(run, name) for name in scorers} for run in runs])
     for run in runs:
         if reason := run.get("gate_detail", {}).get("reason"):
             terminal.say(f"Gate {run['gate']} for {run['id']}: {reason}", terminal.COLOURS[run["gate"]])
@@ -51,6 +54,12 @@ def sweep(data: Any) -> None:
     elif failing := next((run for run in runs if run["failed"]), None):
         terminal.say(f"See failures: evals query results --run {failing['id']} --status fail", "dim")
     return None
+
+
+def _mean(run: Any, scorer: str) -> str:
+    from cli import terminal
+
+    return terminal.spelt("score", run.get("by_scorer", {}).get(scorer, {}).get("score"))
 
 
 def _preview(data: Any) -> None:
@@ -88,7 +97,8 @@ def results(rows: Any) -> None:
     def reason(row: Any) -> str:
         if "error" in row:
             return str(row["error"]["message"])
-        return "; ".join(score["reason"] for score in row["scores"] if not score["pass"])
+        failed, several = [score for score in row["scores"] if not score["pass"]], len(row["scores"]) > 1
+        return "; ".join(f"{score['name']}: " * several + score["reason"] for score in failed)
 
     columns = [
         "case",

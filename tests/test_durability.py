@@ -167,7 +167,8 @@ def test_a_resume_takes_a_key_that_was_named_since_but_only_for_the_same_address
     served.respond = lambda request: request.prompt if "authorization" in request.headers else refusal(401)
     assert "--resume" in evals.fails("run --use-case u", code="auth_failed")["suggestion"]
     evals.models(m=served.model(api_key_env="NEW_KEY", base_url=f"{served.url}/other/v1"))
-    evals.fails("run --resume latest", code="auth_failed")
+    unchanged = evals("run --resume latest", status=1)
+    assert (unchanged.envelope["code"], "has been edited" in unchanged.warnings[0]) == ("auth_failed", True)
     evals.models(m=served.model(api_key_env="NEW_KEY"))
     assert evals("run --resume latest").run["passed"] == 3
 

@@ -200,3 +200,11 @@ def test_what_would_look_like_an_empty_success_is_refused(evals):
         assert evals.fails(f"{line} --workspace nope", code="bad_path")["path"].endswith("nope")
     evals.fails("run --use-case u --model echo --detach --output out.json", code="usage")
     assert evals("use-case create --name n --workspace new").data["created"]
+
+
+def test_a_terminal_shows_what_each_scorer_gave(evals):
+    evals.use_case(4, scorers=["exact", {"type": "contains", "name": "one", "value": "1"}])
+    assert re.search(
+        r"by exact +by one *\n.*\nr\w+ +1.000 +0.250", evals("run --use-case u --model echo --format table").out
+    )
+    assert "one: lacks" in evals("query results --run latest --format table").out

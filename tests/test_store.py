@@ -104,3 +104,23 @@ def test_a_score_that_damage_put_out_of_range_is_not_counted(evals):
     (run,) = evals("query runs").data
     assert (run["score"], run["pending"]) == (1.0, 1)
     assert evals("run --resume latest").run["passed"] == 2
+
+
+def test_a_run_is_named_by_model_and_prompt_and_latest_says_which_it_took(evals):
+    evals.models(**{"vendor/a": {"provider": "echo"}, "b": {"provider": "echo"}})
+    evals.use_case(1)
+    evals("run --use-case u --all-models")
+    first, second = evals("run --use-case u --all-models").data["runs"]
+
+    def named(name):
+        done = evals("query results --run", name)
+        return done.data[0]["run"], done.warnings
+
+    assert (named("vendor/a/v1"), named("u/b/v1")) == ((first["id"], []), (second["id"], []))
+    run, (warning,) = named("latest")
+    assert (run, "u/vendor/a/v1" in warning, "u/b/v1" in warning) == (first["id"], True, True)
+    assert "same run" in evals("compare runs --run-a b/v1 --run-b b/v1").warnings[0]
+    evals.use_case(1, name="other")
+    evals("run --use-case other --model b")
+    evals.fails("query results --run b/v1", code="ambiguous_id")
+    evals.fails("query results --run b/v2", code="run_not_found")

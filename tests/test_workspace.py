@@ -222,6 +222,7 @@ def test_validate_warns_and_list_survives_a_broken_use_case(evals):
     assert evals("validate").data["warnings"] == [
         "Use case 'u' has 1 cases with nothing to score them by.",
         "Use case 'u' has goldens of no case: typo.",
+        "If a column holds the answers, add `columns: {expected: ITS_NAME}` to config.yaml.",
     ]
     evals.write("use-cases/bad/config.yaml", "nope: 1")
     assert ["error" in row for row in evals("use-case list").data] == [True, False]
@@ -310,3 +311,10 @@ def test_validate_doubts_an_empty_export_and_a_row_that_is_no_case(evals, row, d
     assert empty == f"Use case 'u': {FOLDER}/cases.jsonl holds no case."
     assert [doubt in warning for warning in rows] == [True] * bool(doubt)
     assert evals("run --use-case u --model echo").warnings == [*rows, empty]
+
+
+def test_a_second_scorer_of_a_type_is_added_unless_it_is_forced_in_place_of_the_first(evals):
+    evals.use_case(1)
+    for flags in ("--value a", "--value b", "--value c --force"):
+        assert "type" not in evals(f"scorer add --type regex {flags}").envelope
+    assert [one["settings"]["value"] for one in evals("scorer list").data] == ["c", "b"]

@@ -12,7 +12,7 @@ FIELDS = "name use_case score cases partial run model prompt started_at path"
 
 @command(
     "baseline set",
-    "evals baseline set --run latest --name main",
+    "evals baseline set --run sim-large/v2 --name main",
     output=f"{FIELDS} created",
     errors="run_not_found ambiguous_id use_case_not_found invalid_name partial_run no_score already_exists"
     " invalid_baseline newer_format",

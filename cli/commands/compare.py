@@ -15,7 +15,7 @@ RANKING_ERRORS = "use_case_not_found run_not_found no_whole_run no_common_cases"
 
 @command(
     "compare runs",
-    "evals compare runs --run-a latest --run-b latest --cases",
+    "evals compare runs --run-a sim-large/v1 --run-b sim-large/v2 --cases",
     output="use_case cases groups delta ci p_value verdict improved regressed method detectable cases_needed note"
     " left_out differs a b by_scorer by_tag flaky_cases omitted differences regressions"
     " case score_a score_b expected output_a output_b reason clipped judge judge_cost_usd inconsistent calls",
@@ -28,7 +28,7 @@ RANKING_ERRORS = "use_case_not_found run_not_found no_whole_run no_common_cases"
 )
 def runs(
     app: App,
-    run_a: Annotated[str, flags.text("The run to compare with: an id, the start of one, or `latest`.", "RUN")],
+    run_a: Annotated[str, flags.text("The run to compare with: an id, `latest` or MODEL/PROMPT.", "RUN")],
     run_b: Annotated[str, flags.text("The run that the verdict is about.", "RUN")],
     cases: Annotated[bool, flags.switch("--cases", "List the regressions, with both outputs.")] = False,
     limit: Annotated[int | None, flags.count("List only this many regressions.")] = None,

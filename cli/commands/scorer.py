@@ -43,7 +43,7 @@ def add(
     function: Annotated[str | None, flags.text("python: the function.", "FILE.py:NAME")] = None,
     program: Annotated[str | None, flags.text("exec: the command, which no shell runs.", "WORDS", "--command")] = None,
     setting: Annotated[list[str] | None, flags.text("Any other setting: max_ms=800.", "KEY=VALUE", "--set")] = None,
-    force: flags.Force = False,
+    force: Annotated[bool, flags.switch("--force", "Replace the scorer of this name, or else of this type.")] = False,
 ) -> Any:
     """Add a scorer to a use case's config.yaml."""
     from orchestrator.workspace import config_edits, parsing

@@ -25,6 +25,8 @@ def compare_runs(store: Store, run_a: str, run_b: str, whole: bool = False) -> J
 class Comparison:
     def __init__(self, store: Store, run_a: str, run_b: str) -> None:
         self.a, self.b = stored.load(store, [store.run(run_a), store.run(run_b)])
+        if self.a is self.b:
+            store.index.warn(f"A and B are the same run, {self.a.summary.id}.")
         self.ids, self.left_out = pairing.in_common([self.a.scores, self.b.scores])
         if not self.ids:
             raise pairing.nothing_in_common(self.left_out)

@@ -74,7 +74,7 @@ class Launch:
 
     def _resume(self, sweep: Sweep) -> SweepSummary | Json:
         models = Models(self.workspace)
-        settings.update_key_names(sweep.plan, models)
+        self.notes += settings.refresh(sweep.plan, models)
         keys = models.keys
         if self._only_looking:
             return preview(SweepState(sweep), keys, self.options, {}, self.notes)

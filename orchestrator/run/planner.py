@@ -19,7 +19,7 @@ from orchestrator.store.queries import Store
 from orchestrator.store.sweeps import Sweep, cases_file
 from orchestrator.workspace import prompts
 from orchestrator.workspace.cases import Located
-from orchestrator.workspace.checks import check_case
+from orchestrator.workspace.checks import COLUMNS_HINT, check_case
 from orchestrator.workspace.config import UseCase
 from orchestrator.workspace.models import Models
 from orchestrator.workspace.parsing import read_text, reading
@@ -79,7 +79,8 @@ class Planner:
         for doubt in use_case.doubts.values():
             self.warn(doubt)
         if scored < count:
-            self.warn(f"{count - scored} of the {count} cases of '{use_case.name}' have no golden or scorer.")
+            hint = "" if scored else f" {COLUMNS_HINT}"
+            self.warn(f"{count - scored} of the {count} cases of '{use_case.name}' have no golden or scorer.{hint}")
         with reading(self.workspace.name_of(use_case.config_path)):
             for judge in sorted(judges - set(self.plan.judges)):
                 self.add_model(judge)

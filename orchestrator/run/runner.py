@@ -257,4 +257,7 @@ class Runner:
             return EvalsError("batch_pending", message, "", Exit.UNFINISHED, retryable=True)
         last = f" The last: {self.last_failure.message}" if self.last_failure else ""
         message = f"{counts['errors']} of {counts['total']} trials ended in an error.{last}"
-        return EvalsError("trial_errors", message, "", Exit.UNFINISHED, retryable=True)
+        advice = ""
+        if self.last_failure and self.last_failure.code == "scorer_error":
+            advice = "After changing a scorer's or a judge's settings, use `evals rescore --run RUN`."
+        return EvalsError("trial_errors", message, advice, Exit.UNFINISHED, retryable=True)

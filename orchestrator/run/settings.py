@@ -1,5 +1,6 @@
 """Settles each setting: a flag beats evals.yaml, which beats the default."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from msgspec.structs import asdict, replace
@@ -49,8 +50,12 @@ def planned_model(models: Models, name: str) -> ModelSpec:
     return replace(spec, price=spec.price or pricing.listed_price(spec), **limits)
 
 
-def update_key_names(plan: Plan, models: Models) -> None:
-    """A key alters no result, so a sweep that stopped for the lack of one can be resumed with it."""
-    for name, planned in plan.models.items():
-        if (today := models.configured.get(name)) and today.base_url == planned.base_url:
+def refresh(plan: Plan, models: Models) -> Iterator[str]:
+    """For a resume. It takes up a new `api_key_env`, which alters no result, and gives a warning of other edits."""
+    for name in plan.called_models():
+        planned, today = plan.models[name], models.configured.get(name)
+        if today and today.base_url == planned.base_url:
             planned.api_key_env = today.api_key_env
+        if today and any(getattr(today, key) != getattr(planned, key) for key in ("model", "base_url", "params")):
+            advice = "`evals rescore` uses the new ones" if name in plan.judges else "a new run uses the new ones"
+            yield f"Model '{name}' has been edited. A resume keeps the settings that the sweep began with; {advice}."

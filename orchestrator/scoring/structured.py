@@ -96,7 +96,10 @@ class JsonOutput(Scorer, tag="json", kw_only=True):
         """The golden's value at each path that is compared. None is the path of the whole."""
         if case.expected is None or not (self.match or self.fields):
             return {}
-        golden = parse(unfenced(case.expected))
+        try:
+            golden = parse(unfenced(case.expected))
+        except ValueError as error:
+            raise ValueError(f"{error}. To compare a field with a plain label, use `exact` with `extract`.") from None
         if self.match == "exact" or not (self.fields or (golden and isinstance(golden, dict))):
             return {None: golden}
         wanted: dict[str | None, Any] = {path: _at(golden, path) for path in self.fields or golden}

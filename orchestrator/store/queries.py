@@ -60,17 +60,21 @@ class Store:
         return [Sweep(self.root, summary.sweep) for summary in old if summary.status != "running"]
 
     def run(self, name: str) -> RunSummary:
-        """By id, unique prefix or `latest`. The id of a sweep with one run stands for that run."""
-        where = "WHERE substr(id, 1, length(:name)) = :name OR substr(sweep, 1, length(:name)) = :name"
-        matching = f"{NEWEST_FIRST} LIMIT 1" if name == "latest" else f"{where} {NEWEST_FIRST} LIMIT 6"
-        rows, recent = self.index.rows(
-            (f"SELECT id, summary, started_at FROM runs {matching}", {"name": name or "?"}),
+        """By id, unique prefix, `latest` or [USE_CASE/]MODEL/PROMPT. The id of a sweep with one run stands for it."""
+        found, recent = self.index.rows(
+            (f"SELECT summary FROM runs {_matching(name)}", {"name": name or "?"}),
             (f"SELECT id FROM runs {NEWEST_FIRST} LIMIT 5", ()),
         )
-        if name == "latest" or not rows:
-            self._check_none_hidden(after=rows[0][2] if rows else "", only_newer_formats=name != "latest")
-        _only("run", name, [row[0] for row in rows], [row[0] for row in recent], "evals query runs")
-        return msgspec.json.decode(rows[0][1], type=RunSummary)
+        runs = [msgspec.json.decode(row[0], type=RunSummary) for row in found]
+        is_newest = name == "latest" or "/" in name
+        if is_newest or not runs:
+            self._check_none_hidden(after=runs[0].started_at or "" if runs else "", only_newer_formats=not is_newest)
+        if name == "latest" and len(runs) > 1:
+            first, second = (f"{run.use_case}/{run.model}/{run.prompt}" for run in runs)
+            self.index.warn(f"`latest` is {first}, the first run of its sweep. Name another as in {second}.")
+            del runs[1:]
+        _only("run", name, [run.id for run in runs], [row[0] for row in recent], "evals query runs")
+        return runs[0]
 
     def _check_none_hidden(self, after: str, only_newer_formats: bool = False) -> None:
         """A sweep that can't be read may be the one meant, and another must not stand in for it."""
@@ -118,6 +122,16 @@ class Store:
             (f"SELECT count(*) FROM {source}", values),
         )
         return [row[0] for row in rows], count[0][0] if count else 0
+
+
+def _matching(name: str) -> str:
+    if name == "latest":
+        return f"WHERE sweep = (SELECT sweep FROM runs {NEWEST_FIRST} LIMIT 1) ORDER BY position LIMIT 2"
+    if "/" in name:  # SQLite takes the other columns from the row that has the maximum
+        labels = "(model || '/' || prompt, use_case || '/' || model || '/' || prompt)"
+        newest = f"SELECT id, max(started_at) FROM runs WHERE :name IN {labels} GROUP BY use_case"
+        return f"WHERE id IN (SELECT id FROM ({newest}))"
+    return f"WHERE :name IN (substr(id, 1, length(:name)), substr(sweep, 1, length(:name))) {NEWEST_FIRST} LIMIT 6"
 
 
 def _only(kind: str, name: str, matches: list[str], others: list[str], listing: str) -> str:

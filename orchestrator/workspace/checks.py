@@ -14,6 +14,8 @@ from orchestrator.workspace.models import Models
 from orchestrator.workspace.root import Workspace
 from providers.records import Json
 
+COLUMNS_HINT = "If a column holds the answers, add `columns: {expected: ITS_NAME}` to config.yaml."
+
 
 def check_case(use_case: UseCase, found: Located, used: Iterable[Prompt]) -> list[Scorer]:
     """Returns the scorers that apply to the case. A template that runs away is left to fail its own trial."""
@@ -91,6 +93,7 @@ def validate(workspace: Workspace, names: list[str]) -> Json:
             f"has goldens of no case: {', '.join(sorted(orphans)[:5])}": orphans,
         }
         warnings += [f"Use case '{name}' {doubt}." for doubt, holds in doubts.items() if holds]
+        warnings += [COLUMNS_HINT] * (0 < count == unscored)
         warnings += use_case.doubts.values()
         checked.append({"name": name, "cases": count, "prompts": len(versions)})
     return {"valid": True, "models": len(models.configured), "use_cases": checked, "warnings": warnings}

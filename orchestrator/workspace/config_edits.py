@@ -116,8 +116,9 @@ def add_scorer(workspace: Workspace, use_case: str, settings: Json, force: bool)
         owner = UseCase(workspace, use_case)
         if scorer in owner.scorers:
             return False
-        names = [other.name for other in owner.scorers]
-        replaced = names.index(scorer.name) if scorer.name and scorer.name in names else None
+        # A second scorer of one type is added beside the first, unless it is forced or has that one's name.
+        labels, label = registry.labels(owner.scorers), scorer.name or (scorer.type if force else None)
+        replaced = labels.index(label) if label in labels else None
         if replaced is not None and not force:
             raise conflict(f"Scorer '{scorer.name}'")
 

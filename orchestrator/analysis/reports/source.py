@@ -4,7 +4,7 @@ from array import array
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from statistics import median
+from statistics import median_low
 from typing import cast
 
 from orchestrator.analysis.stored import bought_for
@@ -75,7 +75,9 @@ def _expense(results: Iterator[Result]) -> Expense:
             spend.add(bought_for(result))
             if result.latency_ms is not None:
                 waits.append(result.latency_ms)
-    return Expense(None if spend.usd is None else 1000 * spend.known / spend.calls, median(waits) if waits else None)
+    return Expense(
+        None if spend.usd is None else 1000 * spend.known / spend.calls, median_low(waits) if waits else None
+    )
 
 
 def finished(run: RunSummary) -> int:
