@@ -90,8 +90,7 @@ def _each(behaviour: str, cases: int, at_once: int | None = None) -> dict[str, O
 def _measured() -> Iterator[Row]:
     burst = f"{METERED},burst=60"
     for behaviour, cases, at_once in (
-        (METERED, 1500, None),
-        (burst, 1500, None),
+        (METERED, 1500, 60),
         (burst, 1500, 250),
         ("faults=0.2,latency=0.05", 1000, None),
     ):
