@@ -8,7 +8,6 @@ import sys
 
 def main() -> None:
     gc.set_threshold(20_000)  # calls in flight are not garbage, and the default would scan them again and again
-    sys.modules["httpx._main"] = None  # type: ignore[assignment]  # httpx's own command line, which loads rich
     sys.path.insert(0, os.path.dirname(__file__))
     for package in ("cli", "orchestrator", "providers"):
         importlib.import_module(package)

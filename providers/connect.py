@@ -1,5 +1,6 @@
 """Builds the provider for a model. All that a provider returns or raises is scrubbed here."""
 
+import sys
 from pathlib import Path
 
 import msgspec
@@ -11,6 +12,9 @@ from providers.records import ModelSpec, Provider, Reply, Request
 from providers.simulated import Echo, Mock
 
 LONGEST_MESSAGE = 400
+
+# httpx does without its own command line, which would load rich and click into every run.
+sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
 
 
 def connect(spec: ModelSpec, keys: Keys, root: Path) -> Provider:
