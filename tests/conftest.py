@@ -1,5 +1,7 @@
 import os
 import re
+import sys
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -23,6 +25,7 @@ def evals(tmp_path, monkeypatch):
     for folder in ("home", "workspace"):
         (tmp_path / folder).mkdir()
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)  # for a command's `python`
     monkeypatch.chdir(tmp_path / "workspace")
     return Driver(tmp_path / "workspace")
 

@@ -347,7 +347,7 @@ def test_a_local_cluster_keeps_to_loopback_sees_the_keys_and_outlasts_ctrl_c(eva
     release = hold_after(server, 0)
     evals.write(".env", "SERVICE_KEY=key-in-the-workspace")
     evals.models(m=server.model(api_key_env="SERVICE_KEY", headers={"x-api-key": "typed-in-123"}, concurrency=2))
-    evals.use_case(20)
+    evals.use_case(2000)  # more than can finish before the signal is noticed
     process = evals.start("run --use-case u --cluster local", start_new_session=True)
     until(lambda: len(server.seen) == 2)
     nodes = psutil.Process(process.pid).children(recursive=True)
