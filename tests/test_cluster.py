@@ -1,5 +1,6 @@
 """A real `dask scheduler` and two `dask worker` processes, which accept nothing but TLS."""
 
+import gc
 import json
 import os
 import signal
@@ -19,7 +20,8 @@ from orchestrator.run.cluster import scheduler
 from tests.support.driver import until
 from tests.support.server import refusal
 
-pytestmark = pytest.mark.xdist_group("cluster")
+# Dask does not close an attempt to connect that it gave up on, as it does when the machine is busy.
+pytestmark = [pytest.mark.xdist_group("cluster"), pytest.mark.filterwarnings("ignore:unclosed <s:ResourceWarning")]
 
 PRICED = {"price": {"input": 1000.0, "output": 2000.0}, "params": {"max_tokens": 5}}  # $0.02 a reply
 PYTHON = {"type": "python", "function": "checks.py:score"}
@@ -65,6 +67,7 @@ def cluster(running, tls, evals, monkeypatch):
     running.wait()
     with dask.config.set(tls):
         yield running
+    gc.collect()  # or a later file's test would be blamed for those sockets
     until(lambda: not [path for name in running.processes for path in shipped(running, name)])
 
 
@@ -298,7 +301,7 @@ def test_a_sweep_stops_when_no_worker_is_left_and_none_starts_without_one(evals,
     cluster.kill("one")
     cluster.kill("two")
     assert "has no worker" in evals.finish(process, status=2).envelope["error"]
-    evals.fails(f"run --resume latest --cluster {cluster.address}", code="no_workers", status=2)
+    assert evals.apart(f"run --resume latest --cluster {cluster.address}", status=2).envelope["code"] == "no_workers"
     served.respond = lambda request: request.prompt
     assert evals("run --resume latest").run["passed"] == 8
 
@@ -308,7 +311,7 @@ def test_a_scheduler_that_is_absent_or_silent_does_not_hang(evals, impatient, mo
     with socket.socket() as own:
         own.bind(("127.0.0.1", 0))
         line = f"run --use-case u --model echo --cluster 127.0.0.1:{own.getsockname()[1]}"
-        absent = evals.apart(line, status=2)  # Dask does not close an attempt to connect that it gave up on
+        absent = evals.apart(line, status=2)
         own.listen()
         monkeypatch.setenv("DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT", "2s")
         silent = evals.apart(line, status=2).envelope

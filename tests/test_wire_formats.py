@@ -10,6 +10,7 @@ from anthropic.types import MessageCreateParams
 from google import genai
 from google.genai import types
 from msgspec.structs import replace
+from openai.lib.streaming.chat import ChatCompletionStreamState
 from openai.types.chat import CompletionCreateParams
 from openai.types.responses import ResponseCreateParams
 from pydantic import BaseModel, TypeAdapter
@@ -78,7 +79,7 @@ def test_chat(server, stream):
     }
     with openai.OpenAI(base_url=f"{server.url}/v1", _strict_response_validation=True) as client:
         if stream:
-            state = openai.lib.streaming.chat.ChatCompletionStreamState()
+            state = ChatCompletionStreamState()
             for piece in client.chat.completions.create(**asked, stream=True, stream_options={"include_usage": True}):
                 state.handle_chunk(piece)
             theirs = state.current_completion_snapshot
