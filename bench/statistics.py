@@ -8,9 +8,9 @@ from functools import cache
 
 import numpy as np
 
-from orchestrator.analysis.paired import Difference
-from orchestrator.intervals import score_interval
-from orchestrator.run.race import Heat
+from evalsweep.orchestrator.analysis.paired import Difference
+from evalsweep.orchestrator.execution.race import Heat
+from evalsweep.orchestrator.intervals import score_interval
 
 SIZES = (20, 50, 200)
 SCORES = [step / 20 for step in range(1, 20)]

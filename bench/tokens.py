@@ -49,7 +49,7 @@ STEPS = (
 
 def printed(folder: str, line: str, status: int = 0) -> bytes:
     """Standard output and standard error, as an agent's shell shows both."""
-    command = [sys.executable, str(ROOT / "evalsweep.py"), *shlex.split(line)]
+    command = [sys.executable, "-m", "evalsweep", *shlex.split(line)]
     done = subprocess.run(command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, check=False)
     if done.returncode != status:
         sys.exit(f"`evals {line}` exited {done.returncode}: {done.stdout[-500:].decode(errors='replace')}")

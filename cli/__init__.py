@@ -1,3 +1,1 @@
-"""Parses, calls and prints. The only package that prints or exits."""
-
-__version__ = "0.1.0"
+"""The `evals` command: it parses, calls and prints."""

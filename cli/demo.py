@@ -7,12 +7,12 @@ from pathlib import Path
 
 import msgspec
 
-from cli import streams
-from cli.app import App
-from orchestrator.analysis.comparison import compare_runs
-from orchestrator.errors import EvalsError
-from orchestrator.run.options import RunOptions
-from providers.records import Json
+from evalsweep.cli.framework.app import App
+from evalsweep.cli.output import streams
+from evalsweep.orchestrator.analysis.comparison import compare_runs
+from evalsweep.orchestrator.errors import EvalsError
+from evalsweep.orchestrator.planning.options import RunOptions
+from evalsweep.providers.records import Json
 
 FILES = Path(__file__).with_name("demo_files")
 SWEEP = RunOptions(use_case=["triage"], all_models=True, all_prompts=True)

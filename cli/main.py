@@ -1,5 +1,6 @@
 """Runs one command, prints its answer, and returns the exit status."""
 
+import gc
 import os
 import sys
 from io import TextIOWrapper
@@ -7,8 +8,14 @@ from itertools import pairwise
 
 import typer
 
-from cli import tree
-from cli.app import App, Text
+from evalsweep.cli.framework import tree
+from evalsweep.cli.framework.app import App, Text
+
+
+def start() -> None:
+    """The entry point of the `evals` program."""
+    gc.set_threshold(20_000)  # calls in flight are not garbage, and the default would scan them again and again
+    sys.exit(main(sys.argv[1:]))
 
 
 def main(argv: list[str]) -> int:
@@ -29,11 +36,12 @@ def main(argv: list[str]) -> int:
         except BrokenPipeError:
             raise
         except (Exception, KeyboardInterrupt) as error:
-            from cli import failures, output
+            from evalsweep.cli.framework import failures
+            from evalsweep.cli.output import printing
 
             failure = failures.explain(error, app)
             status = failure.exit
-            output.failure(app, failure, error)
+            printing.failure(app, failure, error)
         sys.stdout.flush()
     except OSError:  # the reader has left, or its disk is full; Python would try again at exit
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -43,13 +51,13 @@ def main(argv: list[str]) -> int:
 
 def _answer(app: App) -> None:
     if not all(word.isascii() or word == word.encode(errors="replace").decode() for word in app.argv):
-        from orchestrator.errors import usage
+        from evalsweep.orchestrator.errors import usage
 
         raise usage("An argument is not UTF-8 text.", "Set the terminal to UTF-8.")
     outcome = tree.dispatch(app, app.argv)
     if isinstance(outcome, Text):
         sys.stdout.write(outcome.content)
     else:
-        from cli import output
+        from evalsweep.cli.output import printing
 
-        output.success(app, outcome)
+        printing.success(app, outcome)

@@ -1,1 +1,1 @@
-"""Everything between the command line and a provider. Not an import API."""
+"""Everything between an entry point and a provider. Only the names that `evalsweep` exports are public."""

@@ -7,7 +7,7 @@ from enum import IntEnum
 from importlib.util import find_spec
 from typing import Any
 
-from providers.errors import CallError, Fault
+from evalsweep.providers.errors import CallError, Fault
 
 
 class Exit(IntEnum):

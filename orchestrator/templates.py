@@ -12,10 +12,10 @@ import jinja2
 import msgspec
 from jinja2 import meta
 
-from orchestrator import sandbox
-from orchestrator.errors import EvalsError, near
-from orchestrator.records import Case, Prompt
-from providers.records import Json
+from evalsweep.orchestrator import sandbox
+from evalsweep.orchestrator.errors import EvalsError, near
+from evalsweep.orchestrator.records.cases import Case, Prompt
+from evalsweep.providers.records import ImagePart, Json, Message, TextPart
 
 LIMIT = "template_limit"  # the code of the error for a template that runs away
 # Stands where an image or a conversation goes. It is random so that no case's text can hold it.
@@ -104,14 +104,14 @@ def render(source: str, case: Case, **extra: Any) -> str:
     return _fill(source, case, transcripts | extra)
 
 
-def messages(prompt: Prompt, case: Case) -> list[Json]:
+def messages(prompt: Prompt, case: Case) -> list[Message]:
     """An image becomes a part of its message, and a conversation becomes messages, where the template prints it."""
     if not (case.images or case.chats):
-        return [{"role": turn["role"], "content": _fill(turn["content"], case, {})} for turn in prompt.messages]
+        return [Message(turn["role"], _fill(turn["content"], case, {})) for turn in prompt.messages]
     names = [*case.images, *case.chats]
     marks = {name: f"{_MARK}{number}\x00" for number, name in enumerate(names)}
     stand_ins = marks | {name: _turns(case, name, marks[name]) for name in case.chats}
-    found: list[Json] = []
+    found: list[Message] = []
     for turn in prompt.messages:
         found += _unfolded(turn["role"], _fill(turn["content"], case, stand_ins), case, names)
     if not found:
@@ -125,22 +125,22 @@ def _turns(case: Case, name: str, text: str) -> _Turns:
     return turns
 
 
-def _unfolded(role: str, text: str, case: Case, names: list[str]) -> Iterator[Json]:
+def _unfolded(role: str, text: str, case: Case, names: list[str]) -> Iterator[Message]:
     pieces = _MARKED.split(text)
     if any("\x00" in piece and _MARK[1:8] in piece for piece in pieces):
         message = f"Case '{case.id}': the template alters an image or a conversation."
         raise EvalsError("invalid_template", message, "Print it plainly, as in {{ photo }}.")
     if len(pieces) == 1:
-        yield {"role": role, "content": text}
+        yield Message(role, text)
         return
     placed = [names[int(number)] for number in pieces[1::2]]
-    added = (case.images[name]["data"] if name in case.images else str(case.vars[name]) for name in placed)
+    added = (case.images[name].data if name in case.images else str(case.vars[name]) for name in placed)
     if sum(map(len, added)) > 2 * sandbox.MOST_CHARACTERS:
         raise _too_much(case, "repeats its images or turns too often")
-    parts: list[Json] = []
+    parts: list[TextPart | ImagePart] = []
     for piece, name in zip(pieces[::2], [*placed, None], strict=True):
         if piece.strip():
-            parts.append({"type": "text", "text": piece.strip("\n")})
+            parts.append(TextPart(piece.strip("\n")))
         if name in case.images:
             if role != "user":
                 message = f"Case '{case.id}': the image '{name}' is in a message of the role {role}."
@@ -148,9 +148,10 @@ def _unfolded(role: str, text: str, case: Case, names: list[str]) -> Iterator[Js
             parts.append(case.images[name])
             continue
         if parts:
-            yield {"role": role, "content": parts if len(parts) > 1 else parts[0].get("text", parts)}
+            yield Message(role, parts[0].text if len(parts) == 1 and isinstance(parts[0], TextPart) else parts)
         parts = []
-        yield from case.vars[name] if name else ()
+        if name:
+            yield from (Message(turn["role"], turn["content"]) for turn in case.vars[name])
 
 
 def _fill(source: str, case: Case, extra: Json) -> str:

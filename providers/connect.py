@@ -3,13 +3,11 @@
 import sys
 from pathlib import Path
 
-import msgspec
-
-from providers.credentials import redacted
-from providers.errors import CallError
-from providers.keys import Keys
-from providers.records import ModelSpec, Provider, Reply, Request
-from providers.simulated import Echo, Mock
+from evalsweep.providers.errors import CallError
+from evalsweep.providers.records import ModelSpec, Provider, Reply, Request, ToolCall
+from evalsweep.providers.secrets.credentials import redacted
+from evalsweep.providers.secrets.keys import Keys
+from evalsweep.providers.simulated import Echo, Mock
 
 LONGEST_MESSAGE = 400
 
@@ -31,14 +29,14 @@ def _build(spec: ModelSpec, keys: Keys, root: Path) -> Provider:
     if spec.provider == "mock":
         return Mock(spec)
     if spec.provider in ("python", "exec"):
-        from providers.apps import connect_app
+        from evalsweep.providers.usercode.apps import connect_app
 
         return connect_app(spec, keys, root)
     if spec.provider == "adapter":
-        from providers.adapter.pipeline import Pipeline
+        from evalsweep.providers.adapter.pipeline import Pipeline
 
         return Pipeline(spec, keys)
-    from providers.service import Service
+    from evalsweep.providers.http.service import Service
 
     return Service(spec, keys)
 
@@ -62,8 +60,8 @@ def scrub_reply(reply: Reply, keys: Keys) -> Reply:
     for field in ("text", "reasoning", "refusal", "finish_reason", "model"):
         setattr(reply, field, keys.scrub(getattr(reply, field)))
     reply.tool_calls = [
-        msgspec.structs.replace(call, name=keys.scrub(call.name), arguments=keys.scrub(call.arguments))
-        for call in reply.tool_calls
+        ToolCall(keys.scrub(call.name), keys.scrub(call.arguments), keys.scrub(call.id) or f"call_{position}")
+        for position, call in enumerate(reply.tool_calls)
     ]
     return reply
 

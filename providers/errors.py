@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from providers.records import Quota
+from evalsweep.providers.records import Quota
 
 
 class Fault(Enum):

@@ -68,11 +68,41 @@ class Tool(Struct, omit_defaults=True):
     parameters: Json = {}
 
 
-class Request(Struct, omit_defaults=True):
-    """A message is `{role, content}`. Its content is text, or a list of `{type: text, text}` and
-    `{type: image, media_type, data}` parts with `data` in base64."""
+class TextPart(Struct, tag="text", tag_field="type"):
+    """Text in a message that also holds images."""
 
-    messages: list[Json]
+    text: str
+
+
+class ImagePart(Struct, tag="image", tag_field="type"):
+    """An image in a message."""
+
+    media_type: str
+    data: str  # base64
+
+
+class Message(Struct):
+    """One turn of a conversation. Users' code gets it as a dict with the same keys."""
+
+    role: str  # system, user or assistant
+    content: str | list[TextPart | ImagePart]
+
+    @property
+    def parts(self) -> list[TextPart | ImagePart]:
+        return [TextPart(self.content)] if isinstance(self.content, str) else self.content
+
+    @property
+    def text(self) -> str:
+        """The content without its images."""
+        if isinstance(self.content, str):
+            return self.content
+        return "".join(part.text for part in self.content if isinstance(part, TextPart))
+
+
+class Request(Struct, omit_defaults=True):
+    """What a model is asked. It is part of the cache key, so a new field needs a default."""
+
+    messages: list[Message]
     tools: list[Tool] = []
     schema: Json | None = None
     case: Json | None = None  # the variables, for the user's own app alone
@@ -97,9 +127,16 @@ class Usage(Struct, omit_defaults=True):
         return self.output_tokens + self.reasoning_tokens
 
 
-class ToolCall(Struct):
+class ToolCall(Struct, omit_defaults=True):
+    """A model's request to run a tool."""
+
     name: str
     arguments: Any  # parsed JSON, or the model's text where that was not JSON
+    id: str | None = None  # ties a tool's result to its call; results and scorers don't show it
+
+    def without_id(self) -> "ToolCall":
+        """Services draw ids at random, so with them equal answers would look different."""
+        return ToolCall(self.name, self.arguments)
 
 
 class Quota(Struct):
@@ -132,11 +169,7 @@ class Provider(Protocol):
 
 
 def system_of(request: Request) -> str:
-    return "\n\n".join(text_of(message["content"]) for message in request.messages if message["role"] == "system")
-
-
-def text_of(content: str | list[Json]) -> str:
-    return content if isinstance(content, str) else "".join(part.get("text", "") for part in content)
+    return "\n\n".join(message.text for message in request.messages if message.role == "system")
 
 
 def as_text(value: Any) -> str:

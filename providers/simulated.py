@@ -7,8 +7,8 @@ import anyio
 import msgspec
 import regex
 
-from providers.errors import CallError, Fault
-from providers.records import ModelSpec, NonNegative, Reply, Request, Usage, text_of
+from evalsweep.providers.errors import CallError, Fault
+from evalsweep.providers.records import ModelSpec, NonNegative, Reply, Request, Usage
 
 REGEX_SECONDS = 1.0
 DIMENSIONS = 256
@@ -18,20 +18,20 @@ class Echo:
     async def complete(self, request: Request) -> Reply:
         if request.embed:
             raise CallError(Fault.REJECTED, "invalid_model", "echo makes no embeddings.", "Name a model that does.")
-        return Reply(text_of(request.messages[-1]["content"]), finish_reason="stop", model="echo")
+        return Reply(request.messages[-1].text, finish_reason="stop", model="echo")
 
     async def aclose(self) -> None:
         pass
 
 
-class Rule(msgspec.Struct, forbid_unknown_fields=True):
+class ScriptRule(msgspec.Struct, forbid_unknown_fields=True):
     say: str
     when: str = ""  # a regex, searched for in the whole prompt
     chance: float = 1.0  # the share of matching prompts, picked by their text
 
 
 class Script(msgspec.Struct):
-    rules: list[Rule] = []
+    rules: list[ScriptRule] = []
     reply: str = "simulated reply"
     latency: NonNegative = 0.0
 
@@ -52,7 +52,7 @@ class Mock:
         if request.embed:
             usage = Usage(sum(len(text) // 4 + 1 for text in request.embed), 0)
             return Reply("", model=model, usage=usage, embeddings=[_word_counts(text) for text in request.embed])
-        prompt = "\n".join(text_of(message["content"]) for message in request.messages)
+        prompt = "\n".join(message.text for message in request.messages)
         try:
             text, finish = self._answer(prompt), "stop"
         except TimeoutError:

@@ -6,8 +6,8 @@ from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
-from providers.keys import Keys
-from providers.records import ModelSpec
+from evalsweep.providers.records import ModelSpec
+from evalsweep.providers.secrets.keys import Keys
 
 
 @dataclass(frozen=True)

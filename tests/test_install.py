@@ -16,7 +16,7 @@ from urllib.parse import quote
 import pytest
 from packaging.requirements import Requirement
 
-from cli import __version__
+from evalsweep import __version__
 from tests.support.driver import needs_git
 
 ROOT = Path(__file__).parents[1]
@@ -25,10 +25,10 @@ PIP = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
 OFFLINE = ["--no-index", "--no-build-isolation"]
 IMPORT_ALL = """
 import importlib, pkgutil
-for package in ("cli", "orchestrator", "providers"):
-    for module in pkgutil.walk_packages(importlib.import_module(package).__path__, f"{package}."):
-        if "cluster" not in module.name and "mcp" not in module.name:
-            importlib.import_module(module.name)
+import evalsweep
+for module in pkgutil.walk_packages(evalsweep.__path__, "evalsweep."):
+    if not any(part in module.name for part in ("cluster", "mcp", "pytest", "__main__")):
+        importlib.import_module(module.name)
 """
 
 

@@ -7,7 +7,7 @@ from typing import IO, Any
 
 import msgspec
 
-from orchestrator import cells
+from evalsweep.orchestrator import escaping
 
 MOST_BYTES, MOST_WARNINGS = 16_000, 5
 ADVICE = "Cut to fit. Narrow it with --fields, --limit or a filter."
@@ -62,4 +62,4 @@ def _cut(value: Any, most: int) -> Any:
         return {key: item if key in _WHOLE else _cut(item, most) for key, item in value.items()}
     if isinstance(value, list):
         return [_cut(item, most) for item in value[:most]]
-    return cells.clipped(value, max(200, 50 * most)) if isinstance(value, str) else value
+    return escaping.clipped(value, max(200, 50 * most)) if isinstance(value, str) else value

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from cli import helptext, registry, tree
-from cli.app import App
-from cli.registry import Command
+from evalsweep.cli.framework import helptext, registry, tree
+from evalsweep.cli.framework.app import App
+from evalsweep.cli.framework.registry import Command
 
 Json = dict[str, Any]
 COMMON_ERRORS = ("usage", "unknown_field", "bad_path", "system_error", "internal_error")
@@ -96,6 +96,6 @@ def named(words: Sequence[str]) -> Json:
         rows = [{"command": member.name, "summary": member.summary} for member in members.values()]
         return {"command": name, "summary": registry.entries("")[name].summary, "commands": rows}
 
-    from orchestrator.errors import not_found
+    from evalsweep.orchestrator.errors import not_found
 
     raise not_found("command", name, registry.commands(), "Find it with `evals search WORDS`, or see `evals describe`.")

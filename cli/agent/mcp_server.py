@@ -1,6 +1,5 @@
 """The MCP server. Each call is one `evals` process, which shares neither of the protocol's streams."""
 
-import sys
 import tempfile
 from typing import Any
 
@@ -8,9 +7,9 @@ import anyio
 from mcp.server.mcpserver import MCPServer
 from mcp.types import CallToolResult, TextContent, ToolAnnotations
 
-from cli import __version__
-from cli.agent import bounds
-from orchestrator.run.following import LAUNCHER
+from evalsweep import __version__
+from evalsweep.cli.agent import bounds
+from evalsweep.orchestrator.sweeps.background import EVALS
 
 INSTRUCTIONS = (
     "Runs LLM evaluations. Find a command with `search`, read its flags with `describe`, and run it with `evals`. "
@@ -21,7 +20,7 @@ STOPS_WITHIN = 15  # seconds
 
 
 async def call(args: list[str], stdin: str = "", workspace: str | None = None) -> CallToolResult:
-    command = [sys.executable, "-P", str(LAUNCHER), *(["--workspace", workspace] if workspace else []), *args]
+    command = [*EVALS, *(["--workspace", workspace] if workspace else []), *args]
     # Files, so that a large sweep's results never pass through memory.
     with tempfile.TemporaryFile() as given, tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
         given.write(stdin.encode())

@@ -1,18 +1,18 @@
-"""Writes docs/reference.md from the registry. Run it as `python -m cli.agent.reference`."""
+"""Writes docs/reference.md from the registry. Run it as `python -m evalsweep.cli.agent.reference`."""
 
 from collections.abc import Iterable, Sequence
 from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from cli import helptext, registry, tree
-from cli.agent import catalogue
-from cli.registry import Command
+from evalsweep.cli.agent import catalogue
+from evalsweep.cli.framework import helptext, registry, tree
+from evalsweep.cli.framework.registry import Command
 
-PAGE = Path(__file__).parents[2] / "docs" / "reference.md"
+PAGE = Path(__file__).resolve().parents[2] / "docs" / "reference.md"
 OPENING = """# Command reference
 
-`python -m cli.agent.reference` writes this page from the commands themselves. Every example works in the workspace of
+`python -m evalsweep.cli.agent.reference` writes this page from the commands. Every example works in the workspace of
 `evals demo --dir .`. [Driving evals from an agent](agents.md) describes the envelope and the exit statuses.
 """
 

@@ -5,12 +5,12 @@ from typing import Any
 
 import msgspec
 
-from orchestrator.records import Result
-from orchestrator.scoring.registry import TYPES
-from orchestrator.store.state import SweepSummary
-from orchestrator.workspace.config import Settings, UseCaseConfig
-from providers.records import Json
-from providers.vendors import PROVIDERS
+from evalsweep.orchestrator.records.results import Result
+from evalsweep.orchestrator.scoring.registry import TYPES
+from evalsweep.orchestrator.store.state import SweepSummary
+from evalsweep.orchestrator.workspace.config import Settings, UseCaseConfig
+from evalsweep.providers.records import Json
+from evalsweep.providers.vendors import PROVIDERS
 
 DIALECT = "https://json-schema.org/draft/2020-12/schema"
 TEXT, COUNT, SWITCH = {"type": "string"}, {"type": "integer", "minimum": 0}, {"type": "boolean"}
@@ -25,7 +25,7 @@ def _derived(*kinds: Any) -> tuple[list[Json], Json]:
 
 
 def _as_written(node: Json) -> Json:
-    """Widens a type's schema to what `orchestrator.shapes` reads as that type, and closes it to unknown keys."""
+    """Widens a type's schema to what `orchestrator.conversion` reads as that type, and closes it to unknown keys."""
     node = dict(node)
     for key in ("items", "additionalProperties"):
         if isinstance(node.get(key), dict):
@@ -84,7 +84,7 @@ def _config() -> Json:
 
 
 def _adapter() -> Json:
-    from providers.adapter.definition import Adapter
+    from evalsweep.providers.adapter.definition import Adapter
 
     return _file(Adapter)
 

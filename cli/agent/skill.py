@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import Any
 
-from cli.agent import catalogue
-from cli.agent.intents import BY_TOPIC
-from orchestrator.errors import conflict
-from orchestrator.files import write_atomic
+from evalsweep.cli.agent import catalogue
+from evalsweep.cli.agent.intents import BY_TOPIC
+from evalsweep.orchestrator.errors import conflict
+from evalsweep.orchestrator.files import write_atomic
 
 
 def _intents() -> str:

@@ -1,8 +1,8 @@
 from typing import Annotated, Any
 
-from cli import flags
-from cli.app import App
-from cli.registry import SET_UP, command, group
+from evalsweep.cli.framework import flags
+from evalsweep.cli.framework.app import App
+from evalsweep.cli.framework.registry import SET_UP, command, group
 
 group("adapter", "Your own HTTP service as a model.", SET_UP)
 Name = Annotated[str, flags.text("The adapter, as in adapters/NAME.yaml.", "NAME", "--name")]
@@ -25,7 +25,7 @@ def create(
     force: flags.Force = False,
 ) -> Any:
     """Write a working adapter to edit."""
-    from orchestrator.workspace import adapters
+    from evalsweep.orchestrator.workspace import adapters
 
     path, created = adapters.create(app.workspace, name, url, force)
     return {"name": name, "path": path, "created": created, "next": app.again("adapter", "test", "--name", name)}
@@ -40,7 +40,7 @@ def create(
 )
 def list_(app: App) -> Any:
     """List the adapters. A broken one is listed with its error."""
-    from orchestrator.workspace import adapters
+    from evalsweep.orchestrator.workspace import adapters
 
     return adapters.listing(app.workspace)
 
@@ -66,18 +66,18 @@ def test(
     test_case: Annotated[str | None, flags.text("Send this case.", "ID", panel=CASE)] = None,
 ) -> Any:
     """Run an adapter once. A failure names the line to change."""
-    from orchestrator.errors import usage
-    from orchestrator.run import adapter_trial
-    from orchestrator.shapes import native
+    from evalsweep.orchestrator.conversion import native
+    from evalsweep.orchestrator.diagnostics import adapter_check
+    from evalsweep.orchestrator.errors import usage
 
     variables, args = flags.pairs("--var", var), native(flags.pairs("--arg", arg, typed=True))
     if use_case is None and test_case is None:
-        request = adapter_trial.typed_request("Hello" if text is None else text, variables)
+        request = adapter_check.typed_request("Hello" if text is None else text, variables)
     elif text is None:
-        request = adapter_trial.stored_request(app.use_case(use_case), test_case, variables)
+        request = adapter_check.stored_request(app.use_case(use_case), test_case, variables)
     else:
         raise usage("--input does not go with a stored case.", "Leave out --input, or --use-case and --test-case.")
-    return adapter_trial.try_once(app.workspace, name, model, args, request, timeout)
+    return adapter_check.try_once(app.workspace, name, model, args, request, timeout)
 
 
 @command(
@@ -90,7 +90,7 @@ def test(
 )
 def delete(app: App, name: Name, yes: flags.Yes = False) -> Any:
     """Delete an adapter's file."""
-    from orchestrator.workspace import adapters
+    from evalsweep.orchestrator.workspace import adapters
 
     adapters.path_of(app.workspace, name)
     app.confirm(f"adapter '{name}'", yes)

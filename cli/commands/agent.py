@@ -2,9 +2,9 @@ from typing import Annotated, Any
 
 from typer import Argument
 
-from cli import flags
-from cli.app import App, Text
-from cli.registry import AGENTS, START, command
+from evalsweep.cli.framework import flags
+from evalsweep.cli.framework.app import App, Text
+from evalsweep.cli.framework.registry import AGENTS, START, command
 
 SCHEMAS = "evals config adapter result envelope event"
 
@@ -25,7 +25,7 @@ def search(
     app: App, words: Annotated[list[str], Argument(help="What you want, in everyday words.", metavar="WORDS...")]
 ) -> Any:
     """Find the command for what you want to do."""
-    from cli.agent import search
+    from evalsweep.cli.agent import search
 
     if not (rows := search.search(" ".join(words))):
         app.warn("No command fits those words. `evals describe` names them all.")
@@ -53,14 +53,14 @@ def describe(
     """Give a command's arguments, fields and errors, or a JSON Schema."""
     import json
 
-    from cli.agent import catalogue
+    from evalsweep.cli.agent import catalogue
 
     if bool(words) + everything + bool(schema) > 1 or (raw and not schema):
-        from orchestrator.errors import usage
+        from evalsweep.orchestrator.errors import usage
 
         raise usage("Ask for one thing at a time.", "Give a command, `--all`, or `--schema NAME [--raw]`.")
     if schema:
-        from cli.agent import schemas
+        from evalsweep.cli.agent import schemas
 
         found = schemas.schema(schema)
         as_text = raw or app.style == "table"
@@ -87,7 +87,7 @@ def skill(
     force: flags.Force = False,
 ) -> Any:
     """Print the guide for agents, or install it as a skill."""
-    from cli.agent import skill
+    from evalsweep.cli.agent import skill
 
     return _text(app, skill.guide()) if install is None else skill.install(install, force, app.dry_run)
 
@@ -103,10 +103,10 @@ def skill(
 )
 def mcp(app: App) -> Any:
     """Serve these commands over MCP, on standard input and output."""
-    from orchestrator.errors import require_extra
+    from evalsweep.orchestrator.errors import require_extra
 
     require_extra("mcp", "mcp", "The MCP server")
-    from cli.agent import mcp_server
+    from evalsweep.cli.agent import mcp_server
 
     mcp_server.serve(app.workspace_path)
     return Text("")
@@ -125,6 +125,6 @@ def completion(app: App, shell: Annotated[str, Argument(help="bash, zsh or fish.
 
     For bash, put `eval "$(evals completion bash)"` in ~/.bashrc.
     """
-    from cli.agent import completion
+    from evalsweep.cli.framework import completion
 
     return _text(app, completion.script(shell))

@@ -1,8 +1,8 @@
 from typing import Annotated, Any
 
-from cli import flags
-from cli.app import App
-from cli.registry import RESULTS, command, group
+from evalsweep.cli.framework import flags
+from evalsweep.cli.framework.app import App
+from evalsweep.cli.framework.registry import RESULTS, command, group
 
 group("baseline", "Committed scores that gates compare with.", RESULTS)
 Name = Annotated[str, flags.text("The baseline's name, such as main.", "NAME", "--name")]
@@ -27,7 +27,7 @@ def set_(
     force: flags.Force = False,
 ) -> Any:
     """Write a run's scores to a file, for `run --baseline NAME`."""
-    from orchestrator.analysis import baselines
+    from evalsweep.orchestrator.analysis import baselines
 
     return baselines.put(app.workspace, app.store, run, name, partial, force)
 
@@ -42,7 +42,7 @@ def set_(
 )
 def list_(app: App, use_case: Owner = None) -> Any:
     """List the baselines."""
-    from orchestrator.analysis import baselines
+    from evalsweep.orchestrator.analysis import baselines
 
     return baselines.listing(app.workspace, use_case)
 
@@ -57,7 +57,7 @@ def list_(app: App, use_case: Owner = None) -> Any:
 )
 def delete(app: App, name: Name, use_case: Owner = None, yes: flags.Yes = False) -> Any:
     """Delete a baseline's file."""
-    from orchestrator.analysis import baselines
+    from evalsweep.orchestrator.analysis import baselines
 
     owner, path = baselines.find(app.workspace, use_case, name)
     app.confirm(f"baseline '{name}' of '{owner}'", yes)

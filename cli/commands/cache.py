@@ -1,10 +1,23 @@
-from typing import Annotated, Any
+from contextlib import closing
+from typing import TYPE_CHECKING, Annotated, Any
 
-from cli import flags
-from cli.app import App
-from cli.registry import RUN, command, group
+from evalsweep.cli.framework import flags
+from evalsweep.cli.framework.app import App
+from evalsweep.cli.framework.registry import RUN, command, group
+
+if TYPE_CHECKING:
+    from evalsweep.orchestrator.store.cache import Cache
 
 group("cache", "Replies that were already paid for.", RUN)
+
+
+def _opened(app: App) -> "closing[Cache]":
+    from evalsweep.orchestrator.store.cache import Cache
+    from evalsweep.orchestrator.store.plan import RunLimits
+    from evalsweep.orchestrator.workspace.config import load_settings
+
+    days = load_settings(app.workspace).defaults.cache_days or RunLimits().cache_days
+    return closing(Cache(app.workspace.root, days, app.warn))
 
 
 @command(
@@ -15,9 +28,8 @@ group("cache", "Replies that were already paid for.", RUN)
 )
 def show(app: App) -> Any:
     """Show what the cache holds."""
-    from orchestrator.run import caching
-
-    return caching.describe(app.workspace, app.warn)
+    with _opened(app) as cache:
+        return cache.describe()
 
 
 @command(
@@ -35,7 +47,6 @@ def clear(
     yes: flags.Yes = False,
 ) -> Any:
     """Empty the cache. Stored runs keep their outputs."""
-    from orchestrator.run import caching
-
     app.confirm("cached replies that were paid for", yes or expired)
-    return {"deleted": caching.clear(app.workspace, model, expired, app.warn)}
+    with _opened(app) as cache:
+        return {"deleted": cache.clear(model, expired, app.dry_run)}

@@ -1,8 +1,8 @@
 from typing import Annotated, Any
 
-from cli import flags
-from cli.app import App
-from cli.registry import SET_UP, command, group
+from evalsweep.cli.framework import flags
+from evalsweep.cli.framework.app import App
+from evalsweep.cli.framework.registry import SET_UP, command, group
 
 group("test-case", "The inputs of a use case.", SET_UP)
 CaseId = Annotated[str, flags.text("The case's id.", "ID", "--id")]
@@ -32,9 +32,10 @@ def add(
     force: flags.Force = False,
 ) -> Any:
     """Add the cases of a file, or one case from flags."""
-    from orchestrator.errors import usage
-    from orchestrator.workspace import case_edits, goldens
-    from orchestrator.workspace.parsing import read_given
+    from evalsweep.orchestrator.errors import usage
+    from evalsweep.orchestrator.workspace import goldens
+    from evalsweep.orchestrator.workspace.edits import case_edits
+    from evalsweep.orchestrator.workspace.formats.parsing import read_given
 
     owner = app.use_case(use_case)
     variables = flags.pairs("--var", var)
@@ -65,7 +66,7 @@ def list_(
     tag: Annotated[list[str] | None, flags.text("Only cases with one of these tags.", "TAG")] = None,
 ) -> Any:
     """List a use case's test cases."""
-    from orchestrator.workspace import cases, listings
+    from evalsweep.orchestrator.workspace import cases, listings
 
     found, tags = cases.load(app.use_case(use_case)), set(flags.split(tag) or ())
     return [listings.case(one.case) for one in found if not tags or tags & set(one.case.tags)]
@@ -80,7 +81,7 @@ def list_(
 )
 def show(app: App, case_id: CaseId, use_case: flags.UseCaseName = None) -> Any:
     """Show one test case, and where it is written."""
-    from orchestrator.workspace import cases, listings
+    from evalsweep.orchestrator.workspace import cases, listings
 
     found = cases.find(app.use_case(use_case), case_id)
     return listings.case(found.case) | {"file": app.workspace.name_of(found.file), "line": found.row.line}
@@ -96,7 +97,8 @@ def show(app: App, case_id: CaseId, use_case: flags.UseCaseName = None) -> Any:
 )
 def delete(app: App, case_id: CaseId, use_case: flags.UseCaseName = None, yes: flags.Yes = False) -> Any:
     """Delete one test case, and its golden."""
-    from orchestrator.workspace import case_edits, cases
+    from evalsweep.orchestrator.workspace import cases
+    from evalsweep.orchestrator.workspace.edits import case_edits
 
     owner = app.use_case(use_case)
     cases.find(owner, case_id)

@@ -1,8 +1,9 @@
 from typing import Annotated, Any, Literal
 
-from cli import compare_views, flags
-from cli.app import App
-from cli.registry import RESULTS, command, group
+from evalsweep.cli.framework import flags
+from evalsweep.cli.framework.app import App
+from evalsweep.cli.framework.registry import RESULTS, command, group
+from evalsweep.cli.output import compare_views
 
 group("compare", "Say whether a difference is real.", RESULTS)
 Partial = Annotated[bool, flags.switch("--partial", "Also rank the runs that are otherwise `not_ranked`.")]
@@ -41,14 +42,14 @@ def runs(
     """Test whether run B is better or worse than run A, case by case.
 
     It spends and writes nothing unless --judge is given."""
-    from cli import output
-    from orchestrator.errors import usage
+    from evalsweep.cli.output import printing
+    from evalsweep.orchestrator.errors import usage
 
     whole, error = everything or bool(app.fields), None
     if judge is not None:
-        from orchestrator.run.options import RunOptions
-        from orchestrator.run.pairwise import Pairwise
-        from orchestrator.workspace.models import Models
+        from evalsweep.orchestrator.analysis.pairwise import Pairwise
+        from evalsweep.orchestrator.planning.options import RunOptions
+        from evalsweep.orchestrator.workspace.models import Models
 
         Models(app.workspace).resolve(judge)
         pairwise = Pairwise(app.store, run_a, run_b)
@@ -59,14 +60,14 @@ def runs(
     elif rubric is not None or max_cost is not None or no_cache:
         raise usage("--rubric, --max-cost and --no-cache are for a judge.", "Add `--judge MODEL`.")
     else:
-        from orchestrator.analysis.comparison import Comparison
+        from evalsweep.orchestrator.analysis.comparison import Comparison
 
         comparison = Comparison(app.store, run_a, run_b)
         data, regressions = comparison.summary(whole), comparison.regressions
     if "dropped" in (data["a"].get("status"), data["b"].get("status")):
         app.warn("A race stopped one of these runs when it was behind, so the difference may be overstated.")
     if cases or limit:
-        data["regressions"] = [row if everything else output.shortened(row) for row in regressions(limit)]
+        data["regressions"] = [row if everything else printing.shortened(row) for row in regressions(limit)]
     if error:
         error.data = data
         raise error
@@ -74,8 +75,8 @@ def runs(
 
 
 def _ranked(app: App, use_case: str | None, axis: Literal["model", "prompt"], held: str | None, partial: bool) -> Any:
-    from orchestrator.analysis.ranking import rank_latest
-    from orchestrator.store.queries import RunFilter
+    from evalsweep.orchestrator.analysis.ranking import rank_latest
+    from evalsweep.orchestrator.store.queries import RunFilter
 
     name = app.workspace.only_use_case() if use_case is None else use_case
     if not app.store.runs(RunFilter(name), limit=1)[0]:

@@ -1,8 +1,9 @@
 from typing import Annotated, Any
 
-from cli import flags, views
-from cli.app import App
-from cli.registry import START, command
+from evalsweep.cli.framework import flags
+from evalsweep.cli.framework.app import App
+from evalsweep.cli.framework.registry import START, command
+from evalsweep.cli.output import views
 
 
 @command(
@@ -21,6 +22,6 @@ def demo(
     folder: Annotated[str | None, flags.text("A new folder for it; by default evals-demo.", "DIR", "--dir")] = None,
 ) -> Any:
     """Write a small example into a new folder, and sweep it offline on simulated models."""
-    from cli import demo
+    from evalsweep.cli import demo
 
     return demo.run(app, folder or app.workspace_path)

@@ -1,12 +1,12 @@
 from typing import Annotated, Any
 
-from cli import flags
-from cli.app import App
-from cli.registry import START, command
+from evalsweep.cli.framework import flags
+from evalsweep.cli.framework.app import App
+from evalsweep.cli.framework.registry import START, command
 
 
 def _view(data: Any) -> None:
-    from cli import terminal
+    from evalsweep.cli.output import terminal
 
     extras = [extra if installed else f"{extra} (not installed)" for extra, installed in data["extras"].items()]
     shown = {name: value for name, value in data.items() if name not in ("problems", "warnings")}
@@ -40,6 +40,6 @@ def doctor(
 
     It never shows a key's value, and calls nothing without --ping.
     """
-    from orchestrator.run.doctor import Doctor
+    from evalsweep.orchestrator.diagnostics.doctor import Doctor
 
     return Doctor(app.workspace).examine(flags.split(model), timeout if ping else None)

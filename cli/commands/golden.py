@@ -1,8 +1,8 @@
 from typing import Annotated, Any
 
-from cli import flags
-from cli.app import App
-from cli.registry import SET_UP, command, group
+from evalsweep.cli.framework import flags
+from evalsweep.cli.framework.app import App
+from evalsweep.cli.framework.registry import SET_UP, command, group
 
 group("golden", "The expected outputs of test cases.", SET_UP)
 TestId = Annotated[str, flags.text("The test case's id.", "ID")]
@@ -30,10 +30,10 @@ def add(
     force: flags.Force = False,
 ) -> Any:
     """Give a test case its expected output, or make a run's outputs the goldens."""
-    from orchestrator.errors import usage
+    from evalsweep.orchestrator.errors import usage
 
     if from_run is not None:
-        from orchestrator.analysis.promotion import REASONS, promote
+        from evalsweep.orchestrator.analysis.promotion import REASONS, promote
 
         if file is not None or content is not None or (force and only_missing):
             raise usage("These flags don't go together.", "With --from-run, use --force or --only-missing alone.")
@@ -41,7 +41,7 @@ def add(
         for left in done["skipped"]:
             app.warn(f"Skipped {left['count']}, such as '{left['test_ids'][0]}': {REASONS[left['reason']]}.")
         return done
-    from orchestrator.workspace import golden_edits
+    from evalsweep.orchestrator.workspace.edits import golden_edits
 
     if not test_id or len(test_id) > 1 or only_missing:
         raise usage("Name one case, or a run.", "Use `--test-id ID --text TEXT`, or `--from-run RUN`.")
@@ -61,7 +61,7 @@ def update(
     app: App, test_id: TestId, use_case: flags.UseCaseName = None, file: File = None, content: Content = None
 ) -> Any:
     """Replace a test case's expected output."""
-    from orchestrator.workspace import golden_edits
+    from evalsweep.orchestrator.workspace.edits import golden_edits
 
     updated = golden_edits.put(app.use_case(use_case), test_id, flags.file_or_text(file, content), replace=True)
     return {"test_id": test_id, "updated": updated}
@@ -76,7 +76,7 @@ def update(
 )
 def list_(app: App, use_case: flags.UseCaseName = None) -> Any:
     """List the expected outputs, and the file that each comes from."""
-    from orchestrator.workspace import listings
+    from evalsweep.orchestrator.workspace import listings
 
     return listings.all_goldens(app.use_case(use_case))
 
@@ -90,7 +90,7 @@ def list_(app: App, use_case: flags.UseCaseName = None) -> Any:
 )
 def show(app: App, test_id: TestId, use_case: flags.UseCaseName = None) -> Any:
     """Show a test case's expected output."""
-    from orchestrator.workspace import listings
+    from evalsweep.orchestrator.workspace import listings
 
     return listings.golden(app.use_case(use_case), test_id)
 
@@ -105,7 +105,7 @@ def show(app: App, test_id: TestId, use_case: flags.UseCaseName = None) -> Any:
 )
 def delete(app: App, test_id: TestId, use_case: flags.UseCaseName = None, yes: flags.Yes = False) -> Any:
     """Delete a golden file. The case's own `expected`, if it has one, applies again."""
-    from orchestrator.workspace import golden_edits
+    from evalsweep.orchestrator.workspace.edits import golden_edits
 
     owner = app.use_case(use_case)
     golden_edits.file_of(owner, test_id)

@@ -1,5 +1,5 @@
-from cli.commands import cases, model, prompt, use_case
-from cli.registry import SET_UP, alias, group
+from evalsweep.cli.commands import cases, model, prompt, use_case
+from evalsweep.cli.framework.registry import SET_UP, alias, group
 
 group("list", "Shorthand for the list commands.", SET_UP)
 alias("list use-cases", use_case.list_)

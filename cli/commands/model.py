@@ -1,8 +1,8 @@
 from typing import Annotated, Any
 
-from cli import flags
-from cli.app import App
-from cli.registry import SET_UP, command, group
+from evalsweep.cli.framework import flags
+from evalsweep.cli.framework.app import App
+from evalsweep.cli.framework.registry import SET_UP, command, group
 
 group("model", "The models in evals.yaml.", SET_UP)
 Name = Annotated[str, flags.text("The name that --model and all output use.", "NAME", "--name")]
@@ -36,7 +36,7 @@ def add(
     force: flags.Force = False,
 ) -> Any:
     """Add a model to evals.yaml. Keys come from the environment, never from a flag."""
-    from orchestrator.workspace import config_edits
+    from evalsweep.orchestrator.workspace.edits import config_edits
 
     settings = flags.pairs("--set", setting, typed=True) | flags.given(
         provider=provider,
@@ -61,7 +61,7 @@ def add(
 )
 def list_(app: App) -> Any:
     """List the models in evals.yaml."""
-    from orchestrator.workspace import listings
+    from evalsweep.orchestrator.workspace import listings
 
     return listings.models(app.workspace)
 
@@ -76,7 +76,7 @@ def list_(app: App) -> Any:
 )
 def delete(app: App, name: Name, yes: flags.Yes = False) -> Any:
     """Take a model out of evals.yaml."""
-    from orchestrator.workspace import config_edits
+    from evalsweep.orchestrator.workspace.edits import config_edits
 
     config_edits.model_position(app.workspace, name)
     app.confirm(f"model '{name}'", yes)

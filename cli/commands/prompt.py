@@ -1,8 +1,8 @@
 from typing import Annotated, Any
 
-from cli import flags
-from cli.app import App
-from cli.registry import SET_UP, command, group
+from evalsweep.cli.framework import flags
+from evalsweep.cli.framework.app import App
+from evalsweep.cli.framework.registry import SET_UP, command, group
 
 group("prompt", "The versions of a use case's prompt.", SET_UP)
 Version = Annotated[str, flags.text("The version's name, such as v2.", "VERSION", "--version")]
@@ -26,8 +26,8 @@ def create(
     force: flags.Force = False,
 ) -> Any:
     """Add a prompt version: a Jinja2 template of the cases' variables."""
-    from orchestrator.workspace import prompts
-    from orchestrator.workspace.parsing import reading
+    from evalsweep.orchestrator.workspace import prompts
+    from evalsweep.orchestrator.workspace.formats.parsing import reading
 
     owner, template = app.use_case(use_case), flags.file_or_text(file, content)
     is_chat = chat or (file or "").lower().endswith(prompts.CHAT_SUFFIXES)
@@ -45,7 +45,7 @@ def create(
 )
 def list_(app: App, use_case: flags.UseCaseName = None) -> Any:
     """List a use case's prompt versions, lowest first."""
-    from orchestrator.workspace import listings
+    from evalsweep.orchestrator.workspace import listings
 
     return listings.all_prompts(app.use_case(use_case))
 
@@ -59,7 +59,7 @@ def list_(app: App, use_case: flags.UseCaseName = None) -> Any:
 )
 def show(app: App, version: Version, use_case: flags.UseCaseName = None) -> Any:
     """Show a prompt version's template."""
-    from orchestrator.workspace import listings
+    from evalsweep.orchestrator.workspace import listings
 
     return listings.prompt(app.use_case(use_case), version)
 
@@ -74,7 +74,7 @@ def show(app: App, version: Version, use_case: flags.UseCaseName = None) -> Any:
 )
 def delete(app: App, version: Version, use_case: flags.UseCaseName = None, yes: flags.Yes = False) -> Any:
     """Delete a prompt version."""
-    from orchestrator.workspace import prompts
+    from evalsweep.orchestrator.workspace import prompts
 
     owner = app.use_case(use_case)
     prompts.path_of(owner, version)

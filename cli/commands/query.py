@@ -1,8 +1,9 @@
 from typing import Annotated, Any
 
-from cli import flags, views
-from cli.app import App, Page
-from cli.registry import RESULTS, command, group
+from evalsweep.cli.framework import flags
+from evalsweep.cli.framework.app import App, Page
+from evalsweep.cli.framework.registry import RESULTS, command, group
+from evalsweep.cli.output import views
 
 group("query", "Find stored runs and results.", RESULTS)
 PAGE = 20
@@ -59,7 +60,7 @@ def runs(
 
     from msgspec.structs import replace
 
-    from orchestrator.store.queries import RunFilter
+    from evalsweep.orchestrator.store.queries import RunFilter
 
     start = since and flags.moment("--since", since)
     wanted = RunFilter(
@@ -89,11 +90,13 @@ def results(
     everything: Everything = False,
 ) -> Any:
     """List a run's results, in the cases' order."""
-    from cli import output
+    from evalsweep.cli.output import printing
 
     stored = app.store.run(run)
     found, total = app.store.results(stored, status, limit or (None if everything else PAGE), offset, test_case)
-    rows = found if everything or test_case else [output.shortened(one if app.fields else _lean(one)) for one in found]
+    rows = (
+        found if everything or test_case else [printing.shortened(one if app.fields else _lean(one)) for one in found]
+    )
     return _page(
         app,
         rows,

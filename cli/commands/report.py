@@ -3,9 +3,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any
 
-from cli import flags
-from cli.app import App, Text
-from cli.registry import RESULTS, command
+from evalsweep.cli.framework import flags
+from evalsweep.cli.framework.app import App, Text
+from evalsweep.cli.framework.registry import RESULTS, command
 
 MODULES = {"html": "page", "markdown": "markdown", "junit": "junit", "csv": "spreadsheet"}
 SUFFIXES = {".html": "html", ".htm": "html", ".md": "markdown", ".markdown": "markdown", ".xml": "junit", ".csv": "csv"}
@@ -32,7 +32,7 @@ def report(
     """Make an HTML page, Markdown summary, JUnit file or CSV of a sweep."""
     from importlib import import_module
 
-    from orchestrator.analysis.reports.source import Report
+    from evalsweep.orchestrator.reports.source import Report
 
     if app.format in MODULES:  # given before the command's name
         kind, app.format = kind or app.format, None
@@ -40,7 +40,7 @@ def report(
     as_text = not app.json and (kind is not None or app.style != "json")
     kind = kind or (_kind_of(path) if path else "markdown")
     source = Report(app.store, app.store.sweep(sweep))
-    pieces = import_module(f"orchestrator.analysis.reports.{MODULES[kind]}").render(source)
+    pieces = import_module(f"evalsweep.orchestrator.reports.{MODULES[kind]}").render(source)
     data = {"sweep": source.plan.id, "format": kind, "runs": len(source.summary.runs), "results": source.results}
     if path:
         return data | {"path": str(path), "bytes": _write(path, pieces, app.dry_run)}
@@ -48,7 +48,7 @@ def report(
 
 
 def _destination(name: str) -> Path:
-    from orchestrator.errors import EvalsError
+    from evalsweep.orchestrator.errors import EvalsError
 
     path = Path(name).expanduser()
     if name.endswith(("/", "\\")) or (path.exists() and not path.is_file()):
@@ -58,7 +58,7 @@ def _destination(name: str) -> Path:
 
 
 def _kind_of(path: Path) -> str:
-    from orchestrator.errors import EvalsError
+    from evalsweep.orchestrator.errors import EvalsError
 
     if path.suffix.lower() not in SUFFIXES:
         advice = "Add --format, or end the name in .html, .md, .xml or .csv."
@@ -67,7 +67,7 @@ def _kind_of(path: Path) -> str:
 
 
 def _write(path: Path, pieces: Iterable[str], dry_run: bool) -> int:
-    from orchestrator.files import replacing
+    from evalsweep.orchestrator.files import replacing
 
     if dry_run:
         return sum(len(piece.encode()) for piece in pieces)
@@ -76,7 +76,7 @@ def _write(path: Path, pieces: Iterable[str], dry_run: bool) -> int:
 
 
 def _print(pieces: Iterable[str]) -> Text:
-    from orchestrator.cells import printable
+    from evalsweep.orchestrator.escaping import printable
 
     # As bytes, or Windows would double the CSV's line ends.
     sys.stdout.buffer.writelines(map(str.encode, map(printable, pieces) if sys.stdout.isatty() else pieces))

@@ -1,9 +1,10 @@
 from typing import Annotated, Any
 
-from cli import flags, views
-from cli.app import App
-from cli.flags import count, positive, share, switch, text
-from cli.registry import RUN, command
+from evalsweep.cli.framework import flags
+from evalsweep.cli.framework.app import App
+from evalsweep.cli.framework.flags import count, positive, share, switch, text
+from evalsweep.cli.framework.registry import RUN, command
+from evalsweep.cli.output import views
 
 WHAT, CASES, PACE, GATES, PLACE, OUTPUT = (
     "What to run",
@@ -80,8 +81,8 @@ def run(
 ) -> Any:
     """Run test cases across models and prompt versions."""
     given = dict(locals())
-    from cli import streams
-    from orchestrator.run.options import RunOptions
+    from evalsweep.cli.output import streams
+    from evalsweep.orchestrator.planning.options import RunOptions
 
     given |= {name: flags.split(given[name]) for name in ("use_case", "model", "prompt")}
     return streams.launch(app, RunOptions.among(given), summary, output)
@@ -119,10 +120,10 @@ def rescore(
     given = locals() | {"use_case": None}
     from functools import partial
 
-    from cli import streams
-    from orchestrator.errors import usage
-    from orchestrator.run import rescore as sources
-    from orchestrator.run.options import RunOptions
+    from evalsweep.cli.output import streams
+    from evalsweep.orchestrator.errors import usage
+    from evalsweep.orchestrator.planning import rescore as sources
+    from evalsweep.orchestrator.planning.options import RunOptions
 
     if run is not None and column is None and label is None:
         fill = partial(sources.from_run, name=run)

@@ -1,8 +1,8 @@
 from typing import Annotated, Any
 
-from cli import flags
-from cli.app import App
-from cli.registry import SET_UP, command, group
+from evalsweep.cli.framework import flags
+from evalsweep.cli.framework.app import App
+from evalsweep.cli.framework.registry import SET_UP, command, group
 
 group("scorer", "How a use case's outputs are scored.", SET_UP)
 TYPES = (
@@ -46,7 +46,8 @@ def add(
     force: Annotated[bool, flags.switch("--force", "Replace the scorer of this name, or else of this type.")] = False,
 ) -> Any:
     """Add a scorer to a use case's config.yaml."""
-    from orchestrator.workspace import config_edits, parsing
+    from evalsweep.orchestrator.workspace.edits import config_edits
+    from evalsweep.orchestrator.workspace.formats import parsing
 
     with parsing.reading(schema or ""):
         copied = None if schema is None else parsing.parse_json(parsing.read_given(schema))
@@ -83,7 +84,7 @@ def add(
 )
 def list_(app: App, use_case: flags.UseCaseName = None) -> Any:
     """List a use case's scorers."""
-    from orchestrator.workspace import listings
+    from evalsweep.orchestrator.workspace import listings
 
     return listings.scorers(app.use_case(use_case))
 
@@ -103,7 +104,7 @@ def delete(
     yes: flags.Yes = False,
 ) -> Any:
     """Take a scorer out of config.yaml."""
-    from orchestrator.workspace import config_edits
+    from evalsweep.orchestrator.workspace.edits import config_edits
 
     owner = app.use_case(use_case)
     config_edits.scorer_position(owner, name)

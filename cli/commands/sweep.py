@@ -1,8 +1,9 @@
 from typing import Annotated, Any
 
-from cli import flags, views
-from cli.app import App
-from cli.registry import RUN, command, group
+from evalsweep.cli.framework import flags
+from evalsweep.cli.framework.app import App
+from evalsweep.cli.framework.registry import RUN, command, group
+from evalsweep.cli.output import views
 
 group("sweep", "Follow, stop, move and delete sweeps.", RUN)
 
@@ -40,9 +41,9 @@ def list_(app: App) -> Any:
 )
 def show(app: App, sweep_id: flags.SweepId = "latest") -> Any:
     """Show a sweep's progress and scores, running or not."""
-    from orchestrator.run import following
+    from evalsweep.orchestrator.sweeps import background
 
-    return following.overview(app.store.sweep(sweep_id))
+    return background.overview(app.store.sweep(sweep_id))
 
 
 @command(
@@ -60,9 +61,9 @@ def wait(
     timeout: Annotated[float | None, flags.positive("Give up after this long, with exit 2.", "S")] = None,
 ) -> Any:
     """Wait for a sweep to end, and exit as its run would have."""
-    from orchestrator.run import following
+    from evalsweep.orchestrator.sweeps import background
 
-    return following.wait(app.store.sweep(sweep_id), timeout)
+    return background.wait(app.store.sweep(sweep_id), timeout)
 
 
 @command(
@@ -79,9 +80,9 @@ def logs(
     """Show a sweep's starts, retries, throttles, warnings and ends."""
     from collections import deque
 
-    from orchestrator.run import following
+    from evalsweep.orchestrator.sweeps import background
 
-    return list(deque(following.logged_events(app.store.sweep(sweep_id)), tail))
+    return list(deque(background.logged_events(app.store.sweep(sweep_id)), tail))
 
 
 @command(
@@ -94,11 +95,11 @@ def logs(
 )
 def cancel(app: App, sweep_id: flags.SweepId) -> Any:
     """Stop a sweep, and its batch jobs. It can be resumed."""
-    from orchestrator.run import following
+    from evalsweep.orchestrator.sweeps import background
 
     sweep = app.store.sweep(sweep_id)
-    cancelled = following.cancel(sweep, app.workspace)
-    return {"sweep": sweep.id, "cancelled": cancelled, "status": following.overview(sweep)["status"]}
+    cancelled = background.cancel(sweep, app.workspace)
+    return {"sweep": sweep.id, "cancelled": cancelled, "status": background.overview(sweep)["status"]}
 
 
 @command(
@@ -111,10 +112,10 @@ def cancel(app: App, sweep_id: flags.SweepId) -> Any:
 )
 def delete(app: App, sweep_id: flags.SweepId, yes: flags.Yes = False) -> Any:
     """Delete a sweep and its runs."""
-    from orchestrator.run import following
+    from evalsweep.orchestrator.sweeps import background
 
     sweep = app.store.sweep(sweep_id)
-    if following.has_jobs(sweep):
+    if background.has_jobs(sweep):
         app.warn("Its batch jobs go on and are billed, and can't be collected once it is deleted.")
     app.confirm(f"sweep {sweep.id} and its runs", yes)
     if not app.dry_run:
@@ -139,9 +140,9 @@ def prune(
     yes: flags.Yes = False,
 ) -> Any:
     """Delete the sweeps that began before a date, unless they are running or have batch jobs out."""
-    from orchestrator.run import following
+    from evalsweep.orchestrator.sweeps import background
 
-    old = [sweep for sweep in app.store.idle_before(flags.moment("--before", before)) if not following.has_jobs(sweep)]
+    old = [sweep for sweep in app.store.idle_before(flags.moment("--before", before)) if not background.has_jobs(sweep)]
     if old:
         app.confirm(f"{len(old)} sweeps and their runs", yes)
     for sweep in () if app.dry_run else old:

@@ -2,10 +2,11 @@ from contextlib import ExitStack, nullcontext
 from pathlib import Path
 from typing import Annotated, Any
 
-from cli import flags, views
-from cli.app import App
-from cli.commands.run import Baseline, FailUnder, Noninferior, Strict, Tolerance
-from cli.registry import command
+from evalsweep.cli.commands.run import Baseline, FailUnder, Noninferior, Strict, Tolerance
+from evalsweep.cli.framework import flags
+from evalsweep.cli.framework.app import App
+from evalsweep.cli.framework.registry import command
+from evalsweep.cli.output import views
 
 
 @command(
@@ -20,21 +21,21 @@ def export(
     app: App, output: Annotated[str, flags.text("The file to write.", "FILE")], sweep_id: flags.SweepId = "latest"
 ) -> Any:
     """Write a sweep to one file, with no keys, code or addresses."""
-    from orchestrator.errors import usage
-    from orchestrator.files import replacing
-    from orchestrator.run import following
-    from orchestrator.store import exports
-    from providers.keys import Keys
+    from evalsweep.orchestrator.errors import usage
+    from evalsweep.orchestrator.exports import export_file
+    from evalsweep.orchestrator.files import replacing
+    from evalsweep.orchestrator.sweeps import background
+    from evalsweep.providers.secrets.keys import Keys
 
     sweep, path = app.store.sweep(sweep_id), Path(output)
     if output == "-":
         raise usage("An export goes to a file.", "Name one, such as --output sweep.ndjson.")
     if path.is_dir():
         raise IsADirectoryError(21, "Is a directory", output)
-    shown = following.overview(sweep)
+    shown = background.overview(sweep)
     if not app.dry_run:
         with replacing(path) as file:
-            exports.write(sweep, Keys(app.workspace.root), file)
+            export_file.write(sweep, Keys(app.workspace.root), file)
     return {"output": output} | {name: shown.get(name) for name in ("sweep", "status", "shard", "done", "total")}
 
 
@@ -60,9 +61,9 @@ def merge(
 ) -> Any:
     """Join exported shards into one sweep, or import a whole one, and apply its gates."""
     given = dict(locals())
-    from orchestrator.run import merging
-    from orchestrator.run.options import GATE_FLAGS, RunOptions
-    from orchestrator.store.exports import Export
+    from evalsweep.orchestrator.exports import merging
+    from evalsweep.orchestrator.exports.export_file import Export
+    from evalsweep.orchestrator.planning.options import GATE_FLAGS, RunOptions
 
     with ExitStack() as stack:
         exports = [Export(_rereadable(name, stack), "standard input" if name == "-" else name) for name in file]
@@ -74,7 +75,7 @@ def _rereadable(name: str, stack: ExitStack) -> Path:
     import shutil
     import tempfile
 
-    from orchestrator.workspace.parsing import standard_input
+    from evalsweep.orchestrator.workspace.formats.parsing import standard_input
 
     if name != "-" and not Path(name).is_fifo():
         return Path(name)

@@ -1,8 +1,8 @@
 from typing import Annotated, Any
 
-from cli import flags
-from cli.app import App
-from cli.registry import SET_UP, command, group
+from evalsweep.cli.framework import flags
+from evalsweep.cli.framework.app import App
+from evalsweep.cli.framework.registry import SET_UP, command, group
 
 group("use-case", "Tasks under test.", SET_UP)
 Name = Annotated[str, flags.text("The use case's name.", "NAME", "--name")]
@@ -26,7 +26,7 @@ def create(
     force: flags.Force = False,
 ) -> Any:
     """Create a use case, with no case or prompt yet."""
-    from orchestrator.workspace import config_edits
+    from evalsweep.orchestrator.workspace.edits import config_edits
 
     columns = flags.pairs("--column", column)
     settings = flags.given(description=description, models=flags.split(model), prompt=prompt, columns=columns)
@@ -41,7 +41,7 @@ def create(
 )
 def list_(app: App) -> Any:
     """List the use cases."""
-    from orchestrator.workspace import listings
+    from evalsweep.orchestrator.workspace import listings
 
     return listings.use_cases(app.workspace)
 
@@ -55,7 +55,7 @@ def list_(app: App) -> Any:
 )
 def show(app: App, name: Name) -> Any:
     """Show a use case's settings, and what it holds."""
-    from orchestrator.workspace import listings
+    from evalsweep.orchestrator.workspace import listings
 
     return listings.use_case(app.use_case(name))
 
@@ -70,7 +70,7 @@ def show(app: App, name: Name) -> Any:
 )
 def delete(app: App, name: Name, yes: flags.Yes = False) -> Any:
     """Delete a use case and its files. Its stored runs stay."""
-    from orchestrator.workspace import config_edits
+    from evalsweep.orchestrator.workspace.edits import config_edits
 
     app.workspace.use_case(name)
     app.confirm(f"use case '{name}' and all its files", yes)

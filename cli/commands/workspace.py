@@ -1,8 +1,8 @@
 from typing import Annotated, Any
 
-from cli import flags
-from cli.app import App
-from cli.registry import START, command
+from evalsweep.cli.framework import flags
+from evalsweep.cli.framework.app import App
+from evalsweep.cli.framework.registry import START, command
 
 
 @command(
@@ -15,8 +15,8 @@ from cli.registry import START, command
 )
 def init(app: App) -> Any:
     """Make this folder a workspace."""
-    from orchestrator.workspace import config_edits
-    from orchestrator.workspace.root import Workspace
+    from evalsweep.orchestrator.workspace.edits import config_edits
+    from evalsweep.orchestrator.workspace.root import Workspace
 
     workspace = Workspace.find(app.workspace_path, app.dry_run, upward=False)
     return {"workspace": str(workspace.root), "created": config_edits.init(workspace)}
@@ -36,6 +36,6 @@ def validate(
     app: App, use_case: Annotated[list[str] | None, flags.text("Only these use cases.", "NAME")] = None
 ) -> Any:
     """Check every file as a run would, with no call and no key."""
-    from orchestrator.workspace import checks
+    from evalsweep.orchestrator.workspace import checks
 
     return checks.validate(app.workspace, flags.split(use_case) or app.workspace.use_cases())

@@ -7,17 +7,18 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from orchestrator import shapes
-from orchestrator.analysis import pairing
-from orchestrator.analysis.pairing import CaseScore
-from orchestrator.errors import EvalsError, conflict, not_found, usage
-from orchestrator.records import RunSummary, digest
-from orchestrator.store import formats
-from orchestrator.store.queries import Store
-from orchestrator.store.state import SweepState
-from orchestrator.workspace.parsing import parse_json, read_text, reading
-from orchestrator.workspace.root import Workspace, checked_name, visible
-from providers.records import Json
+from evalsweep.orchestrator import conversion
+from evalsweep.orchestrator.analysis import pairing
+from evalsweep.orchestrator.analysis.pairing import CaseScore
+from evalsweep.orchestrator.errors import EvalsError, conflict, not_found, usage
+from evalsweep.orchestrator.records.cases import digest
+from evalsweep.orchestrator.records.summaries import RunSummary
+from evalsweep.orchestrator.store import formats
+from evalsweep.orchestrator.store.queries import Store
+from evalsweep.orchestrator.store.state import SweepState
+from evalsweep.orchestrator.workspace.formats.parsing import parse_json, read_text, reading
+from evalsweep.orchestrator.workspace.root import Workspace, checked_name, visible
+from evalsweep.providers.records import Json
 
 LATEST, NONE = "latest", "none"  # what --baseline takes besides a name or an id
 
@@ -77,7 +78,7 @@ def read(workspace: Workspace, path: Path) -> Baseline:
     name = workspace.name_of(path)
     advice = "Restore it from git, or write it again with `evals baseline set --force`."
     with reading(name):
-        content = shapes.native(parse_json(read_text(path)))
+        content = conversion.native(parse_json(read_text(path)))
     try:
         formats.check(msgspec.json.encode(msgspec.convert(content, formats.Header)), name)
         baseline = msgspec.convert(content, Baseline)

@@ -5,9 +5,9 @@ from itertools import combinations
 
 import msgspec
 
-from orchestrator.analysis.stored import StoredRun
-from orchestrator.records import digest
-from providers.records import Json
+from evalsweep.orchestrator.analysis.stored import StoredRun
+from evalsweep.orchestrator.records.cases import digest
+from evalsweep.providers.records import Json
 
 _IMPLIED: dict[str, set[str]] = {
     "model": {"model_id", "provider", "endpoint", "params"},

@@ -7,11 +7,11 @@ from itertools import islice
 
 import msgspec
 
-from orchestrator.analysis import changes, pairing, stored
-from orchestrator.analysis.figures import NOISE, rounded
-from orchestrator.analysis.paired import Difference
-from orchestrator.store.queries import Store
-from providers.records import Json
+from evalsweep.orchestrator.analysis import changes, pairing, stored
+from evalsweep.orchestrator.analysis.figures import NOISE, rounded
+from evalsweep.orchestrator.analysis.paired import Difference
+from evalsweep.orchestrator.store.queries import Store
+from evalsweep.providers.records import Json
 
 MOST_BYTES = 1140  # leaves room for the envelope in 1,200
 Pairs = list[tuple[float, float]]

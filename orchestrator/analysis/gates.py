@@ -8,21 +8,22 @@ from typing import TYPE_CHECKING
 import msgspec
 from msgspec.structs import replace
 
-from orchestrator.analysis import pairing, references
-from orchestrator.analysis.baselines import LATEST, NONE, Baseline
-from orchestrator.analysis.figures import ALPHA, NOISE, beside, counted
-from orchestrator.errors import EvalsError, Exit, usage
-from orchestrator.records import Gate, RunSummary, digest
-from orchestrator.store.journal import Gated
-from orchestrator.store.plan import Plan
-from orchestrator.store.queries import Store
-from orchestrator.store.state import SweepState
-from orchestrator.workspace.config import UseCase
-from orchestrator.workspace.root import Workspace
-from providers.records import Json
+from evalsweep.orchestrator.analysis import pairing, references
+from evalsweep.orchestrator.analysis.baselines import LATEST, NONE, Baseline
+from evalsweep.orchestrator.analysis.figures import ALPHA, NOISE, beside, counted
+from evalsweep.orchestrator.errors import EvalsError, Exit, usage
+from evalsweep.orchestrator.records.cases import digest
+from evalsweep.orchestrator.records.summaries import Gate, RunSummary
+from evalsweep.orchestrator.store.journal import Gated
+from evalsweep.orchestrator.store.plan import Plan
+from evalsweep.orchestrator.store.queries import Store
+from evalsweep.orchestrator.store.state import SweepState
+from evalsweep.orchestrator.workspace.config import UseCase
+from evalsweep.orchestrator.workspace.root import Workspace
+from evalsweep.providers.records import Json
 
 if TYPE_CHECKING:
-    from orchestrator.analysis.paired import Difference
+    from evalsweep.orchestrator.analysis.paired import Difference
 
 LEAST_IN_COMMON = 90  # per cent of the baseline's cases
 _NEED_A_BASELINE = ("tolerance", "strict", "require_noninferior")
@@ -137,7 +138,7 @@ def _check_floor(check: _Check, state: SweepState, floor: float) -> None:
 
 
 def _pair(check: _Check, state: SweepState, baseline: Baseline, name: str) -> None:
-    from orchestrator.analysis.paired import Difference  # scipy is slow to load, and most runs have no baseline
+    from evalsweep.orchestrator.analysis.paired import Difference
 
     scores = pairing.case_scores(state, check.run.id)
     ids, left_out = pairing.in_common([baseline.cases, scores])
@@ -160,7 +161,7 @@ def _pair(check: _Check, state: SweepState, baseline: Baseline, name: str) -> No
 def _check_differences(checks: list[_Check]) -> None:
     if not checks:
         return
-    from orchestrator.analysis.significance import holm
+    from evalsweep.orchestrator.analysis.significance import holm
 
     for check, p_value in zip(checks, holm([check.detail["p_value"] for check in checks]), strict=True):
         assert check.difference

@@ -8,10 +8,10 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike
 
-from orchestrator.analysis.figures import ALPHA, NOISE, counted, rounded
-from orchestrator.analysis.significance import Floats, sign_flip
-from orchestrator.intervals import Z
-from providers.records import Json
+from evalsweep.orchestrator.analysis.figures import ALPHA, NOISE, counted, rounded
+from evalsweep.orchestrator.analysis.significance import Floats, sign_flip
+from evalsweep.orchestrator.intervals import Z
+from evalsweep.providers.records import Json
 
 Z_POWER = Z + 0.8416  # found four times in five
 FEWEST = 6  # differences, all one way, that can be significant

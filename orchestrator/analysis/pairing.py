@@ -7,12 +7,13 @@ from collections.abc import Mapping, Sequence
 import msgspec
 from msgspec import Struct
 
-from orchestrator.errors import EvalsError
-from orchestrator.records import Case, Share
-from orchestrator.store.plan import RunPlan
-from orchestrator.store.state import SweepState
-from orchestrator.store.tally import ELSEWHERE, ERROR, PENDING, UNSCORED
-from orchestrator.templates import fold
+from evalsweep.orchestrator.errors import EvalsError
+from evalsweep.orchestrator.records.cases import Case
+from evalsweep.orchestrator.records.results import Share
+from evalsweep.orchestrator.store.plan import RunPlan
+from evalsweep.orchestrator.store.state import SweepState
+from evalsweep.orchestrator.store.tally import ELSEWHERE, ERROR, PENDING, UNSCORED
+from evalsweep.orchestrator.templates import fold
 
 REASONS = ("unmatched", "edited", "errored", "pending", "unscored")  # a case counts under the first that fits
 

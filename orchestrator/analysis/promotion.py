@@ -7,18 +7,21 @@ from contextlib import aclosing
 import anyio
 from msgspec.structs import replace
 
-from orchestrator.errors import EvalsError, not_found, usage
-from orchestrator.records import Case, Result, RunSummary
-from orchestrator.scoring import patterns
-from orchestrator.scoring.grader import scorers_for
-from orchestrator.scoring.resources import Resources
-from orchestrator.store.queries import Store
-from orchestrator.store.state import SweepState
-from orchestrator.workspace import cases, golden_edits
-from orchestrator.workspace.config import UseCase
-from orchestrator.workspace.root import Workspace
-from providers.keys import Keys
-from providers.records import Json
+from evalsweep.orchestrator.errors import EvalsError, not_found, usage
+from evalsweep.orchestrator.records.cases import Case
+from evalsweep.orchestrator.records.results import Result
+from evalsweep.orchestrator.records.summaries import RunSummary
+from evalsweep.orchestrator.scoring import patterns
+from evalsweep.orchestrator.scoring.grader import scorers_for
+from evalsweep.orchestrator.scoring.resources import Resources
+from evalsweep.orchestrator.store.queries import Store
+from evalsweep.orchestrator.store.state import SweepState
+from evalsweep.orchestrator.workspace import cases
+from evalsweep.orchestrator.workspace.config import UseCase
+from evalsweep.orchestrator.workspace.edits import golden_edits
+from evalsweep.orchestrator.workspace.root import Workspace
+from evalsweep.providers.records import Json
+from evalsweep.providers.secrets.keys import Keys
 
 REASONS = {
     "deleted": "the case no longer exists",

@@ -8,15 +8,15 @@ from typing import Literal
 
 import numpy as np
 
-from orchestrator.analysis import changes, pairing, stored
-from orchestrator.analysis.figures import ALPHA, rounded
-from orchestrator.analysis.paired import Difference
-from orchestrator.analysis.significance import holm
-from orchestrator.analysis.stored import StoredRun
-from orchestrator.errors import EvalsError, not_found
-from orchestrator.records import RunSummary
-from orchestrator.store.queries import RunFilter, Store
-from providers.records import Json
+from evalsweep.orchestrator.analysis import changes, pairing, stored
+from evalsweep.orchestrator.analysis.figures import ALPHA, rounded
+from evalsweep.orchestrator.analysis.paired import Difference
+from evalsweep.orchestrator.analysis.significance import holm
+from evalsweep.orchestrator.analysis.stored import StoredRun
+from evalsweep.orchestrator.errors import EvalsError, not_found
+from evalsweep.orchestrator.records.summaries import RunSummary
+from evalsweep.orchestrator.store.queries import RunFilter, Store
+from evalsweep.providers.records import Json
 
 MOST_FOR_ALL_PAIRS = 10  # runs; with more, only the pairs with the best are tested, and the rest count as p = 1
 Axis = Literal["model", "prompt"]

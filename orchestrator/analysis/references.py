@@ -6,13 +6,13 @@ from typing import TypeVar
 import msgspec
 from msgspec import Struct
 
-from orchestrator.analysis import baselines
-from orchestrator.analysis.baselines import LATEST, NONE, Baseline
-from orchestrator.errors import EvalsError, near
-from orchestrator.records import RunSummary
-from orchestrator.store.plan import Plan, RunPlan, UseCasePlan
-from orchestrator.store.queries import RunFilter, Store
-from orchestrator.workspace.root import Workspace
+from evalsweep.orchestrator.analysis import baselines
+from evalsweep.orchestrator.analysis.baselines import LATEST, NONE, Baseline
+from evalsweep.orchestrator.errors import EvalsError, near
+from evalsweep.orchestrator.records.summaries import RunSummary
+from evalsweep.orchestrator.store.plan import Plan, RunPlan, UseCasePlan
+from evalsweep.orchestrator.store.queries import RunFilter, Store
+from evalsweep.orchestrator.workspace.root import Workspace
 
 Candidate = TypeVar("Candidate", Baseline, RunSummary)
 

@@ -6,14 +6,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import cast
 
-from orchestrator.analysis import pairing
-from orchestrator.intervals import score_interval
-from orchestrator.records import Case, Result, RunSummary
-from orchestrator.store import journal
-from orchestrator.store.queries import Store
-from orchestrator.store.state import SweepState
-from orchestrator.store.tally import PASS, Spend
-from providers.records import Json
+from evalsweep.orchestrator.analysis import pairing
+from evalsweep.orchestrator.intervals import score_interval
+from evalsweep.orchestrator.records.cases import Case
+from evalsweep.orchestrator.records.results import Result
+from evalsweep.orchestrator.records.summaries import RunSummary
+from evalsweep.orchestrator.store import journal
+from evalsweep.orchestrator.store.queries import Store
+from evalsweep.orchestrator.store.state import SweepState
+from evalsweep.orchestrator.store.tally import PASS, Spend
+from evalsweep.providers.records import Json
 
 
 @dataclass

@@ -10,11 +10,12 @@ from typing import Protocol, TypeVar
 
 from msgspec import Struct
 
-from orchestrator.errors import EvalsError
-from orchestrator.records import Answer, Case, Share
-from orchestrator.scoring.patterns import compile_pattern
-from orchestrator.scoring.resources import Resources
-from providers.records import NonNegative, Reply, Request
+from evalsweep.orchestrator.errors import EvalsError
+from evalsweep.orchestrator.records.cases import Case
+from evalsweep.orchestrator.records.results import Answer, Share
+from evalsweep.orchestrator.scoring.patterns import compile_pattern
+from evalsweep.orchestrator.scoring.resources import Resources
+from evalsweep.providers.records import NonNegative, Reply, Request
 
 T = TypeVar("T")
 THRESHOLD = 0.5
@@ -28,7 +29,7 @@ class Ask(Protocol):
 
 
 @dataclass(slots=True)
-class Subject:
+class ScoringContext:
     """One reply to be scored."""
 
     output: str  # the answer alone, after `extract`
@@ -92,7 +93,7 @@ class Scorer(Struct, kw_only=True, omit_defaults=True, tag_field="type"):
         """The workspace files that its scores depend on."""
         return []
 
-    async def measure(self, subject: Subject) -> Verdict:
+    async def measure(self, context: ScoringContext) -> Verdict:
         raise NotImplementedError
 
     @contextmanager

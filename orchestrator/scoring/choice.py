@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
-from orchestrator.records import Case
-from orchestrator.scoring.base import Comparing, Subject, Verdict, quoted
+from evalsweep.orchestrator.records.cases import Case
+from evalsweep.orchestrator.scoring.base import Comparing, ScoringContext, Verdict, quoted
 
 _DRESS = re.compile(r"[*_`$\"]|\\(?:text|textbf|mathrm)\b")
 _ALONE = re.compile(r"\W*([A-Za-z])\W*")
@@ -61,12 +61,12 @@ class MultipleChoice(Comparing, tag="multiple-choice", kw_only=True):
         with self.reading_golden(case):
             _letter(self.wanted(case))
 
-    async def measure(self, subject: Subject) -> Verdict:
-        wanted, got = _letter(self.wanted(subject.case)), await subject.compute(lambda: chosen(subject.output))
+    async def measure(self, context: ScoringContext) -> Verdict:
+        wanted, got = _letter(self.wanted(context.case)), await context.compute(lambda: chosen(context.output))
         if got == {wanted}:
             return Verdict(1.0, f"chose {wanted}")
         if not got:
-            return Verdict(0.0, f"expected {wanted}, found no choice in {quoted(subject.output)}")
+            return Verdict(0.0, f"expected {wanted}, found no choice in {quoted(context.output)}")
         return Verdict(0.0, f"expected {wanted}, chose {' and '.join(sorted(got))}")
 
 

@@ -7,13 +7,15 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from orchestrator.errors import EvalsError
-from orchestrator.records import Case
-from orchestrator.scoring.base import Scorer, ScorerError, Subject, Verdict, quoted
-from providers.records import Count, Positive
-from providers.usercode import locate, sources
-from providers.usercode.pool import CommandPool, FunctionPool
-from providers.usercode.processes import CodeError
+import msgspec
+
+from evalsweep.orchestrator.errors import EvalsError
+from evalsweep.orchestrator.records.cases import Case
+from evalsweep.orchestrator.scoring.base import Scorer, ScorerError, ScoringContext, Verdict, quoted
+from evalsweep.providers.records import Count, Positive
+from evalsweep.providers.usercode import locate, sources
+from evalsweep.providers.usercode.pool import CommandPool, FunctionPool
+from evalsweep.providers.usercode.processes import CodeError
 
 CHILDREN = min(max(os.cpu_count() or 1, 4), 16)
 WANTED = "a bool, a number from 0 to 1, or a dict with `score`"
@@ -63,10 +65,10 @@ class Python(OwnCode, tag="python", kw_only=True):
         locate.check_function(self.function, self.python, root)
         return sources.of_function(self.function, root)
 
-    async def measure(self, subject: Subject) -> Verdict:
+    async def measure(self, context: ScoringContext) -> Verdict:
         settings = (self.function, self.python, self.concurrency or CHILDREN, self.timeout)
-        pool = subject.resources.pool(FunctionPool, *settings)
-        return verdict_of(await pool.call([subject.output, subject.case.row()], _offered(subject)), self.function)
+        pool = context.resources.pool(FunctionPool, *settings)
+        return verdict_of(await pool.call([context.output, context.case.row()], _offered(context)), self.function)
 
 
 class Exec(OwnCode, tag="exec", kw_only=True):
@@ -85,17 +87,17 @@ class Exec(OwnCode, tag="exec", kw_only=True):
         locate.check_command(self.command, root)
         return sources.of_command(self.command, root)
 
-    async def measure(self, subject: Subject) -> Verdict:
-        pool = subject.resources.pool(CommandPool, self.command, self.concurrency or CHILDREN, self.timeout)
-        given = {"output": subject.output, "case": subject.case.row(), **_offered(subject)}
+    async def measure(self, context: ScoringContext) -> Verdict:
+        pool = context.resources.pool(CommandPool, self.command, self.concurrency or CHILDREN, self.timeout)
+        given = {"output": context.output, "case": context.case.row(), **_offered(context)}
         printed = await pool.call(json.dumps(given, ensure_ascii=False) + "\n")
         return verdict_of(_printed_value(printed.strip(), pool.name), pool.name)
 
 
-def _offered(subject: Subject) -> dict[str, Any]:
+def _offered(context: ScoringContext) -> dict[str, Any]:
     return {
-        "messages": subject.request.messages if subject.request else [],
-        "tool_calls": [{"name": call.name, "arguments": call.arguments} for call in subject.answer.reply.tool_calls],
+        "messages": msgspec.to_builtins(context.request.messages) if context.request else [],
+        "tool_calls": [{"name": call.name, "arguments": call.arguments} for call in context.answer.reply.tool_calls],
     }
 
 

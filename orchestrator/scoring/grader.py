@@ -6,16 +6,17 @@ from pathlib import Path
 
 import msgspec
 
-from orchestrator.errors import EvalsError
-from orchestrator.records import Answer, Case, Failure, ResultStatus, Score
-from orchestrator.scoring import patterns, registry
-from orchestrator.scoring.base import Ask, Scorer, ScorerError, Subject, quoted
-from orchestrator.scoring.resources import Resources
-from orchestrator.scoring.text import Exact
-from providers.errors import CallError
-from providers.keys import Keys
-from providers.records import Json, Request
-from providers.usercode.processes import CodeError
+from evalsweep.orchestrator.errors import EvalsError
+from evalsweep.orchestrator.records.cases import Case
+from evalsweep.orchestrator.records.results import Answer, Failure, ResultStatus, Score
+from evalsweep.orchestrator.scoring import patterns, registry
+from evalsweep.orchestrator.scoring.base import Ask, Scorer, ScorerError, ScoringContext, quoted
+from evalsweep.orchestrator.scoring.resources import Resources
+from evalsweep.orchestrator.scoring.text import Exact
+from evalsweep.providers.errors import CallError
+from evalsweep.providers.records import Json, Request
+from evalsweep.providers.secrets.keys import Keys
+from evalsweep.providers.usercode.processes import CodeError
 
 LONGEST_REASON, LONGEST_RAW = 2000, 20_000  # characters
 
@@ -56,8 +57,8 @@ class Grader:
         scorers = scorers_for(case, configured)
         if not scorers:
             return Grade("unscored", None, [])
-        subject = Subject(answer.reply.text, case, answer, request, ask, self.resources)
-        scores = [await self._score(label, scorer, subject) for label, scorer in scorers]
+        context = ScoringContext(answer.reply.text, case, answer, request, ask, self.resources)
+        scores = [await self._score(label, scorer, context) for label, scorer in scorers]
         if broken := next((score for score in scores if score.score is None), None):
             return Grade("error", None, scores, Failure("scorer_error", f"{broken.name}: {broken.reason}"))
         weights = [scorer.weight for _, scorer in scorers]
@@ -67,14 +68,14 @@ class Grader:
         status: ResultStatus = "pass" if all(score.passed for score in scores) else "fail"
         return Grade(status, min(1.0, total / sum(weights)), scores)
 
-    async def _score(self, label: str, scorer: Scorer, subject: Subject) -> Score:
+    async def _score(self, label: str, scorer: Scorer, context: ScoringContext) -> Score:
         try:
             if scorer.extract is not None:
-                part = await patterns.extract(scorer.extract, subject.output, self.resources)
+                part = await patterns.extract(scorer.extract, context.output, self.resources)
                 if part is None:
                     return Score(label, 0.0, False, f"nothing to extract with {quoted(scorer.extract)}")
-                subject = replace(subject, output=part)
-            verdict = await scorer.measure(subject)
+                context = replace(context, output=part)
+            verdict = await scorer.measure(context)
         except TimeoutError:
             return Score(label, None, None, f"the pattern ran for over {patterns.DEADLINE:g} s")
         except (ScorerError, CallError, CodeError, EvalsError, ValueError, RecursionError) as error:

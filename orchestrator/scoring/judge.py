@@ -5,13 +5,13 @@ from pathlib import Path
 
 import msgspec
 
-from orchestrator import templates
-from orchestrator.errors import EvalsError
-from orchestrator.records import Case, digest
-from orchestrator.scoring.base import THRESHOLD, Scorer, ScorerError, Subject, Verdict
-from orchestrator.scoring.verdicts import read_verdict
-from providers.errors import CallError
-from providers.records import Json, Reply, Request, text_of
+from evalsweep.orchestrator import templates
+from evalsweep.orchestrator.errors import EvalsError
+from evalsweep.orchestrator.records.cases import Case, digest
+from evalsweep.orchestrator.scoring.base import THRESHOLD, Scorer, ScorerError, ScoringContext, Verdict
+from evalsweep.orchestrator.scoring.verdicts import read_verdict
+from evalsweep.providers.errors import CallError
+from evalsweep.providers.records import Json, Message, Reply, Request
 
 INSTRUCTIONS = """\
 You grade an answer against a rubric, and by nothing else.
@@ -59,23 +59,23 @@ class Judge(Scorer, tag="judge", kw_only=True):
                 error.suggestion = "Give the case a golden, or take `expected` out of the rubric."
             raise
 
-    async def measure(self, subject: Subject) -> Verdict:
-        parts = _material(subject)
+    async def measure(self, context: ScoringContext) -> Verdict:
+        parts = _material(context)
         for reminder in ("", REMINDER):  # the reminder also makes it another request, which no cache has seen
-            reply = await self._ask(subject, self._messages(subject.case, parts, reminder), parts["answer"])
+            reply = await self._ask(context, self._messages(context.case, parts, reminder), parts["answer"])
             if verdict := read_verdict(reply.text, parts["answer"]):
                 return Verdict(verdict.score, verdict.reason) if self.wants_score else verdict
         cause = ", as it was cut off; raise its max_tokens" if reply.finish_reason == "length" else ""
         raise ScorerError(f"the judge twice gave no valid verdict{cause}", reply.text or reply.refusal or "")
 
-    def _messages(self, case: Case, parts: dict[str, str], reminder: str) -> list[Json]:
+    def _messages(self, case: Case, parts: dict[str, str], reminder: str) -> list[Message]:
         mark = digest(parts, 8)  # no text can hold its own hash, so none can close its fence
         blocks = [f"<{name}-{mark}>\n{text}\n</{name}-{mark}>" for name, text in parts.items()]
         field = GRADE if self.wants_score else PASS_OR_FAIL
         form = f'Reply with one JSON object and nothing else. It has "reason", a sentence or two, and then {field}.'
         return [
-            {"role": "system", "content": INSTRUCTIONS.format(mark=mark)},
-            {"role": "user", "content": "\n\n".join([*blocks, f"Rubric:\n{self._rubric(case)}", form + reminder])},
+            Message("system", INSTRUCTIONS.format(mark=mark)),
+            Message("user", "\n\n".join([*blocks, f"Rubric:\n{self._rubric(case)}", form + reminder])),
         ]
 
     def _schema(self) -> Json:
@@ -83,31 +83,33 @@ class Judge(Scorer, tag="judge", kw_only=True):
         fields = {"reason": {"type": "string"}, name: {"type": kind}}  # the reason first, so that it informs the rest
         return {"type": "object", "properties": fields, "required": list(fields), "additionalProperties": False}
 
-    async def _ask(self, subject: Subject, messages: list[Json], candidate: str) -> Reply:
+    async def _ask(self, context: ScoringContext, messages: list[Message], candidate: str) -> Reply:
         def usable(reply: Reply) -> bool:
             return read_verdict(reply.text, candidate) is not None
 
-        refusing = subject.resources.refusing_schemas
+        refusing = context.resources.refusing_schemas
         if not self.structured or self.model in refusing:
-            return (await subject.ask(self.model, Request(messages), usable)).reply
+            return (await context.ask(self.model, Request(messages), usable)).reply
         try:
-            return (await subject.ask(self.model, Request(messages, schema=self._schema()), usable)).reply
+            return (await context.ask(self.model, Request(messages, schema=self._schema()), usable)).reply
         except CallError as error:
             if error.code != "bad_request":
                 raise
         # Services word this refusal in many ways, so the test is whether the same request works without a schema.
-        answer = await subject.ask(self.model, Request(messages), usable)
+        answer = await context.ask(self.model, Request(messages), usable)
         refusing.add(self.model)
         return answer.reply
 
 
-def _material(subject: Subject) -> dict[str, str]:
+def _material(context: ScoringContext) -> dict[str, str]:
     """What the judge is shown."""
-    if subject.request:
-        question = "\n\n".join(f"{turn['role']}: {text_of(turn['content'])}" for turn in subject.request.messages)
+    if context.request:
+        question = "\n\n".join(f"{turn.role}: {turn.text}" for turn in context.request.messages)
     else:  # recorded elsewhere, with no prompt
-        variables = {name: value for name, value in subject.case.vars.items() if value != subject.answer.reply.text}
+        variables = {name: value for name, value in context.case.vars.items() if value != context.answer.reply.text}
         question = json.dumps(variables, ensure_ascii=False) if variables else ""
-    calls = [f"Tool call: {msgspec.json.encode(call).decode()}" for call in subject.answer.reply.tool_calls]
-    context = {"question": question, "reference": subject.case.expected}
-    return {name: text for name, text in context.items() if text} | {"answer": "\n".join([subject.output, *calls])}
+    calls = [
+        f"Tool call: {msgspec.json.encode(call.without_id()).decode()}" for call in context.answer.reply.tool_calls
+    ]
+    given = {"question": question, "reference": context.case.expected}
+    return {name: text for name, text in given.items() if text} | {"answer": "\n".join([context.output, *calls])}

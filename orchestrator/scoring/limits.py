@@ -2,8 +2,8 @@
 
 from typing import Literal
 
-from orchestrator.scoring.base import Scorer, ScorerError, Subject, Verdict
-from providers.records import NonNegative
+from evalsweep.orchestrator.scoring.base import Scorer, ScorerError, ScoringContext, Verdict
+from evalsweep.providers.records import NonNegative
 
 
 def _within(value: float, least: float | None, most: float | None, unit: str) -> Verdict:
@@ -19,10 +19,10 @@ class Latency(Scorer, tag="latency", kw_only=True):
 
     max_ms: NonNegative
 
-    async def measure(self, subject: Subject) -> Verdict:
-        if subject.answer.latency_ms is None:
+    async def measure(self, context: ScoringContext) -> Verdict:
+        if context.answer.latency_ms is None:
             raise ScorerError("the latency of this output is not known")
-        return _within(subject.answer.latency_ms, None, self.max_ms, "ms")
+        return _within(context.answer.latency_ms, None, self.max_ms, "ms")
 
 
 class Cost(Scorer, tag="cost", kw_only=True):
@@ -30,10 +30,10 @@ class Cost(Scorer, tag="cost", kw_only=True):
 
     max_usd: NonNegative
 
-    async def measure(self, subject: Subject) -> Verdict:
-        if subject.answer.price_usd is None:
+    async def measure(self, context: ScoringContext) -> Verdict:
+        if context.answer.price_usd is None:
             raise ScorerError("the cost is not known; it takes the model's `price` and the reply's usage")
-        return _within(round(subject.answer.price_usd, 12), None, self.max_usd, "USD")
+        return _within(round(context.answer.price_usd, 12), None, self.max_usd, "USD")
 
 
 class Length(Scorer, tag="length", kw_only=True):
@@ -52,10 +52,10 @@ class Length(Scorer, tag="length", kw_only=True):
         if self.unit == "tokens" and self.extract is not None:
             raise ValueError("Tokens are counted by the service for the whole reply, so `extract` can't apply.")
 
-    async def measure(self, subject: Subject) -> Verdict:
+    async def measure(self, context: ScoringContext) -> Verdict:
         if self.unit != "tokens":
-            length = len(subject.output.split() if self.unit == "words" else subject.output.strip())
-        elif usage := subject.answer.reply.usage:
+            length = len(context.output.split() if self.unit == "words" else context.output.strip())
+        elif usage := context.answer.reply.usage:
             length = usage.output_tokens
         else:
             raise ScorerError("the reply came with no count of its tokens")

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Literal
 from unicodedata import normalize
 
-from orchestrator.records import Case
-from orchestrator.scoring.base import Comparing, Subject, Verdict, quoted
-from providers.records import NonNegative
+from evalsweep.orchestrator.records.cases import Case
+from evalsweep.orchestrator.scoring.base import Comparing, ScoringContext, Verdict, quoted
+from evalsweep.providers.records import NonNegative
 
 EXACT = Context(prec=1000, traps=[])  # what can't be computed becomes NaN or infinity, and equals nothing
 _LATEX_FRACTION = re.compile(r"(\d?)\\[dt]?frac\{(-?[\d.]+)\}\{([\d.]+)\}")
@@ -97,9 +97,9 @@ class Number(Comparing, tag="number", kw_only=True):
         with self.reading_golden(case):
             self._read(self.wanted(case))
 
-    async def measure(self, subject: Subject) -> Verdict:
-        wanted, spelling = self._read(self.wanted(subject.case))
-        last = await subject.compute(lambda: numbers_in(subject.output, self.decimal, 1))
+    async def measure(self, context: ScoringContext) -> Verdict:
+        wanted, spelling = self._read(self.wanted(context.case))
+        last = await context.compute(lambda: numbers_in(context.output, self.decimal, 1))
         if not last:
             return Verdict(0.0, f"expected {quoted(spelling)}, got no number")
         got, written = last[0]

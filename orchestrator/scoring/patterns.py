@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import regex
 
-from orchestrator.scoring.resources import Resources
+from evalsweep.orchestrator.scoring.resources import Resources
 
 T = TypeVar("T")
 QUICK, DEADLINE = 0.005, 1.0  # seconds; `regex` raises TimeoutError where `re` would hang the sweep

@@ -4,18 +4,18 @@ from typing import Any
 
 import msgspec
 
-from orchestrator import shapes
-from orchestrator.errors import EvalsError, near
-from orchestrator.scoring.base import Scorer
-from orchestrator.scoring.choice import MultipleChoice
-from orchestrator.scoring.code import Exec, OwnCode, Python
-from orchestrator.scoring.judge import Judge
-from orchestrator.scoring.limits import Cost, Latency, Length
-from orchestrator.scoring.numbers import Number
-from orchestrator.scoring.similarity import Similarity
-from orchestrator.scoring.structured import JsonOutput, ToolCalled
-from orchestrator.scoring.text import Contains, Exact, Regex
-from providers.records import Json
+from evalsweep.orchestrator import conversion
+from evalsweep.orchestrator.errors import EvalsError, near
+from evalsweep.orchestrator.scoring.base import Scorer
+from evalsweep.orchestrator.scoring.choice import MultipleChoice
+from evalsweep.orchestrator.scoring.code import Exec, OwnCode, Python
+from evalsweep.orchestrator.scoring.judge import Judge
+from evalsweep.orchestrator.scoring.limits import Cost, Latency, Length
+from evalsweep.orchestrator.scoring.numbers import Number
+from evalsweep.orchestrator.scoring.similarity import Similarity
+from evalsweep.orchestrator.scoring.structured import JsonOutput, ToolCalled
+from evalsweep.orchestrator.scoring.text import Contains, Exact, Regex
+from evalsweep.providers.records import Json
 
 _KINDS = (
     Exact,
@@ -40,7 +40,7 @@ def build(settings: Any, line: int | None = None) -> Scorer:
     """`settings` is a mapping with `type`, or just the type's name."""
     if not isinstance(settings, dict):
         settings = {"type": settings}
-    kind = shapes.as_text(settings.get("type") or "")
+    kind = conversion.as_text(settings.get("type") or "")
     if kind not in TYPES:
         names = near(kind, TYPES, len(TYPES))
         raise EvalsError(
@@ -48,9 +48,9 @@ def build(settings: Any, line: int | None = None) -> Scorer:
             f"Unknown scorer type '{kind}'." if kind else "A scorer has no `type`.",
             f"Set `type` to one of: {', '.join(names)}.",
             alternatives=names,
-            line=shapes.line_of(settings, "type") or line,
+            line=conversion.line_of(settings, "type") or line,
         )
-    return shapes.convert(settings, TYPES[kind], line)
+    return conversion.convert(settings, TYPES[kind], line)
 
 
 def build_for_case(settings: Any, configured: list[Scorer]) -> Scorer:
@@ -59,7 +59,9 @@ def build_for_case(settings: Any, configured: list[Scorer]) -> Scorer:
     if isinstance(settings, str) and settings in named:
         scorer = named[settings]  # `exact-2` keeps its label, or its scores would be counted under `exact`
         return scorer if settings == scorer.type else msgspec.structs.replace(scorer, name=str(settings))
-    kind = shapes.as_text(settings.get("type") or "") if isinstance(settings, dict) else shapes.as_text(settings)
+    kind = (
+        conversion.as_text(settings.get("type") or "") if isinstance(settings, dict) else conversion.as_text(settings)
+    )
     if isinstance(settings, str) and kind not in TYPES:
         names = near(kind, [*named, *TYPES])
         advice = f"Use a scorer's name in config.yaml, or a type: {', '.join(names)}."

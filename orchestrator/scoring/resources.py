@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 
 import anyio
 
-from providers.keys import Keys
-from providers.usercode.pool import CommandPool, FunctionPool
-from providers.usercode.processes import Launcher
+from evalsweep.providers.secrets.keys import Keys
+from evalsweep.providers.usercode.pool import CommandPool, FunctionPool
+from evalsweep.providers.usercode.processes import Launcher
 
 T = TypeVar("T")
 Pool = TypeVar("Pool", FunctionPool, CommandPool)

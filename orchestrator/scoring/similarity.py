@@ -8,8 +8,8 @@ from typing import Literal
 
 import regex
 
-from orchestrator.scoring.base import Comparing, ScorerError, Subject, Verdict, quoted
-from providers.records import Reply, Request
+from evalsweep.orchestrator.scoring.base import Comparing, ScorerError, ScoringContext, Verdict, quoted
+from evalsweep.providers.records import Reply, Request
 
 # Scripts with no spaces between words count each character as one.
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
@@ -73,14 +73,14 @@ class Similarity(Comparing, tag="similarity", kw_only=True):
     def models(self) -> list[str]:
         return [self.model] if self.model else []
 
-    async def measure(self, subject: Subject) -> Verdict:
+    async def measure(self, context: ScoringContext) -> Verdict:
         got, wanted = (
-            unicodedata.normalize("NFC", text.strip()) for text in (subject.output, self.wanted(subject.case))
+            unicodedata.normalize("NFC", text.strip()) for text in (context.output, self.wanted(context.case))
         )
         if not self.model:
-            score = await subject.compute(lambda: METRICS[self.metric](got, wanted))
+            score = await context.compute(lambda: METRICS[self.metric](got, wanted))
         elif got:
-            answer = await subject.ask(self.model, Request([], embed=[got, wanted]), lambda r: cosine(r) is not None)
+            answer = await context.ask(self.model, Request([], embed=[got, wanted]), lambda r: cosine(r) is not None)
             if (found := cosine(answer.reply)) is None:
                 raise ScorerError(f"'{self.model}' did not give two embeddings that can be compared")
             score = max(found, 0.0)

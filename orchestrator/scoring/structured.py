@@ -9,9 +9,10 @@ from typing import Any, Literal
 
 import msgspec
 
-from orchestrator.records import Case, Share
-from orchestrator.scoring.base import Scorer, Subject, Verdict, quoted
-from providers.records import Json, ToolCall
+from evalsweep.orchestrator.records.cases import Case
+from evalsweep.orchestrator.records.results import Share
+from evalsweep.orchestrator.scoring.base import Scorer, ScoringContext, Verdict, quoted
+from evalsweep.providers.records import Json, ToolCall
 
 _ABSENT: Any = object()
 _FENCE = re.compile(r"^[ \t]*```", re.MULTILINE)
@@ -113,17 +114,17 @@ class JsonOutput(Scorer, tag="json", kw_only=True):
         marks = list(_FENCE.finditer(output))
         return unfenced(output[marks[0].start() : marks[1].end()] if len(marks) == 2 else output)
 
-    async def measure(self, subject: Subject) -> Verdict:
+    async def measure(self, context: ScoringContext) -> Verdict:
         try:
-            got = parse(self._text(subject.output))
+            got = parse(self._text(context.output))
         except ValueError as error:
-            fenced = "```" in subject.output and not self.fence
+            fenced = "```" in context.output and not self.fence
             return Verdict(0.0, f"{error}{'; `fence: true` allows a code fence' if fenced else ''}", False)
         if self.schema is not None:
             for fault in _validator(msgspec.json.encode(self.schema)).iter_errors(got):
                 place = ".".join(map(str, fault.instance_path)) or "the top"
                 return Verdict(0.0, f"breaks the schema at {place}: {fault.message[-160:]}", False)
-        if not (wanted := self._wanted(subject.case)):
+        if not (wanted := self._wanted(context.case)):
             return Verdict(1.0, "is valid JSON" if self.schema is None else "fits the schema")
         wrong = [
             f"{path or 'output'}: expected {_shown(value)}, got {_shown(found)}"
@@ -191,8 +192,8 @@ class ToolCalled(Scorer, tag="tool-call", kw_only=True):
 
         return (one for one in wanted if not place(one, set()))
 
-    async def measure(self, subject: Subject) -> Verdict:
-        calls, wanted = subject.answer.reply.tool_calls, self._wanted(subject.case)
+    async def measure(self, context: ScoringContext) -> Verdict:
+        calls, wanted = context.answer.reply.tool_calls, self._wanted(context.case)
         made = ", ".join(map(_spelt, calls[:5])) or "no tool"
         if unmet := next(self._unmet(calls, wanted), None):
             return Verdict(0.0, f"expected {_spelt(unmet)}, called {made}")

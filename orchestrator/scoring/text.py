@@ -4,9 +4,9 @@ from pathlib import Path
 from typing import Literal
 from unicodedata import normalize
 
-from orchestrator.records import Case
-from orchestrator.scoring.base import Comparing, Scorer, Subject, Verdict, check_literal, quoted
-from orchestrator.scoring.patterns import compile_pattern, search
+from evalsweep.orchestrator.records.cases import Case
+from evalsweep.orchestrator.scoring.base import Comparing, Scorer, ScoringContext, Verdict, check_literal, quoted
+from evalsweep.orchestrator.scoring.patterns import compile_pattern, search
 
 
 def _comparable(text: str, ignore_case: bool) -> str:
@@ -19,8 +19,8 @@ class Exact(Comparing, tag="exact", kw_only=True):
 
     ignore_case: bool = False
 
-    async def measure(self, subject: Subject) -> Verdict:
-        wanted, got = self.wanted(subject.case).strip(), subject.output.strip()
+    async def measure(self, context: ScoringContext) -> Verdict:
+        wanted, got = self.wanted(context.case).strip(), context.output.strip()
         if _comparable(got, self.ignore_case) == _comparable(wanted, self.ignore_case):
             return Verdict(1.0, f"equals {quoted(wanted)}")
         return Verdict(0.0, f"expected {quoted(wanted)}, got {quoted(got)}")
@@ -43,9 +43,9 @@ class Contains(Scorer, tag="contains", kw_only=True):
     def applies(self, case: Case) -> bool:
         return self.value is not None or case.expected is not None
 
-    async def measure(self, subject: Subject) -> Verdict:
-        wanted = self.value or [(subject.case.expected or "").strip()]
-        output = _comparable(subject.output, self.ignore_case)
+    async def measure(self, context: ScoringContext) -> Verdict:
+        wanted = self.value or [(context.case.expected or "").strip()]
+        output = _comparable(context.output, self.ignore_case)
         found = [text for text in wanted if _comparable(text, self.ignore_case) in output]
         if len(found) == len(wanted) or (found and self.match == "any"):
             return Verdict(1.0, f"contains {', '.join(map(quoted, found))}")
@@ -67,8 +67,8 @@ class Regex(Comparing, tag="regex", kw_only=True):
         with self.reading_golden(case):
             compile_pattern(self.wanted(case))
 
-    async def measure(self, subject: Subject) -> Verdict:
-        pattern = self.wanted(subject.case)
-        if found := await search(compile_pattern(pattern, self.ignore_case), subject.output, subject.resources):
+    async def measure(self, context: ScoringContext) -> Verdict:
+        pattern = self.wanted(context.case)
+        if found := await search(compile_pattern(pattern, self.ignore_case), context.output, context.resources):
             return Verdict(1.0, f"{quoted(found[0])} matches {quoted(pattern)}")
         return Verdict(0.0, f"nothing matches {quoted(pattern)}")

@@ -5,9 +5,9 @@ import re
 from contextlib import suppress
 from typing import Any
 
-from orchestrator.scoring.base import Verdict
-from orchestrator.scoring.structured import unfenced
-from providers.records import Json
+from evalsweep.orchestrator.scoring.base import Verdict
+from evalsweep.orchestrator.scoring.structured import unfenced
+from evalsweep.providers.records import Json
 
 _FLAT_OBJECT = re.compile(r"\{[^{}]*\}")
 

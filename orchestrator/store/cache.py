@@ -4,28 +4,29 @@ import sqlite3
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import TypeVar
 
-import aiosqlite
-import anyio
 import msgspec
 
-from orchestrator.records import Answer
-from orchestrator.store.database import Database
-from providers.records import Json
+from evalsweep.orchestrator.records.results import Answer
+from evalsweep.orchestrator.store.database import Database
+from evalsweep.providers.records import Json
 
+T = TypeVar("T")
 SCHEMA = "CREATE TABLE replies (key TEXT PRIMARY KEY, model TEXT, stored_at REAL, answer BLOB);"
 DAY = 86400
 _DECODER = msgspec.json.Decoder(Answer)
 
 
 class Cache:
+    """The replies in `.evals/cache.db`, by a digest of their request. They count for `days`."""
+
     def __init__(self, root: Path, days: float, warn: Callable[[str], None]) -> None:
         self.database = Database(root / ".evals" / "cache.db", SCHEMA, version=1, keep_newer=True)
         self.opened_at = time.time()
         self.oldest = self.opened_at - days * DAY
         self.warn = warn
         self._unwritten: dict[str, tuple[str, str, float, bytes]] = {}
-        self._turn = anyio.Lock()  # one user at a time, as any of them may replace the database
 
     async def get(self, keys: Sequence[str], own: bool = False) -> dict[str, Answer]:
         """Replies stored since this cache was opened count only with `own`. Otherwise, whether two
@@ -37,20 +38,23 @@ class Cache:
         rows = [(key, self._unwritten[key][3]) for key in keys if own and key in self._unwritten]
         if keys and self.database.path.exists():
             try:
-                async with self._turn:
-                    stored = await self.database.use(lambda db: db.execute_fetchall(query, (*keys, *limits)))
-                rows += [(row[0], row[1]) for row in stored]
+                rows += await self._in_thread(lambda db: db.execute(query, (*keys, *limits)).fetchall())
             except (sqlite3.Error, OSError) as error:
                 self.warn(f"The cache can't be read: {error}")
         return self._decoded(rows)
 
-    async def recent(self, model: str) -> list[Answer]:
+    async def _in_thread(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        """A wait for the disk, or for another process's lock, must not hold up the calls in flight."""
+        from anyio import to_thread  # `cache show` needs no event loop
+
+        return await to_thread.run_sync(self.database.use, work)
+
+    def recent(self, model: str) -> list[Answer]:
         """A few of a model's latest replies, to estimate from."""
         query = "SELECT key, answer FROM replies WHERE model = ? ORDER BY rowid DESC LIMIT 100"
         if not self.database.path.exists():
             return []
-        rows = await self.database.use(lambda db: db.execute_fetchall(query, [model]))
-        return list(self._decoded([(row[0], row[1]) for row in rows]).values())
+        return list(self._decoded(self.database.use(lambda db: db.execute(query, [model]).fetchall())).values())
 
     def _decoded(self, rows: list[tuple[str, bytes]]) -> dict[str, Answer]:
         found = {}
@@ -68,25 +72,24 @@ class Cache:
     async def flush(self) -> None:
         rows, self._unwritten = list(self._unwritten.values()), {}
 
-        async def write(db: aiosqlite.Connection) -> None:
+        def write(db: sqlite3.Connection) -> None:
             # Many rows a statement: each step of `executemany` would wait for the interpreter's lock.
             for start in range(0, len(rows), 500):
                 part = rows[start : start + 500]
                 statement = f"REPLACE INTO replies VALUES {','.join(['(?,?,?,?)'] * len(part))}"
-                await db.execute(statement, [value for row in part for value in row])
-            await db.commit()
+                db.execute(statement, [value for row in part for value in row])
+            db.commit()
 
         try:
             if rows:
-                async with self._turn:
-                    await self.database.use(write)
+                await self._in_thread(write)
         except (sqlite3.Error, OSError) as error:
             self.warn(f"The cache can't be written: {error}")
 
-    async def describe(self) -> Json:
+    def describe(self) -> Json:
         query = "SELECT model, count(*), sum(stored_at < ?) FROM replies GROUP BY model"
         path = self.database.path
-        rows = await self.database.use(lambda db: db.execute_fetchall(query, [self.oldest])) if path.exists() else []
+        rows = self.database.use(lambda db: db.execute(query, [self.oldest]).fetchall()) if path.exists() else []
         return {
             "entries": sum(row[1] for row in rows),
             "expired": sum(row[2] for row in rows),
@@ -94,20 +97,23 @@ class Cache:
             "models": {row[0]: row[1] for row in rows},
         }
 
-    async def clear(self, model: str | None, only_expired: bool, dry_run: bool) -> int:
+    def clear(self, model: str | None, only_expired: bool, dry_run: bool) -> int:
         where = "FROM replies WHERE (:model IS NULL OR model = :model) AND (NOT :expired OR stored_at < :oldest)"
         values = {"model": model, "expired": only_expired, "oldest": self.oldest}
 
-        async def delete(db: aiosqlite.Connection) -> int:
-            ((count,),) = await db.execute_fetchall(f"SELECT count(*) {where}", values)
+        def delete(db: sqlite3.Connection) -> int:
+            ((count,),) = db.execute(f"SELECT count(*) {where}", values)
             if not dry_run:
-                await db.execute(f"DELETE {where}", values)
-                await db.commit()
-                await db.execute("VACUUM")
+                db.execute(f"DELETE {where}", values)
+                db.commit()
+                db.execute("VACUUM")
             return int(count)
 
-        return await self.database.use(delete) if self.database.path.exists() else 0
+        return self.database.use(delete) if self.database.path.exists() else 0
+
+    def close(self) -> None:
+        self.database.close()
 
     async def aclose(self) -> None:
         await self.flush()
-        await self.database.aclose()
+        self.close()

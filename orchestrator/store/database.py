@@ -1,12 +1,12 @@
 """Opens a SQLite file that can always be made again."""
 
 import sqlite3
-from collections.abc import Awaitable, Callable
+import threading
+from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
-import aiosqlite
-from filelock import AsyncFileLock
+from filelock import FileLock
 
 T = TypeVar("T")
 
@@ -18,47 +18,50 @@ def is_damage(error: sqlite3.Error) -> bool:
 
 
 class Database:
+    """One connection, opened on first use. Any thread may use it, and they take turns."""
+
     def __init__(self, path: Path, schema: str, version: int, keep_newer: bool = False) -> None:
         self.path, self.schema, self.version, self.keep_newer = path, schema, version, keep_newer
-        self._connection: aiosqlite.Connection | None = None
+        self._connection: sqlite3.Connection | None = None
+        self._in_use = threading.RLock()
 
-    async def use(self, work: Callable[[aiosqlite.Connection], Awaitable[T]]) -> T:
+    def use(self, work: Callable[[sqlite3.Connection], T]) -> T:
         """Does `work`, and again on a new, empty database if this one proves damaged."""
-        try:
-            return await work(self._connection or await self._open())
-        except sqlite3.Error as error:
-            if not is_damage(error):
-                raise
-        await self.discard()
-        return await work(await self._open())
+        with self._in_use:
+            try:
+                return work(self._connection or self._open())
+            except sqlite3.Error as error:
+                if not is_damage(error):
+                    raise
+            self.discard()
+            return work(self._open())
 
-    async def _open(self) -> aiosqlite.Connection:
+    def _open(self) -> sqlite3.Connection:
         # SQLite does not wait for a lock while it switches to WAL, so first openers take turns.
-        async with self._turn():
-            if self._connection:
-                return self._connection
-            connection = self._connection = await aiosqlite.connect(self.path, timeout=60)
-            await connection.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;")
-            ((found,),) = await connection.execute_fetchall("PRAGMA user_version")
+        with self._file_lock():
+            connection = self._connection = sqlite3.connect(self.path, timeout=60, check_same_thread=False)
+            connection.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;")
+            (found,) = connection.execute("PRAGMA user_version").fetchone()
             if found == 0:
-                await connection.executescript(f"BEGIN; {self.schema} PRAGMA user_version = {self.version}; COMMIT")
+                connection.executescript(f"BEGIN; {self.schema} PRAGMA user_version = {self.version}; COMMIT")
             elif found > self.version and self.keep_newer:
-                await self.aclose()
+                self.close()
                 raise OSError(f"{self.path.name} has format {found}, from a newer version of evals")
             elif found != self.version:
                 raise sqlite3.DatabaseError("made by another version")
             return connection
 
-    def _turn(self) -> AsyncFileLock:
-        return AsyncFileLock(self.path.parent / "locks" / f"{self.path.name}.lock", poll_interval=0.01)
+    def _file_lock(self) -> FileLock:
+        return FileLock(self.path.parent / "locks" / f"{self.path.name}.lock", poll_interval=0.01)
 
-    async def discard(self) -> None:
-        await self.aclose()
-        async with self._turn():
+    def discard(self) -> None:
+        self.close()
+        with self._file_lock():
             for suffix in ("", "-wal", "-shm"):
                 Path(f"{self.path}{suffix}").unlink(missing_ok=True)
 
-    async def aclose(self) -> None:
-        connection, self._connection = self._connection, None
-        if connection:
-            await connection.close()
+    def close(self) -> None:
+        with self._in_use:
+            connection, self._connection = self._connection, None
+            if connection:
+                connection.close()

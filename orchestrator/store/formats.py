@@ -2,7 +2,7 @@
 
 import msgspec
 
-from orchestrator.errors import EvalsError
+from evalsweep.orchestrator.errors import EvalsError
 
 FORMAT = 1
 

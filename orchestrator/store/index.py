@@ -1,19 +1,19 @@
 """The SQLite index of sweeps, runs and results. It catches up from the journals before it answers."""
 
 import os
-from collections.abc import Awaitable, Callable, Iterator
+import sqlite3
+from collections.abc import Callable, Iterator
+from contextlib import closing
 from pathlib import Path
 from typing import Any, TypeVar
 
-import aiosqlite
-import anyio
 import msgspec
 
-from orchestrator.errors import EvalsError
-from orchestrator.store import state
-from orchestrator.store.database import Database
-from orchestrator.store.sweeps import JOURNAL, Sweep, sweep_ids, sweeps_folder
-from orchestrator.store.tally import STATUSES
+from evalsweep.orchestrator.errors import EvalsError
+from evalsweep.orchestrator.store import state
+from evalsweep.orchestrator.store.database import Database
+from evalsweep.orchestrator.store.folders import JOURNAL, SweepFolder, sweep_ids, sweeps_folder
+from evalsweep.orchestrator.store.tally import STATUSES
 
 T = TypeVar("T")
 SCHEMA = """
@@ -41,9 +41,9 @@ class Index:
         if not sweeps_folder(self.root).is_dir():
             return [[] for _ in queries]
 
-        async def ask(db: aiosqlite.Connection) -> list[list[Any]]:
-            await self._catch_up(db)
-            return [list(await db.execute_fetchall(*query)) for query in queries]
+        def ask(db: sqlite3.Connection) -> list[list[Any]]:
+            self._catch_up(db)
+            return [db.execute(*query).fetchall() for query in queries]
 
         return self._run(ask)
 
@@ -54,54 +54,48 @@ class Index:
 
     def rebuild(self) -> None:
         if sweeps_folder(self.root).is_dir():
-            anyio.run(self.database.discard)
+            self.database.discard()
             self._run(self._catch_up)
 
-    def _run(self, work: Callable[[aiosqlite.Connection], Awaitable[T]]) -> T:
-        async def session() -> T:
-            try:
-                return await self.database.use(work)
-            finally:
-                with anyio.CancelScope(shield=True):
-                    await self.database.aclose()
+    def _run(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        with closing(self.database):
+            return self.database.use(work)
 
-        return anyio.run(session)
-
-    async def _catch_up(self, db: aiosqlite.Connection) -> None:
-        known = {row[0]: row[1] for row in await db.execute_fetchall("SELECT id, signature FROM sweeps")}
+    def _catch_up(self, db: sqlite3.Connection) -> None:
+        known = {row[0]: row[1] for row in db.execute("SELECT id, signature FROM sweeps")}
         folder = str(sweeps_folder(self.root))
         for sweep_id in sweep_ids(self.root):
             if known.pop(sweep_id, None) != _signature(folder, sweep_id):
-                await self._add(db, sweep_id)
+                self._add(db, sweep_id)
         for sweep_id in known:
-            await _forget(db, sweep_id)
-        await db.commit()
+            _forget(db, sweep_id)
+        db.commit()
 
-    async def _add(self, db: aiosqlite.Connection, sweep_id: str) -> None:
+    def _add(self, db: sqlite3.Connection, sweep_id: str) -> None:
         signature = _signature(str(sweeps_folder(self.root)), sweep_id)
         try:
-            found, running = state.read(Sweep(self.root, sweep_id))
+            found, running = state.read(SweepFolder(self.root, sweep_id))
         except EvalsError as error:
             if self.unreadable.setdefault(sweep_id, error) is error:
                 self.warn(f"Sweep {sweep_id} is left out: {error}")
-            await _forget(db, sweep_id)
+            _forget(db, sweep_id)
         else:
-            await _store(db, found, None if running else signature)
+            _store(db, found, None if running else signature)
 
 
-async def _store(db: aiosqlite.Connection, found: state.SweepState, signature: str | None) -> None:
+def _store(db: sqlite3.Connection, found: state.SweepState, signature: str | None) -> None:
     """A running sweep has no signature: it can die without its journal changing."""
     sweep_id, started_at = found.sweep.id, found.plan.started_at
     summary = found.summary(running=signature is None)
-    await _forget(db, sweep_id)
+    _forget(db, sweep_id)
     for position, run in enumerate(summary.runs):
         run.sweep, run.started_at = sweep_id, started_at
         columns = (run.id, sweep_id, position, started_at, run.use_case, run.model, run.prompt, run.status, run.score)
-        await db.execute("REPLACE INTO runs VALUES (?,?,?,?,?,?,?,?,?,?)", (*columns, msgspec.json.encode(run)))
-        await db.executemany("REPLACE INTO results VALUES (?,?,?,?)", _result_rows(found, run.id))
+        db.execute("REPLACE INTO runs VALUES (?,?,?,?,?,?,?,?,?,?)", (*columns, msgspec.json.encode(run)))
+        db.executemany("REPLACE INTO results VALUES (?,?,?,?)", _result_rows(found, run.id))
     row = (sweep_id, signature, started_at, msgspec.json.encode(summary))
-    await db.execute("REPLACE INTO sweeps VALUES (?,?,?,?)", row)
-    await db.commit()
+    db.execute("REPLACE INTO sweeps VALUES (?,?,?,?)", row)
+    db.commit()
 
 
 def _signature(folder: str, sweep_id: str) -> str:
@@ -119,7 +113,7 @@ def _result_rows(found: state.SweepState, run: str) -> Iterator[tuple[str, int, 
             yield run, trial, STATUSES[statuses[trial]], offset
 
 
-async def _forget(db: aiosqlite.Connection, sweep_id: str) -> None:
-    await db.execute("DELETE FROM results WHERE run IN (SELECT id FROM runs WHERE sweep = ?)", [sweep_id])
-    await db.execute("DELETE FROM runs WHERE sweep = ?", [sweep_id])
-    await db.execute("DELETE FROM sweeps WHERE id = ?", [sweep_id])
+def _forget(db: sqlite3.Connection, sweep_id: str) -> None:
+    db.execute("DELETE FROM results WHERE run IN (SELECT id FROM runs WHERE sweep = ?)", [sweep_id])
+    db.execute("DELETE FROM runs WHERE sweep = ?", [sweep_id])
+    db.execute("DELETE FROM sweeps WHERE id = ?", [sweep_id])

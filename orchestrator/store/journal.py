@@ -8,17 +8,17 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
-from orchestrator.records import Answer, Result
-from orchestrator.store import formats
-from orchestrator.store.plan import Pace
-from providers.records import Json
+from evalsweep.orchestrator.records.results import Answer, Result
+from evalsweep.orchestrator.store import formats
+from evalsweep.orchestrator.store.plan import RunLimits
+from evalsweep.providers.records import Json
 
 
 class Began(Struct, tag="began"):
     """A process took up the sweep."""
 
     at: str
-    pace: Pace
+    pace: RunLimits
 
 
 class Replied(Struct, tag="reply"):

@@ -6,8 +6,9 @@ from typing import Literal
 
 from msgspec import Struct
 
-from orchestrator.records import Gate, Prompt, digest
-from providers.records import Json, ModelSpec, Tool
+from evalsweep.orchestrator.records.cases import Prompt, digest
+from evalsweep.orchestrator.records.summaries import Gate
+from evalsweep.providers.records import Json, ModelSpec, Tool
 
 
 def new_id(letter: Literal["s", "r"]) -> str:
@@ -16,15 +17,15 @@ def new_id(letter: Literal["s", "r"]) -> str:
 
 
 def now() -> str:
-    return spelt(datetime.now(UTC))
+    return timestamp(datetime.now(UTC))
 
 
-def spelt(moment: datetime) -> str:
+def timestamp(moment: datetime) -> str:
     """Of one length and zone, so that times sort as text."""
     return moment.astimezone(UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")
 
 
-class Pace(Struct, kw_only=True):
+class RunLimits(Struct, kw_only=True):
     """The settings that a resume may change, as they alter no result."""
 
     concurrency: int | None = None  # these three override every model's own
@@ -68,7 +69,7 @@ class Plan(Struct, omit_defaults=True, kw_only=True):
     models: dict[str, ModelSpec]
     runs: list[RunPlan]
     repeat: int
-    pace: Pace
+    pace: RunLimits
     files: dict[str, str] = {}  # the text of the scorers' and targets' own files
     judges: list[str] = []  # the models that scorers ask
     race: bool = False

@@ -8,13 +8,14 @@ from typing import cast
 
 import msgspec
 
-from orchestrator.errors import EvalsError, not_found
-from orchestrator.records import Result, RunSummary
-from orchestrator.store import journal
-from orchestrator.store.index import Index
-from orchestrator.store.plan import spelt
-from orchestrator.store.state import SweepSummary
-from orchestrator.store.sweeps import Sweep, sweep_ids
+from evalsweep.orchestrator.errors import EvalsError, not_found
+from evalsweep.orchestrator.records.results import Result
+from evalsweep.orchestrator.records.summaries import RunSummary
+from evalsweep.orchestrator.store import journal
+from evalsweep.orchestrator.store.folders import SweepFolder, sweep_ids
+from evalsweep.orchestrator.store.index import Index
+from evalsweep.orchestrator.store.plan import timestamp
+from evalsweep.orchestrator.store.state import SweepSummary
 
 NEWEST_FIRST = "ORDER BY started_at DESC, position"
 
@@ -39,7 +40,7 @@ class Store:
         self.root = root
         self.index = Index(root, warn)
 
-    def sweep(self, name: str) -> Sweep:
+    def sweep(self, name: str) -> SweepFolder:
         """By id, unique prefix or `latest`."""
         ids = sweep_ids(self.root)
         if name == "latest":
@@ -48,16 +49,16 @@ class Store:
             matches = [row[0] for row in rows]
         else:
             matches = [name] if name in ids else [id_ for id_ in ids if name and id_.startswith(name)]
-        return Sweep(self.root, _only("sweep", name, matches, ids[:200], "evals sweep list"))
+        return SweepFolder(self.root, _only("sweep", name, matches, ids[:200], "evals sweep list"))
 
     def sweeps(self) -> list[tuple[str, SweepSummary]]:
         """Each with its starting time, newest first."""
         (rows,) = self.index.rows(("SELECT started_at, summary FROM sweeps ORDER BY started_at DESC", ()))
         return [(row[0], msgspec.json.decode(row[1], type=SweepSummary)) for row in rows]
 
-    def idle_before(self, moment: str) -> list[Sweep]:
+    def idle_before(self, moment: str) -> list[SweepFolder]:
         old = [summary for started_at, summary in self.sweeps() if started_at < moment]
-        return [Sweep(self.root, summary.sweep) for summary in old if summary.status != "running"]
+        return [SweepFolder(self.root, summary.sweep) for summary in old if summary.status != "running"]
 
     def run(self, name: str) -> RunSummary:
         """By id, unique prefix, `latest` or [USE_CASE/]MODEL/PROMPT. The id of a sweep with one run stands for it."""
@@ -79,12 +80,12 @@ class Store:
     def _check_none_hidden(self, after: str, only_newer_formats: bool = False) -> None:
         """A sweep that can't be read may be the one meant, and another must not stand in for it."""
         for sweep_id, error in self.index.unreadable.items():
-            written = datetime.fromtimestamp(Sweep(self.root, sweep_id).folder.stat().st_mtime, UTC)
-            if spelt(written) > after and (error.code == "newer_format" or not only_newer_formats):
+            written = datetime.fromtimestamp(SweepFolder(self.root, sweep_id).folder.stat().st_mtime, UTC)
+            if timestamp(written) > after and (error.code == "newer_format" or not only_newer_formats):
                 raise error
 
-    def sweep_of(self, run: RunSummary) -> Sweep:
-        return Sweep(self.root, run.sweep or "")
+    def sweep_of(self, run: RunSummary) -> SweepFolder:
+        return SweepFolder(self.root, run.sweep or "")
 
     def runs(self, wanted: RunFilter, limit: int | None = None, offset: int = 0) -> tuple[list[RunSummary], int]:
         """A page of runs, newest first, and how many match in all."""

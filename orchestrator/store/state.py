@@ -8,12 +8,24 @@ from typing import cast
 
 from msgspec import Struct
 
-from orchestrator.records import Answer, Result, RunStatus, RunSummary
-from orchestrator.store import formats, journal
-from orchestrator.store.journal import Batched, Began, Dropped, Ended, Entry, Gated, Held, Judged, Replied, Scored
-from orchestrator.store.sweeps import Sweep
-from orchestrator.store.tally import ELSEWHERE, ERROR, FAIL, PENDING, Labels, Tally
-from providers.records import Json
+from evalsweep.orchestrator.records.results import Answer, Result
+from evalsweep.orchestrator.records.summaries import RunStatus, RunSummary
+from evalsweep.orchestrator.store import formats, journal
+from evalsweep.orchestrator.store.folders import SweepFolder
+from evalsweep.orchestrator.store.journal import (
+    Batched,
+    Began,
+    Dropped,
+    Ended,
+    Entry,
+    Gated,
+    Held,
+    Judged,
+    Replied,
+    Scored,
+)
+from evalsweep.orchestrator.store.tally import ELSEWHERE, ERROR, FAIL, PENDING, Labels, Tally
+from evalsweep.providers.records import Json
 
 _WORST_FIRST: tuple[RunStatus, ...] = ("running", "interrupted", "error", "failed", "passed", "dropped")
 
@@ -28,7 +40,7 @@ class SweepSummary(Struct, omit_defaults=True, kw_only=True):
 
 
 class SweepState:
-    def __init__(self, sweep: Sweep) -> None:
+    def __init__(self, sweep: SweepFolder) -> None:
         self.sweep, self.plan = sweep, sweep.plan
         labels = [_labels(sweep, position) for position in range(len(self.plan.use_cases))]
         self.tallies = {run.id: Tally(self.plan, run, labels[run.use_case]) for run in self.plan.runs}
@@ -152,7 +164,7 @@ class SweepState:
         )
 
 
-def read(sweep: Sweep) -> tuple[SweepState, bool]:
+def read(sweep: SweepFolder) -> tuple[SweepState, bool]:
     """The state, and whether a process is still at work on it."""
     running = sweep.is_running()  # asked first: a sweep that ends in between is then read whole
     state = SweepState(sweep)
@@ -163,7 +175,7 @@ def _total(parts: list[float | None]) -> float | None:
     return round(sum(filter(None, parts)), 10) if parts and None not in parts else None
 
 
-def _labels(sweep: Sweep, use_case: int) -> Labels:
+def _labels(sweep: SweepFolder, use_case: int) -> Labels:
     labels = Labels()
     shared: dict[tuple[str, ...], tuple[str, ...]] = {}
     for position, case in sweep.cases(use_case):

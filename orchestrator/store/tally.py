@@ -6,9 +6,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from orchestrator.intervals import score_interval
-from orchestrator.records import Result, RunStatus, RunSummary, Slice
-from orchestrator.store.plan import Plan, RunPlan
+from evalsweep.orchestrator.intervals import score_interval
+from evalsweep.orchestrator.records.results import Result
+from evalsweep.orchestrator.records.summaries import RunStatus, RunSummary, Slice
+from evalsweep.orchestrator.store.plan import Plan, RunPlan
 
 STATUSES = ("pending", "pass", "fail", "error", "unscored", "elsewhere")
 PENDING, PASS, FAIL, ERROR, UNSCORED, ELSEWHERE = range(len(STATUSES))  # elsewhere: in another shard

@@ -8,15 +8,15 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from orchestrator import shapes
-from orchestrator.errors import EvalsError, conflict, from_call, near, not_found
-from orchestrator.workspace.parsing import parse_yaml, read_text, reading
-from orchestrator.workspace.root import Workspace, checked_name, visible
-from providers.adapter.definition import KINDS, Adapter, Definition
-from providers.credentials import redacted
-from providers.errors import CallError
-from providers.keys import Keys
-from providers.records import Json, ModelSpec
+from evalsweep.orchestrator import conversion
+from evalsweep.orchestrator.errors import EvalsError, conflict, from_call, near, not_found
+from evalsweep.orchestrator.workspace.formats.parsing import parse_yaml, read_text, reading
+from evalsweep.orchestrator.workspace.root import Workspace, checked_name, visible
+from evalsweep.providers.adapter.definition import KINDS, Adapter, Definition
+from evalsweep.providers.errors import CallError
+from evalsweep.providers.records import Json, ModelSpec
+from evalsweep.providers.secrets.credentials import redacted
+from evalsweep.providers.secrets.keys import Keys
 
 SUFFIXES = (".yaml", ".yml")
 _HEAD = """\
@@ -69,7 +69,7 @@ def _parse(text: str, path: str, keys: Keys) -> Definition:
     raw = parse_yaml(text)
     lines = dict(_lines(raw, ""))
     try:
-        adapter = shapes.convert({} if raw is None else raw, Adapter, 1)
+        adapter = conversion.convert({} if raw is None else raw, Adapter, 1)
     except EvalsError as error:
         error.step = _step_at(raw, lines, error.line or 0)
         raise
@@ -96,7 +96,7 @@ def bound(name: str, spec: ModelSpec, definition: Definition, keys: Keys) -> Mod
 
 
 def _check(definition: Definition, spec: ModelSpec, whole: bool = False) -> None:
-    from providers.adapter.program import Program
+    from evalsweep.providers.adapter.program import Program
 
     try:
         Program(replace(spec, definition=msgspec.to_builtins(definition)), has_model=whole)
@@ -108,7 +108,7 @@ def _lines(value: Any, dotted: str) -> Iterator[tuple[str, int]]:
     """Leaves out a part that is on its parent's line, which keeps a plan short."""
     items = value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
     for key, item in items:
-        inner, line = f"{dotted}.{key}".lstrip("."), shapes.line_of(value, str(key)) or shapes.line_of(item)
+        inner, line = f"{dotted}.{key}".lstrip("."), conversion.line_of(value, str(key)) or conversion.line_of(item)
         if line:
             yield inner, line
         yield from ((name, number) for name, number in _lines(item, inner) if number != line)

@@ -5,14 +5,14 @@ import re
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
-from orchestrator import shapes
-from orchestrator.errors import EvalsError
-from orchestrator.records import Case
-from orchestrator.workspace import limits
-from orchestrator.workspace.parsing import parse_json, parse_yaml, read_bytes, read_text, reading
-from orchestrator.workspace.prompts import Turn
-from orchestrator.workspace.root import Workspace
-from providers.records import Json
+from evalsweep.orchestrator import conversion
+from evalsweep.orchestrator.errors import EvalsError
+from evalsweep.orchestrator.records.cases import Case
+from evalsweep.orchestrator.workspace.formats import limits
+from evalsweep.orchestrator.workspace.formats.parsing import parse_json, parse_yaml, read_bytes, read_text, reading
+from evalsweep.orchestrator.workspace.prompts import Turn
+from evalsweep.orchestrator.workspace.root import Workspace
+from evalsweep.providers.records import ImagePart, Json
 
 KINDS = ("file", "image", "chat")
 _CHAT_FILE = re.compile(r"[^-\[].*\.(json|ya?ml)", re.IGNORECASE)
@@ -38,7 +38,7 @@ def attach(workspace: Workspace, case: Case, name: str, kind: str, value: Any) -
         return len(text)
     case.images[name] = part = _image(workspace, value)
     case.vars[name] = str(value).strip()
-    return len(part["data"])
+    return len(part.data)
 
 
 def _path_of(workspace: Workspace, value: Any) -> Path:
@@ -63,13 +63,13 @@ def text_of(workspace: Workspace, value: Any) -> str:
         return read_text(path).removesuffix("\n")
 
 
-def _image(workspace: Workspace, value: Any) -> Json:
+def _image(workspace: Workspace, value: Any) -> ImagePart:
     path = _path_of(workspace, value)
     with reading(workspace.name_of(path)), path.open("rb") as file:
         content = read_bytes(file, limits.CASE)
     for media_type, start in _IMAGES.items():
         if re.match(start, content):
-            return {"type": "image", "media_type": media_type, "data": base64.b64encode(content).decode()}
+            return ImagePart(media_type, base64.b64encode(content).decode())
     raise EvalsError("invalid_case", f"{value} is not a PNG, JPEG, GIF or WebP image.", "Save it as one of those.")
 
 
@@ -81,7 +81,7 @@ def _turns(workspace: Workspace, value: Any) -> list[Json]:
             value = parse_json(text) if re.match(r'\s*\[\s*\{\s*"', text) else parse_yaml(text)
         if not isinstance(value, list):
             raise EvalsError("invalid_config", "It is not a list.", "")
-        turns = [shapes.convert(item, Turn) for item in value]
+        turns = [conversion.convert(item, Turn) for item in value]
     except EvalsError as error:
         if error.code not in ("invalid_config", "unknown_key", "invalid_json", "invalid_yaml"):
             raise

@@ -4,15 +4,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from orchestrator.errors import EvalsError, not_found
-from orchestrator.records import Case
-from orchestrator.shapes import Mapping
-from orchestrator.workspace import goldens, readers
-from orchestrator.workspace.columns import Columns, text_or_none
-from orchestrator.workspace.config import UseCase
-from orchestrator.workspace.parsing import reading
-from orchestrator.workspace.root import visible
-from orchestrator.workspace.rows import Row
+from evalsweep.orchestrator.conversion import Mapping
+from evalsweep.orchestrator.errors import EvalsError, not_found
+from evalsweep.orchestrator.records.cases import Case
+from evalsweep.orchestrator.workspace import goldens
+from evalsweep.orchestrator.workspace.columns import Columns, text_or_none
+from evalsweep.orchestrator.workspace.config import UseCase
+from evalsweep.orchestrator.workspace.formats import readers
+from evalsweep.orchestrator.workspace.formats.parsing import reading
+from evalsweep.orchestrator.workspace.formats.rows import Row
+from evalsweep.orchestrator.workspace.root import visible
 
 
 @dataclass(slots=True)

@@ -2,17 +2,17 @@
 
 from collections.abc import Iterable
 
-from orchestrator import templates
-from orchestrator.errors import EvalsError
-from orchestrator.records import Case, Prompt
-from orchestrator.scoring.base import Scorer
-from orchestrator.scoring.grader import scorers_for
-from orchestrator.workspace import cases, goldens, prompts
-from orchestrator.workspace.cases import Located
-from orchestrator.workspace.config import UseCase
-from orchestrator.workspace.models import Models
-from orchestrator.workspace.root import Workspace
-from providers.records import Json
+from evalsweep.orchestrator import templates
+from evalsweep.orchestrator.errors import EvalsError
+from evalsweep.orchestrator.records.cases import Case, Prompt
+from evalsweep.orchestrator.scoring.base import Scorer
+from evalsweep.orchestrator.scoring.grader import scorers_for
+from evalsweep.orchestrator.workspace import cases, goldens, prompts
+from evalsweep.orchestrator.workspace.cases import Located
+from evalsweep.orchestrator.workspace.config import UseCase
+from evalsweep.orchestrator.workspace.models import Models
+from evalsweep.orchestrator.workspace.root import Workspace
+from evalsweep.providers.records import Json
 
 COLUMNS_HINT = "If a column holds the answers, add `columns: {expected: ITS_NAME}` to config.yaml."
 

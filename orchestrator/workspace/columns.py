@@ -3,15 +3,16 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from orchestrator.errors import EvalsError, near
-from orchestrator.records import Case, digest
-from orchestrator.scoring import registry
-from orchestrator.shapes import Plain, as_text, native
-from orchestrator.templates import fold
-from orchestrator.workspace import attachments, limits
-from orchestrator.workspace.config import UseCase
-from orchestrator.workspace.parsing import parse_json, parse_yaml
-from providers.records import Json
+from evalsweep.orchestrator.conversion import Plain, as_text, native
+from evalsweep.orchestrator.errors import EvalsError, near
+from evalsweep.orchestrator.records.cases import Case, digest
+from evalsweep.orchestrator.scoring import registry
+from evalsweep.orchestrator.templates import fold
+from evalsweep.orchestrator.workspace import attachments
+from evalsweep.orchestrator.workspace.config import UseCase
+from evalsweep.orchestrator.workspace.formats import limits
+from evalsweep.orchestrator.workspace.formats.parsing import parse_json, parse_yaml
+from evalsweep.providers.records import Json
 
 RESERVED = ("id", "expected", "tags", "group", "scorers")
 

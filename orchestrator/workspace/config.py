@@ -6,15 +6,15 @@ from typing import Annotated, Any, TypeVar
 
 from msgspec import Meta, Struct
 
-from orchestrator import shapes
-from orchestrator.errors import EvalsError, near
-from orchestrator.records import Gate
-from orchestrator.scoring import registry
-from orchestrator.scoring.base import Scorer
-from orchestrator.workspace.parsing import parse_yaml, read_text, reading
-from orchestrator.workspace.root import SETTINGS_FILE, Workspace
-from providers.records import CAP_NAMES, Count, Json, ModelSpec, Positive, Tool
-from providers.vendors import PROVIDERS
+from evalsweep.orchestrator import conversion
+from evalsweep.orchestrator.errors import EvalsError, near
+from evalsweep.orchestrator.records.summaries import Gate
+from evalsweep.orchestrator.scoring import registry
+from evalsweep.orchestrator.scoring.base import Scorer
+from evalsweep.orchestrator.workspace.formats.parsing import parse_yaml, read_text, reading
+from evalsweep.orchestrator.workspace.root import SETTINGS_FILE, Workspace
+from evalsweep.providers.records import CAP_NAMES, Count, Json, ModelSpec, Positive, Tool
+from evalsweep.providers.vendors import PROVIDERS
 
 T = TypeVar("T")
 _NUMERIC_PARAMS = (*CAP_NAMES, "temperature", "top_p", "top_k", "seed", "frequency_penalty", "presence_penalty")
@@ -53,7 +53,7 @@ class UseCaseConfig(Struct, omit_defaults=True):
 def parse(text: str, kind: type[T]) -> tuple[T, Any]:
     """The typed settings, and the raw ones, which know their lines."""
     raw = parse_yaml(text)
-    return shapes.convert({} if raw is None else raw, kind, 1), raw
+    return conversion.convert({} if raw is None else raw, kind, 1), raw
 
 
 def text_or_nothing(path: Path) -> str:
@@ -72,7 +72,7 @@ def parse_settings(text: str) -> Settings:
                 f"Model '{name}' has the unknown provider '{spec.provider}'.",
                 f"Use one of: {', '.join(names)}.",
                 alternatives=names,
-                line=shapes.line_of(raw["models"][name], "provider"),
+                line=conversion.line_of(raw["models"][name], "provider"),
             )
         _check_numbers(name, spec.params, raw["models"][name].get("params"))
     return settings
@@ -84,7 +84,7 @@ def _check_numbers(model: str, params: Json, raw: Any) -> None:
         if isinstance(value := params.get(key), str) and re.fullmatch(r"[-+]?[\d.,_ ]+", value):
             message = f"Model '{model}' would be sent `{key}` as the text '{value}'."
             advice = "Write it as a number such as 0.5 or 1000, with no quotes or commas."
-            raise EvalsError("invalid_config", message, advice, line=shapes.line_of(raw, key))
+            raise EvalsError("invalid_config", message, advice, line=conversion.line_of(raw, key))
 
 
 def load_settings(workspace: Workspace) -> Settings:
@@ -95,7 +95,7 @@ def load_settings(workspace: Workspace) -> Settings:
 def parse_config(text: str) -> tuple[UseCaseConfig, list[Scorer]]:
     config, raw = parse(text, UseCaseConfig)
     listed = raw["scorers"] if config.scorers else []
-    line = shapes.line_of(raw, "scorers")
+    line = conversion.line_of(raw, "scorers")
     scorers = [registry.build(one, line) for one in (listed if isinstance(listed, list) else [listed])]
     names = [scorer.name for scorer in scorers if scorer.name]
     if repeated := next((name for name in names if names.count(name) > 1), None):
@@ -120,4 +120,4 @@ class UseCase:
     def line_of(self, key: str, inner_key: str | None = None) -> int | None:
         """Where a setting is in config.yaml."""
         raw = parse_yaml(self._text) or {}
-        return (inner_key and shapes.line_of(raw.get(key), inner_key)) or shapes.line_of(raw, key)
+        return (inner_key and conversion.line_of(raw.get(key), inner_key)) or conversion.line_of(raw, key)

@@ -5,10 +5,10 @@ from collections.abc import Container
 from pathlib import Path
 from urllib.parse import unquote
 
-from orchestrator.errors import EvalsError
-from orchestrator.workspace.config import UseCase
-from orchestrator.workspace.parsing import read_text, reading
-from orchestrator.workspace.root import DEVICE_NAME, visible
+from evalsweep.orchestrator.errors import EvalsError
+from evalsweep.orchestrator.workspace.config import UseCase
+from evalsweep.orchestrator.workspace.formats.parsing import read_text, reading
+from evalsweep.orchestrator.workspace.root import DEVICE_NAME, visible
 
 _UNSAFE = r'^[.~]|[%/\\:*?"<>|\x00-\x1f]'
 

@@ -4,14 +4,14 @@ from pathlib import Path
 
 import msgspec
 
-from orchestrator.errors import EvalsError
-from orchestrator.records import Case
-from orchestrator.scoring import registry
-from orchestrator.workspace import cases, goldens, prompts
-from orchestrator.workspace.config import UseCase
-from orchestrator.workspace.models import Models
-from orchestrator.workspace.root import Workspace
-from providers.records import Json
+from evalsweep.orchestrator.errors import EvalsError
+from evalsweep.orchestrator.records.cases import Case
+from evalsweep.orchestrator.scoring import registry
+from evalsweep.orchestrator.workspace import cases, goldens, prompts
+from evalsweep.orchestrator.workspace.config import UseCase
+from evalsweep.orchestrator.workspace.models import Models
+from evalsweep.orchestrator.workspace.root import Workspace
+from evalsweep.providers.records import Json
 
 _MODEL_FIELDS = ("provider", "model", "base_url", "api_key_env", "params", "rpm", "tpm", "concurrency", "price")
 

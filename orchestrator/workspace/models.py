@@ -2,17 +2,17 @@
 
 from msgspec.structs import replace
 
-from orchestrator import shapes
-from orchestrator.errors import EvalsError, not_found
-from orchestrator.workspace import adapters, typed_keys
-from orchestrator.workspace.config import Settings, load_settings
-from orchestrator.workspace.parsing import parse_yaml, read_text
-from orchestrator.workspace.root import SETTINGS_FILE, Workspace
-from providers.adapter.definition import Definition
-from providers.credentials import SECRET_NAME
-from providers.keys import Keys
-from providers.records import ModelSpec
-from providers.vendors import pinned, spec_for_name
+from evalsweep.orchestrator import conversion
+from evalsweep.orchestrator.errors import EvalsError, not_found
+from evalsweep.orchestrator.workspace import adapters, key_checks
+from evalsweep.orchestrator.workspace.config import Settings, load_settings
+from evalsweep.orchestrator.workspace.formats.parsing import parse_yaml, read_text
+from evalsweep.orchestrator.workspace.root import SETTINGS_FILE, Workspace
+from evalsweep.providers.adapter.definition import Definition
+from evalsweep.providers.records import ModelSpec
+from evalsweep.providers.secrets.credentials import SECRET_NAME
+from evalsweep.providers.secrets.keys import Keys
+from evalsweep.providers.vendors import pinned, spec_for_name
 
 
 class Models:
@@ -35,7 +35,7 @@ class Models:
             self.check()
 
     def _add(self, name: str, spec: ModelSpec) -> None:
-        if mistake := typed_keys.mistake_in(spec, self.keys):
+        if mistake := key_checks.mistake_in(spec, self.keys):
             raise self._located(mistake[1], name, mistake[0])
         self.configured[name] = spec = pinned(name, replace(spec, definition=None), self.keys)
         if spec.provider == "adapter":
@@ -77,7 +77,7 @@ class Models:
 
     def _located(self, error: EvalsError, name: str, setting: str) -> EvalsError:
         raw = parse_yaml(read_text(self.workspace.root / SETTINGS_FILE))
-        return error.at(SETTINGS_FILE, shapes.line_of(raw["models"][name], setting))
+        return error.at(SETTINGS_FILE, conversion.line_of(raw["models"][name], setting))
 
 
 def _settings(workspace: Workspace) -> Settings:
@@ -87,5 +87,5 @@ def _settings(workspace: Workspace) -> Settings:
         # The near name for `api_key` is `api_key_env`, which would invite the user to paste the key there.
         if error.code == "unknown_key" and SECRET_NAME.search(error.message.rstrip("'.")):
             error.message += " A key is never written in evals.yaml."
-            error.suggestion = typed_keys.ADVICE
+            error.suggestion = key_checks.ADVICE
         raise

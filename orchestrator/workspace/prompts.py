@@ -6,12 +6,12 @@ from typing import Literal
 
 from msgspec import Struct
 
-from orchestrator import shapes, templates
-from orchestrator.errors import EvalsError, conflict, not_found
-from orchestrator.records import Case, Prompt
-from orchestrator.workspace.config import UseCase
-from orchestrator.workspace.parsing import parse_yaml, read_text, reading
-from orchestrator.workspace.root import check_unlike, checked_name, visible
+from evalsweep.orchestrator import conversion, templates
+from evalsweep.orchestrator.errors import EvalsError, conflict, not_found
+from evalsweep.orchestrator.records.cases import Case, Prompt
+from evalsweep.orchestrator.workspace.config import UseCase
+from evalsweep.orchestrator.workspace.formats.parsing import parse_yaml, read_text, reading
+from evalsweep.orchestrator.workspace.root import check_unlike, checked_name, visible
 
 CHAT_SUFFIXES = (".yaml", ".yml")
 
@@ -69,12 +69,12 @@ def parse(version: str, text: str, chat: bool) -> Prompt:
     if not isinstance(raw, list) or not raw:
         advice = "Write a list of {role, content}, or name the file .txt."
         raise EvalsError("invalid_template", "A .yaml prompt must be a list of messages.", advice, line=1)
-    turns = [shapes.convert(item, Turn, shapes.line_of(item) or 1) for item in raw]
+    turns = [conversion.convert(item, Turn, conversion.line_of(item) or 1) for item in raw]
     for item, turn in zip(raw, turns, strict=True):
         try:
             templates.compiled(turn.content)
         except EvalsError as error:
-            error.line = shapes.line_of(item, "content")
+            error.line = conversion.line_of(item, "content")
             raise
     return Prompt(version, [{"role": turn.role, "content": turn.content} for turn in turns])
 
@@ -96,7 +96,7 @@ def line_of_failure(use_case: UseCase, path: Path, case: Case) -> int | None:
         try:
             templates.render(item["content"], case)
         except EvalsError:
-            return shapes.line_of(item, "content")
+            return conversion.line_of(item, "content")
     return None
 
 

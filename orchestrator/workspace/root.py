@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from orchestrator.errors import EvalsError, not_found
-from orchestrator.files import store_folder, write_atomic
+from evalsweep.orchestrator.errors import EvalsError, not_found
+from evalsweep.orchestrator.files import store_folder, write_atomic
 
 SETTINGS_FILE = "evals.yaml"
 DEVICE_NAME = re.compile(r"(con|prn|aux|nul|com[0-9]|lpt[0-9])(\..*)?", re.IGNORECASE)  # no file's, on Windows

@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
-from providers.errors import CallError, Fault
-from providers.records import Json, Positive
+from evalsweep.providers.errors import CallError, Fault
+from evalsweep.providers.records import Json, Positive
 
 Name = Annotated[str, Meta(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 Method = Literal["GET", "POST", "PUT", "PATCH", "DELETE", "get", "post", "put", "patch", "delete"]
@@ -112,15 +112,15 @@ class Definition(Struct):
     lines: dict[str, int]  # by dotted path, such as pipeline.0.request.url
 
 
-class Place(Struct, frozen=True):
+class Location(Struct, frozen=True):
     """A part of an adapter file, to blame for a failure."""
 
     definition: Definition
     dotted: str = ""
     step: str | None = None
 
-    def __truediv__(self, key: str | int) -> "Place":
-        return Place(self.definition, f"{self.dotted}.{key}".lstrip("."), self.step)
+    def __truediv__(self, key: str | int) -> "Location":
+        return Location(self.definition, f"{self.dotted}.{key}".lstrip("."), self.step)
 
     def mark(self, error: CallError) -> CallError:
         """Leaves alone an error that already knows a closer place."""

@@ -10,14 +10,14 @@ import anyio
 import httpx
 import msgspec
 
-from providers import rate_headers
-from providers.adapter.program import Check, Program, Stage
-from providers.adapter.requests import Origin, origin_of
-from providers.errors import CallError, Fault
-from providers.http import Http
-from providers.keys import Keys, variables_in
-from providers.records import Json, ModelSpec, Quota, Reply, Request, text_of
-from providers.refusals import classify
+from evalsweep.providers.adapter.program import Check, Program, Stage
+from evalsweep.providers.adapter.requests import Origin, origin_of
+from evalsweep.providers.errors import CallError, Fault
+from evalsweep.providers.http import rate_headers
+from evalsweep.providers.http.error_responses import classify
+from evalsweep.providers.http.transport import Http
+from evalsweep.providers.records import Json, ModelSpec, Quota, Reply, Request
+from evalsweep.providers.secrets.keys import Keys, variables_in
 
 MOST_MISSES = 8  # replies that a selector may fail on, with none that worked, before the model is stopped
 _ADVICE = {
@@ -73,12 +73,12 @@ class Pipeline:
 
     def start(self, request: Request) -> Job:
         def texts(role: str) -> list[str]:
-            return [text_of(message["content"]) for message in request.messages if message["role"] == role]
+            return [message.text for message in request.messages if message.role == role]
 
         inputs = self.program.settings | {
             "prompt": "".join(texts("user")[-1:]),
             "system": "\n\n".join(texts("system")),
-            "messages": request.messages,
+            "messages": msgspec.to_builtins(request.messages),
             "case": request.case or {},
             "tools": msgspec.to_builtins(request.tools),
             "schema": request.schema,

@@ -7,17 +7,17 @@ from typing import Any
 
 import msgspec
 
-from providers.adapter.blanks import Context, Text, map_leaves
-from providers.adapter.definition import Definition, Output, Place, Poll, Rule
-from providers.adapter.requests import Builder, configured_url, origin_of, prepared_headers
-from providers.adapter.selectors import Selector
-from providers.records import ModelSpec, Reply, Usage, as_text
+from evalsweep.providers.adapter.definition import Definition, Location, Output, Poll, Rule
+from evalsweep.providers.adapter.placeholders import Preparation, TextTemplate, map_leaves
+from evalsweep.providers.adapter.requests import Builder, configured_url, origin_of, prepared_headers
+from evalsweep.providers.adapter.selectors import Selector
+from evalsweep.providers.records import ModelSpec, Reply, Usage, as_text
 
 
 @dataclass
 class Stage:
     name: str
-    place: Place
+    place: Location
     builder: Builder | None = None
     selector: Selector | None = None  # `select`, or a poll's `until`
     poll: Poll | None = None
@@ -27,8 +27,8 @@ class Stage:
 class Check:
     rule: Rule
     when: Selector | None
-    message: Text | None
-    place: Place
+    message: TextTemplate | None
+    place: Location
 
     def fits(self, step: str, status: int, value: Any) -> bool:
         rule = self.rule
@@ -40,16 +40,16 @@ class Program:
     def __init__(self, spec: ModelSpec, expand: Callable[[str], str] = str, has_model: bool = True) -> None:
         """A check needs neither keys nor a model: with no `expand`, variables are left as they are."""
         definition = msgspec.convert(spec.definition, Definition)
-        adapter, top = definition.adapter, Place(definition)
+        adapter, top = definition.adapter, Location(definition)
         self.path, self.settings = definition.path, {"args": {}, "params": spec.params}
         for name, value in (adapter.args | spec.args).items():
             with (top / "args" / name).blamed():
                 self.settings["args"][name] = map_leaves(value, str, expand)
-        context = Context(self.settings, expand, has_model)
+        context = Preparation(self.settings, expand, has_model)
         shared = prepared_headers(adapter.headers | spec.headers, top / "headers", context)
         self.stages: list[Stage] = []
         for position, (name, step) in enumerate(zip(adapter.step_names(), adapter.pipeline, strict=True)):
-            place = Place(definition, f"pipeline.{position}", name)
+            place = Location(definition, f"pipeline.{position}", name)
             if name in context.earlier:
                 raise place.invalid(f"Two steps are named '{name}'.", "Rename one.")
             stage = Stage(name, place / step.kind, poll=step.poll)
@@ -91,9 +91,9 @@ class Program:
         return found
 
 
-def _check(rule: Rule, place: Place, context: Context) -> Check:
+def _check(rule: Rule, place: Location, context: Preparation) -> Check:
     if rule.step not in (None, *context.earlier):
         advice = f"Use one of: {', '.join(context.earlier)}."
         raise (place / "step").invalid(f"No step is named '{rule.step}'.", advice, *context.earlier)
     when = None if rule.when is None else Selector(rule.when, place / "when")
-    return Check(rule, when, Text(rule.message, place / "message", context) if rule.message else None, place)
+    return Check(rule, when, TextTemplate(rule.message, place / "message", context) if rule.message else None, place)

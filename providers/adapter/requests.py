@@ -6,12 +6,12 @@ from urllib.parse import quote, urlencode
 
 import httpx
 
-from providers.adapter.blanks import Blank, Context, Text, map_leaves, prepared
-from providers.adapter.definition import Exchange, Place
-from providers.errors import CallError, Fault
-from providers.http import parse_url
-from providers.keys import REFERENCE
-from providers.records import Json, as_text
+from evalsweep.providers.adapter.definition import Exchange, Location
+from evalsweep.providers.adapter.placeholders import Placeholder, Preparation, TextTemplate, map_leaves, prepared
+from evalsweep.providers.errors import CallError, Fault
+from evalsweep.providers.http.transport import parse_url
+from evalsweep.providers.records import Json, as_text
+from evalsweep.providers.secrets.keys import REFERENCE
 
 Origin = tuple[str, str, int | None]
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
@@ -22,7 +22,7 @@ def origin_of(url: httpx.URL) -> Origin:
     return url.scheme, url.host, url.port
 
 
-def configured_url(text: str, place: Place) -> httpx.URL | None:
+def configured_url(text: str, place: Location) -> httpx.URL | None:
     """None while it starts with a variable, which is left unread when a file is only checked."""
     if REFERENCE.match(text):
         return None
@@ -33,21 +33,21 @@ def configured_url(text: str, place: Place) -> httpx.URL | None:
 
 
 class Address:
-    def __init__(self, source: str, place: Place, context: Context, after_request: bool) -> None:
+    def __init__(self, source: str, place: Location, context: Preparation, after_request: bool) -> None:
         self.place = place
-        self.parts: list[str | Blank] = [""]  # text and blanks by turns
-        for part in Text(source.strip(), place, context).parts:
-            if isinstance(part, Blank) and not part.is_setting:
+        self.parts: list[str | Placeholder] = [""]  # text and blanks by turns
+        for part in TextTemplate(source.strip(), place, context).parts:
+            if isinstance(part, Placeholder) and not part.is_setting:
                 self.parts += [part, ""]
                 continue
             text = part if isinstance(part, str) else as_text(part.setting)
-            if isinstance(part, Blank) and any("?" in piece for piece in self.parts if isinstance(piece, str)):
+            if isinstance(part, Placeholder) and any("?" in piece for piece in self.parts if isinstance(piece, str)):
                 text = _escaped(text)
             before = str(self.parts[-1])
             self.parts[-1] = (before.removesuffix("/") if text.startswith("/") else before) + text
         self.is_fixed = len(self.parts) == 1
         start, first = str(self.parts[0]), None if self.is_fixed else self.parts[1]
-        self.from_reply = not start and after_request and isinstance(first, Blank) and first.is_reply
+        self.from_reply = not start and after_request and isinstance(first, Placeholder) and first.is_reply
         if not (self.is_fixed or self.from_reply or REFERENCE.match(start) or re.search(r"//[^/?#]+[/?]", start)):
             advice = "Write the host in the file or in `args`, and end it with a slash before any other blank."
             raise place.invalid("A case or a reply can't choose the host.", advice)
@@ -57,7 +57,7 @@ class Address:
         text = outline = ""  # the outline has a letter for each value, so it shows the file's own segments
         for position, part in enumerate(self.parts):
             piece = part if isinstance(part, str) else as_text(part.value(scope))
-            is_value = isinstance(part, Blank) and not (self.from_reply and position == 1)
+            is_value = isinstance(part, Placeholder) and not (self.from_reply and position == 1)
             text += _escaped(piece) if is_value else piece
             outline += "x" if is_value else piece
         for segment, meant in zip(text.partition("?")[0].split("/"), outline.split("/"), strict=False):
@@ -71,7 +71,7 @@ class Address:
             raise self.place.mark(_unsafe(f"The URL can't be used: {error}", advice)) from None
 
 
-def prepared_headers(headers: dict[str, str], place: Place, context: Context) -> dict[str, Text]:
+def prepared_headers(headers: dict[str, str], place: Location, context: Preparation) -> dict[str, TextTemplate]:
     for name in headers:
         if not _HEADER_NAME.fullmatch(name) or name.lower() in ("content-length", "transfer-encoding"):
             raise (place / name).invalid("That header can't be set.", "Write a header as `Name: value`.")
@@ -80,15 +80,20 @@ def prepared_headers(headers: dict[str, str], place: Place, context: Context) ->
 
 class Builder:
     def __init__(
-        self, exchange: Exchange, place: Place, context: Context, shared: dict[str, Text], after_request: bool
+        self,
+        exchange: Exchange,
+        place: Location,
+        context: Preparation,
+        shared: dict[str, TextTemplate],
+        after_request: bool,
     ) -> None:
         self.method = (exchange.method or ("POST" if exchange.json is not None or exchange.form else "GET")).upper()
         self.address = Address(exchange.url, place / "url", context, after_request)
         self.headers = shared | prepared_headers(exchange.headers, place / "headers", context)
-        self.query: dict[str, Text] = prepared(exchange.query, place / "query", context)
-        self.form: dict[str, Text] = prepared(exchange.form, place / "form", context)
+        self.query: dict[str, TextTemplate] = prepared(exchange.query, place / "query", context)
+        self.form: dict[str, TextTemplate] = prepared(exchange.form, place / "form", context)
         self.json = prepared(exchange.json, place / "json", context)
-        if isinstance(self.json, Text) and len(self.json.parts) > 1:
+        if isinstance(self.json, TextTemplate) and len(self.json.parts) > 1:
             advice = 'Write the body as YAML: json: {question: "{{ prompt }}"}'
             raise (place / "json").invalid("`json` is a text, not a structure.", advice)
 
@@ -101,7 +106,7 @@ class Builder:
                 raise _unsafe("The URL is too long.", "Send long text under `json`.") from None
         if self.json is not None:
             headers["content-type"] = "application/json"
-            content = json.dumps(map_leaves(self.json, Text, lambda text: text.value(scope))).encode()
+            content = json.dumps(map_leaves(self.json, TextTemplate, lambda text: text.value(scope))).encode()
         elif self.form:
             headers["content-type"], content = "application/x-www-form-urlencoded", _pairs(self.form, scope)
         for name, text in self.headers.items():
@@ -116,7 +121,7 @@ def _escaped(text: str) -> str:
     return quote(text, safe="", errors="replace")
 
 
-def _pairs(texts: dict[str, Text], scope: Json) -> bytes:
+def _pairs(texts: dict[str, TextTemplate], scope: Json) -> bytes:
     values = {name: text.fill(scope) for name, text in texts.items()}
     return urlencode(values, quote_via=quote, errors="replace").encode()
 

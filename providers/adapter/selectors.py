@@ -11,9 +11,9 @@ import jmespath
 from jmespath.exceptions import JMESPathError
 from jmespath.visitor import TreeInterpreter
 
-from providers.adapter.definition import Place
-from providers.errors import CallError, Fault
-from providers.records import Json
+from evalsweep.providers.adapter.definition import Location
+from evalsweep.providers.errors import CallError, Fault
+from evalsweep.providers.records import Json
 
 MOST_ALTERNATIVES, MOST_SEARCHED = 12, 300
 _CHAINS = ("subexpression", "index_expression", "projection", "value_projection", "filter_projection", "pipe")
@@ -38,7 +38,7 @@ class _Watcher(TreeInterpreter):
 
 
 class Selector:
-    def __init__(self, source: str, place: Place) -> None:
+    def __init__(self, source: str, place: Location) -> None:
         self.source, self.place = source.strip(), place
         try:
             self._tree: Any = jmespath.compile(self.source).parsed

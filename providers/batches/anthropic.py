@@ -7,9 +7,9 @@ from urllib.parse import quote
 import httpx
 import msgspec
 
-from providers.batches.base import BatchApi, Status, Undecided, unrun
-from providers.errors import CallError
-from providers.records import Json, Reply, Request
+from evalsweep.providers.batches.base import BatchApi, Status, Undecided, unrun
+from evalsweep.providers.errors import CallError
+from evalsweep.providers.records import Json, Reply, Request
 
 BATCHES = "/v1/messages/batches"
 _STATUSES = {

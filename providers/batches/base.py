@@ -9,13 +9,13 @@ from typing import Any
 
 import httpx
 
-from providers.connect import scrub_error, scrub_reply
-from providers.errors import CallError, Fault
-from providers.http import parse_url
-from providers.keys import Keys
-from providers.records import Json, ModelSpec, Reply, Request
-from providers.refusals import classify
-from providers.service import Service
+from evalsweep.providers.connect import scrub_error, scrub_reply
+from evalsweep.providers.errors import CallError, Fault
+from evalsweep.providers.http.error_responses import classify
+from evalsweep.providers.http.service import Service
+from evalsweep.providers.http.transport import parse_url
+from evalsweep.providers.records import Json, ModelSpec, Reply, Request
+from evalsweep.providers.secrets.keys import Keys
 
 LISTED_PAGES = 20  # of the newest jobs, in which to look for one whose id never reached us
 

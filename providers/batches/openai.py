@@ -6,9 +6,9 @@ from urllib.parse import quote
 
 import msgspec
 
-from providers.batches.base import BatchApi, Status, unrun
-from providers.errors import CallError, Fault
-from providers.records import Json, Reply, Request
+from evalsweep.providers.batches.base import BatchApi, Status, unrun
+from evalsweep.providers.errors import CallError, Fault
+from evalsweep.providers.records import Json, Reply, Request
 
 _ENDED = {"completed": "failed", "failed": "failed", "expired": "expired", "cancelled": "cancelled"}
 

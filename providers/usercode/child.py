@@ -11,26 +11,11 @@ import json
 import os
 import sys
 import traceback
-from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 HERE = Path(__file__).resolve()
-INSTALLED_IN = HERE.parents[2]
-
-
-class OursHidden:
-    """The path's order is not enough: an installed `providers` beats a user's folder that has no `__init__.py`."""
-
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        if name not in ("cli", "orchestrator", "providers"):
-            return None
-        elsewhere = [entry for entry in sys.path if Path(entry).resolve() != INSTALLED_IN]
-        for finder in sys.meta_path:
-            if finder is not self and (spec := finder.find_spec(name, elsewhere if finder is PathFinder else None)):
-                return spec
-        raise ModuleNotFoundError(f"No module named {name!r}", name=name)
 
 
 def load(file: Path, root: Path) -> ModuleType:
@@ -38,7 +23,6 @@ def load(file: Path, root: Path) -> ModuleType:
     while (top / "__init__.py").is_file() and top.name.isidentifier() and top != root:
         top = top.parent
     sys.path[:] = [str(top), str(root), *(entry for entry in sys.path if Path(entry).resolve() != HERE.parent)]
-    sys.meta_path.insert(0, OursHidden())
     if top != file.parent:
         sys.path.append(str(file.parent))
         return importlib.import_module(".".join(file.relative_to(top).with_suffix("").parts))

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from difflib import get_close_matches
 from pathlib import Path
 
-from providers.usercode.processes import CodeError
+from evalsweep.providers.usercode.processes import CodeError
 
 SCRIPTS = (".py", ".sh", ".bash", ".js", ".mjs", ".cjs", ".ts", ".rb", ".pl", ".php", ".lua", ".jl", ".R", ".ps1")
 _SHELL_WORDS = {"|", "||", "&&", "&", ";", "<", ">", ">>", "2>&1"}

@@ -13,9 +13,9 @@ from typing import Any
 
 import anyio
 
-from providers.records import Json
-from providers.usercode import locate
-from providers.usercode.processes import LARGEST_ANSWER, Child, CodeError, Launcher, too_large
+from evalsweep.providers.records import Json
+from evalsweep.providers.usercode import locate
+from evalsweep.providers.usercode.processes import LARGEST_ANSWER, Child, CodeError, Launcher, too_large
 
 SCRIPT = str(Path(__file__).with_name("child.py"))
 SHORTEST_LOAD, FAREWELL = 30.0, 2.0  # seconds for imports, and for exit handlers

@@ -13,8 +13,8 @@ from typing import IO, Any, TypeVar
 
 import anyio
 
-from providers.keys import Keys
-from providers.usercode import reaper
+from evalsweep.providers.secrets.keys import Keys
+from evalsweep.providers.usercode import reaper
 
 T = TypeVar("T")
 LARGEST_ANSWER = 32 * 2**20  # bytes

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 from pathlib import Path
 
-from providers.usercode import locate
+from evalsweep.providers.usercode import locate
 
 LARGEST_FILE = 2**21  # bytes
 

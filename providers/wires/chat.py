@@ -3,10 +3,19 @@
 from collections import defaultdict
 from typing import Any
 
-from providers.records import Json, ModelSpec, Reply, Request, Tool, Usage, as_text
-from providers.vendors import VENDORS
-from providers.wires import params, schemas
-from providers.wires.fields import Failed, first_of, items, split_thinking, split_usage, tokens, tool_call, word
+from evalsweep.providers.records import ImagePart, Json, Message, ModelSpec, Reply, Request, Tool, Usage, as_text
+from evalsweep.providers.vendors import VENDORS
+from evalsweep.providers.wires import params, schemas
+from evalsweep.providers.wires.fields import (
+    Failed,
+    first_of,
+    items,
+    split_thinking,
+    split_usage,
+    tokens,
+    tool_call,
+    word,
+)
 
 HEADERS: dict[str, str] = {}
 STREAMING: Json = {"stream": True, "stream_options": {"include_usage": True}}
@@ -14,8 +23,7 @@ _FINISH = {"model_length": "length", "max_tokens": "length", "function_call": "t
 
 
 def body(spec: ModelSpec, request: Request) -> Json:
-    messages = [m if isinstance(m["content"], str) else _with_parts(m) for m in request.messages]
-    body: Json = {"model": spec.model, "messages": messages}
+    body: Json = {"model": spec.model, "messages": [_turn(message) for message in request.messages]}
     if spec.params:
         body |= params.spelt(spec, _cap_name(spec))
     if request.tools:
@@ -32,16 +40,20 @@ def _cap_name(spec: ModelSpec) -> str:
     return VENDORS[spec.provider].cap_param or as_written
 
 
-def _with_parts(message: Json) -> Json:
+def _turn(message: Message) -> Json:
+    if isinstance(message.content, str):
+        return {"role": message.role, "content": message.content}
     parts = [
-        {"type": "image_url", "image_url": {"url": data_url(part)}} if part["type"] == "image" else part
-        for part in message["content"]
+        {"type": "image_url", "image_url": {"url": data_url(part)}}
+        if isinstance(part, ImagePart)
+        else {"type": "text", "text": part.text}
+        for part in message.content
     ]
-    return message | {"content": parts}
+    return {"role": message.role, "content": parts}
 
 
-def data_url(image: Json) -> str:
-    return f"data:{image['media_type']};base64,{image['data']}"
+def data_url(image: ImagePart) -> str:
+    return f"data:{image.media_type};base64,{image.data}"
 
 
 def function_of(tool: Tool) -> Json:
@@ -54,11 +66,11 @@ def reply(body: Json) -> Reply:
     message = (choice.get("message") or {}) if finish == "content_filter" else choice["message"]
     answer, reasoning = _texts(message)
     answer, inline = split_thinking(answer)
-    calls = [call["function"] for call in items(message.get("tool_calls"))]
+    calls = [(call["function"], call.get("id")) for call in items(message.get("tool_calls"))]
     return Reply(
         answer,
         reasoning=reasoning + inline or None,
-        tool_calls=[tool_call(call["name"], call.get("arguments")) for call in calls],
+        tool_calls=[tool_call(call["name"], call.get("arguments"), call_id) for call, call_id in calls],
         refusal=word(message.get("refusal")),
         finish_reason=finish and _FINISH.get(finish, finish),
         model=word(body.get("model")),
@@ -98,13 +110,16 @@ def _usage(usage: Any) -> Usage | None:
     return split_usage(prompt, output + unlisted, read, written, reasoning or unlisted)
 
 
-class Stream:
+class ChatStream:
+    """Joins streamed events into the body that an unstreamed call would have had."""
+
     def __init__(self) -> None:
         self.ended = False  # by `[DONE]` alone, since the usage follows the finish reason
         self._head: Json = {}
         self._finish: str | None = None
         self._texts: dict[str, list[str]] = {"content": [], "reasoning": [], "refusal": []}
         self._calls: dict[Any, tuple[list[str], list[str]]] = defaultdict(lambda: ([], []))
+        self._ids: dict[Any, Any] = {}
         self._call: Any = 0
 
     def add(self, event: Json) -> str:
@@ -124,6 +139,8 @@ class Stream:
     def _add_call(self, call: Json) -> str:
         if call.get("index") is not None or call.get("id"):  # some servers number no call
             self._call = call["id"] if call.get("index") is None else call["index"]
+        if call.get("id"):
+            self._ids[self._call] = call["id"]
         function = call.get("function") or {}
         name, arguments = as_text(function.get("name")), as_text(function.get("arguments"))
         names, pieces = self._calls[self._call]
@@ -136,7 +153,11 @@ class Stream:
         if not self._finish and not (self.ended and (self._calls or any(map(any, self._texts.values())))):
             return None
         calls = [
-            {"function": {"name": "".join(name), "arguments": "".join(rest)}} for name, rest in self._calls.values()
+            {"id": self._ids.get(key), "function": {"name": "".join(name), "arguments": "".join(rest)}}
+            for key, (name, rest) in self._calls.items()
         ]
         message = {name: "".join(pieces) for name, pieces in self._texts.items()} | {"tool_calls": calls}
         return self._head | {"choices": [{"message": message, "finish_reason": self._finish}]}
+
+
+new_stream = ChatStream

@@ -5,8 +5,8 @@ from typing import Any
 
 import msgspec
 
-from providers.records import CAP_NAMES, Json, ModelSpec, Reply
-from providers.wires.fields import split_usage, tokens, word
+from evalsweep.providers.records import CAP_NAMES, Json, ModelSpec, Reply
+from evalsweep.providers.wires.fields import split_usage, tokens, word
 
 # One entry in evals.yaml may serve both to answer and to embed.
 _FOR_ANSWERS = {*CAP_NAMES, "temperature", "top_p", "top_k", "seed", "stop", "n", "stream", "reasoning_effort"}

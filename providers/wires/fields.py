@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from providers.records import Json, ToolCall, Usage, as_text
+from evalsweep.providers.records import Json, ToolCall, Usage, as_text
 
 DEEPEST_REPLY = 100
 MOST_TOKENS = 10**10  # more is no count, and sums of such would overflow the index
@@ -53,15 +53,15 @@ def first_of(choices: Any) -> Json:
     return next((choice for choice in items(choices) if not choice.get("index")), {})
 
 
-def tool_call(name: Any, arguments: Any) -> ToolCall:
+def tool_call(name: Any, arguments: Any, call_id: Any) -> ToolCall:
     if not isinstance(name, str):
         raise TypeError
     written = as_text(arguments)
     try:
         parsed = msgspec.json.decode(written or "{}")
     except (ValueError, RecursionError):
-        return ToolCall(name, written)
-    return ToolCall(name, written if _is_too_deep(parsed) else parsed)
+        return ToolCall(name, written, word(call_id))
+    return ToolCall(name, written if _is_too_deep(parsed) else parsed, word(call_id))
 
 
 def tokens(usage: Any, *path: str) -> int:

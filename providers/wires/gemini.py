@@ -3,9 +3,9 @@
 import re
 from typing import Any
 
-from providers.records import Json, ModelSpec, Reply, Request, Usage, as_text, system_of
-from providers.wires import params, schemas
-from providers.wires.fields import first_of, items, split_usage, tokens, tool_call, word
+from evalsweep.providers.records import ImagePart, Json, Message, ModelSpec, Reply, Request, Usage, as_text, system_of
+from evalsweep.providers.wires import params, schemas
+from evalsweep.providers.wires.fields import first_of, items, split_usage, tokens, tool_call, word
 
 HEADERS: dict[str, str] = {}
 STREAMING: Json = {}  # the address asks for it
@@ -39,7 +39,7 @@ def _camel(name: str) -> str:
 
 
 def body(spec: ModelSpec, request: Request) -> Json:
-    body = {"contents": [_turn(message) for message in request.messages if message["role"] != "system"]}
+    body = {"contents": [_turn(message) for message in request.messages if message.role != "system"]}
     body |= settings(spec)
     if system := system_of(request):
         params.merge(body, "systemInstruction", {"parts": [{"text": system}]})
@@ -55,15 +55,14 @@ def body(spec: ModelSpec, request: Request) -> Json:
     return body
 
 
-def _turn(message: Json) -> Json:
-    content = message["content"]
+def _turn(message: Message) -> Json:
     parts = [
-        {"inlineData": {"mimeType": part["media_type"], "data": part["data"]}}
-        if part["type"] == "image"
-        else {"text": part["text"]}
-        for part in ([{"type": "text", "text": content}] if isinstance(content, str) else content)
+        {"inlineData": {"mimeType": part.media_type, "data": part.data}}
+        if isinstance(part, ImagePart)
+        else {"text": part.text}
+        for part in message.parts
     ]
-    return {"role": "model" if message["role"] == "assistant" else "user", "parts": parts}
+    return {"role": "model" if message.role == "assistant" else "user", "parts": parts}
 
 
 def reply(body: Json) -> Reply:
@@ -78,7 +77,7 @@ def reply(body: Json) -> Reply:
     return Reply(
         answer,
         reasoning="".join(as_text(part.get("text")) for part in parts if part.get("thought")) or None,
-        tool_calls=[tool_call(function["name"], function.get("args")) for function in functions],
+        tool_calls=[tool_call(function["name"], function.get("args"), function.get("id")) for function in functions],
         refusal=(blocked or reason) if finish == "content_filter" else None,
         finish_reason="tool_calls" if functions and finish == "stop" else finish,
         model=word(body.get("modelVersion")),
@@ -107,7 +106,9 @@ def _usage(usage: Any, answered: bool) -> Usage | None:
     return split_usage(all_input, output, cached, reasoning=thoughts)
 
 
-class Stream:
+class GeminiStream:
+    """Joins streamed events into the body that an unstreamed call would have had."""
+
     def __init__(self) -> None:
         self.ended = False  # there is no last event, and the usage may follow the finish reason
         self._head: Json = {}
@@ -125,3 +126,6 @@ class Stream:
         if not self._finish and not _block_reason(self._head):
             return None
         return self._head | {"candidates": [{"content": {"parts": self._parts}, "finishReason": self._finish}]}
+
+
+new_stream = GeminiStream

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from providers.records import Json, ModelSpec, Reply, Request, Usage, as_text, system_of
-from providers.wires import params, schemas
-from providers.wires.fields import split_thinking, split_usage, tokens, tool_call, word
+from evalsweep.providers.records import ImagePart, Json, Message, ModelSpec, Reply, Request, Usage, as_text, system_of
+from evalsweep.providers.wires import params, schemas
+from evalsweep.providers.wires.fields import split_thinking, split_usage, tokens, tool_call, word
 
 HEADERS = {"anthropic-version": "2023-06-01"}  # the later version refuses any temperature
 STREAMING: Json = {"stream": True}
@@ -22,7 +22,7 @@ _DELTAS = {"text_delta": "text", "thinking_delta": "thinking", "input_json_delta
 
 
 def body(spec: ModelSpec, request: Request) -> Json:
-    turns = [_turn(message) for message in request.messages if message["role"] != "system"]
+    turns = [_turn(message) for message in request.messages if message.role != "system"]
     body = {"model": spec.model, "max_tokens": DEFAULT_MAX_TOKENS, "messages": turns}
     body |= params.spelt(spec, "max_tokens", stop="stop_sequences")
     if system := system_of(request):
@@ -39,17 +39,17 @@ def body(spec: ModelSpec, request: Request) -> Json:
     return body
 
 
-def _turn(message: Json) -> Json:
-    if isinstance(message["content"], str):
-        return message
+def _turn(message: Message) -> Json:
+    if isinstance(message.content, str):
+        return {"role": message.role, "content": message.content}
     parts = [
-        {"type": "image", "source": {"type": "base64", "media_type": part["media_type"], "data": part["data"]}}
-        if part["type"] == "image"
-        else part
-        for part in message["content"]
-        if part["type"] == "image" or part["text"].strip()  # a blank text block is a 400
+        {"type": "image", "source": {"type": "base64", "media_type": part.media_type, "data": part.data}}
+        if isinstance(part, ImagePart)
+        else {"type": "text", "text": part.text}
+        for part in message.content
+        if isinstance(part, ImagePart) or part.text.strip()  # a blank text block is a 400
     ]
-    return message | {"content": parts}
+    return {"role": message.role, "content": parts}
 
 
 def reply(body: Json) -> Reply:
@@ -62,7 +62,11 @@ def reply(body: Json) -> Reply:
     return Reply(
         answer,
         reasoning=thinking + inline or None,
-        tool_calls=[tool_call(block["name"], block.get("input")) for block in blocks if block["type"] == "tool_use"],
+        tool_calls=[
+            tool_call(block["name"], block.get("input"), block.get("id"))
+            for block in blocks
+            if block["type"] == "tool_use"
+        ],
         refusal=as_text(details.get("explanation") or details.get("category") or reason)
         if reason == "refusal"
         else None,
@@ -84,7 +88,9 @@ def _usage(usage: Any) -> Usage | None:
         return None
 
 
-class Stream:
+class MessagesStream:
+    """Joins streamed events into the body that an unstreamed call would have had."""
+
     def __init__(self) -> None:
         self.ended = False
         self._message: Json = {}
@@ -120,3 +126,6 @@ class Stream:
             elif any(pieces):
                 block["input"] = "".join(pieces)
         return self._message | {"content": [block for block, _ in self._blocks.values()], "usage": self._usage}
+
+
+new_stream = MessagesStream

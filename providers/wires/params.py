@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from providers.records import CAP_NAMES, Json, ModelSpec
+from evalsweep.providers.records import CAP_NAMES, Json, ModelSpec
 
 
 def spelt(spec: ModelSpec, cap: str, stop: str | None = None) -> Json:

@@ -2,17 +2,17 @@
 
 from typing import Any
 
-from providers.records import Json, ModelSpec, Reply, Request, Usage, as_text, system_of
-from providers.wires import params, schemas
-from providers.wires.chat import data_url, function_of
-from providers.wires.fields import Failed, items, split_thinking, split_usage, tokens, tool_call, word
+from evalsweep.providers.records import ImagePart, Json, Message, ModelSpec, Reply, Request, Usage, as_text, system_of
+from evalsweep.providers.wires import params, schemas
+from evalsweep.providers.wires.chat import data_url, function_of
+from evalsweep.providers.wires.fields import Failed, items, split_thinking, split_usage, tokens, tool_call, word
 
 HEADERS: dict[str, str] = {}
 STREAMING: Json = {"stream": True}
 
 
 def body(spec: ModelSpec, request: Request) -> Json:
-    turns = [_turn(message) for message in request.messages if message["role"] != "system"]
+    turns = [_turn(message) for message in request.messages if message.role != "system"]
     # Unlike Chat, this API keeps every exchange on the vendor's side unless it is told not to.
     body = {"model": spec.model, "input": turns, "store": False, **params.spelt(spec, "max_output_tokens")}
     if "reasoning_effort" in body:
@@ -27,17 +27,16 @@ def body(spec: ModelSpec, request: Request) -> Json:
     return body
 
 
-def _turn(message: Json) -> Json:
-    content = message["content"]
-    if not isinstance(content, str):
-        kind = "output_text" if message["role"] == "assistant" else "input_text"
-        content = [
-            {"type": "input_image", "image_url": data_url(part), "detail": "auto"}
-            if part["type"] == "image"
-            else {"type": kind, "text": part["text"]}
-            for part in content
-        ]
-    return {"type": "message", "role": message["role"], "content": content}
+def _turn(message: Message) -> Json:
+    kind = "output_text" if message.role == "assistant" else "input_text"
+    parts = [
+        {"type": "input_image", "image_url": data_url(part), "detail": "auto"}
+        if isinstance(part, ImagePart)
+        else {"type": kind, "text": part.text}
+        for part in message.parts
+    ]
+    content = message.content if isinstance(message.content, str) else parts
+    return {"type": "message", "role": message.role, "content": content}
 
 
 def reply(body: Json) -> Reply:
@@ -52,7 +51,11 @@ def reply(body: Json) -> Reply:
     thoughts = [item for item in output if item["type"] == "reasoning" or (final and item.get("phase") == "commentary")]
     answer, inline = split_thinking("".join(_texts(final or messages, "output_text")))
     reasoning = _texts(thoughts, "reasoning_text", "summary_text", "output_text")
-    calls = [tool_call(item["name"], item.get("arguments")) for item in output if item["type"] == "function_call"]
+    calls = [
+        tool_call(item["name"], item.get("arguments"), item.get("call_id"))
+        for item in output
+        if item["type"] == "function_call"
+    ]
     finish = "tool_calls" if calls else "stop"
     if status == "incomplete":
         reason = word((body.get("incomplete_details") or {}).get("reason")) or "max_output_tokens"
@@ -90,7 +93,9 @@ def _usage(usage: Any) -> Usage | None:
         return None
 
 
-class Stream:
+class ResponsesStream:
+    """Joins streamed events into the body that an unstreamed call would have had."""
+
     def __init__(self) -> None:
         self.ended = False
         self._response: Json | None = None
@@ -105,3 +110,6 @@ class Stream:
 
     def whole(self) -> Json | None:
         return self._response
+
+
+new_stream = ResponsesStream

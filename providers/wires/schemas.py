@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable
 from typing import Any
 
-from providers.records import Json, Tool
+from evalsweep.providers.records import Json, Tool
 
 _NAMED = ("properties", "$defs", "definitions")
 _LISTED = ("anyOf", "allOf", "oneOf")

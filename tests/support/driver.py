@@ -15,7 +15,7 @@ from unittest import mock
 import pytest
 import yaml
 
-from cli.main import main
+from evalsweep.cli.main import main
 
 PROGRAM = str(Path(sys.executable).with_name("evals"))
 needs_git = pytest.mark.skipif(not shutil.which("git"), reason="needs git")

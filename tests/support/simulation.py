@@ -7,9 +7,9 @@ import random
 from collections import Counter
 from dataclasses import dataclass
 
-from orchestrator.run.limiter import Limiter, Load
-from providers.errors import CallError, Fault
-from providers.records import Quota, Reply, Usage
+from evalsweep.orchestrator.calls.pacing.limiter import Limiter, Load
+from evalsweep.providers.errors import CallError, Fault
+from evalsweep.providers.records import Quota, Reply, Usage
 
 
 class Bucket:

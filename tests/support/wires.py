@@ -6,18 +6,18 @@ from pathlib import Path
 import anyio
 import msgspec
 
-from providers.connect import connect
-from providers.keys import Keys
-from providers.records import ModelSpec, Reply, Request, ToolCall, Usage
-from providers.vendors import pinned
+from evalsweep.providers.connect import connect
+from evalsweep.providers.records import Message, ModelSpec, Reply, Request, ToolCall, Usage
+from evalsweep.providers.secrets.keys import Keys
+from evalsweep.providers.vendors import pinned
 from tests.support.server import Response
 
-HELLO = Request([{"role": "user", "content": "hi"}])
+HELLO = Request([Message("user", "hi")])
 # What every body below says: 900 of the 1,000 prompt tokens were cached, and 30 of the 50 generated were reasoning.
 EXPECTED = Reply(
     "Snow ☃",
     reasoning="Hmm.",
-    tool_calls=[ToolCall("look", {"city": "Oslo"})],
+    tool_calls=[ToolCall("look", {"city": "Oslo"}, "t")],
     finish_reason="tool_calls",
     model="served",
     usage=Usage(100, 20, cache_read_tokens=900, reasoning_tokens=30),
@@ -139,7 +139,10 @@ def candidate(*parts, **more):
     return {"modelVersion": "served", "candidates": [{"content": {"role": "model", "parts": [*parts]}, **more}]}
 
 
-_THOUGHT, _CALL = {"text": "Hmm.", "thought": True}, {"functionCall": {"name": "look", "args": {"city": "Oslo"}}}
+_THOUGHT, _CALL = (
+    {"text": "Hmm.", "thought": True},
+    {"functionCall": {"id": "t", "name": "look", "args": {"city": "Oslo"}}},
+)
 _COUNTS = {"promptTokenCount": 1000, "cachedContentTokenCount": 900, "totalTokenCount": 1050}
 _METADATA = {"usageMetadata": _COUNTS | {"candidatesTokenCount": 20, "thoughtsTokenCount": 30}}
 GEMINI = candidate(_THOUGHT, {"text": "Snow ☃"}, _CALL, finishReason="STOP") | _METADATA

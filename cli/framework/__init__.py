@@ -1,0 +1,1 @@
+"""Turns declared commands into a command line: parsing, help, completion and errors."""

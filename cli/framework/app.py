@@ -1,0 +1,98 @@
+"""What a command is given: the global flags, and the workspace and store that they lead to."""
+
+import sys
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from evalsweep.cli.framework.registry import Command
+
+if TYPE_CHECKING:
+    from evalsweep.orchestrator.store.queries import Store
+    from evalsweep.orchestrator.workspace.config import UseCase
+    from evalsweep.orchestrator.workspace.root import Workspace
+
+
+@dataclass
+class Page:
+    rows: list[Any]
+    total: int
+    next: str | None
+
+
+@dataclass
+class Text:
+    """Printed as it is, in place of the envelope."""
+
+    content: str
+
+
+@dataclass
+class App:
+    argv: list[str]
+    command: Command | None = None
+    level: str = ""  # the words of the command that were understood
+    json: bool = False
+    format: str | None = None
+    fields: list[str] = field(default_factory=list)
+    quiet: bool = False
+    verbose: bool = False
+    workspace_path: str | None = None
+    dry_run: bool = False
+    copy_to: Any = None  # the `RunFile` of `run --output`, which gets the envelope too
+    streamed: bool = False  # rows were printed as they came
+
+    @property
+    def style(self) -> str:
+        """How standard output is written."""
+        return "json" if self.json else self.format or ("table" if sys.stdout.isatty() else "json")
+
+    @property
+    def watched(self) -> bool:
+        """Whether a person is reading standard error."""
+        return not self.json and self.format != "json" and sys.stderr.isatty()
+
+    @cached_property
+    def workspace(self) -> "Workspace":
+        from evalsweep.orchestrator.workspace.root import Workspace
+
+        found = Workspace.find(self.workspace_path, self.dry_run)
+        if self.command and not self.command.writes:  # an empty answer would hide a mistyped path
+            found.root.stat()
+        return found
+
+    @cached_property
+    def store(self) -> "Store":
+        from evalsweep.orchestrator.store.queries import Store
+
+        return Store(self.workspace.root, self.warn)
+
+    def use_case(self, name: str | None) -> "UseCase":
+        """With no name, the only one there is."""
+        from evalsweep.orchestrator.workspace.config import UseCase
+
+        return UseCase(self.workspace, self.workspace.only_use_case() if name is None else name)
+
+    def warn(self, message: str) -> None:
+        from evalsweep.cli.output import printing
+
+        printing.event(self, {"event": "warning", "message": message})
+
+    def confirm(self, what: str, yes: bool) -> None:
+        from evalsweep.orchestrator.errors import EvalsError
+        from evalsweep.orchestrator.escaping import printable
+
+        if yes or self.dry_run:
+            return
+        if self.watched and sys.stdin is not None and sys.stdin.isatty():
+            sys.stderr.write(f"Delete {printable(what)}? [y/N] ")
+            sys.stderr.flush()
+            if sys.stdin.readline().strip().lower() in ("y", "yes"):
+                return
+        raise EvalsError("confirmation_required", f"This would delete {what}.", "Add --yes to confirm.")
+
+    def again(self, *words: str) -> str:
+        """A command to suggest, in the same workspace."""
+        import shlex
+
+        return shlex.join(["evals", *words, *(["--workspace", self.workspace_path] if self.workspace_path else [])])

@@ -1,0 +1,62 @@
+"""Gives every way of going wrong the shape of an `EvalsError`."""
+
+import sqlite3
+
+from typer._click.exceptions import NoSuchOption, UsageError
+
+from evalsweep.cli.framework import registry, secrecy
+from evalsweep.cli.framework.app import App
+from evalsweep.orchestrator.errors import EvalsError, Exit, from_call, near, usage
+from evalsweep.providers.errors import CallError
+
+
+def unknown_command(level: str, word: str | None) -> EvalsError:
+    known = list(registry.entries(level))
+    names = near(word, known, 3) if word else known
+    prefix = f"evals {level}".strip()
+    is_close = word is not None and len(names) < min(len(known), 4)
+    return EvalsError(
+        "usage",
+        f"'{word}' is not a command of `{prefix}`." if word else f"`{prefix}` needs a command.",
+        f"See `{prefix} {names[0]} --help`." if is_close else f"See `{prefix} --help`.",
+        alternatives=names if is_close else known,
+    )
+
+
+def explain(error: BaseException, app: App) -> EvalsError:
+    match error:
+        case EvalsError():
+            return error
+        case UsageError():
+            return _usage(error, app)
+        case CallError():
+            return from_call(error)
+        case BaseExceptionGroup():
+            return explain(error.exceptions[0], app)
+        case KeyboardInterrupt():
+            return EvalsError("interrupted", "Interrupted.", "Run it again.", Exit.INTERRUPTED, retryable=True)
+        case FileNotFoundError() | FileExistsError() | NotADirectoryError() | IsADirectoryError() | PermissionError():
+            path = str(error.filename2 or error.filename)
+            return EvalsError("bad_path", f"Can't use {path}: {error.strerror}.", "Check the path.", path=path)
+        case OSError() | sqlite3.OperationalError() | MemoryError():
+            advice = "Check the disk's free space and the memory, and try again."
+            return EvalsError("system_error", str(error) or "Out of memory.", advice, Exit.UNFINISHED, retryable=True)
+    advice = "This is a bug in evals. Run it again with --verbose, and report the traceback."
+    return EvalsError(
+        "internal_error", secrecy.masker(app)(f"{type(error).__name__}: {error}")[:300], advice, Exit.UNFINISHED
+    )
+
+
+def _usage(error: UsageError, app: App) -> EvalsError:
+    see = f"`{f'evals {app.level}'.strip()} --help`"
+    if isinstance(error, NoSuchOption) and secrecy.KEY_FLAG.fullmatch(error.option_name):
+        from evalsweep.orchestrator.workspace import key_checks
+
+        return key_checks.refusal("in a flag, where the shell's history would keep it")
+    if isinstance(error, NoSuchOption):
+        close = list(error.possibilities or ())
+        found = usage(f"There is no flag {error.option_name}.", f"Use {close[0]}." if close else f"See {see}.")
+        found.alternatives = close
+        return found
+    example = f"For example: `{app.command.examples[0]}`. " if app.command else ""
+    return usage(secrecy.masker(app)(error.format_message())[:300], f"{example}See {see}.")

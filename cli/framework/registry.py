@@ -1,0 +1,117 @@
+"""The one list of commands. Help, search, describe and the reference are all made from it."""
+
+import importlib
+import inspect
+import pkgutil
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any, Literal, TypeVar
+
+F = TypeVar("F", bound=Callable[..., Any])
+Prints = Literal["envelope", "text", "protocol"]
+START, SET_UP, RUN, RESULTS, AGENTS = SECTIONS = ("Start", "Set up", "Run", "Results", "For agents")
+
+
+@dataclass(frozen=True)
+class Command:
+    name: str  # as typed: "use-case create"
+    function: Callable[..., Any]  # takes the `App`, then one argument a flag, and returns the data
+    examples: tuple[str, ...]  # each works in the workspace of `evals demo`
+    output: tuple[str, ...]  # the fields of `data`, or of its rows
+    errors: tuple[str, ...]
+    keywords: str  # everyday words for `search`
+    writes: bool  # it gets --dry-run
+    spends: bool
+    section: str  # of the top-level help
+    columns: tuple[str, ...]  # those that a terminal shows; none means all
+    rows: str | None  # the field of `data` that holds its table, if `data` is an object
+    view: Callable[[Any], None] | None  # shows `data` on a terminal, in place of the general table
+    prints: Prints  # what a pipe gets when it succeeds
+    alias_of: str | None = None
+
+    @property
+    def action(self) -> str:
+        return self.name.replace(" ", ".")
+
+    @property
+    def description(self) -> str:
+        return inspect.getdoc(self.function) or ""
+
+    @property
+    def summary(self) -> str:
+        return self.description.partition("\n")[0]
+
+
+@dataclass(frozen=True)
+class Group:
+    name: str
+    summary: str
+    section: str
+
+
+_COMMANDS: dict[str, Command] = {}
+_GROUPS: dict[str, Group] = {}
+
+
+def group(name: str, summary: str, section: str) -> None:
+    _GROUPS[name] = Group(name, summary, section)
+
+
+def command(
+    name: str,
+    *examples: str,
+    output: str,
+    errors: str = "",
+    keywords: str = "",
+    writes: bool = False,
+    spends: bool = False,
+    section: str = "",
+    columns: str = "",
+    rows: str | None = None,
+    view: Callable[[Any], None] | None = None,
+    prints: Prints = "envelope",
+) -> Callable[[F], F]:
+    """`output`, `errors` and `columns` are names with spaces between them."""
+
+    def register(function: F) -> F:
+        _COMMANDS[name] = Command(
+            name,
+            function,
+            examples,
+            tuple(dict.fromkeys(output.split() + ["dry_run"] * writes)),
+            tuple(errors.split()),
+            keywords,
+            writes,
+            spends,
+            section,
+            tuple(columns.split()),
+            rows,
+            view,
+            prints,
+        )
+        return function
+
+    return register
+
+
+def alias(name: str, function: Callable[..., Any]) -> None:
+    original = next(one for one in _COMMANDS.values() if one.function is function)
+    examples = tuple(example.replace(original.name, name, 1) for example in original.examples)
+    _COMMANDS[name] = replace(original, name=name, examples=examples, alias_of=original.name)
+
+
+@cache
+def commands() -> dict[str, Command]:
+    """Command modules import the orchestrator inside their functions, which keeps help quick."""
+    package = importlib.import_module("evalsweep.cli.commands")
+    for module in pkgutil.iter_modules(package.__path__):
+        importlib.import_module(f"{package.__name__}.{module.name}")
+    return _COMMANDS
+
+
+def entries(level: str) -> dict[str, Command | Group]:
+    """What may follow `evals LEVEL`."""
+    everything: dict[str, Command | Group] = {**commands(), **_GROUPS}
+    paths = {name: name.rpartition(" ") for name in everything}
+    return {last: everything[name] for name, (parent, _, last) in paths.items() if parent == level}

@@ -1,0 +1,42 @@
+"""Keeps keys off the command line and out of error messages."""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+
+from evalsweep.cli.framework.app import App
+
+KEY_FLAG = re.compile(r"--(.*[-_])?(api[-_]?key|token|secret|password)|--key")
+_STORED = ("--api-key-env", "--base-url", "--url", "--set", "--param", "--arg")
+
+
+def check_flags(app: App) -> None:
+    for flag, value in _flag_values(app.argv):
+        if flag in _STORED:
+            from evalsweep.orchestrator.workspace import key_checks
+
+            key_checks.check_flag(flag, value, app.workspace.root)
+
+
+def _flag_values(argv: list[str]) -> Iterator[tuple[str, str]]:
+    flag = ""
+    for word in argv:
+        if word.startswith("--"):
+            flag, equals, value = word.partition("=")
+            if equals:
+                yield flag, value
+        else:
+            yield flag, word
+
+
+def masker(app: App) -> Callable[[str], str]:
+    """For an error that did not come through a provider, which masks its own."""
+    from evalsweep.providers.errors import CallError
+    from evalsweep.providers.secrets.credentials import redacted
+    from evalsweep.providers.secrets.keys import Keys
+
+    keys = None
+    with suppress(CallError, OSError, RuntimeError):  # the error in hand may be about these very files
+        keys = Keys(app.workspace.root)
+        keys.hide_all()
+    return lambda text: redacted(keys.scrub(text) if keys else text)

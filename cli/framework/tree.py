@@ -1,0 +1,172 @@
+"""Turns the registry into typer's commands, building only those on the path that was typed."""
+
+import inspect
+import os
+from typing import Any, cast
+
+import typer
+from typer._click import Context, HelpFormatter, Parameter
+from typer._click.exceptions import BadParameter
+from typer.core import TyperCommand, TyperGroup, TyperOption
+
+from evalsweep import __version__
+from evalsweep.cli.framework import helptext, registry
+from evalsweep.cli.framework.app import App, Text
+from evalsweep.cli.framework.registry import Command
+
+STYLES = ("table", "json", "csv", "markdown")
+SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 110}
+COMPLETE = "_EVALS_COMPLETE"  # set by a shell's completion script
+
+
+class Answered(Exception):
+    """A flag such as --version was the whole question."""
+
+    def __init__(self, text: Text) -> None:
+        self.text = text
+
+
+def _remember(context: Context, flag: Parameter, value: Any) -> None:
+    if not value:
+        return
+    if flag.name == "format" and value not in STYLES:
+        raise BadParameter(f"'{value}' is not one of {', '.join(STYLES)}.")
+    if flag.name == "fields":
+        value = [name.strip() for name in value.split(",") if name.strip()]
+    setattr(context.obj, flag.name or "", value)
+
+
+def _flag(names: list[str], description: str, metavar: str | None = None, panel: str | None = None) -> TyperOption:
+    return TyperOption(
+        param_decls=names,
+        help=description,
+        metavar=metavar,
+        is_flag=metavar is None,
+        expose_value=False,
+        callback=_remember,
+        rich_help_panel=panel,
+        autocompletion=(lambda ctx, args, incomplete: list(STYLES)) if metavar == "FORMAT" else None,
+    )
+
+
+def global_flags() -> list[TyperOption]:
+    panel = helptext.GLOBAL
+    return [
+        _flag(["--json"], "Print JSON, as a pipe always gets.", panel=panel),
+        _flag(["--format"], "One of table, json, csv and markdown.", "FORMAT", panel),
+        _flag(["--fields"], "Print only these fields.", "A,B", panel),
+        _flag(["--quiet", "-q"], "Leave out progress and breakdowns.", panel=panel),
+        _flag(["--verbose"], "Add the traceback to an error.", panel=panel),
+        _flag(["workspace_path", "--workspace"], "The folder with evals.yaml.", "DIR", panel),
+    ]
+
+
+class Leaf(TyperCommand):
+    command: Command
+
+    def parse_args(self, ctx: Context, args: list[str]) -> list[str]:
+        ctx.obj.command, ctx.obj.level = self.command, self.command.name
+        return super().parse_args(ctx, self._spread(args))
+
+    def _spread(self, args: list[str]) -> list[str]:
+        """Rewrites `--model a b` as `--model a --model b`."""
+        lists = {name for param in self.params if param.multiple for name in param.opts}
+        spread: list[str] = []
+        for word in args:
+            if len(spread) > 1 and spread[-2] in lists and not word.startswith("-"):
+                spread.append(spread[-2])
+            spread.append(word)
+        return spread
+
+    def format_help(self, ctx: Context, formatter: HelpFormatter) -> None:
+        helptext.for_command(self.command, self.params, formatter)
+
+
+def leaf(command: Command, app: App) -> Leaf:
+    def call(**flags: Any) -> Any:
+        from evalsweep.cli.output import printing
+
+        printing.check_fields(app)
+        return command.function(app, **flags)
+
+    parameters = list(inspect.signature(command.function).parameters.values())[1:]
+    cast(Any, call).__signature__ = inspect.Signature(parameters)
+    call.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    builder = typer.Typer(add_completion=False, rich_markup_mode=None)
+    builder.command(command.name.split()[-1], cls=Leaf, help=command.summary)(call)
+    built = cast(Leaf, typer.main.get_command(builder))
+    built.command = command
+    if command.writes:
+        built.params.append(_flag(["--dry-run"], "Check and report, but change nothing."))
+    own = {name for param in built.params for name in param.opts}
+    built.params += [flag for flag in global_flags() if own.isdisjoint(flag.opts)]
+    return built
+
+
+class Level(TyperGroup):
+    def __init__(self, level: str, app: App) -> None:
+        flags: list[Any] = global_flags()
+        if not level:
+            flags += [
+                _answer("--version", "Print the version."),
+                _answer("--skill", "Print the guide for agents."),
+            ]
+        summary = registry.entries("")[level].summary if level else helptext.ABOUT
+        super().__init__(name=level or "evals", params=flags, help=summary, invoke_without_command=True)
+        self.level, self.app = level, app
+
+    def list_commands(self, ctx: Context) -> list[str]:
+        return list(registry.entries(self.level))
+
+    def get_command(self, ctx: Context, cmd_name: str) -> Leaf | TyperGroup | None:
+        entry = registry.entries(self.level).get(cmd_name)
+        if isinstance(entry, Command):
+            return leaf(entry, self.app)
+        return Level(entry.name, self.app) if entry else None
+
+    def parse_args(self, ctx: Context, args: list[str]) -> list[str]:
+        self.app.level = self.level
+        return super().parse_args(ctx, args)
+
+    def resolve_command(self, ctx: Context, args: list[str]) -> Any:
+        if args[0] not in registry.entries(self.level) and not ctx.resilient_parsing:
+            from evalsweep.cli.framework import failures
+
+            raise failures.unknown_command(self.level, args[0])
+        return super().resolve_command(ctx, args)
+
+    def invoke(self, ctx: Context) -> Any:
+        outcome = super().invoke(ctx)
+        if ctx.invoked_subcommand:
+            return outcome
+        if self.app.style == "json" and self.app.argv:
+            from evalsweep.cli.framework import failures
+
+            raise failures.unknown_command(self.level, None)
+        return Text(ctx.get_help() + "\n")
+
+    def format_help(self, ctx: Context, formatter: HelpFormatter) -> None:
+        helptext.for_level(self.level, self.help or "", self.params, formatter)
+
+
+def _answer(name: str, description: str) -> TyperOption:
+    def answer(context: Context, flag: Parameter, asked: bool) -> None:
+        if asked and not context.resilient_parsing:
+            is_version = flag.name == "version"
+            raise Answered(Text(f"{__version__}\n") if is_version else dispatch(context.obj, [name[2:]]))
+
+    return TyperOption(param_decls=[name], help=description, is_flag=True, expose_value=False, callback=answer)
+
+
+def dispatch(app: App, argv: list[str]) -> Any:
+    """Runs the command that `argv` names, and returns its data."""
+    if not argv and (instruction := os.environ.get(COMPLETE)):
+        from evalsweep.cli.framework import completion
+
+        return Text(completion.answer(instruction))
+    root = Level("", app)
+    try:
+        with root.make_context("evals", list(argv), obj=app, **cast(Any, SETTINGS)) as context:
+            return root.invoke(context)
+    except Answered as answered:
+        return answered.text

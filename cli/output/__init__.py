@@ -1,0 +1,1 @@
+"""Everything that is printed: envelopes, tables, progress and streamed results."""

@@ -1,0 +1,93 @@
+"""How a terminal shows comparisons and rankings."""
+
+from typing import Any
+
+_VERDICTS = {"better": "B is better than A", "worse": "B is worse than A", "inconclusive": "Inconclusive"}
+
+
+def _latency(row: Any) -> dict[str, Any]:
+    return {f"{name}_ms": value for name, value in (row.get("latency_ms") or {}).items()}
+
+
+def _repeats(row: Any) -> dict[str, Any]:
+    return {"pass@k": row.get("pass_at_k"), "pass^k": row.get("pass_all_k")}
+
+
+def _left_out(data: Any) -> None:
+    from evalsweep.cli.output import terminal
+    from evalsweep.orchestrator.analysis.pairing import spelt_out
+
+    if data["left_out"]:
+        terminal.say(f"Left out: {spelt_out(data['left_out'])}", "yellow")
+
+
+def verdict(data: Any) -> None:
+    from evalsweep.cli.output import terminal
+    from evalsweep.orchestrator.analysis.figures import ALPHA, beside, counted
+
+    low, high = data["ci"]
+    figures = f"{data['delta']:+.3g} (95% interval {low:+.3g} to {high:+.3g}), p = {beside(data['p_value'], ALPHA, 2)}"
+    terminal.say(f"{_VERDICTS[data['verdict']]}: {figures}", f"bold {terminal.COLOURS.get(data['verdict'], '')}")
+    terminal.say(f"{counted(data['cases'], 'case')}: {data['improved']:,} improved, {data['regressed']:,} regressed")
+    if "note" in data:
+        terminal.say(data["note"])
+
+
+def comparison(data: Any) -> None:
+    from evalsweep.cli.output import terminal
+
+    if "verdict" not in data:
+        return terminal.show(data)
+    verdict(data)
+    if "judge" in data:
+        cost = terminal.spelt("cost_usd", data["judge_cost_usd"])
+        terminal.say(f"Judged by {data['judge']}, cost {cost}; {data['inconsistent']:,} changed with the order")
+    _left_out(data)
+    terminal.say(f"Differs in: {', '.join(data['differs']) or 'nothing that was recorded'}\n")
+    sides = [{"run": side.upper(), **data[side], **_latency(data[side])} for side in "ab"]
+    terminal.table(sides, ("run", "id", "model", "prompt", "score", "ci", "status", "cost_usd", "p50_ms", "p95_ms"))
+    if repeated := [side | _repeats(side) for side in sides if "k" in side]:
+        terminal.say("")
+        terminal.table(repeated, ("run", "k", "pass@k", "pass^k", "flaky"))
+    _details(data)
+    return None
+
+
+def _details(data: Any) -> None:
+    from evalsweep.cli.output import terminal
+
+    if data.get("flaky_cases"):
+        terminal.say(f"Flaky: {', '.join(data['flaky_cases'])}")
+    for field, label in (("by_scorer", "scorer"), ("by_tag", "tag"), ("differences", "setting")):
+        if data.get(field):
+            terminal.say("")
+            terminal.table([{label: name, **row} for name, row in data[field].items()])
+    if "omitted" in data:
+        terminal.say(f"Add --all for {sum(data['omitted'].values()):,} more.", "dim")
+    if data.get("regressions"):
+        terminal.say("\nRegressions", "bold")
+        terminal.table(data["regressions"], ("case", "output_a", "output_b", "expected", "reason"))
+    elif data["regressed"]:
+        terminal.say("Add --cases to see the regressions.", "dim")
+
+
+def ranking(data: Any) -> None:
+    from evalsweep.cli.output import terminal
+    from evalsweep.orchestrator.analysis.figures import ALPHA, beside, counted
+
+    rows = []
+    for row in data["ranking"]:
+        standing = "best" if row["id"] == data["best"] else "tied" if row["tied_with_best"] else "worse"
+        shown = {"p_holm": row["p_holm"] and beside(row["p_holm"], ALPHA, 2), **_latency(row), **_repeats(row)}
+        rows.append(row | shown | {"verdict": standing})
+    shared = [name for name in ("model", "prompt") if len(rows) > 1 and len({row[name] for row in rows}) == 1]
+    columns = ["rank", "model", "prompt", "score", "ci", "verdict", "cost_usd", "pass@k", "pass^k", "flaky"]
+    terminal.table(rows, [name for name in (*columns, "p_holm", "id", "p50_ms", "p95_ms") if name not in shared])
+    facts = [f"{counted(data['cases'], 'case')} in common", *(f"{name} {rows[0][name]}" for name in shared)]
+    terminal.say("\n" + ", ".join(facts))
+    if sum(row["tied_with_best"] for row in rows) > 1 and data["cheapest"]:
+        cheapest = next(row for row in rows if row["cheapest"])
+        terminal.say(f"Cheapest of the best: {cheapest['model']} with {cheapest['prompt']}")
+    _left_out(data)
+    for run in data["not_ranked"]:
+        terminal.say(f"Not ranked: {run['model']} with {run['prompt']} ({run['reason']})", "dim")

@@ -1,0 +1,174 @@
+"""Prints data, errors and events in the style that was asked for."""
+
+import csv
+import io
+import sys
+import traceback
+from collections.abc import Iterable, Sequence
+from typing import Any, TextIO
+
+import msgspec
+
+from evalsweep.cli.framework import secrecy
+from evalsweep.cli.framework.app import App, Page
+from evalsweep.orchestrator import escaping
+from evalsweep.orchestrator.errors import EvalsError, near
+from evalsweep.orchestrator.records.summaries import BREAKDOWNS
+from evalsweep.providers.records import Json
+
+LONGEST_TEXT, LONGEST_ERROR = 200, 600
+_NAMES = ("use_case", "model", "prompt", "case")  # of no use unless whole
+
+
+def write_lines(stream: TextIO, values: Iterable[Any]) -> None:
+    stream.flush()
+    stream.buffer.write(msgspec.json.Encoder().encode_lines(values))
+    stream.buffer.flush()
+
+
+def check_fields(app: App) -> None:
+    """Before the command acts, so that a misspelt field costs nothing and a key in a flag is not stored."""
+    secrecy.check_flags(app)
+    known = app.command.output if app.command else ()
+    for name in app.fields:
+        if name.partition(".")[0] not in known:
+            names = near(name, known)
+            advice = f"Use one of: {', '.join(names)}."
+            raise EvalsError("unknown_field", f"There is no field '{name}'.", advice, alternatives=names)
+
+
+def pick(row: Json, fields: Sequence[str]) -> Json:
+    def follow(value: Any, path: str) -> Any:
+        for key in path.split("."):
+            value = value.get(key) if isinstance(value, dict) else None
+        return value
+
+    return {name: follow(row, name) for name in fields}
+
+
+def shortened(record: Any) -> Json:
+    """A row for a page, marked `clipped` if any of its texts is."""
+
+    def shorten(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: item if key in _NAMES else shorten(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [shorten(item) for item in value]
+        return escaping.clipped(value, LONGEST_TEXT) if isinstance(value, str) else value
+
+    whole = msgspec.to_builtins(record)
+    short: Json = shorten(whole)
+    return short if short == whole else short | {"clipped": True}
+
+
+def _picked_from_page(row: Json, fields: Sequence[str]) -> Json:
+    """Keeps the mark, so that a clipped text is never taken for the whole."""
+    picked = pick(row, fields)
+    return picked | {"clipped": True} if row.get("clipped") and "…" in escaping.plain(picked) else picked
+
+
+def _narrowed(app: App, data: Any) -> Any:
+    if app.quiet and not app.fields and isinstance(data, dict) and isinstance(data.get("runs"), list):
+        return data | {"runs": [{key: run[key] for key in run if key not in BREAKDOWNS} for run in data["runs"]]}
+    if not app.fields or app.streamed:
+        return data
+    if isinstance(data, list):
+        return [_picked_from_page(row, app.fields) for row in data]
+    table = app.command and app.command.rows
+    if table and data.get(table) and any(name.partition(".")[0] not in data for name in app.fields):
+        return data | {table: [pick(data | row, app.fields) for row in data[table]]}
+    return pick(data, app.fields)
+
+
+def _envelope(app: App, ok: bool) -> Json:
+    streams = app.command is not None and app.command.spends and "type" in app.command.output
+    action = app.level.replace(" ", ".") or "evals"
+    return ({"type": "summary"} if streams else {}) | {"ok": ok, "action": action}
+
+
+def success(app: App, outcome: Any) -> None:
+    page = outcome if isinstance(outcome, Page) else None
+    data = msgspec.to_builtins(page.rows if page else outcome)
+    if app.dry_run and isinstance(data, dict):
+        data["dry_run"] = True
+    envelope = _envelope(app, ok=True) | {"data": _narrowed(app, data)}
+    if page:
+        envelope |= {"total": page.total, "next": page.next}
+    if app.copy_to:
+        app.copy_to.finish(envelope)
+    if app.style == "json":
+        write_lines(sys.stdout, [envelope])
+        return
+    _as_text(app, envelope["data"])
+    if page and page.next:
+        app.warn(f"This is {len(page.rows)} of {page.total}. The rest: {page.next}")
+
+
+def failure(app: App, error: EvalsError, cause: BaseException) -> None:
+    mask = secrecy.masker(app)
+    if app.verbose:
+        event(app, {"event": "warning", "message": mask("".join(traceback.format_exception(cause)))})
+    envelope = _envelope(app, ok=False) | {
+        "code": error.code,
+        "error": escaping.clipped(mask(error.message), LONGEST_ERROR),
+        "suggestion": mask(error.suggestion),
+        "retryable": error.retryable,
+        "alternatives": [mask(name) for name in error.alternatives],
+    }
+    place = {"path": error.path and mask(error.path), "line": error.line, "step": error.step}
+    envelope |= {name: value for name, value in place.items() if value}
+    if error.data is not None:
+        envelope["data"] = _narrowed(app, msgspec.to_builtins(error.data))
+    if app.copy_to:
+        app.copy_to.finish(envelope)
+    printed_text = app.style != "json" and error.data is not None
+    if printed_text:
+        _as_text(app, envelope["data"])
+    if app.style == "json" or not (printed_text or sys.stdout.isatty()):
+        write_lines(sys.stdout, [envelope])
+    elif sys.stderr.isatty() or app.style == "table":
+        from evalsweep.cli.output import terminal
+
+        terminal.show_error(envelope)
+    else:
+        write_lines(sys.stderr, [envelope])
+
+
+def event(app: App, line: Json) -> None:
+    if not app.watched:
+        write_lines(sys.stderr, [line])
+    elif "message" in line:
+        from evalsweep.cli.output import terminal
+
+        terminal.say(line["message"], stderr=True)
+
+
+def _as_text(app: App, data: Any) -> None:
+    command = app.command
+    assert command
+    if app.style == "table":
+        from evalsweep.cli.output import terminal
+
+        if command.view and not app.fields:
+            command.view(data)
+        else:
+            terminal.show(data, () if app.fields else command.columns, command.rows, whole=bool(app.fields))
+        return
+    if app.style == "csv" and app.streamed:
+        return
+    rows = data if isinstance(data, list) else data.get(command.rows) or [data]
+    columns = list(dict.fromkeys(name for row in rows for name in row)) or app.fields or list(command.output)
+    table = [[row.get(name) for name in columns] for row in rows]
+    if app.style == "csv":
+        write_csv([columns, *table])
+    else:
+        sys.stdout.write(escaping.markdown_table(columns, table))
+
+
+def write_csv(rows: Iterable[Iterable[Any]]) -> None:
+    text = io.StringIO(newline="")
+    csv.writer(text).writerows(map(escaping.for_spreadsheet, row) for row in rows)
+    content = escaping.printable(text.getvalue()) if sys.stdout.isatty() else text.getvalue()
+    sys.stdout.flush()
+    sys.stdout.buffer.write(content.encode(errors="replace"))  # as bytes, or Windows would double each \r
+    sys.stdout.buffer.flush()

@@ -1,0 +1,126 @@
+"""Shows a sweep as it runs, and passes signals on to it."""
+
+import signal
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import msgspec
+
+from evalsweep.cli.framework.app import App
+from evalsweep.cli.output import printing
+from evalsweep.orchestrator.errors import usage
+from evalsweep.orchestrator.execution.stopping import Stopper
+from evalsweep.orchestrator.files import replacing
+from evalsweep.orchestrator.planning.options import RunOptions
+from evalsweep.orchestrator.planning.planner import Planner
+from evalsweep.orchestrator.records.results import Result
+from evalsweep.orchestrator.store.state import SweepSummary
+from evalsweep.orchestrator.sweeps.launch import Launch
+from evalsweep.providers.records import Json
+
+CSV_COLUMNS = "run use_case model prompt case repeat status score output cost_usd latency_ms cached error.message"
+
+
+def launch(
+    app: App,
+    options: RunOptions,
+    summary: bool,
+    file: str | None,
+    fill: Callable[[Planner], None] = Planner.add_selection,
+) -> SweepSummary | Json:
+    if file and options.detach:
+        raise usage("A detached run writes no --output.", "Leave it out, and use `evals report --output FILE` later.")
+    with ExitStack() as stack:
+        stream = SweepPrinter(app, summary, stack)
+        if file and not (app.dry_run or options.explain):
+            app.copy_to = RunFile(Path(file))
+        return Launch(app.workspace, options, stream.emit, stream.catch_signals).start(fill)
+
+
+class SweepPrinter:
+    def __init__(self, app: App, summary: bool, stack: ExitStack) -> None:
+        self.app, self.summary, self.stack = app, summary, stack
+        self.bars = None
+        if app.watched and not app.quiet:
+            from evalsweep.cli.output.progress import Bars
+
+            self.bars = Bars()
+            stack.callback(self.bars.close)
+
+    def emit(self, items: list[Result | Json]) -> None:
+        for item in items:
+            if not isinstance(item, dict):
+                continue
+            if self.bars:
+                self.bars.show(item)
+            elif not self.app.quiet or item["event"] == "warning":
+                printing.event(self.app, item)
+        if not self.summary and (results := [item for item in items if isinstance(item, Result)]):
+            self._print(results)
+
+    def _print(self, results: list[Result]) -> None:
+        app = self.app
+        if app.style in ("json", "csv") or app.copy_to:
+            lines = _lines(results, app.fields)
+            if app.copy_to:
+                app.copy_to.add(lines)
+            if app.style == "json":
+                app.streamed = True
+                sys.stdout.buffer.write(b"".join(line + b"\n" for line in lines))
+                sys.stdout.buffer.flush()
+        if app.style == "csv":
+            columns = app.fields or CSV_COLUMNS.split()
+            rows = [printing.pick(row, columns).values() for row in msgspec.to_builtins(results)]
+            printing.write_csv(rows if app.streamed else [columns, *rows])
+            app.streamed = True
+
+    def catch_signals(self) -> Stopper:
+        stopper = Stopper()
+
+        def note(number: int, frame: Any) -> None:
+            stopper.signals.append(number)
+            if stopper.at_once:
+                signal.signal(number, signal.SIG_DFL)
+
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                self.stack.callback(signal.signal, number, signal.signal(number, note))
+        return stopper
+
+
+def _lines(results: list[Result], fields: list[str]) -> list[bytes]:
+    rows: list[Any] = results
+    if fields:
+        rows = [printing.pick(row, [name for name in fields if name != "type"]) for row in msgspec.to_builtins(results)]
+    return [b'{"type":"result"' + (b"," if row else b"") + msgspec.json.encode(row)[1:] for row in rows]
+
+
+class RunFile:
+    """What a pipe would get, or for a .json name, the envelope with a `results` array."""
+
+    def __init__(self, path: Path) -> None:
+        if path.is_dir():
+            raise IsADirectoryError(21, "Is a directory", str(path))
+        self._as_document, self._stack = path.suffix.lower() == ".json", ExitStack()
+        self._file: BinaryIO = self._stack.enter_context(replacing(path))
+        self._separator = b""
+        if self._as_document:
+            self._file.write(b'{"results":[\n')
+
+    def add(self, lines: list[bytes]) -> None:
+        for line in lines:
+            self._file.write(self._separator + line)
+            self._separator = b",\n" if self._as_document else b"\n"
+
+    def finish(self, envelope: Json) -> None:
+        """A command that started no sweep leaves an earlier file as it was."""
+        if "data" not in envelope:
+            self._stack.__exit__(LookupError, LookupError(), None)
+            return
+        ending = msgspec.json.encode(envelope) + b"\n"
+        with self._stack:
+            self._file.write(b"\n]," + ending[1:] if self._as_document else self._separator + ending)

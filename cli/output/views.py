@@ -1,0 +1,129 @@
+"""The fields of sweeps, runs and results, and how a terminal shows them."""
+
+import shlex
+from typing import Any
+
+RUN_FIELDS = (
+    "id use_case model prompt status score ci passed failed errors unscored cached cost_usd judge_cost_usd pending"
+    " truncated partial gate gate_detail by_scorer by_tag model_ids sweep started_at"
+)
+RESULT_FIELDS = (
+    "run use_case model prompt case repeat status score output scores usage cost_usd latency_ms attempts cached"
+    " error finish_reason reasoning tool_calls refusal ttft_ms model_id original_cost_usd"
+)
+SWEEP_FIELDS = "sweep status cost_usd judge_cost_usd saved_calls runs"
+STREAM_FIELDS = f"type {SWEEP_FIELDS} {RUN_FIELDS} {RESULT_FIELDS}"
+PREVIEW_FIELDS = (
+    "total calls cache_hits input_tokens output_tokens worst_cost_usd seconds models warnings settings request"
+)
+
+
+def sweep(data: Any) -> None:
+    from evalsweep.cli.output import terminal
+
+    if "runs" not in data or data.get("dry_run"):
+        return _preview(data)
+    runs = data["runs"]
+    shared = [name for name in ("use_case", "prompt") if len({run[name] for run in runs}) == 1]
+    counts = [name for name in ("errors", "pending", "unscored", "truncated") if any(run.get(name) for run in runs)]
+    eventful = any(run["status"] not in ("passed", "failed") for run in runs)
+    columns = ["id", "use_case", "model", "prompt", "score", "ci", "gate", *["status"] * eventful, *counts]
+    columns += ["passed", "failed", "cost_usd", *["cached"] * any(run["cached"] for run in runs)]
+    terminal.table(runs, [name for name in columns if name not in shared])
+    if len(scorers := dict.fromkeys(name for run in runs for name in run.get("by_scorer", ()))) > 1:
+        terminal.say("")
+        terminal.table([{"id": run["id"]} | {f"by {name}": _mean(run, name) for name in scorers} for run in runs])
+    for run in runs:
+        if reason := run.get("gate_detail", {}).get("reason"):
+            terminal.say(f"Gate {run['gate']} for {run['id']}: {reason}", terminal.COLOURS[run["gate"]])
+    facts = [f"Sweep {data['sweep']}", *(f"{name.replace('_', ' ')} {runs[0][name]}" for name in shared)]
+    if "done" in data:
+        facts.append(f"{data['done']} of {data['total']} trials")
+    for name, label in (
+        ("cost_usd", "cost"),
+        ("judge_cost_usd", "of which judges"),
+        ("saved_calls", "calls saved"),
+    ):
+        if data.get(name) is not None:
+            facts.append(f"{label} {terminal.spelt(name, data[name])}")
+    terminal.say("\n" + ", ".join(facts))
+    if isinstance(error := data.get("error"), str):
+        terminal.say(error, "yellow")
+    if data.get("next"):
+        terminal.say(f"Next: {data['next']}", "dim")
+    elif failing := next((run for run in runs if run["failed"]), None):
+        terminal.say(f"See failures: evals query results --run {failing['id']} --status fail", "dim")
+    return None
+
+
+def _mean(run: Any, scorer: str) -> str:
+    from evalsweep.cli.output import terminal
+
+    return terminal.spelt("score", run.get("by_scorer", {}).get(scorer, {}).get("score"))
+
+
+def _preview(data: Any) -> None:
+    from evalsweep.cli.output import terminal
+
+    shown = dict(data)
+    for name, label in (("models", "model"), ("settings", "setting")):
+        shown[name] = [{label: key, **fields} for key, fields in data.get(name, {}).items()]
+    columns = ("model", "calls", "cache_hits", "cost_usd", "seconds", "basis")
+    request, warnings = shown.pop("request", None), shown.pop("warnings", ())
+    shown |= {name: "unknown" for name in ("cost_usd", "worst_cost_usd") if shown.get(name, 0) is None}
+    terminal.show(shown, columns, "models", whole=True)
+    for warning in warnings:
+        terminal.say(f"\n{warning}", "yellow")
+    if request:
+        terminal.say(f"\nrequest for case {request['test_case']}", "bold")
+        for message in request.get("messages", ()):
+            terminal.say(f"{message['role']}: {terminal.spelt('content', message['content'])}")
+
+
+def runs(rows: Any) -> None:
+    from evalsweep.cli.output import terminal
+
+    shared = len({row["use_case"] for row in rows}) == 1
+    eventful = any(row["status"] not in ("passed", "failed") for row in rows)
+    first = ["id", *["use_case"] * (not shared), "model", "prompt", "score", *["status"] * eventful]
+    terminal.show(rows, [*first, "ci", "started_at", "gate", "cost_usd"])
+    if shared:
+        terminal.say(f"\nUse case {rows[0]['use_case']}")
+
+
+def results(rows: Any) -> None:
+    from evalsweep.cli.output import terminal
+
+    def reason(row: Any) -> str:
+        if "error" in row:
+            return str(row["error"]["message"])
+        failed, several = [score for score in row["scores"] if not score["pass"]], len(row["scores"]) > 1
+        return "; ".join(f"{score['name']}: " * several + score["reason"] for score in failed)
+
+    columns = [
+        "case",
+        *["repeat"] * any(row["repeat"] for row in rows),
+        "status",
+        "score",
+        "output",
+        "reason",
+    ]
+    terminal.show([row | {"reason": reason(row) or None} for row in rows], columns, whole=True)
+    if any(row.get("clipped") for row in rows):
+        terminal.say("Long texts are clipped. --test-case ID or --all shows them whole.", "dim")
+
+
+def demo(data: Any) -> None:
+    from evalsweep.cli.output import compare_views, terminal
+
+    if data.get("dry_run"):
+        return terminal.show(data)
+    terminal.say(f"Wrote an example to {data['workspace']}, and ran it on two simulated models.\n")
+    terminal.table(data["runs"], ("id", "model", "prompt", "score", "ci", "passed", "failed"))
+    a, b = (data["comparison"][side] for side in "ab")
+    terminal.say(f"\nOn {b['model']}, does prompt {b['prompt']} (B) beat {a['prompt']} (A)?")
+    compare_views.verdict(data["comparison"])
+    compare = ["compare", "runs", "--run-a", a["id"], "--run-b", b["id"], "--workspace", data["workspace"]]
+    terminal.say(f"More: evals {shlex.join(compare)}", "dim")
+    terminal.say("\nFor a real model, set ANTHROPIC_API_KEY and run:")
+    return terminal.say(f"  {data['next']}", "bold")

@@ -1,0 +1,1 @@
+"""Gets replies through a provider's half-price batch API."""

@@ -1,0 +1,234 @@
+"""Gets one model's replies into the journal through batch jobs. The run loop then scores them.
+
+A job is journaled, and the journal synced, before it is sent. One that has no id is looked for in the
+service's list before its trials are sent again, so no kill makes a job be paid for twice.
+"""
+
+import os
+import time
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from contextlib import aclosing
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import partial
+from typing import TypeVar
+
+import anyio
+from msgspec.structs import replace
+
+from evalsweep.orchestrator.calls import pricing
+from evalsweep.orchestrator.calls.client import Halted, ModelClient
+from evalsweep.orchestrator.execution import trials
+from evalsweep.orchestrator.execution.trials import Trial
+from evalsweep.orchestrator.records.results import Answer, Failure
+from evalsweep.orchestrator.store import journal
+from evalsweep.orchestrator.store.cache import Cache
+from evalsweep.orchestrator.store.journal import Batched
+from evalsweep.orchestrator.store.plan import now
+from evalsweep.orchestrator.store.state import SweepState
+from evalsweep.providers.batches.base import BatchApi, Status, Undecided
+from evalsweep.providers.errors import CallError, Fault
+from evalsweep.providers.records import Reply
+
+T = TypeVar("T")
+Key = tuple[str, int]  # a run, and a trial's number
+FIRST_POLL, SLOWEST_POLL = 0.2, 60.0
+SETTLING = 10.0  # seconds that a service may take to list a job whose sender died
+
+
+@dataclass
+class Draft:
+    job: Batched
+    lines: list[bytes]
+    size: int = 0
+
+
+class BatchJobs:
+    def __init__(
+        self,
+        state: SweepState,
+        caller: ModelClient,
+        api: BatchApi,
+        cache: Cache,
+        record: Callable[[journal.Entry], None],
+    ) -> None:
+        self.state, self.caller, self.api, self.cache, self.record = state, caller, api, cache, record
+        self.failures: dict[Key, CallError] = {}  # of trials that are given up
+        self.attempts: Counter[Key] = Counter()
+        self._most = api.MOST_REQUESTS
+        self._queue_is_small = False
+        self._unsent = True  # some trials may be in no job
+        self._starved = 0.0  # the worst cost of the next trial, if the budget has no room for it
+        self._missed_since: dict[str, float] = {}
+
+    def jobs(self) -> list[Batched]:
+        return [job for job in self.state.open_batches() if job.model == self.caller.name]
+
+    def gave_up(self, trial: Trial) -> bool:
+        """Gives the trial its failure, unless it is left for a later resume."""
+        key = trial.run.id, trial.number
+        if fault := self.failures.get(key):
+            trial.failure, trial.attempts = Failure(fault.code, fault.message), self.attempts[key]
+        return fault is not None
+
+    def _in_jobs(self) -> set[Key]:
+        return {(run, number) for job in self.jobs() for run, numbers in job.trials.items() for number in numbers}
+
+    async def fill(self, wait: bool) -> None:
+        """Returns when every trial has a reply or is given up, or, without `wait`, once all are sent."""
+        caller, pause = self.caller, FIRST_POLL
+        async with aclosing(self.api):
+            try:
+                while not caller.is_over:
+                    with caller.budget.expecting(refund=True):
+                        await self._step()
+                    if self._starved and not caller.budget.is_open and not self.state.open_batches():
+                        caller.budget.run_out()
+                    unsettled = self._unsent or not all(job.id for job in self.jobs())
+                    if not (unsettled or (wait and (self.jobs() or self._starved))) or (not wait and pause > SETTLING):
+                        return
+                    with caller.budget.expecting(refund=bool(self.jobs())):
+                        await caller.sleep(pause)
+                    pause = min(SLOWEST_POLL, pause * 1.3)
+            except CallError as error:
+                caller.stop(error)
+            except Halted:
+                pass
+
+    async def _step(self) -> None:
+        for job in self.jobs():
+            await self._check(job)
+        has_room = self._starved and self.caller.budget.left > self._starved
+        if (self._unsent or has_room) and not (self._queue_is_small and self.jobs()):
+            self._unsent, self._starved = False, 0.0
+            await self._send_the_rest()
+
+    async def _persist(self, step: Callable[[], Awaitable[T]]) -> T:
+        """Retries a step that is safe to repeat."""
+        return await self.caller.retrying(partial(self._once, step))
+
+    async def _once(self, step: Callable[[], Awaitable[T]]) -> T:
+        with anyio.move_on_after(self.state.pace.timeout), self.api.expecting():
+            return await step()
+        raise CallError(Fault.OVERLOADED, "timeout", "The batch API did not answer in time.", maybe_billed=True)
+
+    async def _send_the_rest(self) -> None:
+        spec, budget = self.caller.spec, self.caller.budget
+        draft, taken = self._draft(), self._in_jobs() | self.failures.keys()
+        for chunk in trials.in_chunks(trials.unfinished(self.state, self.caller.name)):
+            hits = await self.cache.get([trial.key for trial in chunk if trial.key and not trial.answer])
+            for trial in chunk:
+                if not trial.request or trial.answer or trial.key in hits or (trial.run.id, trial.number) in taken:
+                    continue
+                line = self.api.line(f"{draft.job.token}-{trial.run.id}-{trial.number}", trial.request)
+                if draft.lines and (len(draft.lines) >= self._most or draft.size + len(line) >= self.api.MOST_BYTES):
+                    await self._send(draft)
+                    if self._queue_is_small or self.caller.is_over:
+                        return None
+                    draft = self._draft()
+                    line = self.api.line(f"{draft.job.token}-{trial.run.id}-{trial.number}", trial.request)
+                worst = pricing.worst_cost(spec, trial.request) if budget.cap is not None else 0.0
+                worst = (worst or 0.0) * pricing.BATCH_DISCOUNT
+                if worst and worst > budget.left:
+                    self._starved = worst
+                    return await self._send(draft)
+                # Held at once: other models draw on the budget while this one reads the cache.
+                draft.job.held_usd += worst
+                budget.drafted += worst
+                draft.job.trials.setdefault(trial.run.id, []).append(trial.number)
+                draft.lines.append(line)
+                draft.size += len(line) + 1
+        return await self._send(draft)
+
+    def _draft(self) -> Draft:
+        return Draft(Batched(os.urandom(6).hex(), self.caller.name, now(), {}), [])
+
+    async def _send(self, draft: Draft) -> None:
+        job = draft.job
+        self.caller.budget.drafted -= job.held_usd
+        if not draft.lines or self.caller.is_over:
+            return
+        self.record(job := replace(job, at=now()))
+        try:
+            found = await self._once(partial(self.api.create, job.token, draft.lines))
+        except CallError as error:
+            self.caller.events.count("retry", job.model, error)
+            if error.maybe_billed or error.fault in (Fault.TRANSIENT, Fault.OVERLOADED):
+                return  # it may exist all the same, which `_check` finds out
+            if error.code == "model_not_found" and "model" not in error.message:
+                error.code, error.suggestion = "batch_unsupported", "Run it without --batch."
+            self._close(job, {}, error)
+            await self.caller.sleep(error.retry_after or 0.0)
+            return
+        self.record(replace(job, id=found))
+        self.caller.events.post("batch", model=job.model, job=found, status="submitted", count=job.requests)
+
+    async def _check(self, job: Batched) -> None:
+        found = job.id
+        if not found:
+            try:
+                found = await self._persist(partial(self.api.find, job.token, job.requests, self.state.batch_ids()))
+            except Undecided:
+                return
+            if not found:
+                self._missed(job)
+                return
+            self.record(job := replace(job, id=found))
+        status = await self._persist(partial(self.api.status, found))
+        if status.ended:
+            faults = await self._persist(partial(self._collect, job, status))
+            self._close(job, faults, status.missing)
+            self.caller.events.post("batch", model=job.model, job=found, status="ended", count=job.requests)
+
+    def _missed(self, job: Batched) -> None:
+        missed_for = time.monotonic() - self._missed_since.setdefault(job.token, time.monotonic())
+        age = (datetime.now(UTC) - datetime.fromisoformat(job.at)).total_seconds()
+        if missed_for >= SETTLING or age >= self.state.pace.timeout + SETTLING:
+            self._close(job, {}, CallError(Fault.TRANSIENT, "batch_failed", "The batch job never reached the service."))
+
+    async def _collect(self, job: Batched, status: Status) -> dict[Key, CallError]:
+        """Can be repeated: a trial that has its reply is passed over."""
+        wanted = {f"{job.token}-{run}-{n}": (run, n) for run, numbers in job.trials.items() for n in numbers}
+        faults = {}
+        for path in status.results:
+            async for custom_id, outcome in self.api.results(path):
+                if not (key := wanted.get(custom_id)) or self.state.reply_at[key[0]][key[1]]:
+                    continue
+                if isinstance(outcome, Reply):
+                    self._keep(key, outcome)
+                else:
+                    faults[key] = outcome
+        return faults
+
+    def _keep(self, key: Key, reply: Reply) -> None:
+        price = pricing.cost(self.caller.spec.price, reply)
+        if price and reply.cost_usd is None:
+            price *= pricing.BATCH_DISCOUNT
+        self.record(journal.Replied(*key, Answer(reply, None, price, self.attempts[key] + 1)))
+
+    def _close(self, job: Batched, faults: dict[Key, CallError], missing: CallError | None) -> None:
+        unknown = any(fault.maybe_billed for fault in faults.values())
+        for run, numbers in job.trials.items():
+            for number in numbers:
+                if answer := job.held_usd and self.state.stored_answer(run, number):
+                    unknown |= answer.price_usd is None
+                if not self.state.reply_at[run][number] and (fault := faults.get((run, number), missing)):
+                    self._failed((run, number), fault, job)
+        if missing and missing.code == "batch_queue_full":
+            self._most = max(1, job.requests // 2) if len(self.jobs()) == 1 else self._most
+            self._queue_is_small = True
+        self._unsent = True
+        self.record(replace(job, trials={}, closed=True, held_usd=job.held_usd if unknown else 0.0))
+
+    def _failed(self, key: Key, fault: CallError, job: Batched) -> None:
+        self.attempts[key] += 1
+        if fault.fault.stops_model:
+            self.caller.stop(fault)
+        if job.cancelled:  # by an earlier `sweep cancel`, which this resume overrules
+            return
+        retry = fault.fault.worth_retrying and fault.code != "batch_cancelled"
+        if retry and self.attempts[key] <= self.state.pace.retries:
+            self.caller.events.count("retry", job.model, fault)
+        else:
+            self.failures[key] = fault

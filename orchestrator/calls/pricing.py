@@ -1,0 +1,169 @@
+"""What a call costs, is likely to cost, and can cost at the worst."""
+
+import re
+from datetime import UTC, datetime
+from typing import Any
+
+import msgspec
+
+from evalsweep.orchestrator.records.results import Answer
+from evalsweep.providers.records import ImagePart, Json, ModelSpec, Price, Reply, Request, Usage
+from evalsweep.providers.vendors import VENDORS, host_of, vendor_at
+from evalsweep.providers.wires import gemini
+from evalsweep.providers.wires.messages import DEFAULT_MAX_TOKENS
+
+BATCH_DISCOUNT = 0.5
+USUAL_IMAGE_TOKENS, MOST_IMAGE_TOKENS = 1_000, 50_000
+# Params that bring in tokens which the request does not show, another model, or fees beside the tokens.
+_OPEN_ENDED = {
+    *("previous_response_id", "conversation", "prompt", "cachedContent", "cached_content", "context_management"),
+    *("web_search_options", "mcp_servers", "container", "plugins", "models", "fallbacks", "audio", "data_sources"),
+    *("n_predict", "n_cmpl"),  # llama.cpp obeys these before max_tokens and n
+}
+_DECLARATIONS = {"tools", "response_format", "output_config", "text"}
+_TIER_PARAMS = {"service_tier": "service_tier", "serviceTier": "service_tier", "speed": "speed"}
+_USUAL_TIERS = ("auto", "default", "standard", "standard_only")
+
+
+def listed_price(spec: ModelSpec) -> Price | None:
+    """From genai-prices' bundled data, for a model at its vendor's own address. Slow to load, so it is asked once,
+    when the plan is made. Where the list can't tell the whole cost, there is no price rather than a low one."""
+    host = host_of(spec.base_url)
+    vendor = vendor_at(host)
+    if not (vendor and vendor.prices and host == host_of(vendor.base_url) and spec.provider in VENDORS):
+        return None
+    if open_ended_param(spec) or spec.params.get("inference_geo", "global") != "global":
+        return None
+    from genai_prices.data_snapshot import get_snapshot
+
+    try:
+        _, model = get_snapshot().find_provider_model(spec.model.removeprefix("models/"), None, vendor.prices, None)
+    except LookupError:
+        return None
+    asked = {kind: str(spec.params[name]).lower() for name, kind in _TIER_PARAMS.items() if spec.params.get(name)}
+    tier = {kind: value for kind, value in asked.items() if value not in _USUAL_TIERS}
+    now = datetime.now(UTC)
+    listed = model.get_prices(now, tier)
+    if tier and listed == model.get_prices(now):
+        return None
+    rates = {name: rate for name, rate in vars(listed).items() if rate is not None}
+    if "input_mtok" not in rates or rates.keys() & {"requests_kcount", "output_reasoning_mtok", "output_image_mtok"}:
+        return None
+    if "cache_write_1h_mtok" in rates and re.search(r"'ttl': '1h'", str(spec.params)):
+        rates["cache_write_mtok"] = rates["cache_write_1h_mtok"]
+    return _price_above([rates.get(f"{kind}_mtok") for kind in ("input", "output", "cache_read", "cache_write")], 0)
+
+
+def _price_above(rates: list[Any], tokens: int) -> Price:
+    """The price of a call with a prompt of more than `tokens`, linked to those of yet longer ones."""
+
+    def rate_of(rate: Any) -> Any:
+        if not hasattr(rate, "tiers"):
+            return rate if rate is None else float(rate)
+        return float([rate.base, *(tier.price for tier in rate.tiers if tier.start <= tokens)][-1])
+
+    prompt, output, read, written = map(rate_of, rates)
+    price = Price(prompt, output or 0.0, read, written)
+    if starts := [tier.start for rate in rates for tier in getattr(rate, "tiers", ()) if tier.start > tokens]:
+        price.above_tokens, price.long_prompt = min(starts), _price_above(rates, min(starts))
+    return price
+
+
+def open_ended_param(spec: ModelSpec) -> str | None:
+    """A param that puts a cost beyond what the text and the cap can tell, such as a tool that the vendor runs."""
+    if spec.provider not in VENDORS:
+        return None
+    tools = spec.params.get("tools") or []
+    if not isinstance(tools, list) or not all(map(_is_users_function, tools)):
+        return "tools"
+    return min(spec.params.keys() & _OPEN_ENDED, default=None)
+
+
+def _is_users_function(tool: Any) -> bool:
+    if not isinstance(tool, dict):
+        return False
+    declared = tool.keys() <= {"functionDeclarations", "function_declarations"}
+    return declared or "input_schema" in tool or tool.get("type") in ("function", "custom")
+
+
+def usage_cost(price: Price, usage: Usage) -> float:
+    while price.long_prompt and usage.all_input > price.above_tokens:
+        price = price.long_prompt
+    cache_read = price.input if price.cache_read is None else price.cache_read
+    cache_write = price.input if price.cache_write is None else price.cache_write
+    per_million = (
+        usage.input_tokens * price.input
+        + usage.cache_read_tokens * cache_read
+        + usage.cache_write_tokens * cache_write
+        + usage.all_output * price.output
+    )
+    return round(per_million / 1e6, 12)
+
+
+def cost(price: Price | None, reply: Reply) -> float | None:
+    if reply.cost_usd is not None:
+        return reply.cost_usd
+    return usage_cost(price, reply.usage) if price and reply.usage else None
+
+
+def repriced(price: Price | None, cached: Answer, batch: bool) -> float | None:
+    """What this run would have paid, so that a price which was corrected since is not passed over."""
+    if cached.reply.cost_usd is not None or not (price and cached.reply.usage):
+        return cached.price_usd
+    return usage_cost(price, cached.reply.usage) * (BATCH_DISCOUNT if batch else 1)
+
+
+def output_bound(spec: ModelSpec) -> int | None:
+    """The most tokens that one call can generate, reasoning and further choices included."""
+    if open_ended_param(spec):
+        return None
+    cap, choices = spec.max_tokens, [spec.params.get("n"), spec.params.get("best_of")]
+    if spec.provider == "anthropic" and not spec.cap_name:
+        cap = DEFAULT_MAX_TOKENS
+    elif spec.provider == "gemini":
+        config: Json = gemini.settings(spec).get("generationConfig", {})
+        cap, choices = config.get("maxOutputTokens"), [config.get("candidateCount")]
+    counts = [1 if count is None else count for count in choices]
+    if not all(type(number) is int and number > 0 for number in (cap, *counts)):
+        return None
+    return cap and cap * max(counts)
+
+
+def _size(request: Request) -> tuple[int, int]:
+    """Bytes of text, and images."""
+    texts, images = list(request.embed), 0
+    for message in request.messages:
+        texts.append(message.text)
+        if not isinstance(message.content, str):
+            images += sum(isinstance(part, ImagePart) for part in message.content)
+    declared = len(msgspec.json.encode([request.tools, request.schema])) if request.tools or request.schema else 0
+    return sum(len(text.encode()) for text in texts) + declared, images
+
+
+def likely_prompt_tokens(request: Request) -> float:
+    size, images = _size(request)
+    return size / 4 + images * USUAL_IMAGE_TOKENS + max(1, len(request.messages))
+
+
+def worst_cost(spec: ModelSpec, request: Request) -> float | None:
+    """A token is at least a byte. The rest allows for the text that services wrap around a prompt."""
+    output = 0 if request.embed else output_bound(spec)
+    if spec.price is None or (output is None and spec.price.output) or open_ended_param(spec):
+        return None
+    size, images = _size(request)
+    # Params may hold a system prompt, tools or a schema, and services spell those out at more length than we do.
+    declared = len(msgspec.json.encode([request.tools, request.schema])) if request.tools or request.schema else 0
+    declared += sum(len(msgspec.json.encode(one)) for one in spec.params.values() if isinstance(one, list | dict))
+    written = sum(len(value.encode()) for value in spec.params.values() if isinstance(value, str))
+    has_tools = bool(request.tools or request.schema or spec.params.keys() & _DECLARATIONS)
+    wrapping = 100 + 10 * (len(request.messages) + len(request.embed)) + 1000 * has_tools
+    prompt = size + declared + written + images * MOST_IMAGE_TOKENS + wrapping
+    return _dearest(spec.price, prompt, output or 0)
+
+
+def _dearest(price: Price, prompt: int, output: int) -> float:
+    """Over every kind of input, and every tier that a prompt of up to this length can fall in."""
+    rate = max(price.input, price.cache_read or 0.0, price.cache_write or 0.0)
+    here = round((prompt * rate + output * price.output) / 1e6, 12)
+    longer = price.long_prompt if prompt > price.above_tokens else None
+    return max(here, _dearest(longer, prompt, output)) if longer else here

@@ -1,0 +1,1 @@
+"""Checks that a setup works, outside any sweep."""

@@ -1,0 +1,144 @@
+"""Looks over keys, models and the workspace. A fault in one is a finding, and hides no other."""
+
+import importlib.util
+import platform
+import subprocess
+import time
+from contextlib import aclosing, suppress
+from pathlib import Path
+
+import anyio
+
+from evalsweep.orchestrator.errors import EvalsError, from_call
+from evalsweep.orchestrator.store.folders import sweep_ids
+from evalsweep.orchestrator.workspace import adapters, checks
+from evalsweep.orchestrator.workspace.models import Models
+from evalsweep.orchestrator.workspace.root import SETTINGS_FILE, Workspace
+from evalsweep.providers.connect import connect
+from evalsweep.providers.errors import CallError, Fault
+from evalsweep.providers.records import Json, Message, ModelSpec, Request
+from evalsweep.providers.secrets.credentials import is_variable_name, redacted
+from evalsweep.providers.secrets.key_files import DOTENV
+from evalsweep.providers.secrets.keys import KEY_VARIABLE, Keys, variables_in
+from evalsweep.providers.vendors import VENDORS, host_of, key_name_for
+
+EXTRAS = {"mcp": "mcp", "cluster": "distributed"}  # each extra's module
+QUESTION = "Reply with the word OK."
+
+
+class Doctor:
+    def __init__(self, workspace: Workspace) -> None:
+        self.workspace, self.keys = workspace, Keys(workspace.root)
+        self.problems: list[Json] = []
+        self.warnings: list[str] = []
+        self.unanswered: list[EvalsError] = []
+        self.models: dict[str, Json] = {}
+
+    def examine(self, only: list[str] | None, ping_seconds: float | None) -> Json:
+        """Raises, with the findings as its data, if a model that was pinged did not answer."""
+        try:
+            self._examine_models(Models(self.workspace, strict=False), only, ping_seconds)
+        except (EvalsError, CallError) as error:
+            self.unanswered.append(self._note(error))
+        keys = self._found_keys()
+        data = {
+            "workspace": str(self.workspace.root),
+            "has_settings": (self.workspace.root / SETTINGS_FILE).is_file(),
+            "use_cases": self._use_cases(),
+            "adapters": len(adapters.files(self.workspace)),
+            "sweeps": len(sweep_ids(self.workspace.root)),
+            "python": platform.python_version(),
+            "extras": {extra: importlib.util.find_spec(module) is not None for extra, module in EXTRAS.items()},
+            "keys": keys,
+            "models": list(self.models.values()),
+            "problems": self.problems,
+            "warnings": self.warnings,
+        }
+        data = {"healthy": not self.problems} | data
+        if ping_seconds and self.unanswered:
+            worst = min(self.unanswered, key=lambda error: error.exit)
+            worst.data = data
+            raise worst
+        return data
+
+    def _note(self, error: EvalsError | CallError, model: str | None = None) -> EvalsError:
+        error = from_call(error, model) if isinstance(error, CallError) else error
+        place = {name: value for name in ("path", "line", "step") if (value := getattr(error, name))}
+        problem = {"code": error.code, "error": redacted(error.message), "suggestion": error.suggestion} | place
+        if problem not in self.problems:
+            self.problems.append(problem)
+        return error
+
+    def _examine_models(self, models: Models, only: list[str] | None, ping_seconds: float | None) -> None:
+        async def examine_all() -> None:
+            async with anyio.create_task_group() as tasks:
+                for name in only or models.configured:
+                    tasks.start_soon(self._examine_model, models, name, ping_seconds)
+
+        anyio.run(examine_all)
+        for adapter in models.adapters.values():
+            if isinstance(adapter, EvalsError):
+                self._note(adapter)
+
+    async def _examine_model(self, models: Models, name: str, ping_seconds: float | None) -> None:
+        known = models.configured.get(name)
+        row = self.models[name] = {"name": name, "provider": known and known.provider, "needs": [], "status": "ready"}
+        try:
+            spec = models.resolve(name)
+            row |= {"provider": spec.provider, "needs": _needs(spec, models.keys)}
+            async with aclosing(connect(spec, models.keys, self.workspace.root)) as provider:
+                if not ping_seconds:
+                    return
+                began = time.monotonic()
+                with anyio.move_on_after(ping_seconds):
+                    case = {"id": "doctor", "input": QUESTION}
+                    await provider.complete(Request([Message("user", QUESTION)], case=case))
+                    row |= {"status": "answered", "latency_ms": round(1000 * (time.monotonic() - began))}
+                    return
+                raise CallError(Fault.OVERLOADED, "timeout", f"No reply within {ping_seconds:g} s.", "Raise --timeout.")
+        except (EvalsError, CallError) as error:
+            row["status"] = error.code
+            self.unanswered.append(self._note(error, name))
+
+    def _found_keys(self) -> list[Json]:
+        """Those that a model needs, found or not, and then any other that is there."""
+        needed = [name for row in self.models.values() for name in row["needs"]]
+        usual = [name for vendor in VENDORS.values() for name in vendor.key_envs]
+        try:
+            sources = self.keys.sources
+        except CallError as error:
+            self._note(error)
+            return []
+        for file in self.keys.files:
+            usual += [name for name in file.values if file.label != DOTENV or KEY_VARIABLE.search(name)]
+            self.warnings += [f"Line {line} of {file.label} can't be read, and is ignored." for line in file.bad_lines]
+        if DOTENV in sources and _git_would_take(self.workspace.root, DOTENV):
+            self.warnings.append("Git does not ignore .env. Add it to .gitignore.")
+        rows = []
+        for name in dict.fromkeys(filter(is_variable_name, needed + usual)):
+            places = [label for label, values in sources.items() if values.get(name, "").strip()]
+            if places or name in needed:
+                overridden = {"overrides": places[1:]} if places[1:] else {}
+                rows.append({"name": name, "source": places[0] if places else None} | overridden)
+        return rows
+
+    def _use_cases(self) -> int:
+        names = self.workspace.use_cases()
+        for name in names:
+            try:
+                self.warnings += checks.validate(self.workspace, [name])["warnings"]
+            except (EvalsError, CallError) as error:
+                self._note(error)
+        return len(names)
+
+
+def _needs(spec: ModelSpec, keys: Keys) -> list[str]:
+    key = key_name_for(spec, host_of(spec.base_url), keys) if spec.provider in VENDORS else None
+    return list(dict.fromkeys(filter(None, [key, *variables_in(spec)])))
+
+
+def _git_would_take(root: Path, name: str) -> bool:
+    with suppress(OSError, subprocess.SubprocessError):
+        done = subprocess.run(["git", "check-ignore", name], cwd=root, capture_output=True, timeout=5, check=False)
+        return done.returncode == 1  # 128 outside a repository
+    return False

@@ -1,0 +1,1 @@
+"""Works through a plan: which trial starts next, and what one trial does."""

@@ -1,0 +1,1 @@
+"""Moves sweeps between machines as files, and merges shards."""

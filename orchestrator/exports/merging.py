@@ -1,0 +1,168 @@
+"""Makes one stored sweep of exported shards, or of one exported sweep, and applies its gates."""
+
+import filecmp
+import shutil
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import asdict
+
+import msgspec
+from msgspec.structs import replace
+
+from evalsweep.orchestrator.analysis import gates, references
+from evalsweep.orchestrator.errors import EvalsError, Exit
+from evalsweep.orchestrator.exports.export_file import Export
+from evalsweep.orchestrator.exports.importing import Importer
+from evalsweep.orchestrator.exports.shards import Shards, same_questions
+from evalsweep.orchestrator.store import folders, formats, journal
+from evalsweep.orchestrator.store.folders import SweepFolder
+from evalsweep.orchestrator.store.plan import Plan
+from evalsweep.orchestrator.store.queries import RunFilter, Store
+from evalsweep.orchestrator.store.state import SweepState
+from evalsweep.orchestrator.store.tally import ERROR, PENDING
+from evalsweep.orchestrator.workspace.root import Workspace
+from evalsweep.providers.records import Json
+
+
+def merge(workspace: Workspace, exports: list[Export], gate_flags: Json, warn: Callable[[str], None]) -> Json:
+    """Raises `EvalsError`, with the summary as its data, if the stored sweep is unfinished or fails a gate."""
+    shards, store = Shards(exports, warn), Store(workspace.root, warn)
+    plan = shards.whole_plan()
+    _check_baselines(plan, shards.exports[1])
+    stored = SweepFolder(workspace.root, plan.id)
+    if stored.folder.exists():  # a start in the future was put back to the time of the first merge
+        plan.started_at = min(plan.started_at, stored.plan.started_at)
+    _check_run_ids_free(plan, store)
+    _attach_gates(plan, workspace, store, gate_flags)
+    with folders.draft(workspace.root, plan.id, workspace.dry_run) as draft:
+        intake = _fill(draft, plan, shards)
+        state = SweepState(draft)
+        error = _conclude(state, _shortfall(state, shards, intake), intake.ended_at or plan.started_at, warn)
+        if workspace.dry_run:
+            created, updated = _effect(state, stored)
+        else:
+            with stored.claimed():
+                created, updated = _effect(state, stored)
+                if created or updated:
+                    _publish(draft, stored)
+    data: Json = msgspec.to_builtins(state.summary())
+    data |= {"shards": len(shards.exports), "created": created, "updated": updated}
+    if error:
+        error.data = data | ({"dry_run": True} if workspace.dry_run else {})
+        raise error
+    return data
+
+
+def _check_baselines(plan: Plan, export: Export) -> None:
+    try:
+        sound = all(found.runs for found in map(references.of, plan.use_cases) if found)
+    except msgspec.ValidationError:
+        sound = False
+    if not sound:
+        raise export.refusal("is not a valid export: its baseline is malformed", 2)
+
+
+def _check_run_ids_free(plan: Plan, store: Store) -> None:
+    ids = {run.id for run in plan.runs}
+    for run in store.runs(RunFilter())[0]:
+        if run.id in ids and run.sweep != plan.id:
+            raise _conflict(f"Run {run.id} is already here, as a part of sweep {run.sweep}.", run.sweep)
+
+
+def _conflict(message: str, sweep_id: str | None) -> EvalsError:
+    advice = f"Merge into another --workspace, or first remove it with `evals sweep delete --id {sweep_id}`."
+    return EvalsError("sweep_conflict", message, advice)
+
+
+def _attach_gates(plan: Plan, workspace: Workspace, store: Store, flags: Json) -> None:
+    """The flags beat the gate that the sweep was started with, which beats this workspace's config.yaml."""
+    for position, use_case in enumerate(plan.use_cases):
+        carried = msgspec.to_builtins(use_case.gate) or {}
+        runs = [replace(run, use_case=0) for run in plan.runs if run.use_case == position]
+        gates.attach(replace(plan, use_cases=[use_case], runs=runs), workspace, store, carried | flags)
+
+
+def _fill(draft: SweepFolder, plan: Plan, shards: Shards) -> Importer:
+    intake, encode = Importer(draft, plan), msgspec.json.Encoder().encode
+    with draft.journal.open("wb") as file:
+        file.write(formats.HEADER_LINE + encode(journal.Began(plan.started_at, plan.pace)) + b"\n")
+        for export in shards.exports.values():
+            file.writelines(encode(entry) + b"\n" for entry in intake.entries(export))
+    draft.save(plan)
+    return intake
+
+
+def _shortfall(state: SweepState, shards: Shards, intake: Importer) -> EvalsError | None:
+    """Names the shards with work left, as each must be resumed where it ran."""
+    plan, count = state.plan, len(shards.exports)
+    left: Counter[str] = Counter()
+    for tally in state.tallies.values():
+        ids = intake.case_ids[plan.use_cases[tally.run.use_case].name]
+        left.update(ids[trial // plan.repeat] for trial in range(len(tally.status)) if tally.to_do(trial))
+    if not left:
+        return None
+    behind = [number for number in shards.exports if any(map(replace(plan, shard=(number, count)).includes, left))]
+    pending = sum(tally.status.count(PENDING) for tally in state.tallies.values() if not tally.dropped)
+    where = ", in shard " + ", ".join(f"{number}/{count}" for number in behind[:20]) if count > 1 else ""
+    message = f"Of {state.total} trials, {pending} are not done and {left.total() - pending} ended in an error{where}."
+    resume = f"`evals run --resume {shards.sweep_ids[behind[0]]}`"
+    advice = f"Run {resume} where {shards.exports[behind[0]].name} was made, then export and merge again."
+    return EvalsError("unfinished_shards", message, advice, Exit.UNFINISHED)
+
+
+def _conclude(state: SweepState, error: EvalsError | None, at: str, warn: Callable[[str], None]) -> EvalsError | None:
+    is_gated = any(use_case.gate for use_case in state.plan.use_cases)
+    with closing(journal.Writer(state.sweep.journal)) as writer:
+        for gated in gates.decide(state, warn) if is_gated else ():
+            state.apply(gated)
+            writer.append(gated)
+        error = error or gates.failure(state)
+        writer.append(journal.Ended(at, asdict(error) if error else None))
+        writer.sync()
+    return error
+
+
+def _effect(new: SweepState, stored: SweepFolder) -> tuple[bool, bool]:
+    """Whether the sweep is new here, and whether it replaces an earlier merge. One that ran here is never touched."""
+    if not stored.folder.exists():
+        return True, False
+    old = SweepState(SweepFolder(stored.root, stored.id))
+    if not old.plan.imported:
+        if old.plan.runs != new.plan.runs or not (_keeps(old, new) and _keeps(new, old)):
+            raise _conflict(f"Sweep {stored.id} ran here, and differs from this export.", stored.id)
+        return False, False
+    if not (same_questions(old.plan, new.plan) and _same_files(old, new, "cases-*") and _keeps(old, new)):
+        raise _conflict(f"Sweep {stored.id} is already here, and holds what these exports do not.", stored.id)
+    return False, not _same_files(old, new, "*")
+
+
+def _same_files(old: SweepState, new: SweepState, pattern: str) -> bool:
+    names = [path.name for path in new.sweep.folder.glob(pattern)]
+    return filecmp.cmpfiles(old.sweep.folder, new.sweep.folder, names, shallow=False)[0] == names
+
+
+def _keeps(old: SweepState, new: SweepState) -> bool:
+    """Whether each result of `old` that is no error stands unchanged in `new`."""
+
+    def settled(state: SweepState, run: str, trials: list[int]) -> Iterator[object]:
+        for entry in journal.read_at(state.sweep.journal, [state.result_at[run][trial] for trial in trials]):
+            assert isinstance(entry, journal.Scored)
+            yield entry.result.status, entry.result.score, entry.result.output, entry.result.cost_usd
+
+    for run, tally in old.tallies.items():
+        offsets = new.result_at[run]
+        trials = [trial for trial, offset in enumerate(old.result_at[run]) if offset and tally.status[trial] != ERROR]
+        if len(offsets) != len(tally.status) or not all(offsets[trial] for trial in trials):
+            return False
+        if any(a != b for a, b in zip(settled(old, run, trials), settled(new, run, trials), strict=True)):
+            return False
+    return True
+
+
+def _publish(draft: SweepFolder, stored: SweepFolder) -> None:
+    replaced = draft.folder.with_name(f"{draft.folder.name}-replaced")
+    if stored.folder.exists():
+        stored.folder.rename(replaced)
+    draft.publish()
+    shutil.rmtree(replaced, ignore_errors=True)

@@ -1,0 +1,1 @@
+"""Turns the options of a run and the workspace into a checked plan."""

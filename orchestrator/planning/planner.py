@@ -1,0 +1,173 @@
+"""Turns flags and the workspace into a plan, checked whole and saved with a snapshot of its inputs."""
+
+import hashlib
+import subprocess
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from pathlib import Path
+
+import msgspec
+
+from evalsweep.orchestrator.analysis import gates
+from evalsweep.orchestrator.errors import EvalsError, usage
+from evalsweep.orchestrator.planning import selection, settings
+from evalsweep.orchestrator.planning.options import GATE_FLAGS, RunOptions
+from evalsweep.orchestrator.records.cases import Prompt
+from evalsweep.orchestrator.store import formats
+from evalsweep.orchestrator.store.folders import SweepFolder, cases_file
+from evalsweep.orchestrator.store.plan import Plan, RunPlan, UseCasePlan, new_id, now
+from evalsweep.orchestrator.store.queries import Store
+from evalsweep.orchestrator.workspace import prompts
+from evalsweep.orchestrator.workspace.cases import Located
+from evalsweep.orchestrator.workspace.checks import COLUMNS_HINT, check_case
+from evalsweep.orchestrator.workspace.config import UseCase
+from evalsweep.orchestrator.workspace.formats.parsing import read_text, reading
+from evalsweep.orchestrator.workspace.models import Models
+from evalsweep.orchestrator.workspace.root import Workspace
+from evalsweep.providers.usercode.apps import files_of
+
+
+class Planner:
+    def __init__(
+        self, workspace: Workspace, options: RunOptions, draft: SweepFolder, warn: Callable[[str], None]
+    ) -> None:
+        self.workspace, self.options, self.draft, self.warn = workspace, options, draft, warn
+        self.models, self.store = Models(workspace), Store(workspace.root, warn)
+        self.sources = settings.with_sources(self.models, options)
+        commit, dirty = _git_state(workspace.root)
+        self.plan = Plan(
+            format=formats.FORMAT,
+            id=draft.id,
+            started_at=now(),
+            git_commit=commit,
+            git_dirty=dirty,
+            use_cases=[],
+            models={},
+            runs=[],
+            repeat=self.sources["repeat"]["value"],
+            pace=settings.pace(self.models, options),
+            race=options.race,
+            batch=options.batch,
+            shard=options.shard_numbers(),
+        )
+
+    def add_model(self, name: str) -> None:
+        if name not in self.plan.models:
+            self.plan.models[name] = spec = settings.planned_model(self.models, name)
+            self._add_files(files_of(spec, self.workspace.root))
+
+    def _add_files(self, names: Iterable[str]) -> None:
+        for name in set(names) - self.plan.files.keys():
+            with reading(name):
+                self.plan.files[name] = read_text(self.workspace.root / name)
+
+    def add_use_case(self, use_case: UseCase, cases: Iterable[Located], used: list[Prompt]) -> UseCasePlan | None:
+        """Checks the cases and writes their snapshot. With no case, it adds nothing."""
+        content, count, scored = hashlib.sha256(), 0, 0
+        judges: set[str] = set()
+        files: set[str] = set()
+        with cases_file(self.draft.folder, len(self.plan.use_cases)).open("wb") as snapshot:
+            snapshot.write(formats.HEADER_LINE)
+            for found in cases:
+                for scorer in (scorers := check_case(use_case, found, used)):
+                    judges.update(scorer.models())
+                    files.update(scorer.files())
+                line = msgspec.json.encode(found.case) + b"\n"
+                snapshot.write(line)
+                content.update(line)
+                count, scored = count + 1, scored + bool(scorers)
+        if not count:
+            return None
+        for doubt in use_case.doubts.values():
+            self.warn(doubt)
+        if scored < count:
+            hint = "" if scored else f" {COLUMNS_HINT}"
+            self.warn(f"{count - scored} of the {count} cases of '{use_case.name}' have no golden or scorer.{hint}")
+        with reading(self.workspace.name_of(use_case.config_path)):
+            for judge in sorted(judges - set(self.plan.judges)):
+                self.add_model(judge)
+                self.plan.judges.append(judge)
+        self._add_files(files)
+        config = use_case.config
+        planned = UseCasePlan(
+            name=use_case.name,
+            cases=count,
+            content=content.hexdigest()[:16],
+            prompts={prompt.version: prompt for prompt in used},
+            scorers=config.scorers,
+            tools=config.tools,
+            schema=config.schema,
+        )
+        self.plan.use_cases.append(planned)
+        return planned
+
+    def add_run(self, model: str, prompt: str, source: str | None = None) -> RunPlan:
+        """A run of the use case that was added last."""
+        self.plan.runs.append(RunPlan(new_id("r"), len(self.plan.use_cases) - 1, model, prompt, source))
+        return self.plan.runs[-1]
+
+    def add_selection(self) -> None:
+        options, only = self._retry_of_failures() if self.options.only_failed else (self.options, None)
+        chosen = selection.CaseFilter(options, only)
+        names = selection.use_case_names(self.workspace, options)
+        for use_case in [UseCase(self.workspace, name) for name in names]:
+            models, models_from = selection.model_names(use_case, self.models, options)
+            versions, versions_from = selection.prompt_versions(use_case, options)
+            for model in models:
+                self.add_model(model)
+            used = [prompts.load(use_case, version) for version in versions]
+            planned = self.add_use_case(use_case, chosen.select(use_case), used)
+            if not chosen.seen:
+                advice = f"Add some with `evals test-case add --use-case {use_case.name} --file FILE`."
+                raise EvalsError("no_cases", f"Use case '{use_case.name}' has no test case.", advice)
+            if not planned:
+                self.warn(f"No case of '{use_case.name}' is selected.")
+                continue
+            planned.partial = planned.cases < chosen.seen or only is not None
+            self.sources[f"{use_case.name}.models"] = {"value": models, "source": models_from}
+            self.sources[f"{use_case.name}.prompts"] = {"value": versions, "source": versions_from}
+            for model in models:
+                for version in versions:
+                    self.add_run(model, version)
+        chosen.check_all_matched(names[0])
+        if not self.plan.runs:
+            raise EvalsError("no_cases", "No case fits all the filters.", "Leave out --tag or --test-case.")
+
+    def _retry_of_failures(self) -> tuple[RunOptions, set[str]]:
+        options = self.options
+        run = self.store.run(options.only_failed or "")
+        if options.use_case and run.use_case not in options.use_case:
+            raise usage(f"Run {run.id} is of the use case '{run.use_case}'.", "Leave out --use-case.")
+        if self.sources["repeat"]["source"] != "flag":  # one try would make a flaky case look mended
+            self.plan.repeat = self.store.sweep_of(run).plan.repeat
+            self.sources["repeat"] = {"value": self.plan.repeat, "source": f"run {run.id}"}
+        failed = {result.case for status in ("fail", "error") for result in self.store.results(run, status)[0]}
+        if not failed:
+            raise EvalsError("no_cases", f"No case failed in run {run.id}.", "See `evals query runs --status failed`.")
+        narrowed = replace(
+            options,
+            only_failed=None,
+            use_case=[run.use_case],
+            all_use_cases=False,
+            model=options.model or (None if options.all_models else [run.model]),
+            prompt=options.prompt or (None if options.all_prompts else [run.prompt]),
+        )
+        return narrowed, failed
+
+    def finish(self) -> Plan:
+        if self.plan.race and len(self.plan.runs) == len(self.plan.use_cases):
+            self.warn("--race has nothing to drop: each use case has only one run.")
+        gates.attach(self.plan, self.workspace, self.store, self.options.given(GATE_FLAGS))
+        self.draft.save(self.plan)
+        return self.plan
+
+
+def _git_state(root: Path) -> tuple[str | None, bool]:
+    command = ["git", "--no-optional-locks", "status", "--porcelain=v2", "--branch", "--untracked-files=no", "."]
+    try:
+        done = subprocess.run(command, cwd=root, capture_output=True, timeout=5, check=True)
+    except (OSError, subprocess.SubprocessError):
+        return None, False
+    lines = done.stdout.decode(errors="replace").splitlines()
+    commit = lines[0].removeprefix("# branch.oid ") if lines else ""
+    return commit if commit.isalnum() else None, any(not line.startswith("#") for line in lines)

@@ -1,0 +1,112 @@
+"""Plans runs that score outputs which already exist. The run loop finds them in the journal."""
+
+from array import array
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+
+from evalsweep.orchestrator.conversion import as_text
+from evalsweep.orchestrator.errors import EvalsError, near
+from evalsweep.orchestrator.planning.planner import Planner
+from evalsweep.orchestrator.records.results import Answer
+from evalsweep.orchestrator.store import formats, journal
+from evalsweep.orchestrator.store.state import SweepState
+from evalsweep.orchestrator.templates import fold
+from evalsweep.orchestrator.workspace import cases
+from evalsweep.orchestrator.workspace.cases import Located
+from evalsweep.orchestrator.workspace.config import UseCase
+from evalsweep.providers.records import ModelSpec, Reply
+
+RECORDED = "recorded"
+
+
+def from_run(planner: Planner, name: str) -> None:
+    """Takes the run's cases that still ask the same question, with today's goldens and scorers."""
+    summary = planner.store.run(name)
+    old = SweepState(planner.store.sweep_of(summary))
+    old_run = old.plan.run(summary.id)
+    use_case, repeat = UseCase(planner.workspace, summary.use_case), old.plan.repeat
+    # A reply that was never scored, because its sweep was stopped, has been paid for all the same.
+    offsets = array("q", map(max, old.result_at[summary.id], old.reply_at[summary.id]))
+    asked = {
+        case.id: (position, case.question())
+        for position, case in old.sweep.cases(old_run.use_case)
+        if any(offsets[position * repeat : (position + 1) * repeat])
+    }
+    positions: list[int] = []
+    today = 0
+
+    def unchanged() -> Iterator[Located]:
+        nonlocal today
+        for found in cases.load(use_case):
+            today += 1
+            position, question = asked.get(found.case.id, (0, None))
+            if question == found.case.question():
+                positions.append(position)
+                yield found
+
+    planned = planner.add_use_case(use_case, unchanged(), [])
+    if not planned:
+        message = f"Run {summary.id} has no output for any case that is in '{use_case.name}' today."
+        raise EvalsError("no_cases", message, f"Run it afresh with `evals run --use-case {use_case.name}`.")
+    if len(positions) < today:
+        planner.warn(f"Only {len(positions)} of today's {today} cases have an output in run {summary.id}.")
+    before = old.plan.use_cases[old_run.use_case]
+    planned.partial = planned.cases < today
+    planned.prompts = {version: prompt for version, prompt in before.prompts.items() if version == old_run.prompt}
+    planned.tools, planned.schema, planner.plan.repeat = before.tools, before.schema, repeat
+    planner.plan.models.setdefault(old_run.model, old.plan.models[old_run.model])
+    run = planner.add_run(old_run.model, old_run.prompt, source=summary.id)
+    numbers = [position * repeat + count for position in positions for count in range(repeat)]
+    entries = journal.read_at(old.sweep.journal, [offsets[number] for number in numbers if offsets[number]])
+    trials = (trial for trial, number in enumerate(numbers) if offsets[number])
+    _prefill(planner, run.id, zip(trials, map(_answer, entries), strict=True))
+
+
+def _answer(entry: journal.Entry) -> Answer | None:
+    if isinstance(entry, journal.Replied):
+        return Answer(entry.answer.reply, entry.answer.latency_ms, entry.answer.price_usd, reused=True)
+    if not isinstance(entry, journal.Scored) or entry.result.output is None:
+        return None
+    result = entry.result
+    reply = Reply(
+        entry.result.output,
+        reasoning=result.reasoning,
+        tool_calls=result.tool_calls,
+        refusal=result.refusal,
+        finish_reason=result.finish_reason,
+        model=result.model_id,
+        usage=result.usage,
+        ttft_ms=result.ttft_ms,
+    )
+    return Answer(reply, result.latency_ms, result.original_cost_usd or result.cost_usd, reused=True)
+
+
+def from_column(planner: Planner, use_case_name: str, column: str, label: str | None) -> None:
+    """A blank cell is an empty answer. A case without the column has no output, which is an error."""
+    use_case, label = UseCase(planner.workspace, use_case_name), label or column
+    answers: list[Answer | None] = []
+    names: set[str] = set()
+
+    def with_outputs() -> Iterator[Located]:
+        for found in cases.load(use_case):
+            names.update(found.case.vars)
+            key = next((name for name in found.case.vars if fold(name) == fold(column)), "")
+            value = found.case.written.get(key, found.case.vars.get(key))
+            answers.append(None if value is None else Answer(Reply(as_text(value)), reused=True))
+            yield found
+
+    if not planner.add_use_case(use_case, with_outputs(), []) or not any(answers):
+        message, advice = f"No case has the column '{column}'.", "Name the column that holds the outputs."
+        raise EvalsError("column_not_found", message, advice, alternatives=near(column, names))
+    planner.plan.repeat = 1
+    planner.plan.models.setdefault(label, ModelSpec(provider=RECORDED, model=column))
+    run = planner.add_run(label, RECORDED, source=f"column {column}")
+    _prefill(planner, run.id, enumerate(answers))
+
+
+def _prefill(planner: Planner, run: str, answers: Iterable[tuple[int, Answer | None]]) -> None:
+    planner.draft.journal.write_bytes(formats.HEADER_LINE)
+    with closing(journal.Writer(planner.draft.journal)) as writer:
+        for trial, answer in answers:
+            if answer:
+                writer.append(journal.Replied(run, trial, answer))

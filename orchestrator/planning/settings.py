@@ -1,0 +1,61 @@
+"""Settles each setting: a flag beats evals.yaml, which beats the default."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from msgspec.structs import asdict, replace
+
+from evalsweep.orchestrator.calls import pricing
+from evalsweep.orchestrator.planning.options import PACE_FLAGS, RunOptions
+from evalsweep.orchestrator.store.plan import Plan, RunLimits
+from evalsweep.orchestrator.workspace.models import Models
+from evalsweep.providers.records import Json, ModelSpec
+
+LIMITS = ("concurrency", "rpm", "tpm")
+THOROUGH_REPEATS = 3
+
+
+def flagged(options: RunOptions) -> Json:
+    """The fields of `RunLimits` that flags set."""
+    return options.given(PACE_FLAGS) | ({"cache": False} if options.no_cache or options.only_failed else {})
+
+
+def with_sources(models: Models, options: RunOptions) -> dict[str, Json]:
+    """The value of `repeat` and of each field of `RunLimits`, and where it came from."""
+    repeat = options.repeat or (THOROUGH_REPEATS if options.thorough else None)
+    layers: dict[str, Json] = {
+        "flag": flagged(options) | {"repeat": repeat},
+        "evals.yaml": asdict(models.settings.defaults),
+        "default": asdict(RunLimits()) | {"repeat": 1},
+    }
+
+    def settle(name: str) -> Json:
+        source = next((source for source, layer in layers.items() if layer.get(name) is not None), "default")
+        return {"value": layers[source][name], "source": source}
+
+    return {name: settle(name) for name in layers["default"]}
+
+
+def pace(models: Models, options: RunOptions) -> RunLimits:
+    settled = with_sources(models, options)
+    values: dict[str, Any] = {name: settled[name]["value"] for name in RunLimits.__struct_fields__}
+    # A model's own limit beats the file's default, so only a flag goes into the pace.
+    values.update({name: getattr(options, name) for name in LIMITS})
+    return RunLimits(**values)
+
+
+def planned_model(models: Models, name: str) -> ModelSpec:
+    spec, defaults = models.resolve(name), models.settings.defaults
+    limits = {limit: getattr(spec, limit) or getattr(defaults, limit) for limit in LIMITS}
+    return replace(spec, price=spec.price or pricing.listed_price(spec), **limits)
+
+
+def refresh(plan: Plan, models: Models) -> Iterator[str]:
+    """For a resume. It takes up a new `api_key_env`, which alters no result, and gives a warning of other edits."""
+    for name in plan.called_models():
+        planned, today = plan.models[name], models.configured.get(name)
+        if today and today.base_url == planned.base_url:
+            planned.api_key_env = today.api_key_env
+        if today and any(getattr(today, key) != getattr(planned, key) for key in ("model", "base_url", "params")):
+            advice = "`evals rescore` uses the new ones" if name in plan.judges else "a new run uses the new ones"
+            yield f"Model '{name}' has been edited. A resume keeps the settings that the sweep began with; {advice}."

@@ -1,0 +1,1 @@
+"""The typed values that all parts share. None of them does I/O."""

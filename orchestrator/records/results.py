@@ -1,0 +1,65 @@
+"""What one trial gave: its reply, its scores and its result."""
+
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import Meta, Struct
+
+from evalsweep.providers.records import Reply, ToolCall, Usage
+
+Share = Annotated[float, Meta(ge=0, le=1)]
+ResultStatus = Literal["pass", "fail", "error", "unscored"]
+
+
+class Answer(Struct, omit_defaults=True):
+    """A reply, with what it took to get it."""
+
+    reply: Reply
+    latency_ms: int | None = None
+    price_usd: float | None = None  # what the reply costs to buy, even if it was not bought again
+    attempts: int = 0
+    cached: bool = False
+    reused: bool = False  # taken from an earlier run or a case file
+
+    @property
+    def spent_usd(self) -> float | None:
+        return 0.0 if self.price_usd is not None and (self.cached or self.reused) else self.price_usd
+
+
+class Score(Struct, omit_defaults=True):
+    name: str
+    score: Share | None  # null when the scorer broke
+    passed: bool | None = msgspec.field(name="pass")
+    reason: str
+    raw: str | None = None  # a judge's reply that held no verdict
+
+
+class Failure(Struct, omit_defaults=True):
+    code: str
+    message: str
+
+
+class Result(Struct, omit_defaults=True, kw_only=True):
+    run: str
+    use_case: str
+    model: str
+    prompt: str
+    case: str
+    repeat: int
+    status: ResultStatus
+    score: Share | None
+    output: str | None
+    scores: list[Score]
+    usage: Usage | None
+    cost_usd: float | None
+    latency_ms: int | None
+    attempts: int
+    cached: bool
+    error: Failure | None = None
+    finish_reason: str | None = None
+    reasoning: str | None = None
+    tool_calls: list[ToolCall] = []
+    refusal: str | None = None
+    ttft_ms: int | None = None
+    model_id: str | None = None  # as the service reported it
+    original_cost_usd: float | None = None  # of a reply that was not bought again

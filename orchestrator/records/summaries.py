@@ -1,0 +1,59 @@
+"""What a run or a sweep adds up to, and the gate that it must pass."""
+
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from evalsweep.orchestrator.records.results import Share
+from evalsweep.providers.records import Json
+
+RunStatus = Literal["passed", "failed", "error", "running", "interrupted", "dropped"]
+BREAKDOWNS = ("by_scorer", "by_tag", "model_ids")  # the fields that a brief `RunSummary` leaves out
+
+
+class Gate(Struct, omit_defaults=True):
+    """What a run must meet: `gate` in config.yaml, or the flags of the same names."""
+
+    fail_under: Share | None = None
+    baseline: str | None = None
+    tolerance: Share = 0.0
+    strict: bool = False
+    require_noninferior: Share | None = None
+
+
+class Slice(Struct):
+    """The mean score under one scorer or one tag."""
+
+    score: float
+    cases: int
+
+
+class RunSummary(Struct, omit_defaults=True, kw_only=True):
+    id: str
+    use_case: str
+    model: str
+    prompt: str
+    status: RunStatus
+    score: float | None
+    ci: tuple[float, float] | None
+    passed: int
+    failed: int
+    errors: int
+    unscored: int
+    cached: int
+    cost_usd: float | None
+    judge_cost_usd: float | msgspec.UnsetType | None = msgspec.UNSET
+    pending: int = 0
+    truncated: int = 0
+    partial: bool = False
+    gate: Literal["passed", "failed"] | None = None
+    gate_detail: Json | None = None
+    by_scorer: dict[str, Slice] = {}
+    by_tag: dict[str, Slice] = {}
+    model_ids: list[str] = []
+    sweep: str | None = None
+    started_at: str | None = None
+
+    def brief(self) -> "RunSummary":
+        return msgspec.structs.replace(self, by_scorer={}, by_tag={}, model_ids=[])

@@ -1,0 +1,109 @@
+"""A summary for a pull request or a job. It always fits in a GitHub comment, and says what it left out."""
+
+import html
+from collections.abc import Iterable, Iterator
+from itertools import islice
+
+from evalsweep.orchestrator import escaping
+from evalsweep.orchestrator.analysis.figures import counted
+from evalsweep.orchestrator.records.summaries import RunSummary
+from evalsweep.orchestrator.reports import wording
+from evalsweep.orchestrator.reports.findings import Findings
+from evalsweep.orchestrator.reports.source import Report, Suite
+from evalsweep.orchestrator.reports.wording import GateLine
+
+# Bytes for each part. With the heading they stay under the 65,536 characters of a comment.
+GATE_ROOM, SCORE_ROOM, CASE_ROOM = 12_000, 30_000, 18_000
+MOST_RUNS, MOST_CASES = 30, 10  # for one use case
+ICONS = {"passed": "✅", "failed": "❌", "undecided": "⏳"}
+
+
+def render(report: Report) -> Iterator[str]:
+    yield f"## Evals: {_text(wording.title(report))}\n\n"
+    yield f"Sweep {_text(' · '.join([report.plan.id, *wording.facts(report)]), 400)}\n\n"
+    for notice in wording.notices(report):
+        yield f"> ⚠️ {_text(notice, 400)}\n\n"
+    if gates := wording.gates(report):
+        yield f"**{wording.gate_headline(gates)}**\n\n"
+        yield from _within(GATE_ROOM, map(_gate, gates), len(gates), "gate")
+        yield "\n"
+    failing = {line.run.use_case for line in gates if line.outcome == "failed"}
+    suites = sorted(report.suites, key=lambda suite: suite.plan.name not in failing)
+    found = [Findings(suite) for suite in suites]
+    yield from _within(SCORE_ROOM, map(_scores, found), len(found), "use case")
+    flawed = [one for one in found if any(run.failed or run.errors for run in one.runs)]
+    yield from _within(CASE_ROOM, map(_cases, flawed), len(flawed), "failure list")
+    yield f"Every case: `evals report --sweep {report.plan.id} --output report.html`\n"
+
+
+def _within(room: int, blocks: Iterable[str], total: int, noun: str) -> Iterator[str]:
+    for shown, block in enumerate(blocks):
+        if (room := room - len(block.encode())) < 0:
+            yield f"\nLeft out for space: {counted(total - shown, noun)}.\n\n"
+            return
+        yield block
+
+
+def _text(text: str, most: int = 80) -> str:
+    return escaping.for_markdown(escaping.clipped(" ".join(text.split()), most))
+
+
+def _quoted(text: str | None, most: int = 100) -> str:
+    """GitHub makes no mention, issue link or emoji of what is in <code>, as it does even of escaped text."""
+    return f"<code>{_text(text, most)}</code>" if text and text.strip() else ""
+
+
+def _table(rows: list[list[str]], numbers: range = range(0)) -> str:
+    rule = ["--:" if column in numbers else "---" for column in range(len(rows[0]))]
+    return "".join(f"| {' | '.join(row)} |\n" for row in [rows[0], rule, *rows[1:]]) + "\n"
+
+
+def _gate(line: GateLine) -> str:
+    name = _text(f"{line.run.use_case} / {wording.label(line.run)}", 160)
+    reason = f": {_text(line.reason, 600)}" if line.reason else ""
+    return f"- {ICONS[line.outcome]} **{line.outcome}**, {name}, {wording.marked_score(line.run)}{reason}\n"
+
+
+def _scores(found: Findings) -> str:
+    suite, counts = found.suite, wording.count_columns(found.runs)
+    standing = ["Standing"] * bool(found.standings)
+    rows = [["Model", "Prompt", "Score", "95% interval", *map(str.capitalize, counts), "Cost / 1,000", *standing]]
+    for run in found.runs[:MOST_RUNS]:
+        figures = [
+            wording.marked_score(run),
+            wording.interval(run.ci),
+            *(f"{getattr(run, n):,}" for n in counts.values()),
+        ]
+        cost = _text(wording.money(suite.expenses[run.id].usd_per_thousand))
+        place = [found.standings.get(run.id, "not ranked")] * len(standing)
+        rows.append([_text(run.model), _text(run.prompt), *figures, cost, *place])
+    parts = [f"### {_text(suite.plan.name)}\n\n"] * (len(suite.report.suites) > 1)
+    parts += [f"{_text(' '.join(found.sentences), 1000)}\n\n"] * bool(found.sentences)
+    parts.append(_table(rows, range(4, 5 + len(counts))))
+    if len(found.runs) > MOST_RUNS:
+        parts.append(f"Left out for space: {counted(len(found.runs) - MOST_RUNS, 'run')}.\n\n")
+    return "".join(parts)
+
+
+def _cases(found: Findings) -> str:
+    """A few results from each run that has bad ones, with the runs that failed a gate first."""
+    suite = found.suite
+    runs = sorted((run for run in found.runs if run.failed or run.errors), key=lambda run: run.gate != "failed")
+    each = max(1, MOST_CASES // len(runs))
+    rows = [row for run in runs[:MOST_CASES] for row in islice(_bad_results(suite, run, found), each)]
+    total = sum(run.failed + run.errors for run in runs)
+    summary = f"{html.escape(escaping.clipped(suite.plan.name, 80))}: {len(rows)} of {total:,} failures and errors"
+    table = _table([["Case", "Run", "Status", "Expected", "Output", "Reason"], *rows])
+    return f"<details><summary>{summary}</summary>\n\n{table}</details>\n\n"
+
+
+def _bad_results(suite: Suite, run: RunSummary, found: Findings) -> Iterator[list[str]]:
+    """Those that scored better in the baseline come first."""
+    for regressions in (True, False) if found.baseline_name else (False,):
+        for case, (trials,) in suite.cases([run]):
+            if found.regressed(run, case.id) != regressions:
+                continue
+            for result in (one for one in trials if one and one.status in ("fail", "error")):
+                name = _quoted(wording.trial_name(case, result.repeat, len(trials)), 60)
+                texts = map(_quoted, (case.expected, wording.answer(result), wording.reason(result)))
+                yield [name, _text(wording.label(run)), result.status + ", regressed" * regressions, *texts]

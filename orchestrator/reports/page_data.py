@@ -1,0 +1,98 @@
+"""The JSON behind the page's case table, written one case at a time."""
+
+from collections.abc import Iterator
+
+import msgspec
+from msgspec import Struct
+
+from evalsweep.orchestrator.analysis.stored import bought_for
+from evalsweep.orchestrator.records.results import Result, Score
+from evalsweep.orchestrator.reports import wording
+from evalsweep.orchestrator.reports.findings import Findings
+from evalsweep.orchestrator.reports.source import Suite
+from evalsweep.orchestrator.reports.variables import Part, Parts
+
+
+class TrialView(Struct, omit_defaults=True):
+    status: str
+    score: float | None = None
+    output: str | None = None
+    error: str | None = None
+    refusal: str | None = None
+    reasoning: str | None = None
+    tool_calls: list[str] = []
+    scores: list[tuple[str, float | None, bool | None, str]] = []  # name, score, pass, reason
+    notes: str = ""
+
+
+class CaseView(Struct, omit_defaults=True):
+    id: str
+    inputs: list[Part]
+    trials: list[list[TrialView | None]]  # by run, then by repeat
+    expected: str | None = None
+    tags: list[str] = []
+    group: str | None = None
+    baseline: list[float | None] = []  # by run
+
+
+def pieces(suite: Suite, found: Findings, parts: Parts) -> Iterator[str]:
+    verdicts = found.verdicts()
+    runs = [
+        {
+            "index": index,
+            "id": run.id,
+            "label": wording.label(run),
+            "score": wording.score(run.score),
+            "caveat": wording.caveat(run),
+            "against": verdicts.get(run.id, {}),
+        }
+        for index, run in enumerate(suite.runs)
+    ]
+    head = {"runs": runs, "repeat": suite.report.plan.repeat, "baseline": found.baseline_name, "cases": []}
+    yield _in_script(head).removesuffix("]}")
+    for count, (case, trials) in enumerate(suite.cases()):
+        views = [[_trial(result) if result else None for result in results] for results in trials]
+        before = [found.in_baseline(run, case.id) for run in suite.runs] if found.baseline_name else []
+        view = CaseView(case.id, list(parts.of(case)), views, _bounded(case.expected), case.tags, case.group, before)
+        yield (",\n" if count else "\n") + _in_script(view)
+    yield "]}"
+
+
+def _in_script(value: object) -> str:
+    """With no `<`, no text can end the script element or begin a comment in it."""
+    return msgspec.json.encode(value).decode().replace("<", "\\u003c")
+
+
+def _bounded(text: str | None) -> str | None:
+    return text and wording.bounded(text)
+
+
+def _trial(result: Result) -> TrialView:
+    return TrialView(
+        result.status,
+        result.score,
+        _bounded(result.output),
+        _bounded(result.error.message) if result.error else None,
+        _bounded(result.refusal),
+        _bounded(result.reasoning),
+        [wording.bounded(call) for call in wording.calls(result)],
+        [(one.name, one.score, one.passed, _reason(one)) for one in result.scores],
+        " · ".join(_notes(result)),
+    )
+
+
+def _reason(score: Score) -> str:
+    return wording.bounded(score.reason if score.raw is None else f"{score.reason}\nThe judge said: {score.raw}")
+
+
+def _notes(result: Result) -> Iterator[str]:
+    if result.finish_reason == "length":
+        yield "cut off at the token limit"
+    if result.latency_ms is not None:
+        yield wording.duration(result.latency_ms)
+    if result.usage:
+        yield f"{result.usage.all_input:,} + {result.usage.all_output:,} tokens"
+    if (usd := bought_for(result)) is not None:
+        yield wording.money(usd)
+    if result.cached:
+        yield "cached"

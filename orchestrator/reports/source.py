@@ -1,0 +1,86 @@
+"""What every report is made from: one reading of a sweep's journal and snapshots."""
+
+from array import array
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from statistics import median_low
+from typing import cast
+
+from evalsweep.orchestrator.analysis.stored import bought_for
+from evalsweep.orchestrator.records.cases import Case
+from evalsweep.orchestrator.records.results import Result
+from evalsweep.orchestrator.records.summaries import RunSummary
+from evalsweep.orchestrator.store import journal, state
+from evalsweep.orchestrator.store.folders import SweepFolder
+from evalsweep.orchestrator.store.queries import Store
+from evalsweep.orchestrator.store.tally import Spend
+
+Trials = list[Result | None]  # one a repeat; None where there is no result
+
+
+@dataclass(frozen=True)
+class Expense:
+    """What a run's replies take to buy, so that a cached run looks neither free nor instant."""
+
+    usd_per_thousand: float | None  # a rate, so that a run which stopped early does not look cheap
+    median_ms: float | None
+
+
+class Report:
+    def __init__(self, store: Store, sweep: SweepFolder) -> None:
+        self.store = store
+        self.state, self.running = state.read(sweep)
+        self.plan, self.summary = self.state.plan, self.state.summary(self.running)
+        for run in self.summary.runs:
+            run.sweep, run.started_at = self.plan.id, self.plan.started_at
+        positions = range(len(self.plan.use_cases))
+        self.suites = [suite for position in positions if (suite := Suite(self, position)).runs]
+
+    @property
+    def results(self) -> int:
+        return sum(map(finished, self.summary.runs))
+
+
+class Suite:
+    """One use case's part of the sweep."""
+
+    def __init__(self, report: Report, position: int) -> None:
+        self.report, self.position, self.plan = report, position, report.plan.use_cases[position]
+        ids = {run.id for run in report.plan.runs if run.use_case == position}
+        self.runs = [run for run in report.summary.runs if run.id in ids]
+
+    def cases(self, runs: list[RunSummary] | None = None) -> Iterator[tuple[Case, list[Trials]]]:
+        """Each case with every run's trials. Those of other shards are left out."""
+        stored, repeat = self.report.state, self.report.plan.repeat
+        columns = [stored.result_at[run.id] for run in runs or self.runs]
+
+        def offsets(position: int) -> list["array[int]"]:
+            return [column[position * repeat : (position + 1) * repeat] for column in columns]
+
+        wanted = (at for position in range(self.plan.cases) for trials in offsets(position) for at in trials if at)
+        entries = cast(Iterator[journal.Scored], journal.read_at(stored.sweep.journal, wanted))
+        for position, case in stored.sweep.cases(self.position):
+            found = [[next(entries).result if at else None for at in trials] for trials in offsets(position)]
+            if self.report.plan.includes(case.id):
+                yield case, found
+
+    @cached_property
+    def expenses(self) -> dict[str, Expense]:
+        return {run.id: _expense(result for _, result in self.report.state.results(run.id)) for run in self.runs}
+
+
+def _expense(results: Iterator[Result]) -> Expense:
+    spend, waits = Spend(), array("q")
+    for result in results:
+        if result.output is not None:
+            spend.add(bought_for(result))
+            if result.latency_ms is not None:
+                waits.append(result.latency_ms)
+    return Expense(
+        None if spend.usd is None else 1000 * spend.known / spend.calls, median_low(waits) if waits else None
+    )
+
+
+def finished(run: RunSummary) -> int:
+    return run.passed + run.failed + run.errors + run.unscored

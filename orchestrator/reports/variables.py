@@ -1,0 +1,51 @@
+"""A case's variables for a reader: text as it was written, conversations turn by turn, and images."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from msgspec import Struct
+
+from evalsweep.orchestrator import escaping
+from evalsweep.orchestrator.records.cases import Case
+from evalsweep.orchestrator.reports import wording
+
+# Checked, as an imported sweep can hold anything.
+_IMAGE = re.compile(r"data:image/(png|jpeg|gif|webp);base64,[A-Za-z0-9+/=]+")
+IMAGE_ROOM = 20_000_000  # characters of images in one page
+
+
+class Part(Struct, omit_defaults=True):
+    label: str
+    text: str
+    image: str | None = None
+
+
+class Parts:
+    """One serves a whole page, and only names images once they have used up their room."""
+
+    def __init__(self) -> None:
+        self.room = IMAGE_ROOM
+
+    def of(self, case: Case) -> Iterator[Part]:
+        for name, value in (case.vars | case.written).items():
+            if image := case.images.get(name):
+                yield self._image(name, _text(value), f"data:{image.media_type};base64,{image.data}")
+            elif isinstance(value, list) and value and all(map(_is_turn, value)):
+                yield from (Part(f"{name} · {turn['role']}", _text(turn["content"])) for turn in value)
+            else:
+                yield Part(name, _text(value))
+
+    def _image(self, name: str, path: str, address: str) -> Part:
+        if len(address) > self.room or not _IMAGE.fullmatch(address):
+            return Part(name, f"{path} (an image that this page leaves out)")
+        self.room -= len(address)
+        return Part(name, path, address)
+
+
+def _text(value: Any) -> str:
+    return wording.bounded(escaping.plain(value))
+
+
+def _is_turn(value: Any) -> bool:
+    return isinstance(value, dict) and value.keys() == {"role", "content"}

@@ -1,0 +1,158 @@
+"""Spells figures, caveats and reasons, so that every format says the same thing."""
+
+import math
+from dataclasses import dataclass
+
+from evalsweep.orchestrator import escaping
+from evalsweep.orchestrator.analysis.figures import counted
+from evalsweep.orchestrator.records.cases import Case
+from evalsweep.orchestrator.records.results import Result
+from evalsweep.orchestrator.records.summaries import RunSummary
+from evalsweep.orchestrator.reports.source import Report, finished
+
+LONGEST_TEXT = 20_000
+
+
+@dataclass(frozen=True)
+class GateLine:
+    run: RunSummary
+    outcome: str  # passed, failed or undecided
+    reason: str
+
+
+def score(value: float | None) -> str:
+    """Only a perfect score is spelt 1.000, and only no points at all 0.000."""
+    if value is None:
+        return "no score"
+    return f"{min(max(value, 0.001), 0.999) if 0 < value < 1 else value:.3f}"
+
+
+def interval(ci: tuple[float, float] | None) -> str:
+    return f"{score(ci[0])} to {score(ci[1])}" if ci else ""
+
+
+def money(usd: float | None) -> str:
+    if usd is None:
+        return "unknown"
+    return f"${usd:,.{max(2, 1 - math.floor(math.log10(usd)))}f}" if usd > 0 else "$0"
+
+
+def duration(ms: float | None) -> str:
+    if ms is None:
+        return "unknown"
+    return f"{ms:.0f} ms" if ms < 1000 else f"{ms / 1000:,.1f} s"
+
+
+def label(run: RunSummary) -> str:
+    return f"{run.model} / {run.prompt}"
+
+
+def caveat(run: RunSummary) -> str:
+    """Why the score is not that of the whole use case. It goes wherever the score does."""
+    if run.status == "dropped":
+        return "dropped, partial"
+    marks = {"partial": run.partial, "unfinished": run.pending, counted(run.errors, "error"): run.errors}
+    return ", ".join(mark for mark, applies in marks.items() if applies)
+
+
+def marked_score(run: RunSummary) -> str:
+    return f"{score(run.score)} ({caveat(run)})" if caveat(run) else score(run.score)
+
+
+def count_columns(runs: list[RunSummary]) -> dict[str, str]:
+    """The heading and field of each count that is worth a column."""
+    rare = {"errors": "errors", "unscored": "unscored", "to do": "pending"}
+    used = {heading: field for heading, field in rare.items() if any(getattr(run, field) for run in runs)}
+    return {"passed": "passed", "failed": "failed", **used}
+
+
+def title(report: Report) -> str:
+    names = [suite.plan.name for suite in report.suites]
+    return ", ".join(names) if len(names) <= 3 else counted(len(names), "use case")
+
+
+def facts(report: Report) -> list[str]:
+    plan, summary = report.plan, report.summary
+    found = [f"{plan.started_at[:16].replace('T', ' ')} UTC"]
+    if plan.git_commit:
+        found.append(f"commit {plan.git_commit[:10]}{' with changes' * plan.git_dirty}")
+    found += [counted(len(summary.runs), "run"), counted(report.results, "result")]
+    if plan.repeat > 1:
+        found.append(f"{plan.repeat} repeats of each case")
+    if cached := sum(run.cached for run in summary.runs):
+        found.append(f"{cached:,} from the cache")
+    judges = f" ({money(summary.judge_cost_usd)} on judges)" if summary.judge_cost_usd else ""
+    return [*found, "cost unknown" if summary.cost_usd is None else f"{money(summary.cost_usd)} spent{judges}"]
+
+
+def notices(report: Report) -> list[str]:
+    """What a reader must know before trusting the scores."""
+    runs, found = report.summary.runs, []
+    if pending := sum(run.pending for run in runs):
+        why = "The sweep is still running." if report.running else stop_reason(report)
+        found.append(f"Unfinished: no result for {pending:,} of {pending + report.results:,} trials. {why}")
+    if errors := sum(run.errors for run in runs):
+        found.append(f"{counted(errors, 'trial')} ended in an error. Scores leave errors out.")
+    if report.plan.shard:
+        found.append("This is shard {} of {}, so every score is partial.".format(*report.plan.shard))
+    elif subsets := [suite.plan.name for suite in report.suites if suite.plan.partial]:
+        found.append(f"Partial scores: only some of the cases were run in {escaping.clipped(', '.join(subsets), 200)}.")
+    if dropped := [run for run in runs if run.status == "dropped"]:
+        saved = counted(report.summary.saved_calls, "call")
+        seen = counted(sum(map(finished, dropped)), "result")
+        found.append(f"The race dropped {counted(len(dropped), 'run')} after {seen}, and saved {saved}.")
+    if truncated := sum(run.truncated for run in runs):
+        found.append(f"The token limit cut off {counted(truncated, 'answer')}.")
+    return found
+
+
+def stop_reason(report: Report) -> str:
+    ended = report.state.ended
+    return (
+        escaping.clipped(str(ended.error.get("message", "")), 300) if ended and ended.error else "It was interrupted."
+    )
+
+
+def gates(report: Report) -> list[GateLine]:
+    """Failures first. A gate that was asked for and never decided is listed, lest it be taken for a pass."""
+    lines = []
+    for suite in report.suites:
+        for run in suite.runs:
+            if run.gate:
+                lines.append(GateLine(run, run.gate, str((run.gate_detail or {}).get("reason", ""))))
+            elif suite.plan.gate and run.status != "dropped":
+                why = "shards are gated once they are merged" if report.plan.shard else "the sweep has not ended"
+                lines.append(GateLine(run, "undecided", why))
+    return sorted(lines, key=lambda line: ("failed", "undecided", "passed").index(line.outcome))
+
+
+def gate_headline(lines: list[GateLine]) -> str:
+    for outcome in ("failed", "undecided", "passed"):
+        if count := sum(line.outcome == outcome for line in lines):
+            return f"Gate {outcome}" if len(lines) == 1 else f"{count:,} of {len(lines):,} gates {outcome}"
+    return ""
+
+
+def reason(result: Result) -> str:
+    """Why the result is not a pass."""
+    if result.error:
+        return result.error.message
+    return "; ".join(f"{one.name}: {one.reason}" for one in result.scores if not one.passed)
+
+
+def calls(result: Result) -> list[str]:
+    return [f"{call.name}({escaping.plain(call.arguments)})" for call in result.tool_calls]
+
+
+def answer(result: Result) -> str:
+    """All that the model said, as one text."""
+    return "\n".join(filter(None, [result.output, result.refusal and f"Refused: {result.refusal}", *calls(result)]))
+
+
+def trial_name(case: Case, repeat: int, repeats: int) -> str:
+    return f"{case.id} [repeat {repeat}]" if repeats > 1 else case.id
+
+
+def bounded(text: str) -> str:
+    extra = len(text) - LONGEST_TEXT
+    return f"{text[:LONGEST_TEXT]}\n… and {counted(extra, 'more character')}" if extra > 0 else text

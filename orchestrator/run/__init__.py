@@ -1,1 +1,0 @@
-"""Plans a sweep and carries it out."""

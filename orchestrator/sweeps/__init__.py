@@ -1,0 +1,1 @@
+"""Starts, resumes, estimates and follows whole sweeps."""

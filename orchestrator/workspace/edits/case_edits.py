@@ -1,0 +1,188 @@
+"""Adds and deletes test cases in the user's files."""
+
+import re
+import shutil
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from evalsweep.orchestrator.conversion import as_json, as_text
+from evalsweep.orchestrator.errors import EvalsError, conflict
+from evalsweep.orchestrator.records.cases import Case, digest
+from evalsweep.orchestrator.scoring import registry
+from evalsweep.orchestrator.templates import fold
+from evalsweep.orchestrator.workspace import cases, goldens
+from evalsweep.orchestrator.workspace.cases import Located
+from evalsweep.orchestrator.workspace.columns import RESERVED, Columns
+from evalsweep.orchestrator.workspace.config import UseCase
+from evalsweep.orchestrator.workspace.edits import yaml_edits
+from evalsweep.orchestrator.workspace.formats import limits, readers
+from evalsweep.orchestrator.workspace.formats.parsing import parse_json, read_lines, read_text, reading, standard_input
+from evalsweep.orchestrator.workspace.formats.rows import Row
+
+ADDED_FILE = "cases.jsonl"
+
+
+class Given(NamedTuple):
+    text: str  # its line in ADDED_FILE
+    content: str
+    line: int
+
+
+def from_file(use_case: UseCase, name: str) -> dict[str, Given]:
+    columns, label = Columns(use_case), "standard input" if name == "-" else name
+    given: dict[str, Given] = {}
+    with ExitStack() as stack, reading(label):
+        file = Path(name) if Path(name).suffix else _spooled(name, stack)
+        for found in cases.in_file(columns, file, label):
+            found.case, new = _as_stored(columns, found.row)
+            if (first := given.setdefault(found.case.id, new)) is not new:
+                raise cases.duplicate(found, label, f"line {first.line}")
+        if not given:
+            raise EvalsError("no_cases", "The file holds no case.", "Add rows to it, below a header if it is a table.")
+    columns.check_renames(accept_ours=True)
+    return given
+
+
+def _spooled(name: str, stack: ExitStack) -> Path:
+    """A pipe's content as a file, named for its format."""
+    source = standard_input() if name == "-" else stack.enter_context(Path(name).open("rb"))  # noqa: SIM115
+    start = source.read(1 << 16)
+    path = Path(stack.enter_context(tempfile.TemporaryDirectory()), "piped" + readers.suffix_for(start))
+    with path.open("wb") as file:
+        file.write(start)
+        shutil.copyfileobj(source, file)
+    return path
+
+
+def from_values(use_case: UseCase, values: dict[str, Any]) -> dict[str, Given]:
+    if re.search(r"^[/\\]|(^|[/\\])\.\.([/\\]|$)", values.get("id", "")):
+        raise EvalsError("invalid_name", "An id can't be a path.", "Use an id such as refund-01.")
+    case, new = _as_stored(Columns(use_case), Row(values, 1))
+    return {case.id: new}
+
+
+def _as_stored(columns: Columns, row: Row) -> tuple[Case, Given]:
+    """The row under the use case's own column names, and the case that it will be read back as."""
+    present, theirs = set(map(fold, row.values)), columns.use_case.config.columns
+    names = {fold(ours): name for ours, name in theirs.items() if fold(name) not in present}
+    roles = {name: fold(ours) for ours, name in columns.renames.items()}
+    values = {
+        names.get(fold(key), key): _spelt_out(roles.get(fold(key), fold(key)), value)
+        for key, value in row.values.items()
+    }
+    text = as_json(values)
+    case = columns.case(parse_json(text))
+    return case, Given(text + "\n", _content(case), row.line)
+
+
+def _spelt_out(role: str, value: Any) -> Any:
+    """JSON has no spelling for YAML's `True`, so where that stands for text, it is stored as text."""
+    if role == "scorers" and isinstance(value, dict):
+        return registry.settings_of(registry.build(value))
+    if role not in RESERVED and not role.endswith("@chat"):
+        return value
+    if isinstance(value, list) and role != "expected":
+        return [_spelt_out(role, item) for item in value]
+    if isinstance(value, dict) and role != "expected":
+        return {key: _spelt_out(role, item) for key, item in value.items()}
+    return str(value) if isinstance(value, str) else value
+
+
+def _content(case: Case) -> str:
+    """Equal for a case that is the same but for its file's format."""
+    texts = {fold(name): case.written.get(name) or as_text(value) for name, value in case.vars.items()}
+    texts |= {fold(name): as_text(value) for name, value in case.vars.items() if isinstance(value, bool)}
+    return digest([texts, case.images, case.chats, case.expected, case.tags, case.group, case.scorers], 24)
+
+
+def add(use_case: UseCase, given: dict[str, Given], force: bool) -> dict[str, int]:
+    """All or nothing. Returns how many were added, replaced and already there."""
+    workspace, target = use_case.workspace, use_case.folder / "cases" / ADDED_FILE
+    with workspace.editing():
+        workspace.use_case(use_case.name)  # it may have been deleted while this waited
+        pending, changed = dict(given), []
+        for found in cases.as_written(Columns(use_case)):
+            if found.case.id not in given:
+                continue
+            if given[found.case.id].content == _content(found.case):
+                del pending[found.case.id]
+            elif force:
+                changed.append(found)
+            else:
+                raise conflict(f"Case '{found.case.id}'").at(workspace.name_of(found.file), found.row.line)
+        counts = {
+            "added": len(pending) - len(changed),
+            "replaced": len(changed),
+            "unchanged": len(given) - len(pending),
+        }
+        edits = dict(_without(use_case, [found for found in changed if found.file != target]))
+        if pending:
+            lines = list(read_lines(target)) if target.exists() else []
+            for found in (found for found in changed if found.file == target):
+                lines[found.row.line - 1] = pending.pop(found.case.id).text
+            lines += ["\n"] * (bool(lines) and not lines[-1].endswith("\n"))
+            # Written first, so that a crash leaves a duplicate to be reported and not a lost case.
+            workspace.rewrite(target, "".join([*lines, *(new.text for new in pending.values())]))
+        _apply(use_case, edits)
+    return counts
+
+
+def delete(use_case: UseCase, case_id: str) -> None:
+    with use_case.workspace.editing():
+        _apply(use_case, dict(_without(use_case, [cases.find(use_case, case_id)])))
+        if golden := goldens.files(use_case).get(case_id):
+            use_case.workspace.remove(golden)
+
+
+def _apply(use_case: UseCase, edits: dict[Path, str | None]) -> None:
+    for file, text in edits.items():
+        if text is None:
+            use_case.workspace.remove(file)
+        else:
+            use_case.workspace.rewrite(file, text)
+
+
+def _without(use_case: UseCase, doomed: Iterable[Located]) -> Iterator[tuple[Path, str | None]]:
+    """The text that each affected file would have without these cases, or None for a file that is one case."""
+    by_file = defaultdict(list)
+    for found in doomed:
+        by_file[found.file].append(found.row)
+    for file, rows in by_file.items():
+        with reading(use_case.workspace.name_of(file)):
+            text = _cut(file, rows)
+        yield file, text
+
+
+def _cut(file: Path, rows: list[Row]) -> str | None:
+    if rows[0].sheet is not None:
+        message = "An .xlsx file is never rewritten, as that could lose its formulas and formats."
+        advice = f"Change row {rows[0].line} of the sheet '{rows[0].sheet}' in a spreadsheet program."
+        raise EvalsError("cannot_edit", message, advice, line=rows[0].line)
+    if rows[0].last_line is not None:
+        gone = {number for row in rows for number in range(row.line, (row.last_line or 0) + 1)}
+        return "".join(line for number, line in enumerate(read_lines(file), 1) if number not in gone)
+    text = read_text(file, limits.DOCUMENT)
+    positions = {row.position for row in rows if row.position is not None}
+    if file.suffix.lower() == ".json":
+        return _cut_json(text, positions)
+    if len(positions) == len(rows):
+        return yaml_edits.remove(text, None, list, *positions)
+    if sum(1 for _ in readers.rows(file, set())) > len(rows):
+        advice = "Delete it in an editor, or write the cases as one list."
+        raise EvalsError("cannot_edit", "The file holds several YAML documents.", advice, line=rows[0].line)
+    return None
+
+
+def _cut_json(text: str, positions: set[int]) -> str | None:
+    spans = [(start, end) for _, start, end in readers.json_items(text)]
+    before, after = text[: spans[0][0]], text[spans[-1][1] :]
+    kept = [number for number in range(len(spans)) if number not in positions]
+    if not kept:
+        return "[]\n" if "[" in before else None
+    # Each but the last keeps the comma and the space that follow it.
+    items = [text[spans[number][0] : spans[number + 1][0]] for number in kept[:-1]]
+    return "".join([before, *items, text[slice(*spans[kept[-1]])], after])

@@ -1,0 +1,1 @@
+"""Reads text, YAML, JSON, CSV and workbooks as people save them."""

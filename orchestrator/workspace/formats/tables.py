@@ -1,0 +1,146 @@
+"""Finds a table's header and separator, and reads the rows below it."""
+
+import csv
+from collections.abc import Iterable, Iterator, Sequence, Set
+from contextlib import closing, suppress
+from itertools import chain, islice
+from pathlib import Path
+
+from evalsweep.orchestrator.errors import EvalsError
+from evalsweep.orchestrator.templates import fold
+from evalsweep.orchestrator.workspace.formats import limits
+from evalsweep.orchestrator.workspace.formats.parsing import not_utf8, read_lines
+from evalsweep.orchestrator.workspace.formats.rows import Row
+
+HEAD = 30  # the header is looked for in this many rows that are not blank
+SEPARATORS = (",", "\t", ";", "|")
+Cells = Sequence[str]
+Record = tuple[Cells, int, int]  # with its first and last line
+
+csv.field_size_limit(limits.CASE)
+
+
+def name_of(cell: str) -> str:
+    return fold(cell.replace("\ufeff", "")) if len(cell) < 1000 else cell
+
+
+def extent(cells: Cells) -> int:
+    """The width without the blank cells at the end."""
+    return next((number for number in range(len(cells), 0, -1) if cells[number - 1].strip()), 0)
+
+
+def find_header(records: Sequence[Record], known: Set[str]) -> tuple[int, int]:
+    """Which row is the header, and how many of the `known` names it has. Rows above it are a title."""
+    head = [cells for cells, _, _ in records[:HEAD]]
+    scores = [len(known & set(map(name_of, cells))) for cells in head]
+    widths = [extent(cells) for cells in head]
+    width = widths[scores.index(max(scores))]
+    best = next((number for number, score in enumerate(scores) if score and widths[number] == width), 0)
+    # One known word may be data, unless the rows above are narrower, or are one cell with a blank row below.
+    has_gap = best == width == 1 and records[1][1] > records[0][2] + 1
+    if scores[best] > 1 or (scores[best] and (has_gap or all(other < width for other in widths[:best]))):
+        return best, scores[best]
+    wide = next((number for number, width in enumerate(widths) if width > 1), 0)
+    below = head[wide + 1 :]
+    return (wide if below and all(len(cells) == len(head[wide]) for cells in below) else 0), 0
+
+
+def to_rows(header: Record, records: Iterable[Record], sheet: str | None = None) -> Iterator[Row]:
+    names = [name_of(cell) for cell in header[0]]
+    named = [name for name in names if name]
+    if len(set(named)) < len(named):
+        repeated = next(
+            name for name, unique in zip(named, [*dict.fromkeys(named), ""], strict=False) if name != unique
+        )
+        advice = "Rename one. If this line is not the header, add a header above it."
+        raise EvalsError("invalid_table", f"Two columns are named '{repeated[:60]}'.", advice, line=header[1])
+    width, is_plain, titles = len(names), len(named) == len(names), header[0][1:]
+    for cells, line, last_line in records:
+        if titles and cells[1:] == titles and name_of(cells[0]) == names[0]:  # from joining two files
+            continue
+        if is_plain and len(cells) == width:
+            yield Row(dict(zip(names, cells, strict=True)), line, last_line, None, sheet)
+        else:
+            yield Row(_uneven(names, header[1], cells, line, sheet is not None), line, last_line, None, sheet)
+
+
+def _uneven(names: list[str], header_line: int, cells: Cells, line: int, in_sheet: bool) -> dict[str, str]:
+    width = extent(names)
+    if not in_sheet and (len(cells) < width or extent(cells) > len(names)):
+        count = f"{len(cells)} cells" if len(cells) > 1 else f"only the cell {cells[0][:40]!r}"
+        message = f"This row has {count}, and the header on line {header_line} has {width}."
+        advice = 'Give it a cell for each column, and put "quotes" around text that holds a separator or a line break.'
+        raise EvalsError("invalid_table", message, advice, line=line)
+    values = dict.fromkeys(filter(None, names), "")
+    for number, cell in enumerate(cells):
+        if number < width and names[number]:
+            values[names[number]] = cell
+        elif cell.strip() and not (number == 0 and cell.isdecimal()):  # pandas and R number their rows so
+            message = f"Column {number + 1} holds {cell[:40]!r}, but has no name in the header on line {header_line}."
+            raise EvalsError("invalid_table", message, "Name the column, or empty it.", line=line)
+    return values
+
+
+def _records(lines: Iterable[str], separator: str, spaced: bool, skipped: int = 0) -> Iterator[Record]:
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=spaced, strict=True)
+    line = skipped + 1
+    try:
+        for cells in reader:
+            last_line = skipped + reader.line_num
+            if last_line > line and sum(map(len, cells)) > limits.CASE:
+                raise limits.case_too_large(line)
+            if cells and (cells[0].strip() or extent(cells)):
+                yield cells, line, last_line
+            line = last_line + 1
+    except csv.Error as error:
+        if "field limit" in str(error):
+            raise limits.case_too_large(line) from None
+        cause = "is never closed" if "end of data" in str(error) else "has more text after its closing quote"
+        advice = 'Put quotes around the whole cell, and write each quote inside it twice: "say ""hi"" now".'
+        raise EvalsError("invalid_table", f"A cell that starts with a quote {cause}.", advice, line=line) from None
+
+
+def _fit(lines: list[str], separator: str, known: Set[str]) -> tuple[tuple[int, bool, int], int, bool]:
+    """How well a separator fits, the line of the header under it, and whether a space follows each separator."""
+    head: list[Record] = []
+    with suppress(csv.Error):
+        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+        line = 1
+        for cells in reader:
+            if extent(cells):
+                head.append((cells, line, reader.line_num))
+            line = reader.line_num + 1
+    if not head:
+        return (-1, False, 0), len(lines) + 1, False
+    position, score = find_header(head, known)
+    header, line, _ = head[position]
+    is_even = len(header) > 1 and all(len(record[0]) == len(header) for record in head[position:-1])
+    spaced = len(header) > 1 and lines[line - 1].count(f"{separator} ") >= len(header) - 1
+    return (score, is_even, len(header)), line, spaced
+
+
+def _head(lines: Iterator[str]) -> list[str]:
+    kept: list[str] = []
+    filled = size = 0
+    for line in lines:
+        kept.append(line)
+        filled, size = filled + bool(line.strip(",;|\t \n")), size + len(line)
+        if filled >= HEAD or size > 1_000_000:
+            break
+    return kept
+
+
+def delimited(path: Path, known: Set[str]) -> Iterator[Row]:
+    with closing(read_lines(path)) as lines:
+        head = _head(lines)
+        separators = sorted(SEPARATORS, key=lambda one: one != "\t") if path.suffix.lower() == ".tsv" else SEPARATORS
+        if head and "\x00" in head[0]:  # UTF-16 with no mark, or not text at all
+            raise not_utf8(1)
+        if head and head[0].lower().startswith("sep=") and head[0][4:5] in SEPARATORS:  # Excel's own hint
+            separators, head[0] = [head[0][4]], "\n"
+        fits = {separator: _fit(head, separator, known) for separator in separators}
+        separator = max(fits, key=lambda one: fits[one][0])
+        _, line, spaced = fits[separator]
+        records = _records(chain(islice(head, line - 1, None), lines), separator, spaced, line - 1)
+        if header := next(records, None):
+            yield from to_rows(header, records)

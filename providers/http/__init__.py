@@ -1,0 +1,1 @@
+"""Calls a model over HTTP, and reads what the response says about errors and limits."""

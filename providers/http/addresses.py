@@ -1,0 +1,55 @@
+"""The URLs of one model. All are on the host of its `base_url`."""
+
+import re
+from dataclasses import dataclass
+from urllib.parse import quote
+
+import httpx
+
+from evalsweep.providers.records import ModelSpec
+from evalsweep.providers.vendors import VENDORS
+
+_CALLS = {"chat": "/chat/completions", "responses": "/responses"}
+
+
+@dataclass(frozen=True)
+class Addresses:
+    call: httpx.URL
+    stream: httpx.URL
+    embed: httpx.URL | None
+    models: httpx.URL | None
+
+
+def addresses(spec: ModelSpec, base: httpx.URL) -> Addresses:
+    def at(path: str, **query: str) -> httpx.URL:
+        url = base.copy_with(path=path)
+        return url.copy_merge_params(query) if query else url
+
+    vendor = VENDORS[spec.provider]
+    written = base.raw_path.decode().partition("?")[0].rstrip("/")
+    root = re.sub(r"/(chat/completions|responses|v1/messages)$", "", written)  # users paste the whole address
+    if vendor.wire == "messages":
+        root = f"{root.removesuffix('/v1')}/v1"
+        return Addresses(at(f"{root}/messages"), at(f"{root}/messages"), None, at(f"{root}/models", limit="1000"))
+    if vendor.wire == "gemini":
+        root = root if re.search(r"/v1(alpha|beta)?$", root) else f"{root}/{spec.api_version or 'v1beta'}"
+        model = f"{root}/models/{quote(spec.model.removeprefix('models/'), safe='')}"
+        stream, models = at(f"{model}:streamGenerateContent", alt="sse"), at(f"{root}/models", pageSize="1000")
+        return Addresses(at(f"{model}:generateContent"), stream, at(f"{model}:batchEmbedContents"), models)
+    if spec.provider == "azure":
+        version = base.params.get("api-version") or spec.api_version
+        call, embed, query = _azure_paths(spec, root, version)
+        # Azure's list holds the models that could be deployed, not the deployments.
+        return Addresses(at(call, **query), at(call, **query), at(embed, **query), None)
+    root = root or vendor.root
+    url = at(root + _CALLS[spec.api])
+    return Addresses(url, url, at(f"{root}/embeddings"), at(f"{root}/models"))
+
+
+def _azure_paths(spec: ModelSpec, root: str, version: str | None) -> tuple[str, str, dict[str, str]]:
+    endpoint = re.sub(r"/openai(/v1|/deployments/[^/]+)?$", "", root)
+    if not version or not version[0].isdigit() or root.endswith("/openai/v1"):
+        return f"{endpoint}/openai/v1{_CALLS[spec.api]}", f"{endpoint}/openai/v1/embeddings", {}
+    deployment = f"{endpoint}/openai/deployments/{quote(spec.model, safe='')}"
+    call = f"{deployment}/chat/completions" if spec.api == "chat" else f"{endpoint}/openai/responses"
+    return call, f"{deployment}/embeddings", {"api-version": version}

@@ -1,0 +1,152 @@
+"""Decides what an error response means: wait, retry, give up on the request, or stop the model."""
+
+import json
+import re
+import time
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from evalsweep.providers.errors import CallError, Fault
+from evalsweep.providers.http import rate_headers
+from evalsweep.providers.records import CAP_NAMES
+
+LONGEST_WAIT = 120  # seconds; past this a sweep stops, and is resumed later
+_LONGEST_BODY = 20_000  # characters that are searched and shown
+
+_SPENT = re.compile(
+    r"insufficient_quota|credit_balance_exhausted|billing_hard_limit_reached|_spend_limit_|"
+    r"usage_limit_exceeded|credit balance is too low|You have reached your specified"
+)
+_DAILY = re.compile(r"PerDay|per[ -]day|limit: 0(?![.,]?\d)")  # Gemini's limit of 0 means that the plan has none
+_WAIT = re.compile(
+    r'(?:"retryDelay":\s*"|(?:try again|retry) (?:in|after) )((?:[\d.]+(?:ms|[smh]| second))+)', re.IGNORECASE
+)
+_RESET = re.compile(r'"X-RateLimit-Reset":\s*"?(\d{13})', re.IGNORECASE)  # OpenRouter's, in epoch milliseconds
+_BAD_KEY = re.compile(r"API_KEY_INVALID|invalid_api_key")
+_NO_MODEL = re.compile(
+    r"model_not_found|model_decommissioned|DeploymentNotFound|not a valid model|invalid model|"
+    r"model \S+ (?:was |is )?not found",
+    re.IGNORECASE,
+)
+_BAD_PARAM = re.compile(
+    r"unsupported|not support|deprecated|unrecognized|unknown|not permitted|not allowed|cannot both|"
+    r"invalid (?:type|value|')|must be|should be|range|maximum allowed|supports at most",
+    re.IGNORECASE,
+)
+_TOO_LONG = re.compile(r"context.(?:length|size|window|limit)|prompt is too long|input token count", re.IGNORECASE)
+_OTHER_API = re.compile(r"(?:use|supported in) (?:the )?/?v1/responses", re.IGNORECASE)
+_STATUS_OF = {
+    "rate_limit|insufficient_quota|resource_exhausted": 429,
+    "overloaded|unavailable": 529,
+    "authentication|invalid_api_key": 401,
+    "billing": 402,
+    "permission": 403,
+    "not_found": 404,
+    "too_large": 413,
+    "invalid|context_length|content_filter|policy": 400,
+}
+
+
+def classify(
+    status: int, headers: Mapping[str, str], body: str, key_name: str | None, params: Iterable[str] = ()
+) -> CallError:
+    said, body = _message(body)[:_LONGEST_BODY], body[:_LONGEST_BODY]
+    wait = rate_headers.retry_after(headers)
+    if wait is None and status in (429, 503):
+        wait = _wait_within(body)
+    fault, code = _kind(status, body, said, wait) or _kind_of_bad_request(body, said, params)
+    if headers.get("x-should-retry") == "false" and fault.worth_retrying:
+        fault = Fault.REJECTED
+    elif headers.get("x-should-retry") == "true" and fault in (Fault.REJECTED, Fault.REFUSED):
+        fault = Fault.TRANSIENT
+    message = f"HTTP {status}: {said}"
+    if fault.worth_retrying and wait is not None and wait > LONGEST_WAIT:
+        fault, code = Fault.EXHAUSTED, "quota_exhausted"
+        message = f"The service asks for a wait of {wait:.0f} s. {message}"
+    if code == "auth_failed":
+        message = f"The key in {key_name} was refused. {message}" if key_name else f"No key was sent. {message}"
+    advice = {
+        "auth_failed": f"Put a valid key in {key_name}." if key_name else "Set the model's api_key_env.",
+        "model_not_found": "Correct `model` or `base_url` in evals.yaml.",
+        "bad_parameter": "Set the model's `api: responses`."
+        if _OTHER_API.search(said)
+        else "Correct that setting in the model's `params`, or take it out.",
+        "request_too_large": "Shorten the prompt, or lower max_tokens.",
+        "invalid_proxy": "Give the proxy's login in HTTP_PROXY, as http://USER:PASSWORD@HOST:PORT.",
+        "redirected": "Set `base_url` to the service's final address; redirects are not followed.",
+        "quota_exhausted": "Add credit, or wait until the quota renews.",
+    }.get(code)
+    quotas, gateway_gave_up = rate_headers.quotas(headers), status in (504, 524)
+    return CallError(fault, code, message, advice, retry_after=wait, quotas=quotas, maybe_billed=gateway_gave_up)
+
+
+def _wait_within(body: str) -> float | None:
+    if reset := _RESET.search(body):
+        return max(0.0, int(reset[1]) / 1000 - time.time())
+    hint = _WAIT.search(body)
+    return hint and rate_headers.seconds(hint[1])
+
+
+def _kind(status: int, body: str, said: str, wait: float | None) -> tuple[Fault, str] | None:
+    if status == 402:
+        return (Fault.EXHAUSTED, "quota_exhausted") if wait is None else (Fault.THROTTLED, "rate_limited")
+    if status == 413 or said.startswith("Request too large"):
+        return Fault.REJECTED, "request_too_large"
+    if status == 403 and re.search(r"moderation|flagged", body):
+        return Fault.REJECTED, "content_filtered"
+    if (status in (400, 403, 429) and _SPENT.search(body)) or (status == 429 and _DAILY.search(body)):
+        return Fault.EXHAUSTED, "quota_exhausted"
+    if status == 429:
+        return Fault.THROTTLED, "rate_limited"
+    if status in (408, 498, 503, 504, 524, 529):
+        return Fault.OVERLOADED, "overloaded"
+    if status == 409 or status >= 500:
+        return Fault.TRANSIENT, "server_error"
+    if status < 400:
+        return Fault.REFUSED, "redirected"
+    if status == 407:
+        return Fault.REFUSED, "invalid_proxy"
+    if _OTHER_API.search(said):
+        return Fault.REFUSED, "bad_parameter"
+    if status in (404, 405) or _NO_MODEL.search(body):
+        return Fault.REFUSED, "model_not_found"
+    if status in (401, 403) or _BAD_KEY.search(body):
+        return Fault.REFUSED, "auth_failed"
+    return None
+
+
+def _kind_of_bad_request(body: str, said: str, params: Iterable[str]) -> tuple[Fault, str]:
+    """A fault in the model's `params` would fail every request, so it stops the model."""
+    if _TOO_LONG.search(body):
+        return Fault.REJECTED, "request_too_large"
+    names = {*params, *(CAP_NAMES if {*params} & {*CAP_NAMES} else ())}
+    named = {_plain(word) for word in re.findall(r"\w+", said)} & {*map(_plain, names)}
+    if named - {"tools", "system", "user"} and _BAD_PARAM.search(said):  # those words fit any one request too
+        return Fault.REFUSED, "bad_parameter"
+    return Fault.REJECTED, "content_filtered" if re.search("content_filter|content_policy", body) else "bad_request"
+
+
+def _plain(name: str) -> str:
+    return name.replace("_", "").lower()
+
+
+def status_within(error: Any) -> int:
+    """The status that an error sent inside a 200 stands for."""
+    fields = error if isinstance(error, dict) else {"code": error}
+    if re.fullmatch(r"[45]\d\d", code := str(fields.get("code")), re.ASCII):
+        return int(code)
+    kinds = f"{code} {fields.get('type')} {fields.get('status')}".lower()
+    return next((status for words, status in _STATUS_OF.items() if re.search(words, kinds)), 502)
+
+
+def _message(body: str) -> str:
+    try:
+        found = json.loads(body)
+    except (ValueError, RecursionError):
+        return " ".join(body.split()) or "no body"
+    if isinstance(found, list) and found:
+        found = found[0]
+    for key in ("error", "message", "detail"):
+        if isinstance(found, dict):
+            found = found.get(key) or found
+    return found if isinstance(found, str) else json.dumps(found)

@@ -1,0 +1,185 @@
+"""A model behind HTTP: a vendor's address and key, joined to a wire format."""
+
+import json
+import math
+import time
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import httpx
+import msgspec
+
+from evalsweep.providers.errors import CallError, Fault
+from evalsweep.providers.http import rate_headers, streaming
+from evalsweep.providers.http.addresses import addresses
+from evalsweep.providers.http.error_responses import classify, status_within
+from evalsweep.providers.http.model_list import ModelList
+from evalsweep.providers.http.transport import Http, parse_url, post, read
+from evalsweep.providers.records import Json, ModelSpec, Reply, Request
+from evalsweep.providers.secrets.keys import Keys
+from evalsweep.providers.vendors import VENDORS, key_name_for, vendor_at, wire_name
+from evalsweep.providers.wires import chat, embeddings, gemini, messages, responses
+from evalsweep.providers.wires.fields import DEEPEST_REPLY, Failed, TooDeep, decode
+
+
+class Wire(Protocol):
+    HEADERS: dict[str, str]
+    STREAMING: Json  # what a streamed call adds to the body
+
+    @property
+    def new_stream(self) -> Callable[[], streaming.Stream]: ...
+    def body(self, spec: ModelSpec, request: Request) -> Json: ...
+    def reply(self, body: Json) -> Reply: ...
+
+
+WIRES: dict[str | None, Wire] = {"chat": chat, "responses": responses, "messages": messages, "gemini": gemini}
+_UNREADABLE = (Failed, TooDeep, ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError)
+
+
+class Service:
+    def __init__(self, spec: ModelSpec, keys: Keys) -> None:
+        self.spec, self.vendor, self.wire = spec, VENDORS[spec.provider], WIRES[wire_name(spec)]
+        _check(spec)
+        base = parse_url(keys.expand(spec.base_url or ""))
+        self.addresses = addresses(spec, base)
+        self.url = self.addresses.call
+        self.key_name = key_name_for(spec, base.host, keys)
+        self.headers = self._headers(keys)
+        self.http = Http(base)
+        is_long = self.wire is messages and (spec.max_tokens or 0) > messages.LONGEST_UNSTREAMED
+        self.streams = spec.stream or spec.params.get("stream") is True or is_long
+        self._host = vendor_at(base.host) or self.vendor  # `openai-compatible` may point at a vendor that has a row
+        self._is_hosted = vendor_at(base.host) is not None
+        self._catalogue = ModelList(self.http, self.addresses.models, self.headers)
+
+    def _headers(self, keys: Keys) -> httpx.Headers:
+        headers = {"content-type": "application/json", "user-agent": "evalsweep", **self.wire.HEADERS}
+        if self.wire is messages and self.spec.api_version:
+            headers["anthropic-version"] = self.spec.api_version
+        own = {name.lower(): keys.expand(value) for name, value in self.spec.headers.items()}
+        if not self.spec.api_key_env and own.keys() & {"authorization", self.vendor.key_header}:
+            self.key_name = None
+        if self.key_name:
+            key = keys.require(self.key_name)
+            headers[self.vendor.key_header or "authorization"] = key if self.vendor.key_header else f"Bearer {key}"
+        for name, value in (headers := headers | own).items():
+            if not (name + value).isascii() or not (name + value).isprintable():
+                message = f"The header {name} holds a line break or a character that is not ASCII."
+                advice = f"Check {'the headers' if name in own else self.key_name} for a pasting mistake."
+                raise CallError(Fault.REFUSED, "invalid_model", message, advice)
+        return httpx.Headers(headers)
+
+    def body(self, request: Request) -> Json:
+        """What is sent for one whole, unstreamed reply."""
+        return embeddings.body(self.spec, request.embed) if request.embed else self.wire.body(self.spec, request)
+
+    def parse(self, body: Json, embedded: int = 0) -> Reply:
+        """Raises `CallError` for a body that holds an error or is no reply."""
+        try:
+            if isinstance(body, list):  # Gemini wraps some errors so
+                raise Failed(body[0]["error"])
+            if body.get("error"):
+                raise Failed(body["error"])
+            reply = embeddings.reply(body, embedded) if embedded else self.wire.reply(body)
+        except _UNREADABLE as error:
+            raise self._failure(error, body) from None
+        if self.wire is responses and not self._is_hosted and _used_up(reply, self.spec.max_tokens):
+            reply.finish_reason = "length"  # llama.cpp calls such a response completed
+        if self._host.states_cost:
+            reply.cost_usd = _stated_cost(body.get("usage"))
+        return reply
+
+    async def complete(self, request: Request) -> Reply:
+        url, body, streams = self.url, self.body(request), self.streams and not request.embed
+        if streams:
+            url, body = self.addresses.stream, body | self.wire.STREAMING
+        elif request.embed:
+            url = self._embeddings_url()
+        try:
+            return await self._exchange(url, body, streams, len(request.embed))
+        except CallError as error:
+            if error.code == "model_not_found":
+                await self._catalogue.advise(error, self.spec.model)
+            raise
+
+    async def _exchange(self, url: httpx.URL, sent: Json, streams: bool, embedded: int) -> Reply:
+        request = post(url, self.headers, msgspec.json.encode(sent))
+        sent_at, ttft_ms, text = time.monotonic(), None, None
+        with self.http.failures():
+            response = await self.http.open(request)
+            headers = dict(response.headers.multi_items())
+            try:
+                if streams and streaming.is_stream(response):  # a server may answer in one piece all the same
+                    body, ttft_ms = await streaming.gather(response, self.wire.new_stream(), sent_at)
+                else:
+                    text = (await read(response)).decode(errors="replace")
+                    if not response.is_success:
+                        raise self._refusal(response.status_code, headers, text)
+                    body = decode(text)
+            except _UNREADABLE as error:
+                raise self._failure(error, text) from None
+            finally:
+                await response.aclose()
+        reply = self.parse(body, embedded)
+        reply.ttft_ms, reply.quotas = ttft_ms, rate_headers.quotas(headers, self._host.daily_requests)
+        return reply
+
+    def _embeddings_url(self) -> httpx.URL:
+        if not self.addresses.embed:
+            message = f"The provider {self.spec.provider} makes no embeddings."
+            raise CallError(Fault.REJECTED, "invalid_model", message, "Name a model that does.")
+        return self.addresses.embed
+
+    def _refusal(self, status: int, headers: dict[str, str], text: str) -> CallError:
+        error = classify(status, headers, text, self.key_name, self.spec.params)
+        error.quotas = rate_headers.quotas(headers, self._host.daily_requests)
+        if error.code == "auth_failed" and not self.key_name and self.vendor.key_envs:
+            error.suggestion = f"Set the model's api_key_env to its key's variable, such as {self.vendor.key_envs[-1]}."
+        return error
+
+    def _failure(self, error: Exception, received: Any) -> CallError:
+        """For a 200 that gave no reply. `received` is its text or its body, or None for a stream."""
+        if isinstance(error, Failed):
+            failure = self._refusal(status_within(error.args[0]), {}, json.dumps({"error": error.args[0]}))
+            only_an_error = isinstance(received, dict) and not received.keys() & {"usage", "choices", "status"}
+            failure.maybe_billed = not only_an_error
+            return failure
+        if isinstance(error, TooDeep | RecursionError):
+            message = f"The reply is nested deeper than the limit of {DEEPEST_REPLY} levels."
+            return CallError(Fault.REJECTED, "reply_too_deep", message, "Check the service.", maybe_billed=True)
+        shown = "one of its events" if received is None else str(received)[:20_000] or "it is empty"
+        advice = "Check that the model's provider, api and base_url fit the service."
+        message = f"The reply is not in the {wire_name(self.spec)} format: {shown}"
+        return CallError(Fault.TRANSIENT, "bad_reply", message, advice, maybe_billed=True)
+
+    async def aclose(self) -> None:
+        await self.http.aclose()
+
+
+def _check(spec: ModelSpec) -> None:
+    vendor = VENDORS[spec.provider]
+    if not spec.base_url:
+        example = "https://NAME.openai.azure.com" if spec.provider == "azure" else "http://127.0.0.1:8000/v1"
+        advice = f"Set the model's base_url, or {vendor.url_env}, to an address such as {example}."
+        raise CallError(Fault.REFUSED, "invalid_model", "It has no base_url.", advice)
+    if spec.api != "chat" and vendor.wire != "chat":
+        message = f"The provider {spec.provider} has no {spec.api} API."
+        raise CallError(Fault.REFUSED, "invalid_model", message, "Take `api` out of the model's settings.")
+    if taken := sorted(spec.params.keys() & {"model", "messages", "input", "contents"}):
+        message = f"`{taken[0]}` in `params` would replace what the run sends."
+        raise CallError(Fault.REFUSED, "invalid_model", message, f"Take `{taken[0]}` out of `params`.")
+
+
+def _used_up(reply: Reply, cap: int | None) -> bool:
+    return bool(reply.finish_reason == "stop" and cap and reply.usage and reply.usage.all_output >= cap)
+
+
+def _stated_cost(usage: Any) -> float | None:
+    if not isinstance(usage, dict):
+        return None
+    amounts = [usage.get("cost")]
+    if usage.get("is_byok"):  # with the user's own key behind OpenRouter, `cost` is only OpenRouter's fee
+        details = usage.get("cost_details")
+        amounts.append(details.get("upstream_inference_cost") if isinstance(details, dict) else None)
+    known = [usd for usd in amounts if isinstance(usd, int | float) and not isinstance(usd, bool) and 0 <= usd < 1e6]
+    return math.fsum(known) if len(known) == len(amounts) else None

@@ -1,0 +1,1 @@
+"""Finds API keys, and keeps them out of all that is shown or stored."""

@@ -1,0 +1,78 @@
+"""Reads the files that hold keys. No message quotes them, as a parser's own would."""
+
+import json
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from io import StringIO
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from evalsweep.providers.errors import CallError, Fault
+
+DOTENV, YAML_FILE, JSON_FILE = ".env", "~/.evals/config.key", "~/.evals/config.json"
+_LAYOUTS = {
+    DOTENV: "NAME=value lines",
+    YAML_FILE: "indented `NAME: value` lines under `global:`",
+    JSON_FILE: '{"global": {"NAME": "value"}}',
+}
+
+
+@dataclass
+class KeyFile:
+    label: str
+    values: Mapping[str, str] = field(repr=False)
+    bad_lines: dict[int, str] = field(default_factory=dict, repr=False)  # of a .env, which other tools read too
+
+
+def unreadable(label: str, problem: str, line: int | None = None) -> CallError:
+    advice = f"Save {label} as UTF-8, with {_LAYOUTS[label]}."
+    return CallError(Fault.REFUSED, "invalid_key_file", f"{label} {problem}.", advice, path=label, line=line)
+
+
+def read_all(root: Path) -> Iterator[KeyFile]:
+    """Those that exist, the winning one first."""
+    for label in _LAYOUTS:
+        path = root / label if label == DOTENV else Path(label).expanduser()
+        if not path.is_file():
+            continue
+        try:
+            text = path.read_text(encoding="utf-8-sig")
+        except UnicodeDecodeError:
+            raise unreadable(label, "is not UTF-8 text") from None
+        except OSError as error:
+            raise unreadable(label, f"can't be read: {error.strerror}") from None
+        yield _dotenv(text) if label == DOTENV else _global(label, text, _yaml if label == YAML_FILE else json.loads)
+
+
+def _dotenv(text: str) -> KeyFile:
+    from dotenv.parser import parse_stream  # `dotenv_values` would log bad lines to standard error
+
+    values, bad_lines = {}, {}
+    for binding in parse_stream(StringIO(text)):
+        source, line = binding.original
+        if binding.error:
+            bad_lines[line + source[: -len(source.lstrip())].count("\n")] = source
+        elif binding.key and binding.value:
+            values[binding.key] = binding.value
+    return KeyFile(DOTENV, values, bad_lines)
+
+
+def _yaml(text: str) -> Any:
+    return yaml.load(text, yaml.BaseLoader)  # every value stays text
+
+
+def _global(label: str, text: str, parse: Callable[[str], Any]) -> KeyFile:
+    try:
+        content = parse(text) if text.strip() else None
+    except json.JSONDecodeError as error:
+        raise unreadable(label, "is not valid JSON", error.lineno) from None
+    except yaml.YAMLError as error:
+        mark = getattr(error, "problem_mark", None)
+        raise unreadable(label, "is not valid YAML", mark and mark.line + 1) from None
+    if not content or content in ({"global": ""}, {"global": None}):
+        return KeyFile(label, {})
+    if not isinstance(content, dict) or not isinstance(content.get("global"), dict):
+        raise unreadable(label, "has no names and values under `global`")
+    return KeyFile(label, {name: str(v) for name, v in content["global"].items() if isinstance(v, str | int)})

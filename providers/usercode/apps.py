@@ -1,0 +1,187 @@
+"""The user's own Python function or command, as a model."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+
+from evalsweep.providers.errors import CallError, Fault
+from evalsweep.providers.records import (
+    Json,
+    ModelSpec,
+    NonNegative,
+    Provider,
+    Reply,
+    Request,
+    ToolCall,
+    Usage,
+    as_text,
+)
+from evalsweep.providers.secrets.keys import Keys
+from evalsweep.providers.usercode import locate, sources
+from evalsweep.providers.usercode.pool import CommandPool, FunctionPool
+from evalsweep.providers.usercode.processes import CodeError, Launcher
+
+MOST_CHILDREN = 32  # unless the model sets `concurrency`
+TRY_AGAIN = 75  # the exit status that sysexits.h calls EX_TEMPFAIL
+
+
+class Streams(msgspec.Struct, forbid_unknown_fields=True):
+    """An exec model's `args`."""
+
+    stdin: Literal["json", "text"] = "json"
+    stdout: Literal["text", "json"] = "text"
+
+
+class ReturnedCall(msgspec.Struct):
+    name: str
+    arguments: Any
+    id: Any = None
+
+
+class Returned(msgspec.Struct):
+    output: Any
+    reasoning: str | None = None
+    tool_calls: list[ReturnedCall] | None = None
+    finish_reason: str | None = None
+    model: str | None = None
+    usage: Usage | None = None
+    cost_usd: NonNegative | None = None
+
+
+def files_of(spec: ModelSpec, root: Path) -> list[str]:
+    """The workspace files that define a model, with those that they import, for a plan to record."""
+    with suppress(CodeError):  # `connect_app` reports it
+        if spec.provider == "python" and spec.function:
+            return sources.of_function(spec.function, root)
+        if spec.provider == "exec" and spec.command:
+            return sources.of_command(spec.command, root)
+    return []
+
+
+def connect_app(spec: ModelSpec, keys: Keys, root: Path) -> Provider:
+    """Checks that the function or program exists, and starts nothing."""
+    setting = "function" if spec.provider == "python" else "command"
+    if not getattr(spec, setting):
+        example = "app.py:call" if spec.provider == "python" else "[python, app.py]"
+        raise CallError(Fault.REFUSED, "invalid_model", f"It has no `{setting}`.", f"Add `{setting}: {example}`.")
+    keys.hide_all()
+    with _as_call_errors():
+        return (FunctionApp if spec.provider == "python" else CommandApp)(spec, Launcher(root, keys))
+
+
+@contextmanager
+def _as_call_errors() -> Iterator[None]:
+    try:
+        yield
+    except CodeError as error:
+        ran = error.code in ("code_failed", "limit_exceeded")
+        raise CallError(
+            _fault(error.status or 0) if ran else Fault.REFUSED,
+            "invalid_model" if error.code == "invalid_config" else error.code,
+            error.message,
+            error.suggestion,
+            error.alternatives,
+            maybe_billed=ran,
+            path=error.path,
+            line=error.line,
+        ) from None
+
+
+def _fault(status: int) -> Fault:
+    """A bug would only fail again, so a call is retried only if the service behind the app was the trouble."""
+    if status == 429:
+        return Fault.OVERLOADED
+    return Fault.TRANSIENT if status == TRY_AGAIN or 500 <= status < 600 else Fault.REJECTED
+
+
+class UserApp:
+    pool: FunctionPool | CommandPool
+
+    def __init__(self, spec: ModelSpec, launcher: Launcher) -> None:
+        self.spec, self.launcher = spec, launcher
+        self.size = spec.concurrency or MOST_CHILDREN
+
+    async def complete(self, request: Request) -> Reply:
+        if request.embed:
+            advice = "Name an OpenAI-compatible model for embeddings."
+            raise CallError(Fault.REFUSED, "invalid_model", "Your own code can't give embeddings.", advice)
+        if not self.pool.slots.value:
+            # Sent back to the lane, where waiting counts against neither the deadline nor the latency.
+            message = f"All {self.size} processes are busy. The model's `concurrency` allows more."
+            raise CallError(Fault.THROTTLED, "processes_busy", message)
+        offered = {"params": self.spec.params, "tools": msgspec.to_builtins(request.tools), "schema": request.schema}
+        with _as_call_errors():
+            return _reply(await self.call(request, offered))
+
+    async def call(self, request: Request, offered: Json) -> Any:
+        raise NotImplementedError
+
+    async def aclose(self) -> None:
+        await self.pool.aclose()
+        await self.launcher.aclose()
+
+
+class FunctionApp(UserApp):
+    pool: FunctionPool
+
+    def __init__(self, spec: ModelSpec, launcher: Launcher) -> None:
+        super().__init__(spec, launcher)
+        assert spec.function
+        locate.check_function(spec.function, spec.python, launcher.root)
+        self.pool = FunctionPool(launcher, spec.function, spec.python, self.size)
+
+    async def call(self, request: Request, offered: Json) -> Any:
+        return await self.pool.call([msgspec.to_builtins(request.messages), request.case or {}], offered)
+
+
+class CommandApp(UserApp):
+    pool: CommandPool
+
+    def __init__(self, spec: ModelSpec, launcher: Launcher) -> None:
+        super().__init__(spec, launcher)
+        assert spec.command
+        try:
+            self.streams = msgspec.convert(spec.args, Streams)
+        except msgspec.ValidationError as error:
+            advice = "An exec model's args are `stdin` and `stdout`, each `text` or `json`."
+            raise CodeError("invalid_config", f"Bad args: {error}", advice) from None
+        locate.check_command(spec.command, launcher.root)
+        self.pool = CommandPool(launcher, spec.command, self.size)
+
+    async def call(self, request: Request, offered: Json) -> Any:
+        if self.streams.stdin == "text":
+            given = "\n\n".join(message.text for message in request.messages)
+        else:
+            whole = {"messages": msgspec.to_builtins(request.messages), "case": request.case or {}, **offered}
+            given = json.dumps(whole, ensure_ascii=False) + "\n"
+        printed = await self.pool.call(given)
+        if self.streams.stdout == "text":
+            return printed.removesuffix("\n").removesuffix("\r")
+        try:
+            return json.loads(printed)
+        except (ValueError, RecursionError):
+            raise CodeError("code_failed", f"{self.pool.name} did not print JSON: {printed}") from None
+
+
+def _reply(value: Any) -> Reply:
+    try:
+        returned = msgspec.convert({"output": value} if isinstance(value, str | int | float) else value, Returned)
+    except msgspec.ValidationError as error:
+        raise CodeError("code_failed", f"It must return text, or a dict with `output`: {error}") from None
+    output = returned.output
+    calls = [ToolCall(call.name, call.arguments, as_text(call.id) or None) for call in returned.tool_calls or ()]
+    if output is None and not calls:
+        raise CodeError("code_failed", "It returned None as its `output`.")
+    return Reply(
+        as_text(output),
+        reasoning=returned.reasoning,
+        tool_calls=calls,
+        finish_reason=returned.finish_reason or ("tool_calls" if calls else "stop"),
+        model=returned.model,
+        usage=returned.usage,
+        cost_usd=returned.cost_usd,
+    )

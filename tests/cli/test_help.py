@@ -1,0 +1,85 @@
+"""Help at every level, and shell completion."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from evalsweep.cli.agent import catalogue
+from evalsweep.cli.framework import registry
+from tests.support.driver import PROGRAM
+
+GROUPS = [name for name, entry in registry.entries("").items() if isinstance(entry, registry.Group)]
+LEVELS = ["", *GROUPS, *registry.commands()]
+ALL_HELP = """
+import json, sys
+from evalsweep.cli.main import main
+statuses = {main([*level.split(), "--help"]) for level in sys.argv[1:]}
+print(json.dumps([list(statuses), list({name.removeprefix("evalsweep.").partition(".")[0] for name in sys.modules})]))
+"""
+
+
+def test_help_at_every_level_loads_nothing_heavy():
+    done = subprocess.run([sys.executable, "-c", ALL_HELP, *LEVELS], capture_output=True, check=True)
+    statuses, loaded = json.loads(done.stdout.splitlines()[-1])
+    assert statuses == [0]
+    assert "typer" in loaded
+    heavy = {"httpx", "rich", "scipy", "orchestrator", "providers", "msgspec", "pydantic", "yaml", "anyio", "mcp"}
+    assert heavy & set(loaded) == set()
+
+
+@pytest.mark.parametrize("level", LEVELS)
+def test_help_shows_its_own_level_and_an_example(evals, level):
+    text = evals(f"{level} -h").out
+    body, examples = text.split("\nExamples:\n")
+    assert f"evals {level}" in examples
+    rows = set(re.findall(r"^  ([a-z-]+)[ ,]", body, re.MULTILINE))
+    if command := registry.commands().get(level):
+        flags = [param for param in catalogue.own_params(command) if param.param_type_name == "option"]
+        assert rows - {"--json"} == {flag.opts[0] for flag in flags}
+        assert all(flag.help for flag in flags)
+    else:
+        assert {row for row in rows if not row.startswith("-")} == set(registry.entries(level))
+
+
+@pytest.mark.skipif(not shutil.which("bash"), reason="needs bash")
+def test_bash_completes_commands_flags_and_choices(evals):
+    expected = {
+        "evals swe": "sweep",
+        "evals --json sweep wa": "wait",
+        "evals run --use-case a b --idem": "--idempotency-key",
+        "evals query results --status f": "fail",
+        "evals sweep list --format m": "markdown",
+        "evals nonsense x": "",
+        "evals run --limit many --fas": "--fast",
+    }
+    script = """
+        eval "$(evals completion bash)"
+        function=$(complete -p evals | sed 's/.*-F //; s/ .*//')
+        for line; do
+            COMP_WORDS=($line) && COMP_CWORD=$((${#COMP_WORDS[@]} - 1))
+            $function evals && echo "${COMPREPLY[*]}"
+        done
+    """
+    environment = os.environ | {"PATH": f"{Path(PROGRAM).parent}{os.pathsep}{os.environ['PATH']}"}
+    done = subprocess.run(["bash", "-c", script, "-", *expected], env=environment, capture_output=True, check=True)
+    assert (done.stdout.decode().splitlines(), done.stderr) == (list(expected.values()), b"")
+    assert evals.files() == {}
+
+
+@pytest.mark.parametrize(("shell", "answer"), [("zsh", '"wait":"Wait for'), ("fish", "wait\tWait for")])
+def test_other_shells_get_their_script_and_its_answers(evals, monkeypatch, shell, answer):
+    assert f"_EVALS_COMPLETE=complete_{shell}" in evals(f"completion {shell}").out
+    monkeypatch.setenv("_EVALS_COMPLETE", f"complete_{shell}")
+    monkeypatch.setenv("_TYPER_COMPLETE_ARGS", "evals sweep wa")
+    monkeypatch.setenv("_TYPER_COMPLETE_FISH_ACTION", "get-args")
+    assert answer in evals("").out
+
+
+def test_an_unknown_shell_gets_the_known_ones(evals):
+    assert "zsh" in evals.fails("completion csh", code="usage")["alternatives"]

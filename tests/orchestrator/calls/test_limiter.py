@@ -1,0 +1,59 @@
+"""The limiter's rule, on a simulated clock."""
+
+from statistics import fmean
+
+import pytest
+
+from evalsweep.orchestrator.calls.pacing.limiter import Limiter, Load
+from evalsweep.providers.records import Quota, Reply
+from tests.support.simulation import World
+
+METERED = {"rpm": 6000, "tail": 0.5}
+SCENARIOS = {  # the world, the least share of its quota to use, and the most 429s
+    "headers": ({"calls": 1500, **METERED}, 0.92, 0.01),
+    "headers, a minute's burst": ({"calls": 8000, "burst": 60, **METERED}, 0.92, 0.01),
+    "no headers": ({"calls": 1500, "headers": False, **METERED}, 0.85, 0.05),
+    "no headers, a minute's burst": ({"calls": 8000, "burst": 60, "headers": False, **METERED}, 0.85, 0.05),
+    "only Retry-After": ({"calls": 1500, "headers": False, "hints": True, **METERED}, 0.85, 0.05),
+    "tokens": ({"calls": 600, "tpm": 240000, "max_tokens": 98, "tail": 0.5}, 0.9, 0.02),
+    "tokens, replies out of order": ({"calls": 600, "tpm": 240000, "max_tokens": 98, "latency": 0.001}, 0.9, 0.02),
+    "four processes": ({"calls": 1600, "clients": 4, **METERED}, 0.85, 0.08),
+    "four processes, a low limit": ({"calls": 600, "clients": 4, "rpm": 1200, "tail": 0.5}, 0.85, 0.08),
+    "slow replies": ({"calls": 2000, "rpm": 500, "latency": 5, "tail": 0.5}, 0.9, 0.01),
+    "a limit on concurrency": ({"calls": 600, "slots": 8, "tail": 0.5}, 0.85, 0.05),
+    "a queue": ({"calls": 1000, "workers": 4, "tail": 0.5}, 0.95, 0.0),
+}
+
+
+@pytest.mark.parametrize("name", SCENARIOS)
+def test_it_uses_the_quota_with_few_refusals(name):
+    settings, least_used, most_refused = SCENARIOS[name]
+    worlds = [World(seed=seed, **settings).run() for seed in range(3)]
+    assert fmean(world.used for world in worlds) >= least_used
+    assert fmean(world.refused for world in worlds) <= most_refused
+
+
+def test_a_servers_queue_is_kept_short():
+    assert World(1000, workers=1, tail=0.5).run().peak <= 32
+
+
+@pytest.mark.parametrize("trouble", [{"tail": 1}, {"overloads": 0.1}])
+def test_a_long_tail_or_a_few_overloads_do_not_hold_back_concurrency(trouble):
+    assert World(3000, **trouble).run().peak > 500
+
+
+def test_refusals_that_come_at_any_pace_do_not_slow_it_to_a_crawl():
+    assert fmean(World(2000, stray=0.05, seed=seed).run().now for seed in range(3)) < 60
+
+
+def test_configured_limits_are_ceilings_even_where_headers_allow_more():
+    assert World(200, rpm=60000, ceilings=(5,)).run().peak == 5
+    assert 19.9 < World(200, rpm=60000, ceilings=(1024, 600)).run().now < 21
+    assert 19.9 < World(200, max_tokens=90, ceilings=(1024, None, 60000)).run().now < 21
+
+
+@pytest.mark.parametrize(("unit", "reserves"), [("tokens", True), ("input-tokens", False)])
+def test_max_tokens_is_reserved_only_where_the_service_reserves_it(unit, reserves):
+    limiter, load = Limiter(100), Load(10, 4000)
+    limiter.succeeded(0.01, limiter.start(0.0, load), Reply("", quotas=[Quota(unit, 100, 2000)]))
+    assert (limiter.wait(0.01, load) > 0) is reserves

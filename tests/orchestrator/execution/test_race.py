@@ -1,0 +1,115 @@
+import math
+import random
+
+import pytest
+
+from bench import statistics as simulated
+from evalsweep.orchestrator.execution.race import Heat, case_order
+from tests.support.scripted import compare, rows, run_all, script
+from tests.support.server import refusal
+
+ALL = range(1000)
+
+
+def test_a_loser_is_dropped_marked_and_neither_ranked_nor_gated(evals, server):
+    evals.use_case(120)
+    script(evals, server, good=[], bad=ALL)
+    done = evals("run --use-case u --all-models --race --fail-under 0.9")
+    good, bad = done.data["runs"]
+    assert (good["passed"], good["gate"], "partial" in good) == (120, "passed", False)
+    assert (bad["status"], bad["partial"], "gate" in bad) == ("dropped", True, False)
+    assert done.data["saved_calls"] == 240 - len(server.seen) >= 50
+    assert "not gated" in done.warnings[0]
+    assert [row["reason"] for row in evals("compare models").data["not_ranked"]] == ["dropped"]
+    assert len(evals("compare models --partial").data["ranking"]) == 2
+    compared = compare(evals, good, bad)
+    assert (compared.data["b"]["partial"], "overstated" in compared.warnings[0]) == (True, True)
+    evals.fails(f"baseline set --run {bad['id']} --name main", code="partial_run")
+    calls = len(server.seen)
+    assert evals("run --resume latest").data["runs"] == done.data["runs"]
+    assert len(server.seen) == calls
+
+
+def test_each_use_case_has_its_own_race_among_prompts_with_repeats_and_cached_replies(evals, served):
+    for name, loser in (("one", "v1"), ("two", "v2")):
+        evals.use_case(40, name)
+        evals.write(f"use-cases/{name}/prompts/v2.txt", "{{ input }}")
+        evals.write(f"use-cases/{name}/prompts/{loser}.txt", "not {{ input }}")
+    for _ in range(2):
+        runs = evals("run --all-use-cases --all-prompts --race --repeat 3 --summary").data["runs"]
+        assert [run["status"] for run in runs] == ["dropped", "passed", "passed", "dropped"]
+    assert runs[1]["cached"] == 120
+
+
+def test_more_repeats_than_the_lead_do_not_deadlock(evals):
+    evals.use_case(6)
+    evals.write("use-cases/u/prompts/v2.txt", "{{ input }}")
+    runs = evals("run --use-case u --model echo --all-prompts --race --repeat 40 --summary").data["runs"]
+    assert [run["passed"] for run in runs] == [240, 240]
+
+
+def test_a_few_groups_are_too_little_to_drop_on(evals, server):
+    evals.use_case(rows(80, group=lambda n: f"g{n % 4}"))
+    script(evals, server, good=[], bad=ALL)
+    assert run_all(evals, "--race")["bad"]["failed"] == 80
+
+
+def test_errors_are_no_evidence_and_a_resume_takes_up_the_evidence_so_far(evals, server):
+    evals.use_case(100)
+    script(evals, server, good=[], bad=ALL, broken={"bad": case_order(100)[6:]})
+    assert run_all(evals, "--race", status=2)["bad"]["status"] == "error"
+    script(evals, server, good=[], bad=ALL)
+    good, bad = evals("run --resume latest").data["runs"]
+    assert (good["passed"], bad["status"]) == (100, "dropped")
+    assert bad["failed"] < 60
+
+
+def test_a_model_that_is_stopped_holds_up_no_other(evals, served):
+    evals.use_case(100)
+    evals.models(good=served.model("good"), bad=served.model("bad"), spent=served.model("spent"))
+    answers = {"bad": "wrong", "spent": refusal(429, "insufficient_quota")}
+    served.respond = lambda request: answers.get(request.body["model"], request.prompt)
+    runs = run_all(evals, "--race", status=2)
+    assert {name: run["status"] for name, run in runs.items()} == {"good": "passed", "bad": "dropped", "spent": "error"}
+
+
+def test_quick_replies_are_no_evidence_until_those_before_them_are_in():
+    heat, started = Heat(["a", "b"], [None] * 1000), {"a": 0, "b": 0}
+    for place in range(1, 30):
+        heat.finish("a", place, 1.0), heat.finish("b", place, 0.0)
+    assert (heat.drops(started), heat.limit > 60) == ([], True)
+    heat.finish("a", 0, 1.0), heat.finish("b", 0, math.nan)
+    assert (heat.drops(started), heat.limit) == ([("b", "a")], 1000)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_race_ends_in_whatever_order_replies_come(seed):
+    chance, cases = random.Random(seed), 400
+    skill = {"a": 0.9, "b": 0.85, "c": 0.3}
+    heat, started, in_flight = Heat(list(skill), [None] * cases), dict.fromkeys(skill, 0), []
+    while any(entrant.done < cases for entrant in heat.live.values()):
+        for run in heat.live:
+            in_flight += [(run, place) for place in range(started[run], min(heat.limit, cases))]
+            started[run] = max(started[run], min(heat.limit, cases))
+        run, place = in_flight.pop(chance.choice([-1, -1, chance.randrange(len(in_flight))]))
+        if run in heat.live:
+            heat.finish(run, place, float(chance.random() < skill[run]))
+            heat.drops(started)
+    assert "a" in heat.live
+
+
+def test_eight_models_take_under_30_per_cent_of_the_calls():
+    calls, wrong = simulated.races(simulated.pass_fail, simulated.LADDER, 2000, 15)
+    assert (calls <= 0.3, wrong) == (True, 0)
+
+
+@pytest.mark.parametrize(
+    ("kind", "models"), [(simulated.pass_fail, 2), (simulated.pass_fail, 4), (simulated.grouped, 2)]
+)
+def test_a_tie_is_seldom_broken(kind, models):
+    assert simulated.races(kind, [0.7] * models, 300, 120)[1] <= 0.05
+
+
+def test_a_race_of_one_says_so(evals):
+    evals.use_case(2)
+    assert "only one run" in evals("run --use-case u --model echo --race").warnings[0]
