@@ -1,8 +1,11 @@
+"""`evals sweep export` and `evals sweep merge`: moving sweeps between machines as files."""
+
 from contextlib import ExitStack, nullcontext
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
 
-from evalsweep.cli.commands.run import Baseline, FailUnder, Noninferior, Strict, Tolerance
+from evalsweep.cli.commands.run_flags import GateFlags
 from evalsweep.cli.framework import flags
 from evalsweep.cli.framework.app import App
 from evalsweep.cli.framework.registry import command
@@ -53,21 +56,16 @@ def export(
 def merge(
     app: App,
     file: Annotated[list[str], flags.text("Every shard's export, or one whole sweep's.", "FILE")],
-    fail_under: FailUnder = None,
-    baseline: Baseline = None,
-    tolerance: Tolerance = None,
-    strict: Strict = False,
-    require_noninferior: Noninferior = None,
+    gates: GateFlags,
 ) -> Any:
     """Join exported shards into one sweep, or import a whole one, and apply its gates."""
-    given = dict(locals())
     from evalsweep.orchestrator.exports import merging
     from evalsweep.orchestrator.exports.export_file import Export
     from evalsweep.orchestrator.planning.options import GATE_FLAGS, RunOptions
 
     with ExitStack() as stack:
         exports = [Export(_rereadable(name, stack), "standard input" if name == "-" else name) for name in file]
-        return merging.merge(app.workspace, exports, RunOptions.among(given).given(GATE_FLAGS), app.warn)
+        return merging.merge(app.workspace, exports, RunOptions(**asdict(gates)).given(GATE_FLAGS), app.warn)
 
 
 def _rereadable(name: str, stack: ExitStack) -> Path:

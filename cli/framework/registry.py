@@ -4,7 +4,7 @@ import importlib
 import inspect
 import pkgutil
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, is_dataclass, replace
 from functools import cache
 from typing import Any, Literal, TypeVar
 
@@ -16,7 +16,7 @@ START, SET_UP, RUN, RESULTS, AGENTS = SECTIONS = ("Start", "Set up", "Run", "Res
 @dataclass(frozen=True)
 class Command:
     name: str  # as typed: "use-case create"
-    function: Callable[..., Any]  # takes the `App`, then one argument a flag, and returns the data
+    function: Callable[..., Any]  # takes the `App`, then flags or dataclasses of flags, and returns the data
     examples: tuple[str, ...]  # each works in the workspace of `evals demo`
     output: tuple[str, ...]  # the fields of `data`, or of its rows
     errors: tuple[str, ...]
@@ -41,6 +41,31 @@ class Command:
     @property
     def summary(self) -> str:
         return self.description.partition("\n")[0]
+
+    def flags(self) -> list[inspect.Parameter]:
+        """The function's parameters as typer reads them, with each dataclass replaced by its fields."""
+        found: list[inspect.Parameter] = []
+        for parameter in self._parameters():
+            found += _fields(parameter) or [parameter]
+        return [flag.replace(kind=flag.KEYWORD_ONLY) for flag in found]
+
+    def call(self, app: Any, values: dict[str, Any]) -> Any:
+        """Calls the function with the value of each of `flags()`, gathered into the dataclasses that it takes."""
+
+        def argument(parameter: inspect.Parameter) -> Any:
+            grouped = {field.name: values[field.name] for field in _fields(parameter)}
+            return parameter.annotation(**grouped) if grouped else values[parameter.name]
+
+        return self.function(app, **{parameter.name: argument(parameter) for parameter in self._parameters()})
+
+    def _parameters(self) -> list[inspect.Parameter]:
+        return list(inspect.signature(self.function).parameters.values())[1:]
+
+
+def _fields(parameter: inspect.Parameter) -> list[inspect.Parameter]:
+    """The flags in a dataclass of flags. A parameter that is one flag has none."""
+    is_group = is_dataclass(parameter.annotation)
+    return list(inspect.signature(parameter.annotation).parameters.values()) if is_group else []
 
 
 @dataclass(frozen=True)

@@ -87,9 +87,9 @@ def leaf(command: Command, app: App) -> Leaf:
         from evalsweep.cli.output import printing
 
         printing.check_fields(app)
-        return command.function(app, **flags)
+        return command.call(app, flags)
 
-    parameters = list(inspect.signature(command.function).parameters.values())[1:]
+    parameters = command.flags()
     cast(Any, call).__signature__ = inspect.Signature(parameters)
     call.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     builder = typer.Typer(add_completion=False, rich_markup_mode=None)
