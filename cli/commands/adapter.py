@@ -1,3 +1,5 @@
+"""`evals adapter`: your own HTTP service as a model."""
+
 from typing import Annotated, Any
 
 from evalsweep.cli.framework import flags
@@ -15,7 +17,6 @@ CASE = "What to send"
     "evals adapter create --name rag --url http://127.0.0.1:8000/ask",
     output="name path created next",
     errors="invalid_name invalid_url key_not_allowed already_exists",
-    keywords="new own custom http rest api service endpoint app rag agent wrap integrate scaffold",
     writes=True,
 )
 def create(
@@ -35,7 +36,6 @@ def create(
     "adapter list",
     "evals adapter list",
     output="name path description args steps error",
-    keywords="custom http services apps which exist",
     columns="name steps args description error",
 )
 def list_(app: App) -> Any:
@@ -51,7 +51,6 @@ def list_(app: App) -> Any:
     output="name model output reasoning usage cost_usd latency_ms steps",
     errors="adapter_not_found invalid_adapter missing_argument missing_key undefined_variable selector_failed"
     " poll_timeout host_not_allowed unsafe_value not_found auth_failed unreachable timeout",
-    keywords="try verify debug once custom http service app selector pipeline works",
     spends=True,
 )
 def test(
@@ -85,7 +84,6 @@ def test(
     "evals adapter delete --name helpdesk --yes",
     output="name deleted",
     errors="adapter_not_found confirmation_required",
-    keywords="remove custom http service",
     writes=True,
 )
 def delete(app: App, name: Name, yes: flags.Yes = False) -> Any:

@@ -1,3 +1,5 @@
+"""The commands that explain the others: `search`, `describe`, `skill`, `mcp` and `completion`."""
+
 from typing import Annotated, Any
 
 from typer import Argument
@@ -18,7 +20,6 @@ def _text(app: App, content: str) -> Any:
     "evals search quick check",
     "evals search 'which model is best?'",
     output="command summary example",
-    keywords="discover lookup command",
     section=AGENTS,
 )
 def search(
@@ -40,7 +41,6 @@ def search(
     output="command alias_of summary writes spends prints arguments output errors examples commands schemas next"
     " global_flags common_errors name schema",
     errors="command_not_found",
-    keywords="flags options parameters arguments fields codes catalogue introspect capabilities accepts commands",
     section=AGENTS,
 )
 def describe(
@@ -76,7 +76,6 @@ def describe(
     "evals skill --install .claude/skills",
     output="content path created",
     errors="already_exists",
-    keywords="guide manual documentation docs learn teach coding agent assistant install",
     writes=True,
     section=AGENTS,
     prints="text",
@@ -97,7 +96,6 @@ def skill(
     "evals mcp",
     output="",
     errors="missing_extra",
-    keywords="context protocol server serve tools desktop cursor ide stdio",
     section=AGENTS,
     prints="protocol",
 )
@@ -116,7 +114,6 @@ def mcp(app: App) -> Any:
     "completion",
     "evals completion bash",
     output="content",
-    keywords="tab autocomplete shell bash zsh fish",
     section=START,
     prints="text",
 )

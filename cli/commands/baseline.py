@@ -1,3 +1,5 @@
+"""`evals baseline`: the committed scores that gates compare with."""
+
 from typing import Annotated, Any
 
 from evalsweep.cli.framework import flags
@@ -16,7 +18,6 @@ FIELDS = "name use_case score cases partial run model prompt started_at path"
     output=f"{FIELDS} created",
     errors="run_not_found ambiguous_id use_case_not_found invalid_name partial_run no_score already_exists"
     " invalid_baseline newer_format",
-    keywords="pin save record promote snapshot reference known good regression gate ci commit",
     writes=True,
 )
 def set_(
@@ -37,7 +38,6 @@ def set_(
     "evals baseline list",
     output=FIELDS,
     errors="use_case_not_found invalid_baseline newer_format",
-    keywords="pinned saved references gates",
     columns="name use_case score cases model prompt run started_at",
 )
 def list_(app: App, use_case: Owner = None) -> Any:
@@ -52,7 +52,6 @@ def list_(app: App, use_case: Owner = None) -> Any:
     "evals baseline set --run latest --name main && evals baseline delete --name main --yes",
     output="name use_case deleted",
     errors="baseline_not_found use_case_not_found confirmation_required",
-    keywords="remove unpin reference",
     writes=True,
 )
 def delete(app: App, name: Name, use_case: Owner = None, yes: flags.Yes = False) -> Any:

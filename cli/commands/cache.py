@@ -1,3 +1,5 @@
+"""`evals cache`: showing and clearing the stored replies."""
+
 from contextlib import closing
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -24,7 +26,6 @@ def _opened(app: App) -> "closing[Cache]":
     "cache show",
     "evals cache show",
     output="entries expired bytes models",
-    keywords="size stored replies stats",
 )
 def show(app: App) -> Any:
     """Show what the cache holds."""
@@ -37,7 +38,6 @@ def show(app: App) -> Any:
     "evals cache clear --model sim-small --yes",
     output="deleted",
     errors="confirmation_required",
-    keywords="empty wipe flush forget stale stored replies responses",
     writes=True,
 )
 def clear(

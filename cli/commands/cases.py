@@ -1,3 +1,5 @@
+"""`evals test-case`: adding, showing and deleting a use case's inputs."""
+
 from typing import Annotated, Any
 
 from evalsweep.cli.framework import flags
@@ -15,7 +17,6 @@ FIELDS = "id vars expected tags group scorers file line"
     output="created added replaced unchanged",
     errors="already_exists duplicate_id invalid_case invalid_table invalid_json invalid_yaml not_utf8 "
     "file_not_found unknown_format column_not_found outside_workspace limit_exceeded cannot_edit no_cases",
-    keywords="import load upload dataset data rows examples csv excel spreadsheet jsonl new question",
     writes=True,
 )
 def add(
@@ -57,7 +58,6 @@ def add(
     "evals test-case list --use-case triage",
     output=FIELDS,
     errors="use_case_not_found",
-    keywords="dataset rows examples inputs browse",
     columns="id vars expected tags group",
 )
 def list_(
@@ -77,7 +77,6 @@ def list_(
     "evals test-case show --use-case triage --id t01",
     output=FIELDS,
     errors="test_case_not_found",
-    keywords="view inspect one example row input",
 )
 def show(app: App, case_id: CaseId, use_case: flags.UseCaseName = None) -> Any:
     """Show one test case, and where it is written."""
@@ -92,7 +91,6 @@ def show(app: App, case_id: CaseId, use_case: flags.UseCaseName = None) -> Any:
     "evals test-case delete --use-case triage --id t40 --yes",
     output="id deleted",
     errors="test_case_not_found confirmation_required cannot_edit",
-    keywords="remove example row",
     writes=True,
 )
 def delete(app: App, case_id: CaseId, use_case: flags.UseCaseName = None, yes: flags.Yes = False) -> Any:

@@ -1,3 +1,5 @@
+"""`evals compare`: whether runs, models or prompts really differ."""
+
 from typing import Annotated, Any, Literal
 
 from evalsweep.cli.framework import flags
@@ -21,7 +23,6 @@ RANKING_ERRORS = "use_case_not_found run_not_found no_whole_run no_common_cases"
     " left_out differs a b by_scorer by_tag flaky_cases omitted differences regressions"
     " case score_a score_b expected output_a output_b reason clipped judge judge_cost_usd inconsistent calls",
     errors="run_not_found ambiguous_id no_common_cases model_not_found judge_errors max_cost_reached",
-    keywords="diff difference significant better worse regression regressed changed versus before after pairwise",
     writes=True,
     spends=True,
     rows="regressions",
@@ -97,7 +98,6 @@ def _ranked(app: App, use_case: str | None, axis: Literal["model", "prompt"], he
     "evals compare models --use-case triage",
     output=RANKING_FIELDS,
     errors=f"{RANKING_ERRORS} prompt_not_found",
-    keywords="rank ranking leaderboard best cheapest which model choose pick winner tied",
     rows="ranking",
     view=compare_views.ranking,
 )
@@ -116,7 +116,6 @@ def models(
     "evals compare prompts --use-case triage --model sim-large",
     output=RANKING_FIELDS,
     errors=f"{RANKING_ERRORS} model_not_found",
-    keywords="rank ranking best which prompt version wording choose pick winner tied",
     rows="ranking",
     view=compare_views.ranking,
 )

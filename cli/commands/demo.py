@@ -1,3 +1,5 @@
+"""`evals demo`: an example that runs offline."""
+
 from typing import Annotated, Any
 
 from evalsweep.cli.framework import flags
@@ -11,7 +13,6 @@ from evalsweep.cli.output import views
     "evals demo",
     output=f"workspace created simulated {views.SWEEP_FIELDS} {views.RUN_FIELDS} comparison next",
     errors="already_exists",
-    keywords="try example sample tutorial tour offline quickstart see how it works",
     writes=True,
     section=START,
     rows="runs",

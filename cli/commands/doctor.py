@@ -1,3 +1,5 @@
+"""`evals doctor`: checking that the models can be reached."""
+
 from typing import Annotated, Any
 
 from evalsweep.cli.framework import flags
@@ -24,7 +26,6 @@ def _view(data: Any) -> None:
     "evals doctor --ping --model sim-small",
     output="healthy workspace has_settings use_cases adapters sweeps python extras keys models problems warnings",
     errors="missing_key auth_failed unreachable timeout model_not_found",
-    keywords="api key keys credentials token env environment setup diagnose health connection reachable 401 works",
     spends=True,
     section=START,
     rows="models",

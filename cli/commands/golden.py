@@ -1,3 +1,5 @@
+"""`evals golden`: the expected outputs of test cases."""
+
 from typing import Annotated, Any
 
 from evalsweep.cli.framework import flags
@@ -16,7 +18,6 @@ Content = Annotated[str | None, flags.text("The expected output itself.", "TEXT"
     "evals golden add --from-run latest --only-missing",
     output="test_id created run added replaced unchanged skipped",
     errors="test_case_not_found already_exists run_not_found nothing_to_promote",
-    keywords="expected answer reference label ground truth correct output set promote approve accept snapshot",
     writes=True,
 )
 def add(
@@ -54,7 +55,6 @@ def add(
     "evals golden update --use-case triage --test-id t01 --text account",
     output="test_id updated",
     errors="test_case_not_found",
-    keywords="change fix edit correct expected answer reference label ground truth",
     writes=True,
 )
 def update(
@@ -72,7 +72,6 @@ def update(
     "evals golden list --use-case triage",
     output="test_id expected file",
     errors="use_case_not_found",
-    keywords="expected answers references labels",
 )
 def list_(app: App, use_case: flags.UseCaseName = None) -> Any:
     """List the expected outputs, and the file that each comes from."""
@@ -86,7 +85,6 @@ def list_(app: App, use_case: flags.UseCaseName = None) -> Any:
     "evals golden show --use-case triage --test-id t01",
     output="test_id expected file",
     errors="test_case_not_found golden_not_found",
-    keywords="view expected answer reference label",
 )
 def show(app: App, test_id: TestId, use_case: flags.UseCaseName = None) -> Any:
     """Show a test case's expected output."""
@@ -100,7 +98,6 @@ def show(app: App, test_id: TestId, use_case: flags.UseCaseName = None) -> Any:
     "evals golden update --test-id t01 --text account && evals golden delete --test-id t01 --yes",
     output="test_id deleted",
     errors="test_case_not_found golden_not_found confirmation_required",
-    keywords="remove expected answer reference label",
     writes=True,
 )
 def delete(app: App, test_id: TestId, use_case: flags.UseCaseName = None, yes: flags.Yes = False) -> Any:

@@ -1,3 +1,5 @@
+"""`evals list`: other names for the list commands."""
+
 from evalsweep.cli.commands import cases, model, prompt, use_case
 from evalsweep.cli.framework.registry import SET_UP, alias, group
 

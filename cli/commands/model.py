@@ -1,3 +1,5 @@
+"""`evals model`: adding, listing and removing the models in evals.yaml."""
+
 from typing import Annotated, Any
 
 from evalsweep.cli.framework import flags
@@ -15,7 +17,6 @@ LIMITS = "Limits and price"
     "evals model add --name haiku --provider anthropic --model claude-haiku-4-5 --param max_tokens=200",
     output="name created",
     errors="unknown_provider unknown_key invalid_config already_exists",
-    keywords="configure register connect llm endpoint server openai anthropic claude gpt ollama local temperature",
     writes=True,
 )
 def add(
@@ -56,7 +57,6 @@ def add(
     "model list",
     "evals model list",
     output="name provider model base_url api_key_env params rpm tpm concurrency price",
-    keywords="llms endpoints configured which available",
     columns="name provider model base_url",
 )
 def list_(app: App) -> Any:
@@ -71,7 +71,6 @@ def list_(app: App) -> Any:
     "evals model delete --name sim-small --yes",
     output="name deleted",
     errors="model_not_found confirmation_required",
-    keywords="remove llm endpoint",
     writes=True,
 )
 def delete(app: App, name: Name, yes: flags.Yes = False) -> Any:

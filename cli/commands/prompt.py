@@ -1,3 +1,5 @@
+"""`evals prompt`: the versions of a use case's prompt."""
+
 from typing import Annotated, Any
 
 from evalsweep.cli.framework import flags
@@ -13,7 +15,6 @@ Version = Annotated[str, flags.text("The version's name, such as v2.", "VERSION"
     "evals prompt create --use-case triage --version v3 --text 'Which team should take this? {{ input }}'",
     output="version created",
     errors="invalid_template invalid_name already_exists",
-    keywords="new add write template wording system message variant",
     writes=True,
 )
 def create(
@@ -41,7 +42,6 @@ def create(
     "evals prompt list --use-case triage",
     output="version default file",
     errors="use_case_not_found",
-    keywords="templates versions which exist",
 )
 def list_(app: App, use_case: flags.UseCaseName = None) -> Any:
     """List a use case's prompt versions, lowest first."""
@@ -55,7 +55,6 @@ def list_(app: App, use_case: flags.UseCaseName = None) -> Any:
     "evals prompt show --use-case triage --version v2",
     output="version file content",
     errors="prompt_not_found",
-    keywords="view read template text wording",
 )
 def show(app: App, version: Version, use_case: flags.UseCaseName = None) -> Any:
     """Show a prompt version's template."""
@@ -69,7 +68,6 @@ def show(app: App, version: Version, use_case: flags.UseCaseName = None) -> Any:
     "evals prompt delete --use-case triage --version v1 --yes",
     output="version deleted",
     errors="prompt_not_found confirmation_required",
-    keywords="remove template",
     writes=True,
 )
 def delete(app: App, version: Version, use_case: flags.UseCaseName = None, yes: flags.Yes = False) -> Any:

@@ -1,3 +1,5 @@
+"""`evals query`: finding stored runs and results."""
+
 from typing import Annotated, Any
 
 from evalsweep.cli.framework import flags
@@ -35,7 +37,6 @@ def _lean(result: Any) -> Any:
     "query runs",
     "evals query runs --use-case triage --score-min 0.8",
     output=views.RUN_FIELDS,
-    keywords="history past previous earlier recent scores find filter list",
     columns="id use_case model prompt score status ci started_at gate cost_usd",
     view=views.runs,
 )
@@ -76,7 +77,6 @@ def runs(
     "evals query results --run latest --status fail",
     output=f"{views.RESULT_FIELDS} clipped",
     errors="run_not_found ambiguous_id",
-    keywords="failures failed wrong mistakes errors why outputs answers responses said inspect debug",
     columns="case status score output reason",
     view=views.results,
 )
@@ -114,7 +114,6 @@ def results(
     "rebuild",
     "evals rebuild",
     output="sweeps runs",
-    keywords="reindex repair index database corrupt damaged missing",
     writes=True,
     section=RESULTS,
 )

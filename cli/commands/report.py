@@ -1,3 +1,5 @@
+"""`evals report`: stored runs as HTML, Markdown, JUnit or CSV."""
+
 import sys
 from collections.abc import Iterable
 from pathlib import Path
@@ -17,7 +19,6 @@ SUFFIXES = {".html": "html", ".htm": "html", ".md": "markdown", ".markdown": "ma
     "evals report --output junit.xml",
     output="sweep format runs results path bytes content",
     errors="sweep_not_found ambiguous_id bad_path",
-    keywords="html page browser view share chart markdown pull request comment job summary junit xml csv spreadsheet",
     writes=True,
     section=RESULTS,
 )

@@ -1,3 +1,5 @@
+"""`evals scorer`: adding, listing and removing a use case's scorers."""
+
 from typing import Annotated, Any
 
 from evalsweep.cli.framework import flags
@@ -18,7 +20,6 @@ TYPES = (
     "evals scorer add --use-case triage --type judge --model sim-large --rubric 'Names one team'",
     output="type created",
     errors="unknown_scorer unknown_key invalid_config invalid_json file_not_found already_exists",
-    keywords="metric grader assertion check grade criteria match judge rubric schema similarity python",
     writes=True,
 )
 def add(
@@ -80,7 +81,6 @@ def add(
     "evals scorer list --use-case triage",
     output="name type settings",
     errors="use_case_not_found",
-    keywords="metrics graders assertions checks",
 )
 def list_(app: App, use_case: flags.UseCaseName = None) -> Any:
     """List a use case's scorers."""
@@ -94,7 +94,6 @@ def list_(app: App, use_case: flags.UseCaseName = None) -> Any:
     "evals scorer delete --use-case triage --name exact --yes",
     output="name deleted",
     errors="scorer_not_found confirmation_required",
-    keywords="remove metric grader assertion check",
     writes=True,
 )
 def delete(

@@ -1,3 +1,5 @@
+"""`evals sweep`: following, stopping and deleting sweeps."""
+
 from typing import Annotated, Any
 
 from evalsweep.cli.framework import flags
@@ -12,7 +14,6 @@ group("sweep", "Follow, stop, move and delete sweeps.", RUN)
     "sweep list",
     "evals sweep list",
     output="sweep started_at status use_cases models runs cost_usd",
-    keywords="history jobs past previous running active spent",
 )
 def list_(app: App) -> Any:
     """List the sweeps, newest first."""
@@ -35,7 +36,6 @@ def list_(app: App) -> Any:
     "evals sweep show --id latest",
     output=f"{views.SWEEP_FIELDS} {views.RUN_FIELDS} done total git_commit git_dirty shard error next",
     errors="sweep_not_found",
-    keywords="status progress far along finished yet job details breakdown spent",
     rows="runs",
     view=views.sweep,
 )
@@ -51,7 +51,6 @@ def show(app: App, sweep_id: flags.SweepId = "latest") -> Any:
     "evals sweep wait --id latest --timeout 60",
     output=f"{views.SWEEP_FIELDS} {views.RUN_FIELDS}",
     errors="sweep_not_found wait_timeout interrupted cancelled trial_errors max_cost_reached batch_pending gate_failed",
-    keywords="block until finished done complete background detached job",
     rows="runs",
     view=views.sweep,
 )
@@ -71,7 +70,6 @@ def wait(
     "evals sweep logs --id latest",
     output="event sweep status total done failed errors models model job count code message resume",
     errors="sweep_not_found",
-    keywords="events retries throttled warnings tail happened background job",
     columns="event model count status done total message",
 )
 def logs(
@@ -90,7 +88,6 @@ def logs(
     "evals sweep cancel --id latest",
     output="sweep cancelled status",
     errors="sweep_not_found wait_timeout batch_unconfirmed",
-    keywords="stop abort kill halt terminate running background job",
     writes=True,
 )
 def cancel(app: App, sweep_id: flags.SweepId) -> Any:
@@ -107,7 +104,6 @@ def cancel(app: App, sweep_id: flags.SweepId) -> Any:
     "evals sweep delete --id latest --yes",
     output="sweep deleted",
     errors="sweep_not_found sweep_running confirmation_required",
-    keywords="remove erase run results",
     writes=True,
 )
 def delete(app: App, sweep_id: flags.SweepId, yes: flags.Yes = False) -> Any:
@@ -131,7 +127,6 @@ def delete(app: App, sweep_id: flags.SweepId, yes: flags.Yes = False) -> Any:
     "evals sweep prune --before 30d --yes",
     output="deleted sweeps",
     errors="confirmation_required sweep_running",
-    keywords="clean up old runs free disk space purge older",
     writes=True,
 )
 def prune(

@@ -17,7 +17,6 @@ from evalsweep.cli.output import views
     "evals sweep export --id latest --output sweep.ndjson",
     output="sweep output status shard done total",
     errors="sweep_not_found bad_path",
-    keywords="save share send copy move archive portable file artifact upload shard colleague",
     writes=True,
 )
 def export(
@@ -48,7 +47,6 @@ def export(
     output=f"{views.SWEEP_FIELDS} {views.RUN_FIELDS} shards created updated",
     errors="invalid_export newer_format export_too_large plan_mismatch missing_shards duplicate_shard sweep_conflict"
     " unfinished_shards gate_failed",
-    keywords="import combine join gather load shards parts matrix exported file parallel jobs",
     writes=True,
     rows="runs",
     view=views.sweep,

@@ -1,3 +1,5 @@
+"""`evals use-case`: creating, showing and deleting the tasks under test."""
+
 from typing import Annotated, Any
 
 from evalsweep.cli.framework import flags
@@ -13,7 +15,6 @@ Name = Annotated[str, flags.text("The use case's name.", "NAME", "--name")]
     "evals use-case create --name summaries --description 'Summarise a ticket'",
     output="name created",
     errors="invalid_name already_exists",
-    keywords="new add make task suite eval benchmark",
     writes=True,
 )
 def create(
@@ -37,7 +38,6 @@ def create(
     "use-case list",
     "evals use-case list",
     output="name description cases prompts error",
-    keywords="tasks suites evals which exist available",
 )
 def list_(app: App) -> Any:
     """List the use cases."""
@@ -51,7 +51,6 @@ def list_(app: App) -> Any:
     "evals use-case show --name triage",
     output="name description cases prompts goldens models prompt columns scorers tools schema gate",
     errors="use_case_not_found",
-    keywords="view inspect details task settings",
 )
 def show(app: App, name: Name) -> Any:
     """Show a use case's settings, and what it holds."""
@@ -65,7 +64,6 @@ def show(app: App, name: Name) -> Any:
     "evals use-case delete --name triage --yes",
     output="name deleted",
     errors="use_case_not_found confirmation_required",
-    keywords="remove task suite",
     writes=True,
 )
 def delete(app: App, name: Name, yes: flags.Yes = False) -> Any:

@@ -1,3 +1,5 @@
+"""`evals init` and `evals validate`: starting a workspace, and checking its files."""
+
 from typing import Annotated, Any
 
 from evalsweep.cli.framework import flags
@@ -9,7 +11,6 @@ from evalsweep.cli.framework.registry import START, command
     "init",
     "evals init",
     output="workspace created",
-    keywords="new project start setup scaffold begin folder initialise",
     writes=True,
     section=START,
 )
@@ -29,7 +30,6 @@ def init(app: App) -> Any:
     errors="unknown_key invalid_config invalid_yaml invalid_case duplicate_id undefined_variable unknown_scorer "
     "invalid_table invalid_json invalid_template not_utf8 unknown_format column_not_found outside_workspace "
     "limit_exceeded",
-    keywords="check lint verify files config mistakes typos syntax correct",
     section=START,
 )
 def validate(

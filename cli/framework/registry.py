@@ -20,7 +20,6 @@ class Command:
     examples: tuple[str, ...]  # each works in the workspace of `evals demo`
     output: tuple[str, ...]  # the fields of `data`, or of its rows
     errors: tuple[str, ...]
-    keywords: str  # everyday words for `search`
     writes: bool  # it gets --dry-run
     spends: bool
     section: str  # of the top-level help
@@ -88,7 +87,6 @@ def command(
     *examples: str,
     output: str,
     errors: str = "",
-    keywords: str = "",
     writes: bool = False,
     spends: bool = False,
     section: str = "",
@@ -106,7 +104,6 @@ def command(
             examples,
             tuple(dict.fromkeys(output.split() + ["dry_run"] * writes)),
             tuple(errors.split()),
-            keywords,
             writes,
             spends,
             section,

@@ -10,7 +10,7 @@ import pytest
 
 from bench import tokens
 from evalsweep.cli.agent import catalogue, schemas
-from evalsweep.cli.agent.intents import INTENTS
+from evalsweep.cli.agent.vocabulary import INTENTS
 from evalsweep.cli.framework import registry
 from tests.support.driver import PROGRAM, Driver
 

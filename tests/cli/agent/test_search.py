@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evalsweep.cli.agent import catalogue, topics, words
+from evalsweep.cli.agent import catalogue, vocabulary
 from evalsweep.cli.agent.search import search
 from evalsweep.cli.framework import registry
 
@@ -113,7 +113,7 @@ def test_the_right_command_is_in_the_top_three_as_often_as_the_manual_says(phras
 def test_a_command_is_found_by_its_own_name():
     names = [command.name for command in catalogue.originals()]
     assert [best(name)[0] for name in names] == names
-    assert set(topics.TOPICS) <= {*names, *registry.entries("")}
+    assert set(vocabulary.BY_COMMAND) <= {*names, *registry.entries("")}
 
 
 @pytest.mark.parametrize(
@@ -136,7 +136,7 @@ def test_the_order_does_not_depend_on_the_process(evals):
 
 
 def test_any_search_is_under_1200_bytes(evals):
-    @given(st.lists(st.sampled_from(words.SYNONYMS.split()) | st.text(), min_size=1, max_size=6))
+    @given(st.lists(st.sampled_from(vocabulary.SYNONYMS.split()) | st.text(), min_size=1, max_size=6))
     def check(query):
         assert len(evals("search --", *query).out.encode()) < 1200
 
