@@ -54,6 +54,11 @@ def _answer(app: App) -> None:
         from evalsweep.orchestrator.errors import usage
 
         raise usage("An argument is not UTF-8 text.", "Set the terminal to UTF-8.")
+    if not app.argv and (instruction := os.environ.get(tree.COMPLETE)):
+        from evalsweep.cli.framework import completion
+
+        sys.stdout.write(completion.answer(instruction))
+        return
     outcome = tree.dispatch(app, app.argv)
     if isinstance(outcome, Text):
         sys.stdout.write(outcome.content)

@@ -29,7 +29,7 @@ def originals() -> list[Command]:
 
 
 def own_params(command: Command) -> list[Any]:
-    params: list[Any] = tree.leaf(command, App([])).params
+    params: list[Any] = tree.command_parser(command, App([])).params
     return [param for param in params if param.rich_help_panel != helptext.GLOBAL]
 
 

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 @dataclass
 class Page:
+    """Part of a long list, with the length of the whole and the command that prints the next part."""
+
     rows: list[Any]
     total: int
     next: str | None
@@ -22,13 +24,15 @@ class Page:
 
 @dataclass
 class Text:
-    """Printed as it is, in place of the envelope."""
+    """A command's answer that is printed as it is, with no JSON envelope around it."""
 
     content: str
 
 
 @dataclass
 class App:
+    """One use of the command line: its arguments, its global flags, and the workspace and store that it acts on."""
+
     argv: list[str]
     command: Command | None = None
     level: str = ""  # the words of the command that were understood
@@ -74,9 +78,9 @@ class App:
         return UseCase(self.workspace, self.workspace.only_use_case() if name is None else name)
 
     def warn(self, message: str) -> None:
-        from evalsweep.cli.output import printing
+        from evalsweep.cli.output import events
 
-        printing.event(self, {"event": "warning", "message": message})
+        events.show({"event": "warning", "message": message}, self.watched)
 
     def confirm(self, what: str, yes: bool) -> None:
         from evalsweep.orchestrator.errors import EvalsError

@@ -2,25 +2,22 @@
 
 from typing import Any
 
-from typer._click.shell_completion import ShellComplete, get_completion_class
-from typer._completion_classes import completion_init
-
 from evalsweep.cli.framework import tree
 from evalsweep.cli.framework.app import App
+from evalsweep.cli.framework.typer_private import ShellComplete, completer_for
 from evalsweep.orchestrator.errors import usage
 
 SHELLS = ("bash", "zsh", "fish")
 
 
 def _completer(shell: str) -> ShellComplete:
-    completion_init()
-    if shell not in SHELLS or (kind := get_completion_class(shell)) is None:
+    if shell not in SHELLS or (kind := completer_for(shell)) is None:
         error = usage(f"There is no completion for '{shell}'.", f"Use one of: {', '.join(SHELLS)}.")
         error.alternatives = SHELLS
         raise error
     app = App([])
     settings: dict[str, Any] = {**tree.SETTINGS, "obj": app}
-    return kind(tree.Level("", app), settings, "evals", tree.COMPLETE)
+    return kind(tree.GroupParser("", app), settings, "evals", tree.COMPLETE)
 
 
 def script(shell: str) -> str:

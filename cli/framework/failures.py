@@ -2,10 +2,9 @@
 
 import sqlite3
 
-from typer._click.exceptions import NoSuchOption, UsageError
-
 from evalsweep.cli.framework import registry, secrecy
 from evalsweep.cli.framework.app import App
+from evalsweep.cli.framework.typer_private import NoSuchOption, UsageError
 from evalsweep.orchestrator.errors import EvalsError, Exit, from_call, near, usage
 from evalsweep.providers.errors import CallError
 

@@ -4,10 +4,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from typer._click import HelpFormatter
-
 from evalsweep.cli.framework import registry
 from evalsweep.cli.framework.registry import Command
+from evalsweep.cli.framework.typer_private import HelpFormatter
 
 ABOUT = "Run LLM evaluations across models and prompts, and say whether a difference is real."
 GLOBAL = "Everywhere"

@@ -15,6 +15,8 @@ START, SET_UP, RUN, RESULTS, AGENTS = SECTIONS = ("Start", "Set up", "Run", "Res
 
 @dataclass(frozen=True)
 class Command:
+    """One command: its function, and what help, `describe` and the output need to know about it."""
+
     name: str  # as typed: "use-case create"
     function: Callable[..., Any]  # takes the `App`, then flags or dataclasses of flags, and returns the data
     examples: tuple[str, ...]  # each works in the workspace of `evals demo`
@@ -69,6 +71,8 @@ def _fields(parameter: inspect.Parameter) -> list[inspect.Parameter]:
 
 @dataclass(frozen=True)
 class Group:
+    """A word such as `sweep` that several commands start with."""
+
     name: str
     summary: str
     section: str

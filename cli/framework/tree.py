@@ -1,26 +1,24 @@
 """Turns the registry into typer's commands, building only those on the path that was typed."""
 
 import inspect
-import os
 from typing import Any, cast
 
 import typer
-from typer._click import Context, HelpFormatter, Parameter
-from typer._click.exceptions import BadParameter
 from typer.core import TyperCommand, TyperGroup, TyperOption
 
 from evalsweep import __version__
 from evalsweep.cli.framework import helptext, registry
 from evalsweep.cli.framework.app import App, Text
 from evalsweep.cli.framework.registry import Command
+from evalsweep.cli.framework.typer_private import Context, HelpFormatter, Parameter
 
 STYLES = ("table", "json", "csv", "markdown")
 SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 110}
 COMPLETE = "_EVALS_COMPLETE"  # set by a shell's completion script
 
 
-class Answered(Exception):
-    """A flag such as --version was the whole question."""
+class EarlyAnswer(Exception):
+    """Ends the parsing with a text to print, when a flag such as --version is all that was asked for."""
 
     def __init__(self, text: Text) -> None:
         self.text = text
@@ -30,7 +28,7 @@ def _remember(context: Context, flag: Parameter, value: Any) -> None:
     if not value:
         return
     if flag.name == "format" and value not in STYLES:
-        raise BadParameter(f"'{value}' is not one of {', '.join(STYLES)}.")
+        raise typer.BadParameter(f"'{value}' is not one of {', '.join(STYLES)}.")
     if flag.name == "fields":
         value = [name.strip() for name in value.split(",") if name.strip()]
     setattr(context.obj, flag.name or "", value)
@@ -61,7 +59,9 @@ def global_flags() -> list[TyperOption]:
     ]
 
 
-class Leaf(TyperCommand):
+class CommandParser(TyperCommand):
+    """A command of the registry as typer parses it, with our layout of help."""
+
     command: Command
 
     def parse_args(self, ctx: Context, args: list[str]) -> list[str]:
@@ -82,7 +82,7 @@ class Leaf(TyperCommand):
         helptext.for_command(self.command, self.params, formatter)
 
 
-def leaf(command: Command, app: App) -> Leaf:
+def command_parser(command: Command, app: App) -> CommandParser:
     def call(**flags: Any) -> Any:
         from evalsweep.cli.output import printing
 
@@ -93,8 +93,8 @@ def leaf(command: Command, app: App) -> Leaf:
     cast(Any, call).__signature__ = inspect.Signature(parameters)
     call.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     builder = typer.Typer(add_completion=False, rich_markup_mode=None)
-    builder.command(command.name.split()[-1], cls=Leaf, help=command.summary)(call)
-    built = cast(Leaf, typer.main.get_command(builder))
+    builder.command(command.name.split()[-1], cls=CommandParser, help=command.summary)(call)
+    built = cast(CommandParser, typer.main.get_command(builder))
     built.command = command
     if command.writes:
         built.params.append(_flag(["--dry-run"], "Check and report, but change nothing."))
@@ -103,7 +103,9 @@ def leaf(command: Command, app: App) -> Leaf:
     return built
 
 
-class Level(TyperGroup):
+class GroupParser(TyperGroup):
+    """`evals` itself or a group such as `evals sweep`, as typer parses it. Its commands are built when asked for."""
+
     def __init__(self, level: str, app: App) -> None:
         flags: list[Any] = global_flags()
         if not level:
@@ -118,11 +120,11 @@ class Level(TyperGroup):
     def list_commands(self, ctx: Context) -> list[str]:
         return list(registry.entries(self.level))
 
-    def get_command(self, ctx: Context, cmd_name: str) -> Leaf | TyperGroup | None:
+    def get_command(self, ctx: Context, cmd_name: str) -> CommandParser | TyperGroup | None:
         entry = registry.entries(self.level).get(cmd_name)
         if isinstance(entry, Command):
-            return leaf(entry, self.app)
-        return Level(entry.name, self.app) if entry else None
+            return command_parser(entry, self.app)
+        return GroupParser(entry.name, self.app) if entry else None
 
     def parse_args(self, ctx: Context, args: list[str]) -> list[str]:
         self.app.level = self.level
@@ -153,20 +155,16 @@ def _answer(name: str, description: str) -> TyperOption:
     def answer(context: Context, flag: Parameter, asked: bool) -> None:
         if asked and not context.resilient_parsing:
             is_version = flag.name == "version"
-            raise Answered(Text(f"{__version__}\n") if is_version else dispatch(context.obj, [name[2:]]))
+            raise EarlyAnswer(Text(f"{__version__}\n") if is_version else dispatch(context.obj, [name[2:]]))
 
     return TyperOption(param_decls=[name], help=description, is_flag=True, expose_value=False, callback=answer)
 
 
 def dispatch(app: App, argv: list[str]) -> Any:
     """Runs the command that `argv` names, and returns its data."""
-    if not argv and (instruction := os.environ.get(COMPLETE)):
-        from evalsweep.cli.framework import completion
-
-        return Text(completion.answer(instruction))
-    root = Level("", app)
+    root = GroupParser("", app)
     try:
         with root.make_context("evals", list(argv), obj=app, **cast(Any, SETTINGS)) as context:
             return root.invoke(context)
-    except Answered as answered:
-        return answered.text
+    except EarlyAnswer as early:
+        return early.text

@@ -5,12 +5,13 @@ import io
 import sys
 import traceback
 from collections.abc import Iterable, Sequence
-from typing import Any, TextIO
+from typing import Any
 
 import msgspec
 
 from evalsweep.cli.framework import secrecy
 from evalsweep.cli.framework.app import App, Page
+from evalsweep.cli.output.events import write_lines
 from evalsweep.orchestrator import escaping
 from evalsweep.orchestrator.errors import EvalsError, near
 from evalsweep.orchestrator.records.summaries import BREAKDOWNS
@@ -18,12 +19,6 @@ from evalsweep.providers.records import Json
 
 LONGEST_TEXT, LONGEST_ERROR = 200, 600
 _NAMES = ("use_case", "model", "prompt", "case")  # of no use unless whole
-
-
-def write_lines(stream: TextIO, values: Iterable[Any]) -> None:
-    stream.flush()
-    stream.buffer.write(msgspec.json.Encoder().encode_lines(values))
-    stream.buffer.flush()
 
 
 def check_fields(app: App) -> None:
@@ -107,7 +102,7 @@ def success(app: App, outcome: Any) -> None:
 def failure(app: App, error: EvalsError, cause: BaseException) -> None:
     mask = secrecy.masker(app)
     if app.verbose:
-        event(app, {"event": "warning", "message": mask("".join(traceback.format_exception(cause)))})
+        app.warn(mask("".join(traceback.format_exception(cause))))
     envelope = _envelope(app, ok=False) | {
         "code": error.code,
         "error": escaping.clipped(mask(error.message), LONGEST_ERROR),
@@ -132,15 +127,6 @@ def failure(app: App, error: EvalsError, cause: BaseException) -> None:
         terminal.show_error(envelope)
     else:
         write_lines(sys.stderr, [envelope])
-
-
-def event(app: App, line: Json) -> None:
-    if not app.watched:
-        write_lines(sys.stderr, [line])
-    elif "message" in line:
-        from evalsweep.cli.output import terminal
-
-        terminal.say(line["message"], stderr=True)
 
 
 def _as_text(app: App, data: Any) -> None:

@@ -9,6 +9,8 @@ from evalsweep.providers.records import Json
 
 
 class Bars:
+    """Shows a sweep's events on a terminal, as one progress bar for each model."""
+
     def __init__(self) -> None:
         self.progress = Progress(
             TextColumn("{task.description}", markup=False),

@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 import msgspec
 
 from evalsweep.cli.framework.app import App
-from evalsweep.cli.output import printing
+from evalsweep.cli.output import events, printing
 from evalsweep.orchestrator.errors import usage
 from evalsweep.orchestrator.execution.stopping import Stopper
 from evalsweep.orchestrator.files import replacing
@@ -58,7 +58,7 @@ class SweepPrinter:
             if self.bars:
                 self.bars.show(item)
             elif not self.app.quiet or item["event"] == "warning":
-                printing.event(self.app, item)
+                events.show(item, self.app.watched)
         if not self.summary and (results := [item for item in items if isinstance(item, Result)]):
             self._print(results)
 

@@ -147,4 +147,6 @@ def test_the_commands_of_the_skill_run(evals):
 
 
 def test_the_reference_is_current():
-    assert reference.PAGE.read_text(encoding="utf-8") == reference.page(), "Run `python -m cli.agent.reference`."
+    assert reference.PAGE.read_text(encoding="utf-8") == reference.page(), (
+        "Run `python -m evalsweep.cli.agent.reference`."
+    )
