@@ -19,6 +19,8 @@ LOOK_EVERY, FAREWELL, SLOWEST_START, LONGEST_SILENCE = 0.5, 3.0, 60.0, 60.0  # s
 
 
 class Fleet:
+    """Keeps a stream open to each of a cluster's workers, and gives each job to the least busy."""
+
     def __init__(self, scheduler: DaskScheduler, plan: Plan, warn: Callable[[str], None]) -> None:
         self.scheduler, self.warn = scheduler, warn
         self.links: dict[str, Link] = {}  # those that are ready for jobs

@@ -18,6 +18,8 @@ class WorkerLost(Exception):
 
 
 class Link:
+    """Sends jobs to one worker, matches its answers to them, and counts those still open."""
+
     def __init__(self, name: str, threads: int, comm: Any, on_room: Callable[[], None]) -> None:
         self.name, self.threads, self.channel, self.on_room = name, threads, Channel(comm), on_room
         self.calls = self.scorings = 0

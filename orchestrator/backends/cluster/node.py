@@ -33,6 +33,8 @@ def follow_driver(told: "queue.Queue[bytes]", scratch: str) -> None:
 async def serve(role: str, told: "queue.Queue[bytes]") -> None:
     from distributed import Scheduler, Worker
 
+    from evalsweep.orchestrator.backends.cluster.scheduler import stop_http_server
+
     node: Any
     if role == "scheduler":
         node = Scheduler(**LOOPBACK)
@@ -41,7 +43,7 @@ async def serve(role: str, told: "queue.Queue[bytes]") -> None:
         node = Worker(settings["scheduler"], nthreads=1, memory_limit=0, **LOOPBACK)
         node.typed_keys = settings["typed_keys"]
     async with node:
-        node.http_server.stop()  # Dask can't be told to start none
+        stop_http_server(node)
         os.write(1, f"{node.address}\n".encode())
         await node.finished()
 

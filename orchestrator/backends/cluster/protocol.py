@@ -15,6 +15,8 @@ LINGER = 0.002  # seconds after a batch, in which the next one gathers
 
 
 class Begin(Struct):
+    """The first message: the plan whose models and scorers the worker is to open."""
+
     plan: Plan
 
 
@@ -53,7 +55,6 @@ class Channel:
 
     def __init__(self, comm: Any) -> None:
         self.comm = comm
-        comm.allow_offload = False  # measuring each batch would cost more than it saves
         self._outbox: list[tuple[int, object]] = []
         self._ready = asyncio.Event()
 
