@@ -1,70 +1,144 @@
-"""Wires models to their lanes, the cache and the budget."""
+"""The one way to ask a model. Runs, judges, `doctor` and adapter tests all go through an engine."""
 
 from collections import defaultdict
-from collections.abc import Callable
-from typing import TypeVar
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AsyncExitStack
+from pathlib import Path
+from typing import Self, TypeVar
 
-from evalsweep.orchestrator.calls.budget import Budget
-from evalsweep.orchestrator.calls.client import Call, ModelClient
+import anyio
+
+from evalsweep.orchestrator.calls import pricing
+from evalsweep.orchestrator.calls.budget import Budget, Ledger
+from evalsweep.orchestrator.calls.client import Call, Halted, ModelClient
 from evalsweep.orchestrator.calls.lane import Lane
 from evalsweep.orchestrator.calls.pacing.limiter import Limiter
+from evalsweep.orchestrator.calls.requests import cache_key, is_cached
+from evalsweep.orchestrator.errors import EvalsError, Exit, from_call
 from evalsweep.orchestrator.events import Events
-from evalsweep.orchestrator.execution import trials
 from evalsweep.orchestrator.records.results import Answer
 from evalsweep.orchestrator.store.cache import Cache
 from evalsweep.orchestrator.store.plan import RunLimits
+from evalsweep.providers.errors import CallError
 from evalsweep.providers.records import ModelSpec, Provider, Reply, Request
 
 N = TypeVar("N", int, float)
+Connect = Callable[[str, ModelSpec], Provider]  # from a model's name and settings
+Usable = Callable[[Reply], bool]
+
 MOST_IN_FLIGHT = 1024
+MOST_ASKED_AT_ONCE = 256
 
 
-def ceilings(specs: list[ModelSpec], pace: RunLimits, shards: int = 1) -> tuple[int, float | None, float | None]:
+def ceilings(specs: list[ModelSpec], limits: RunLimits, shares: int = 1) -> tuple[int, float | None, float | None]:
     """A lane's concurrency, rpm and tpm: the flag, else the lowest that its models set."""
 
     def lowest(flag: N | None, own: list[N | None]) -> N | None:
         return flag or min(filter(None, own), default=None)
 
-    concurrency = lowest(pace.concurrency, [spec.concurrency for spec in specs])
-    rpm, tpm = lowest(pace.rpm, [spec.rpm for spec in specs]), lowest(pace.tpm, [spec.tpm for spec in specs])
+    concurrency = lowest(limits.concurrency, [spec.concurrency for spec in specs])
+    rpm, tpm = lowest(limits.rpm, [spec.rpm for spec in specs]), lowest(limits.tpm, [spec.tpm for spec in specs])
     return (
-        max(1, concurrency // shards) if concurrency else MOST_IN_FLIGHT,
-        rpm and rpm / shards,
-        tpm and tpm / shards,
+        max(1, concurrency // shares) if concurrency else MOST_IN_FLIGHT,
+        rpm and rpm / shares,
+        tpm and tpm / shares,
     )
 
 
-class Callers(dict[str, ModelClient]):
-    def __init__(
-        self,
-        models: dict[str, tuple[ModelSpec, Provider]],
-        pace: RunLimits,
-        budget: Budget,
-        cache: Cache,
-        events: Events,
-        shards: int = 1,
-    ) -> None:
-        self.pace, self.cache = pace, cache
-        quotas = defaultdict(list)
-        for name, (spec, _) in models.items():
-            endpoint = (spec.base_url or "").removesuffix("/v1")
-            quotas[endpoint, spec.model if endpoint else name].append(name)
-        for names in quotas.values():
-            lane = Lane(Limiter(*ceilings([models[name][0] for name in names], pace, shards)))
-            for name in names:
-                self[name] = ModelClient(name, *models[name], lane, pace, budget, events)
+class Engine:
+    """Owns the models' clients, their lanes, the cache and the budget. Use it with `async with`.
 
-    async def ask_once(
-        self, model: str, request: Request, usable: Callable[[Reply], bool], keep: Callable[[Answer], None]
+    It takes one of `shares` equal parts of the limits and the cap. `ledger` says where spending is counted.
+    """
+
+    def __init__(
+        self, root: Path, limits: RunLimits, events: Events, ledger: Ledger | None = None, shares: int = 1
+    ) -> None:
+        self.limits, self.events, self.shares = limits, events, shares
+        self.cache = Cache(root, limits.cache_days, events.warn)
+        self.budget = Budget(limits.max_cost and limits.max_cost / shares, ledger or Ledger())
+        self.budget.on_run_out.append(self.halt)
+        self.clients: dict[str, ModelClient] = {}
+        self._lanes: dict[tuple[str, str], Lane] = {}
+        self._closing = AsyncExitStack()
+        self._closing.push_async_callback(self.cache.aclose)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *failure: object) -> None:
+        with anyio.CancelScope(shield=True):
+            await self._closing.aclose()
+
+    def add(self, models: Mapping[str, ModelSpec], connect: Connect) -> None:
+        """Gives each model a client. Names for one model at one address share a lane, as they share its quota."""
+        by_quota = defaultdict(list)
+        for name, spec in models.items():
+            endpoint = (spec.base_url or "").removesuffix("/v1")
+            by_quota[endpoint, spec.model if endpoint else name].append(name)
+        for quota, names in by_quota.items():
+            limiter = Limiter(*ceilings([models[name] for name in names], self.limits, self.shares))
+            lane = self._lanes.setdefault(quota, Lane(limiter))
+            for name in names:
+                provider = connect(name, models[name])
+                self._closing.push_async_callback(provider.aclose)
+                self.clients[name] = ModelClient(
+                    name, models[name], provider, lane, self.limits, self.budget, self.events
+                )
+
+    def halt(self) -> None:
+        """Starts no more calls. Those in flight go on."""
+        for client in self.clients.values():
+            client.halt()
+
+    def key_for(self, spec: ModelSpec, request: Request, repeat: int = 0) -> str | None:
+        """The request's key in the cache, or None if its replies are not cached."""
+        return cache_key(spec, request, repeat) if self.limits.cache and is_cached(spec) else None
+
+    async def cached(self, spec: ModelSpec, keys: Sequence[str], own: bool = False) -> dict[str, Answer]:
+        """The replies that the cache has, at the model's present price. `own` includes those bought since it opened."""
+        found = await self.cache.get(keys, own)
+        for answer in found.values():
+            answer.price_usd = pricing.repriced(spec.price, answer)
+        return found
+
+    async def ask(
+        self, model: str, request: Request, usable: Usable, keep: Callable[[Answer], None] | None = None
     ) -> Answer:
-        """For a judge, whose requests can't be looked up ahead, and whose useless replies are not cached."""
-        caller = self[model]
-        key = trials.cache_key(caller.spec, request)
-        caching = self.pace.cache and trials.is_cached(caller.spec)
-        if caching and (hit := (await self.cache.get([key], own=True)).get(key)) and usable(hit.reply):
-            keep(hit)
+        """From the cache, or else from the model. Only a `usable` reply is cached. `keep` gets it as it arrives."""
+        client = self.clients[model]
+        key = self.key_for(client.spec, request)
+        if key and (hit := (await self.cached(client.spec, [key], own=True)).get(key)) and usable(hit.reply):
+            if keep:
+                keep(hit)
             return hit
-        answer = await caller.ask(Call(request, keep))
-        if caching and usable(answer.reply):
+        answer = await client.ask(Call(request, keep))
+        if key and usable(answer.reply):
             self.cache.put(key, model, answer)
         return answer
+
+    async def ask_all(self, model: str, requests: Iterable[Request], usable: Usable) -> list[Answer | CallError]:
+        """For many questions outside a sweep. Raises `EvalsError` if the model is stopped or the cap is reached."""
+        answers: dict[int, Answer | CallError] = {}
+        numbered = enumerate(requests)
+
+        async def work() -> None:
+            for position, request in numbered:
+                try:
+                    answers[position] = await self.ask(model, request, usable)
+                except CallError as error:
+                    answers[position] = error
+                except Halted:
+                    return
+                await self.cache.flush()  # there is no journal to keep it
+
+        async with anyio.create_task_group() as tasks:
+            for _ in range(MOST_ASKED_AT_ONCE):
+                tasks.start_soon(work)
+        if stopped_by := self.clients[model].stopped_by:
+            raise from_call(stopped_by, model)
+        if self.budget.has_run_out:
+            message = f"Stopped at ${self.budget.ledger.spent_usd:.4f}: one more call could pass the cap."
+            advice = "Run it again, with a higher --max-cost if need be. Cached replies are not bought twice."
+            raise EvalsError("max_cost_reached", message, advice, Exit.UNFINISHED)
+        return [answers[position] for position in range(len(answers))]

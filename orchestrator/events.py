@@ -17,8 +17,10 @@ FOLD_SECONDS = 2.0
 
 
 class Events:
-    def __init__(self, log: Path | None) -> None:
-        self.log = log
+    """What happened and has yet to be shown. All but progress also goes to `log`, and warnings to `on_warning`."""
+
+    def __init__(self, log: Path | None = None, on_warning: Callable[[str], None] | None = None) -> None:
+        self.log, self.on_warning = log, on_warning
         self.outbox: list[Result | Json] = []
         self._counts: dict[tuple[str, str], Json] = {}
         self._warned: set[str] = set()
@@ -38,6 +40,8 @@ class Events:
         if message not in self._warned:
             self._warned.add(message)
             self.post("warning", message=message, **fields)
+            if self.on_warning:
+                self.on_warning(message)
 
     def count(self, event: str, model: str, error: CallError) -> None:
         folded = self._counts.setdefault((event, model), {"model": model, "count": 0})

@@ -76,7 +76,7 @@ def test(
         request = adapter_check.stored_request(app.use_case(use_case), test_case, variables)
     else:
         raise usage("--input does not go with a stored case.", "Leave out --input, or --use-case and --test-case.")
-    return adapter_check.try_once(app.workspace, name, model, args, request, timeout)
+    return app.wait(adapter_check.try_once(app.workspace, name, model, args, request, timeout))
 
 
 @command(

@@ -50,13 +50,19 @@ def runs(
     if judge is not None:
         from evalsweep.orchestrator.analysis.pairwise import Pairwise
         from evalsweep.orchestrator.planning.options import RunOptions
+        from evalsweep.orchestrator.planning.settings import engine_for
         from evalsweep.orchestrator.workspace.models import Models
 
-        Models(app.workspace).resolve(judge)
+        (models := Models(app.workspace)).resolve(judge)
         pairwise = Pairwise(app.store, run_a, run_b)
         if app.dry_run:
             return {"judge": judge, "calls": 2 * len(pairwise.open), "left_out": dict(pairwise.left_out)}
-        error = pairwise.judge(app.workspace, judge, rubric, RunOptions(max_cost=max_cost, no_cache=no_cache), app.warn)
+
+        async def judged() -> Any:
+            async with engine_for(models, judge, RunOptions(max_cost=max_cost, no_cache=no_cache), app.warn) as engine:
+                return await pairwise.judge(engine, judge, rubric)
+
+        error = app.wait(judged())
         data, regressions = pairwise.summary(judge, whole), pairwise.regressions
     elif rubric is not None or max_cost is not None or no_cache:
         raise usage("--rubric, --max-cost and --no-cache are for a judge.", "Add `--judge MODEL`.")

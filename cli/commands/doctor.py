@@ -43,4 +43,4 @@ def doctor(
     """
     from evalsweep.orchestrator.diagnostics.doctor import Doctor
 
-    return Doctor(app.workspace).examine(flags.split(model), timeout if ping else None)
+    return app.wait(Doctor(app.workspace).examine(flags.split(model), timeout if ping else None))

@@ -62,7 +62,7 @@ def wait(
     """Wait for a sweep to end, and exit as its run would have."""
     from evalsweep.orchestrator.sweeps import background
 
-    return background.wait(app.store.sweep(sweep_id), timeout)
+    return app.wait(background.wait(app.store.sweep(sweep_id), timeout)).checked()
 
 
 @command(
@@ -95,8 +95,8 @@ def cancel(app: App, sweep_id: flags.SweepId) -> Any:
     from evalsweep.orchestrator.sweeps import background
 
     sweep = app.store.sweep(sweep_id)
-    cancelled = background.cancel(sweep, app.workspace)
-    return {"sweep": sweep.id, "cancelled": cancelled, "status": background.overview(sweep)["status"]}
+    cancelled = app.wait(background.cancel(sweep, app.workspace))
+    return {"sweep": sweep.id, "cancelled": cancelled, "status": background.overview(sweep).status}
 
 
 @command(

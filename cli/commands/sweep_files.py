@@ -38,7 +38,7 @@ def export(
     if not app.dry_run:
         with replacing(path) as file:
             export_file.write(sweep, Keys(app.workspace.root), file)
-    return {"output": output} | {name: shown.get(name) for name in ("sweep", "status", "shard", "done", "total")}
+    return {"output": output} | {name: getattr(shown, name) for name in ("sweep", "status", "shard", "done", "total")}
 
 
 @command(

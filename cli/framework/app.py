@@ -1,9 +1,11 @@
 """What a command is given: the global flags, and the workspace and store that they lead to."""
 
 import sys
+from collections.abc import Coroutine
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from evalsweep.cli.framework.registry import Command
 
@@ -11,6 +13,8 @@ if TYPE_CHECKING:
     from evalsweep.orchestrator.store.queries import Store
     from evalsweep.orchestrator.workspace.config import UseCase
     from evalsweep.orchestrator.workspace.root import Workspace
+
+T = TypeVar("T")
 
 
 @dataclass
@@ -76,6 +80,15 @@ class App:
         from evalsweep.orchestrator.workspace.config import UseCase
 
         return UseCase(self.workspace, self.workspace.only_use_case() if name is None else name)
+
+    def wait(self, work: Coroutine[Any, Any, T]) -> T:
+        """Runs a command's asynchronous part. This is the only place where the command line starts an event loop."""
+        import asyncio
+
+        new_loop = asyncio.new_event_loop if sys.platform == "win32" else import_module("uvloop").new_event_loop
+        with asyncio.Runner(loop_factory=new_loop) as runner:
+            # Not `runner.run`, under which Ctrl-C would wait for the end of work that never awaits, such as planning.
+            return runner.get_loop().run_until_complete(work)
 
     def warn(self, message: str) -> None:
         from evalsweep.cli.output import events

@@ -13,13 +13,14 @@ import msgspec
 from evalsweep.cli.framework.app import App
 from evalsweep.cli.output import events, printing
 from evalsweep.orchestrator.errors import usage
-from evalsweep.orchestrator.execution.stopping import Stopper
 from evalsweep.orchestrator.files import replacing
 from evalsweep.orchestrator.planning.options import RunOptions
 from evalsweep.orchestrator.planning.planner import Planner
 from evalsweep.orchestrator.records.results import Result
 from evalsweep.orchestrator.store.state import SweepSummary
-from evalsweep.orchestrator.sweeps.launch import Launch
+from evalsweep.orchestrator.sweeps.endings import Ending, Interrupts
+from evalsweep.orchestrator.sweeps.estimate import Estimate
+from evalsweep.orchestrator.sweeps.launch import Detached, Launch
 from evalsweep.providers.records import Json
 
 CSV_COLUMNS = "run use_case model prompt case repeat status score output cost_usd latency_ms cached error.message"
@@ -31,14 +32,15 @@ def launch(
     summary: bool,
     file: str | None,
     fill: Callable[[Planner], None] = Planner.add_selection,
-) -> SweepSummary | Json:
+) -> SweepSummary | Detached | Estimate:
     if file and options.detach:
         raise usage("A detached run writes no --output.", "Leave it out, and use `evals report --output FILE` later.")
     with ExitStack() as stack:
         stream = SweepPrinter(app, summary, stack)
         if file and not (app.dry_run or options.explain):
             app.copy_to = RunFile(Path(file))
-        return Launch(app.workspace, options, stream.emit, stream.catch_signals).start(fill)
+        outcome = app.wait(Launch(app.workspace, options, stream.emit, stream.catch_signals).start(fill))
+    return outcome.checked() if isinstance(outcome, Ending) else outcome
 
 
 class SweepPrinter:
@@ -78,18 +80,18 @@ class SweepPrinter:
             printing.write_csv(rows if app.streamed else [columns, *rows])
             app.streamed = True
 
-    def catch_signals(self) -> Stopper:
-        stopper = Stopper()
+    def catch_signals(self) -> Interrupts:
+        interrupts = Interrupts()
 
         def note(number: int, frame: Any) -> None:
-            stopper.signals.append(number)
-            if stopper.at_once:
+            interrupts.signals.append(number)
+            if interrupts.at_once:
                 signal.signal(number, signal.SIG_DFL)
 
         if threading.current_thread() is threading.main_thread():
             for number in (signal.SIGINT, signal.SIGTERM):
                 self.stack.callback(signal.signal, number, signal.signal(number, note))
-        return stopper
+        return interrupts
 
 
 def _lines(results: list[Result], fields: list[str]) -> list[bytes]:

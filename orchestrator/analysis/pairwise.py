@@ -2,8 +2,8 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass
 
 import msgspec
 
@@ -11,20 +11,16 @@ from evalsweep.orchestrator.analysis import changes, pairing, stored
 from evalsweep.orchestrator.analysis.figures import counted
 from evalsweep.orchestrator.analysis.paired import Difference
 from evalsweep.orchestrator.analysis.stored import StoredRun
+from evalsweep.orchestrator.calls.requests import request_for
+from evalsweep.orchestrator.engine import Engine
 from evalsweep.orchestrator.errors import EvalsError, Exit
 from evalsweep.orchestrator.escaping import clipped
-from evalsweep.orchestrator.execution import trials
-from evalsweep.orchestrator.planning import settings
-from evalsweep.orchestrator.planning.options import RunOptions
 from evalsweep.orchestrator.records.cases import Case, digest
 from evalsweep.orchestrator.records.results import Answer, Result
 from evalsweep.orchestrator.scoring.structured import unfenced
 from evalsweep.orchestrator.store.queries import Store
 from evalsweep.orchestrator.store.tally import Spend
-from evalsweep.orchestrator.sweeps.asking import ask_all
 from evalsweep.orchestrator.templates import fold
-from evalsweep.orchestrator.workspace.models import Models
-from evalsweep.orchestrator.workspace.root import Workspace
 from evalsweep.providers.errors import CallError
 from evalsweep.providers.records import Json, Message, Reply, Request
 
@@ -100,18 +96,14 @@ class Pairwise:
                 for one, other in zip(first, second, strict=True):
                     yield Pair(case.id, task, case.expected, _shown(one), _shown(other))
 
-    def judge(
-        self, workspace: Workspace, model: str, rubric: str | None, options: RunOptions, warn: Callable[[str], None]
-    ) -> EvalsError | None:
+    async def judge(self, engine: Engine, model: str, rubric: str | None) -> EvalsError | None:
         """Returns the error to end with, if some cases got no verdict. Those are left out."""
-        cap = settings.pace(Models(workspace), options).max_cost
         verdicts: dict[tuple[int, bool], Preference] = {}
         asked = [(number, swapped) for number in range(len(self.open)) for swapped in (False, True)]
         last_fault = ""
         for reminded in (False, True):
             requests = (self.open[number].request(swapped, rubric or RUBRIC, reminded) for number, swapped in asked)
-            left = replace(options, max_cost=cap and max(cap - self.spend.known, 1e-12))
-            answers = ask_all(workspace, model, requests, lambda reply: bool(verdict_of(reply)), left, warn)
+            answers = await engine.ask_all(model, requests, lambda reply: bool(verdict_of(reply)))
             invalid = []
             for key, answer in zip(asked, answers, strict=True):
                 if isinstance(answer, Answer):
@@ -187,7 +179,7 @@ def _shown(result: Result) -> str:
 
 def _task(case: Case, *runs: StoredRun) -> str:
     """What the runs were asked. Two wordings are both given, in an order that tells nothing of whose is whose."""
-    requests = (trials.request_for(run.plan, run.tally.run, case) for run in runs)
+    requests = (request_for(run.plan, run.tally.run, case) for run in runs)
     wordings = {"\n".join(f"{turn.role}: {turn.text}" for turn in request.messages) for request in requests if request}
     if wordings:
         return "\n\nThe same task, in other words:\n\n".join(sorted(wordings, key=digest))

@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import aclosing
 
-import anyio
 from msgspec.structs import replace
 
 from evalsweep.orchestrator.errors import EvalsError, not_found, usage
@@ -40,7 +39,7 @@ class _Skip(Exception):
     """Its argument is one of `REASONS`."""
 
 
-def promote(
+async def promote(
     workspace: Workspace, store: Store, name: str, use_case: str | None, ids: list[str], force: bool, only_missing: bool
 ) -> Json:
     """All or nothing, apart from the outputs that are not fit to be goldens, which are named."""
@@ -52,7 +51,7 @@ def promote(
         raise not_found("test case", missing, [], f"See `evals query results --run {run.id}`.")
     with workspace.editing():
         owner = UseCase(workspace, run.use_case)
-        wanted, skipped = anyio.run(_choose, owner, asked, only_missing)
+        wanted, skipped = await _choose(owner, asked, only_missing)
         left = [{"reason": why, "count": len(some), "test_ids": some[:5]} for why, some in skipped.items() if some]
         if not wanted:
             causes = "; ".join(f"for {len(skipped[why])}, {text}" for why, text in REASONS.items() if skipped[why])

@@ -19,21 +19,37 @@ def check_bounded(name: str, spec: ModelSpec) -> None:
         raise EvalsError("unbounded_cost", message, "Set max_tokens in the model's `params` in evals.yaml.")
 
 
-class Budget:
-    """Each call's worst case counts as spent before it goes, and is given back once its cost is known."""
+class Ledger:
+    """Counts what was spent, in memory. Money that is held counts as spent until it is given back."""
 
-    def __init__(
-        self, cap: float | None, spent: Callable[[], float], hold: Callable[[float], None], run_out: Callable[[], None]
-    ) -> None:
-        """`spent` must include all that was passed to `hold`, which gives back a negative amount."""
-        self.cap, self._spent, self._hold, self.run_out = cap, spent, hold, run_out
+    _usd = 0.0
+
+    @property
+    def spent_usd(self) -> float:
+        return self._usd
+
+    def hold(self, usd: float) -> None:
+        """A negative amount gives money back."""
+        self._usd += usd
+
+    def pay(self, usd: float) -> None:
+        self._usd += usd
+
+
+class Budget:
+    """Holds each call's worst case before it goes, and gives that back once its cost is known."""
+
+    def __init__(self, cap: float | None, ledger: Ledger) -> None:
+        self.cap, self.ledger = cap, ledger
+        self.on_run_out: list[Callable[[], None]] = []
+        self.has_run_out = False
         self.changed = Signal()
         self.drafted = 0.0  # for batch jobs that are being put together
         self._open = 0
 
     @property
     def left(self) -> float:
-        return math.inf if self.cap is None else self.cap - self._spent() - self.drafted
+        return math.inf if self.cap is None else self.cap - self.ledger.spent_usd - self.drafted
 
     @property
     def is_open(self) -> bool:
@@ -50,6 +66,12 @@ class Budget:
             self._open -= refund
             self.changed.fire()
 
+    def run_out(self) -> None:
+        """The next call does not fit, and no money will come back."""
+        self.has_run_out = True
+        for listener in self.on_run_out:
+            listener()
+
     async def reserve(self, spec: ModelSpec, request: Request, check: Callable[[], None]) -> float:
         """`check` raises once the work has halted."""
         if self.cap is None:
@@ -61,14 +83,16 @@ class Budget:
             check()
             await self.changed.wait()
         if worst:
-            self._hold(worst)
+            self.ledger.hold(worst)
             self._open += 1
         return worst
 
-    def settle(self, usd: float, cost_unknown: bool) -> None:
-        if not usd:
+    def settle(self, held: float, cost: float | None) -> None:
+        """What was held stays spent if the call's cost is not known."""
+        self.ledger.pay(cost or 0.0)
+        if not held:
             return
         self._open -= 1
         self.changed.fire()
-        if not cost_unknown:
-            self._hold(-usd)
+        if cost is not None:
+            self.ledger.hold(-held)

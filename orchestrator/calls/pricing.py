@@ -106,11 +106,15 @@ def cost(price: Price | None, reply: Reply) -> float | None:
     return usage_cost(price, reply.usage) if price and reply.usage else None
 
 
-def repriced(price: Price | None, cached: Answer, batch: bool) -> float | None:
-    """What this run would have paid, so that a price which was corrected since is not passed over."""
-    if cached.reply.cost_usd is not None or not (price and cached.reply.usage):
-        return cached.price_usd
-    return usage_cost(price, cached.reply.usage) * (BATCH_DISCOUNT if batch else 1)
+def batch_price(price: Price | None, reply: Reply) -> float | None:
+    """The reply's cost through a batch API. A cost that the service states has its discount already."""
+    usd = cost(price, reply)
+    return usd * BATCH_DISCOUNT if usd and reply.cost_usd is None else usd
+
+
+def repriced(price: Price | None, cached: Answer) -> float | None:
+    """What the reply would cost now, so that a price which was corrected since is not passed over."""
+    return cached.price_usd if (usd := cost(price, cached.reply)) is None else usd
 
 
 def output_bound(spec: ModelSpec) -> int | None:

@@ -1,27 +1,28 @@
 """Runs an adapter once, outside any sweep: no retry, no cache, and nothing stored."""
 
-import time
-from contextlib import aclosing
-
-import anyio
 import msgspec
 
 from evalsweep.orchestrator import templates
+from evalsweep.orchestrator.calls.client import Call
+from evalsweep.orchestrator.calls.requests import variables_for_app
+from evalsweep.orchestrator.engine import Engine
 from evalsweep.orchestrator.errors import EvalsError, Exit, from_call, usage
+from evalsweep.orchestrator.events import Events
 from evalsweep.orchestrator.records.cases import Case
+from evalsweep.orchestrator.store.plan import RunLimits
 from evalsweep.orchestrator.workspace import cases, prompts
 from evalsweep.orchestrator.workspace.config import UseCase
 from evalsweep.orchestrator.workspace.models import Models
 from evalsweep.orchestrator.workspace.root import Workspace
-from evalsweep.providers.adapter.pipeline import Pipeline
-from evalsweep.providers.connect import scrub_error, scrub_reply
+from evalsweep.providers.adapter.pipeline import Job, Pipeline
+from evalsweep.providers.connect import Scrubbed, scrub_error
 from evalsweep.providers.errors import CallError
-from evalsweep.providers.records import Json, Message, ModelSpec, Request
+from evalsweep.providers.records import Json, Message, ModelSpec, Reply, Request
 from evalsweep.providers.secrets.keys import Keys
 
 
 def typed_request(text: str, variables: Json) -> Request:
-    return Request([Message("user", text)], case=_variables(Case("test", {"input": text})) | variables)
+    return Request([Message("user", text)], case=variables_for_app(Case("test", {"input": text})) | variables)
 
 
 def stored_request(use_case: UseCase, case_id: str | None, variables: Json) -> Request:
@@ -31,14 +32,12 @@ def stored_request(use_case: UseCase, case_id: str | None, variables: Json) -> R
         raise EvalsError("no_cases", f"Use case '{use_case.name}' has no test case.", "Give --input instead.")
     case = msgspec.structs.replace(found.case, vars=found.case.vars | variables)
     messages = templates.messages(prompts.load(use_case, prompts.default_version(use_case)), case)
-    return Request(messages, use_case.config.tools, use_case.config.schema, _variables(case))
+    return Request(messages, use_case.config.tools, use_case.config.schema, variables_for_app(case))
 
 
-def _variables(case: Case) -> Json:
-    return {name: value for name, value in case.row().items() if name != "expected"}
-
-
-def try_once(workspace: Workspace, name: str, model: str | None, args: Json, request: Request, seconds: float) -> Json:
+async def try_once(
+    workspace: Workspace, name: str, model: str | None, args: Json, request: Request, seconds: float
+) -> Json:
     models = Models(workspace, strict=False)
     users = {
         label: spec
@@ -54,7 +53,7 @@ def try_once(workspace: Workspace, name: str, model: str | None, args: Json, req
     spec = users[model] if model else ModelSpec(provider="adapter", model=name)
     spec = models.with_adapter(model or f"adapter:{name}", msgspec.structs.replace(spec, args=spec.args | args))
     try:
-        return {"name": name, "model": model} | anyio.run(_once, spec, models.keys, request, seconds)
+        return {"name": name, "model": model} | await _once(spec, models.keys, request, seconds)
     except CallError as error:
         failure = from_call(scrub_error(error, models.keys))
         if error.code == "undefined_variable":
@@ -64,16 +63,29 @@ def try_once(workspace: Workspace, name: str, model: str | None, args: Json, req
         raise failure from None
 
 
+class _OneJob(Pipeline):
+    """Keeps its job, which tells what steps were done and where one got stuck."""
+
+    job: Job
+
+    async def complete(self, request: Request) -> Reply:
+        self.job = self.start(request)
+        return await self.finish(self.job)
+
+
 async def _once(spec: ModelSpec, keys: Keys, request: Request, seconds: float) -> Json:
-    async with aclosing(Pipeline(spec, keys)) as pipeline:
-        began, job = time.monotonic(), pipeline.start(request)
-        with anyio.move_on_after(seconds):
-            reply = scrub_reply(await pipeline.finish(job), keys)
-            extras = {name: getattr(reply, name) for name in ("reasoning", "usage", "cost_usd")}
-            return {
-                "output": reply.text,
-                **{name: value for name, value in extras.items() if value is not None},
-                "latency_ms": round(1000 * (time.monotonic() - began)),
-                "steps": list(job.scope["steps"]),
-            }
-        raise pipeline.overdue(job, seconds)
+    pipeline = _OneJob(spec, keys)
+    async with Engine(keys.root, RunLimits(timeout=seconds), Events()) as engine:
+        engine.add({spec.model: spec}, lambda name, spec: Scrubbed(pipeline, keys))
+        try:
+            answer = await engine.clients[spec.model].attempt(Call(request))
+        except CallError as error:
+            is_deadline = error.code == "timeout" and error.path is None  # the adapter's own errors have a place
+            raise pipeline.overdue(pipeline.job, seconds) if is_deadline else error from None
+    extras = {name: getattr(answer.reply, name) for name in ("reasoning", "usage", "cost_usd")}
+    return {
+        "output": answer.reply.text,
+        **{name: value for name, value in extras.items() if value is not None},
+        "latency_ms": answer.latency_ms,
+        "steps": list(pipeline.job.scope["steps"]),
+    }

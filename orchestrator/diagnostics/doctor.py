@@ -3,19 +3,23 @@
 import importlib.util
 import platform
 import subprocess
-import time
-from contextlib import aclosing, suppress
+from contextlib import suppress
 from pathlib import Path
 
 import anyio
+from msgspec.structs import replace
 
+from evalsweep.orchestrator.calls.client import Call
+from evalsweep.orchestrator.engine import Engine
 from evalsweep.orchestrator.errors import EvalsError, from_call
+from evalsweep.orchestrator.events import Events
 from evalsweep.orchestrator.store.folders import sweep_ids
+from evalsweep.orchestrator.store.plan import RunLimits
 from evalsweep.orchestrator.workspace import adapters, checks
 from evalsweep.orchestrator.workspace.models import Models
 from evalsweep.orchestrator.workspace.root import SETTINGS_FILE, Workspace
 from evalsweep.providers.connect import connect
-from evalsweep.providers.errors import CallError, Fault
+from evalsweep.providers.errors import CallError
 from evalsweep.providers.records import Json, Message, ModelSpec, Request
 from evalsweep.providers.secrets.credentials import is_variable_name, redacted
 from evalsweep.providers.secrets.key_files import DOTENV
@@ -27,6 +31,8 @@ QUESTION = "Reply with the word OK."
 
 
 class Doctor:
+    """Gathers what `evals doctor` says about one workspace."""
+
     def __init__(self, workspace: Workspace) -> None:
         self.workspace, self.keys = workspace, Keys(workspace.root)
         self.problems: list[Json] = []
@@ -34,10 +40,10 @@ class Doctor:
         self.unanswered: list[EvalsError] = []
         self.models: dict[str, Json] = {}
 
-    def examine(self, only: list[str] | None, ping_seconds: float | None) -> Json:
+    async def examine(self, only: list[str] | None, ping_seconds: float | None) -> Json:
         """Raises, with the findings as its data, if a model that was pinged did not answer."""
         try:
-            self._examine_models(Models(self.workspace, strict=False), only, ping_seconds)
+            await self._examine_models(Models(self.workspace, strict=False), only, ping_seconds)
         except (EvalsError, CallError) as error:
             self.unanswered.append(self._note(error))
         keys = self._found_keys()
@@ -69,33 +75,28 @@ class Doctor:
             self.problems.append(problem)
         return error
 
-    def _examine_models(self, models: Models, only: list[str] | None, ping_seconds: float | None) -> None:
-        async def examine_all() -> None:
-            async with anyio.create_task_group() as tasks:
-                for name in only or models.configured:
-                    tasks.start_soon(self._examine_model, models, name, ping_seconds)
-
-        anyio.run(examine_all)
+    async def _examine_models(self, models: Models, only: list[str] | None, ping_seconds: float | None) -> None:
+        limits = RunLimits(timeout=ping_seconds or RunLimits().timeout)
+        async with Engine(self.workspace.root, limits, Events()) as engine, anyio.create_task_group() as tasks:
+            for name in dict.fromkeys(only or models.configured):
+                tasks.start_soon(self._examine_model, engine, models, name, bool(ping_seconds))
         for adapter in models.adapters.values():
             if isinstance(adapter, EvalsError):
                 self._note(adapter)
 
-    async def _examine_model(self, models: Models, name: str, ping_seconds: float | None) -> None:
+    async def _examine_model(self, engine: Engine, models: Models, name: str, ping: bool) -> None:
         known = models.configured.get(name)
         row = self.models[name] = {"name": name, "provider": known and known.provider, "needs": [], "status": "ready"}
         try:
             spec = models.resolve(name)
             row |= {"provider": spec.provider, "needs": _needs(spec, models.keys)}
-            async with aclosing(connect(spec, models.keys, self.workspace.root)) as provider:
-                if not ping_seconds:
-                    return
-                began = time.monotonic()
-                with anyio.move_on_after(ping_seconds):
-                    case = {"id": "doctor", "input": QUESTION}
-                    await provider.complete(Request([Message("user", QUESTION)], case=case))
-                    row |= {"status": "answered", "latency_ms": round(1000 * (time.monotonic() - began))}
-                    return
-                raise CallError(Fault.OVERLOADED, "timeout", f"No reply within {ping_seconds:g} s.", "Raise --timeout.")
+            # Without its limits, which would make two names of one model wait for each other.
+            unpaced = replace(spec, rpm=None, tpm=None)
+            engine.add({name: unpaced}, lambda name, spec: connect(spec, models.keys, self.workspace.root))
+            if ping:
+                request = Request([Message("user", QUESTION)], case={"id": "doctor", "input": QUESTION})
+                answer = await engine.clients[name].attempt(Call(request))
+                row |= {"status": "answered", "latency_ms": answer.latency_ms}
         except (EvalsError, CallError) as error:
             row["status"] = error.code
             self.unanswered.append(self._note(error, name))

@@ -1,14 +1,17 @@
-"""What `evals run` was asked to do."""
+"""The options of a run, as the command line and the Python API both give them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
-from typing import Any
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct
 
 from evalsweep.orchestrator.errors import usage
+from evalsweep.orchestrator.records.results import Share
+from evalsweep.providers.records import Count
 
-PACE_FLAGS = ("concurrency", "rpm", "tpm", "retries", "timeout", "max_cost")
+LIMIT_FLAGS = ("concurrency", "rpm", "tpm", "retries", "timeout", "max_cost")
 GATE_FLAGS = ("fail_under", "baseline", "tolerance", "strict", "require_noninferior")
-_ON_RESUME = (*PACE_FLAGS, "no_cache", "resume", "cluster", "detach", "no_wait", "explain")
+_ON_RESUME = (*LIMIT_FLAGS, "no_cache", "resume", "cluster", "detach", "no_wait", "explain")
 _EXCLUSIVE = (
     ("use_case", "all_use_cases"),
     ("model", "all_models"),
@@ -18,41 +21,41 @@ _EXCLUSIVE = (
     ("race", "shard"),
     ("batch", "cluster"),
 )
+Amount = Annotated[float, Meta(gt=0, le=1e300)]
 
 
 def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-@dataclass(frozen=True)
-class RunOptions:
-    """A field a flag, under the flag's name."""
+class RunOptions(Struct, frozen=True, kw_only=True):
+    """The options of `evals run`. Each field is named after its flag."""
 
-    use_case: Sequence[str] | None = None
+    use_case: list[str] | None = None
     all_use_cases: bool = False
-    model: Sequence[str] | None = None
+    model: list[str] | None = None
     all_models: bool = False
-    prompt: Sequence[str] | None = None
+    prompt: list[str] | None = None
     all_prompts: bool = False
-    test_case: Sequence[str] | None = None
-    tag: Sequence[str] | None = None
-    limit: int | None = None
+    test_case: list[str] | None = None
+    tag: list[str] | None = None
+    limit: Count | None = None
     fast: bool = False
     thorough: bool = False
-    repeat: int | None = None
+    repeat: Annotated[int, Meta(ge=1, le=1000)] | None = None
     only_failed: str | None = None
-    concurrency: int | None = None
-    rpm: float | None = None
-    tpm: float | None = None
-    retries: int | None = None
-    timeout: float | None = None
-    max_cost: float | None = None
+    concurrency: Count | None = None
+    rpm: Amount | None = None
+    tpm: Amount | None = None
+    retries: Annotated[int, Meta(ge=0)] | None = None
+    timeout: Amount | None = None
+    max_cost: Amount | None = None
     no_cache: bool = False
-    fail_under: float | None = None
+    fail_under: Share | None = None
     baseline: str | None = None
-    tolerance: float | None = None
+    tolerance: Share | None = None
     strict: bool = False
-    require_noninferior: float | None = None
+    require_noninferior: Share | None = None
     race: bool = False
     batch: bool = False
     no_wait: bool = False
@@ -64,7 +67,7 @@ class RunOptions:
     resume: str | None = None
 
     def __post_init__(self) -> None:
-        given = self.given([field.name for field in fields(self)])
+        given = self.given(self.__struct_fields__)
         for one, other in _EXCLUSIVE:
             if one in given and other in given:
                 raise usage(f"{flag(one)} and {flag(other)} don't go together.", "Leave one of them out.")
@@ -74,11 +77,8 @@ class RunOptions:
             message = f"{fixed[0]} would change what a resumed sweep measures."
             raise usage(message, f"Run `evals run --resume {self.resume}`, or start a new sweep.")
 
-    @classmethod
-    def among(cls, flags: dict[str, Any]) -> "RunOptions":
-        return cls(**{field.name: flags[field.name] for field in fields(cls) if field.name in flags})
-
     def given(self, names: Sequence[str]) -> dict[str, Any]:
+        """Those of the named options that are set."""
         values = {name: getattr(self, name) for name in names}
         return {name: value for name, value in values.items() if value is not None and value is not False}
 

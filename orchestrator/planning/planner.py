@@ -3,10 +3,10 @@
 import hashlib
 import subprocess
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from evalsweep.orchestrator.analysis import gates
 from evalsweep.orchestrator.errors import EvalsError, usage
@@ -28,6 +28,8 @@ from evalsweep.providers.usercode.apps import files_of
 
 
 class Planner:
+    """Builds a plan into a draft sweep. Add use cases and runs to it, and then `finish` it."""
+
     def __init__(
         self, workspace: Workspace, options: RunOptions, draft: SweepFolder, warn: Callable[[str], None]
     ) -> None:
@@ -45,7 +47,7 @@ class Planner:
             models={},
             runs=[],
             repeat=self.sources["repeat"]["value"],
-            pace=settings.pace(self.models, options),
+            pace=settings.limits(self.models, options),
             race=options.race,
             batch=options.batch,
             shard=options.shard_numbers(),
@@ -107,6 +109,7 @@ class Planner:
         return self.plan.runs[-1]
 
     def add_selection(self) -> None:
+        """Adds what the options choose from the workspace."""
         options, only = self._retry_of_failures() if self.options.only_failed else (self.options, None)
         chosen = selection.CaseFilter(options, only)
         names = selection.use_case_names(self.workspace, options)

@@ -1,14 +1,19 @@
 """Settles each setting: a flag beats evals.yaml, which beats the default."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from msgspec.structs import asdict, replace
 
 from evalsweep.orchestrator.calls import pricing
-from evalsweep.orchestrator.planning.options import PACE_FLAGS, RunOptions
+from evalsweep.orchestrator.calls.budget import check_bounded
+from evalsweep.orchestrator.engine import Engine
+from evalsweep.orchestrator.events import Events
+from evalsweep.orchestrator.files import store_folder
+from evalsweep.orchestrator.planning.options import LIMIT_FLAGS, RunOptions
 from evalsweep.orchestrator.store.plan import Plan, RunLimits
 from evalsweep.orchestrator.workspace.models import Models
+from evalsweep.providers.connect import connect
 from evalsweep.providers.records import Json, ModelSpec
 
 LIMITS = ("concurrency", "rpm", "tpm")
@@ -17,7 +22,7 @@ THOROUGH_REPEATS = 3
 
 def flagged(options: RunOptions) -> Json:
     """The fields of `RunLimits` that flags set."""
-    return options.given(PACE_FLAGS) | ({"cache": False} if options.no_cache or options.only_failed else {})
+    return options.given(LIMIT_FLAGS) | ({"cache": False} if options.no_cache or options.only_failed else {})
 
 
 def with_sources(models: Models, options: RunOptions) -> dict[str, Json]:
@@ -36,18 +41,29 @@ def with_sources(models: Models, options: RunOptions) -> dict[str, Json]:
     return {name: settle(name) for name in layers["default"]}
 
 
-def pace(models: Models, options: RunOptions) -> RunLimits:
+def limits(models: Models, options: RunOptions) -> RunLimits:
     settled = with_sources(models, options)
     values: dict[str, Any] = {name: settled[name]["value"] for name in RunLimits.__struct_fields__}
-    # A model's own limit beats the file's default, so only a flag goes into the pace.
+    # A model's own limit beats the file's default, so only a flag goes into the limits.
     values.update({name: getattr(options, name) for name in LIMITS})
     return RunLimits(**values)
 
 
 def planned_model(models: Models, name: str) -> ModelSpec:
     spec, defaults = models.resolve(name), models.settings.defaults
-    limits = {limit: getattr(spec, limit) or getattr(defaults, limit) for limit in LIMITS}
-    return replace(spec, price=spec.price or pricing.listed_price(spec), **limits)
+    own = {limit: getattr(spec, limit) or getattr(defaults, limit) for limit in LIMITS}
+    return replace(spec, price=spec.price or pricing.listed_price(spec), **own)
+
+
+def engine_for(models: Models, name: str, options: RunOptions, warn: Callable[[str], None]) -> Engine:
+    """An engine that asks one of the workspace's models outside any sweep, under the limits that a run would have."""
+    root, spec, settled = models.workspace.root, planned_model(models, name), limits(models, options)
+    if settled.max_cost is not None:
+        check_bounded(name, spec)
+    store_folder(root)
+    engine = Engine(root, settled, Events(on_warning=warn))
+    engine.add({name: spec}, lambda name, spec: connect(spec, models.keys, root))
+    return engine
 
 
 def refresh(plan: Plan, models: Models) -> Iterator[str]:

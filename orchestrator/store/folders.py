@@ -34,10 +34,21 @@ def cases_file(folder: Path, use_case: int) -> Path:
 
 
 class SweepFolder:
+    """The files of one sweep, and the lock that says whether a process is running it."""
+
     def __init__(self, root: Path, sweep_id: str, folder: Path | None = None) -> None:
         self.root, self.id = root, sweep_id
         self.folder = folder or sweeps_folder(root) / sweep_id
         self.journal = self.folder / JOURNAL
+
+    @property
+    def event_log(self) -> Path:
+        return self.folder / "events.ndjson"
+
+    @property
+    def cancel_marker(self) -> Path:
+        """A file, since a signal could reach a stranger that has taken over a dead process's id."""
+        return self.root / ".evals" / "locks" / f"{self.id}.cancel"
 
     @cached_property
     def plan(self) -> Plan:

@@ -21,12 +21,13 @@ class Began(Struct, tag="began"):
     pace: RunLimits
 
 
-class Replied(Struct, tag="reply"):
+class Replied(Struct, tag="reply", omit_defaults=True):
     """A trial's reply, kept before it is scored. A trial is numbered case × repeats + repeat."""
 
     run: str
     trial: int
     answer: Answer
+    step: int = 0  # how many replies the trial had before this one
 
 
 class Judged(Struct, tag="judge"):
@@ -112,7 +113,7 @@ def read_at(path: Path, offsets: Iterator[int] | list[int]) -> Iterator[Entry]:
 
 
 class Writer:
-    """Open it only while holding the sweep's lock."""
+    """Appends to a journal. Open it only while holding the sweep's lock."""
 
     def __init__(self, path: Path) -> None:
         _cut_torn_line(path)
@@ -133,6 +134,8 @@ class Writer:
         except OSError as error:
             self._failure = error
             raise
+        if isinstance(entry, Batched):  # a job that a power cut made us forget would be paid for twice
+            self.sync()
         return offset
 
     def sync(self) -> None:

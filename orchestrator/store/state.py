@@ -40,6 +40,8 @@ class SweepSummary(Struct, omit_defaults=True, kw_only=True):
 
 
 class SweepState:
+    """Where each trial of a sweep stands. It keeps a few bytes for each, and finds outputs by their offsets."""
+
     def __init__(self, sweep: SweepFolder) -> None:
         self.sweep, self.plan = sweep, sweep.plan
         labels = [_labels(sweep, position) for position in range(len(self.plan.use_cases))]
@@ -52,6 +54,7 @@ class SweepState:
         # Offsets in the journal, or 0 for none.
         self.reply_at = {run: array("q", [0]) * len(tally.status) for run, tally in self.tallies.items()}
         self.result_at = {run: array("q", offsets) for run, offsets in self.reply_at.items()}
+        self._earlier_at: dict[tuple[str, int], list[int]] = {}  # the steps before the last, of unfinished trials
         self._judged: dict[tuple[str, int], dict[str, Answer]] = {}
         try:
             for offset, entry in journal.read(sweep.journal):
@@ -96,19 +99,23 @@ class SweepState:
 
     def _remember(self, offset: int, entry: Entry) -> None:
         if isinstance(entry, Replied):
+            if entry.step:
+                self._earlier_at.setdefault((entry.run, entry.trial), []).append(self.reply_at[entry.run][entry.trial])
             self.reply_at[entry.run][entry.trial] = offset
         elif isinstance(entry, Judged) and entry.key:
             self._judged.setdefault((entry.run, entry.trial), {})[entry.key] = entry.answer
         elif isinstance(entry, Scored):
             self.result_at[entry.result.run][entry.trial] = offset
             if entry.result.status != "error":
+                self._earlier_at.pop((entry.result.run, entry.trial), None)
                 self._judged.pop((entry.result.run, entry.trial), None)
 
-    def stored_answer(self, run: str, trial: int) -> Answer | None:
-        if not (offset := self.reply_at[run][trial]):
-            return None
-        (entry,) = journal.read_at(self.sweep.journal, [offset])
-        return cast(Replied, entry).answer
+    def stored_steps(self, run: str, trial: int) -> list[Answer]:
+        """The replies that an unfinished trial already has."""
+        if not (last := self.reply_at[run][trial]):
+            return []
+        entries = journal.read_at(self.sweep.journal, [*self._earlier_at.get((run, trial), ()), last])
+        return [cast(Replied, entry).answer for entry in entries]
 
     def stored_verdict(self, run: str, trial: int, key: str) -> Answer | None:
         return self._judged.get((run, trial), {}).get(key)

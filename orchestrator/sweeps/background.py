@@ -8,17 +8,17 @@ import time
 from collections.abc import Iterator
 from itertools import islice
 
+import anyio
 import msgspec
 
 from evalsweep.orchestrator.backends.batch import support
 from evalsweep.orchestrator.errors import EvalsError, Exit
 from evalsweep.orchestrator.events import Emit
-from evalsweep.orchestrator.execution.stopping import cancel_marker, interrupted
-from evalsweep.orchestrator.planning.options import PACE_FLAGS, RunOptions, flag
+from evalsweep.orchestrator.planning.options import LIMIT_FLAGS, RunOptions, flag
 from evalsweep.orchestrator.store import state
 from evalsweep.orchestrator.store.folders import SweepFolder
 from evalsweep.orchestrator.store.state import SweepState, SweepSummary
-from evalsweep.orchestrator.sweeps import session
+from evalsweep.orchestrator.sweeps.endings import Ending, interrupted
 from evalsweep.orchestrator.workspace.models import Models
 from evalsweep.orchestrator.workspace.root import Workspace
 from evalsweep.providers.records import Json
@@ -27,16 +27,29 @@ EVALS = [sys.executable, "-P", "-m", "evalsweep"]  # -P keeps the current folder
 POLL, STOPS_WITHIN = 0.05, 30.0  # seconds
 
 
+class SweepOverview(SweepSummary, omit_defaults=True, kw_only=True):
+    """What `evals sweep show` says of a sweep, running or not."""
+
+    started_at: str
+    done: int
+    total: int
+    git_commit: str | None = None
+    git_dirty: bool = False
+    shard: str | None = None
+    error: str | None = None
+    next: str | None = None  # the command to go on with
+
+
 def suggested(sweep: SweepFolder, words: str) -> str:
     """A command that ends in the sweep's id, and works from the current folder."""
     elsewhere = ["--workspace", str(sweep.root)] * (Workspace.find(None).root != sweep.root)
     return shlex.join(["evals", *words.split(), sweep.id, *elsewhere])
 
 
-def detach(sweep: SweepFolder, options: RunOptions) -> None:
+async def detach(sweep: SweepFolder, options: RunOptions) -> None:
     """Returns once the worker has taken up the sweep, so that no later command finds it unattended."""
     command = [*EVALS, "run", "--resume", sweep.id, "--workspace", str(sweep.root)]
-    for name, value in options.given([*PACE_FLAGS, "no_cache", "cluster", "no_wait"]).items():
+    for name, value in options.given([*LIMIT_FLAGS, "no_cache", "cluster", "no_wait"]).items():
         command.append(flag(name) if value is True else f"{flag(name)}={value}")
     size = sweep.journal.stat().st_size
     nowhere = subprocess.DEVNULL
@@ -49,41 +62,41 @@ def detach(sweep: SweepFolder, options: RunOptions) -> None:
         creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),  # on Windows, a hidden console of its own
     )
     while worker.poll() is None and sweep.journal.stat().st_size == size:
-        time.sleep(POLL / 5)
+        await anyio.sleep(POLL / 5)
     if sweep.journal.stat().st_size == size and not sweep.is_running():
         advice = f"See why with `{suggested(sweep, 'run --resume')}`."
         raise EvalsError("worker_failed", "The background worker did not start.", advice, Exit.UNFINISHED)
     worker.returncode = worker.returncode or 0  # it outlives us on purpose, which Popen would warn of
 
 
-def has_stopped(sweep: SweepFolder, within: float | None) -> bool:
+async def has_stopped(sweep: SweepFolder, within: float | None) -> bool:
     deadline = time.monotonic() + (float("inf") if within is None else within)
     while sweep.is_running():
         if time.monotonic() >= deadline:
             return False
-        time.sleep(POLL)
+        await anyio.sleep(POLL)
     return True
 
 
-def wait(sweep: SweepFolder, timeout: float | None) -> SweepSummary:
-    """Returns or raises as the run itself did."""
-    if not has_stopped(sweep, timeout):
+async def wait(sweep: SweepFolder, timeout: float | None) -> Ending:
+    """Ends as the run itself did, or with `wait_timeout`."""
+    if not await has_stopped(sweep, timeout):
         message = f"Sweep {sweep.id} is still running."
         advice = f"Wait again with `{suggested(sweep, 'sweep wait --id')}`."
         summary = SweepState(sweep).summary(running=True)
-        raise EvalsError("wait_timeout", message, advice, Exit.UNFINISHED, retryable=True, data=summary)
+        return Ending(summary, EvalsError("wait_timeout", message, advice, Exit.UNFINISHED, retryable=True))
     return ending(SweepState(sweep))
 
 
-def ending(found: SweepState) -> SweepSummary:
+def ending(found: SweepState) -> Ending:
     if found.ended is None:
         error = interrupted(Exit.UNFINISHED)
         error.suggestion = f"Continue with `{suggested(found.sweep, 'run --resume')}`."
-        return session.outcome(found.summary(), error)
-    return session.outcome(found.summary(), EvalsError(**found.ended.error) if found.ended.error else None)
+        return Ending(found.summary(), error)
+    return Ending(found.summary(), EvalsError(**found.ended.error) if found.ended.error else None)
 
 
-def replay(found: SweepState, emit: Emit) -> SweepSummary:
+def replay(found: SweepState, emit: Emit) -> Ending:
     """Shows a finished sweep's results and end as if it had just run."""
     for run in found.tallies:
         results = (result for _, result in found.results(run))
@@ -93,18 +106,20 @@ def replay(found: SweepState, emit: Emit) -> SweepSummary:
     return ending(found)
 
 
-def overview(sweep: SweepFolder) -> Json:
+def overview(sweep: SweepFolder) -> SweepOverview:
     found, running = state.read(sweep)
     plan, counts, summary = found.plan, found.progress(), found.summary(running)
-    facts = {"started_at": plan.started_at, "done": counts["done"], "total": counts["total"]}
-    extras = {
-        "git_commit": plan.git_commit,
-        "git_dirty": plan.git_dirty,
-        "shard": plan.shard and "/".join(map(str, plan.shard)),
-        "error": found.ended and found.ended.error and found.ended.error["message"],
-        "next": next_step(sweep, summary.status),
-    }
-    return {**msgspec.to_builtins(summary), **facts, **{name: value for name, value in extras.items() if value}}
+    return SweepOverview(
+        **msgspec.structs.asdict(summary),
+        started_at=plan.started_at,
+        done=counts["done"],
+        total=counts["total"],
+        git_commit=plan.git_commit,
+        git_dirty=plan.git_dirty,
+        shard="/".join(map(str, plan.shard)) if plan.shard else None,
+        error=found.ended.error["message"] if found.ended and found.ended.error else None,
+        next=next_step(sweep, summary.status),
+    )
 
 
 def next_step(sweep: SweepFolder, status: str) -> str | None:
@@ -112,15 +127,15 @@ def next_step(sweep: SweepFolder, status: str) -> str | None:
     return words and suggested(sweep, words)
 
 
-def cancel(sweep: SweepFolder, workspace: Workspace) -> bool:
+async def cancel(sweep: SweepFolder, workspace: Workspace) -> bool:
     """Whether there was anything to stop."""
     was_running = sweep.is_running()
     if workspace.dry_run:
         return was_running or has_jobs(sweep)
     if was_running:
-        _stop(sweep)
+        await _stop(sweep)
     # A live process has passed the cancel on by now, unless that failed, which must not look like success.
-    return (has_jobs(sweep) and support.cancel_jobs(sweep, Models(workspace).keys)) or was_running
+    return (has_jobs(sweep) and await support.cancel_jobs(sweep, Models(workspace).keys)) or was_running
 
 
 def has_jobs(sweep: SweepFolder) -> bool:
@@ -131,11 +146,11 @@ def has_jobs(sweep: SweepFolder) -> bool:
         return False
 
 
-def _stop(sweep: SweepFolder) -> None:
+async def _stop(sweep: SweepFolder) -> None:
     deadline = time.monotonic() + STOPS_WITHIN
     while True:
-        cancel_marker(sweep).touch()  # again each time, as a process that is only starting clears it
-        if has_stopped(sweep, within=4 * POLL):
+        sweep.cancel_marker.touch()  # again each time, as a process that is only starting clears it
+        if await has_stopped(sweep, within=4 * POLL):
             return
         if time.monotonic() >= deadline:
             message = f"Sweep {sweep.id} was told to stop, but is still running."
@@ -144,7 +159,7 @@ def _stop(sweep: SweepFolder) -> None:
 
 
 def logged_events(sweep: SweepFolder) -> Iterator[Json]:
-    log = sweep.folder / session.EVENT_LOG
+    log = sweep.event_log
     for line in log.read_bytes().splitlines()[1:] if log.exists() else ():
         try:
             yield json.loads(line)

@@ -1,47 +1,61 @@
-"""From the flags of `evals run` to a finished, detached or previewed sweep."""
+"""From the options of a run to a finished, detached or estimated sweep."""
 
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 
 from filelock import FileLock
+from msgspec import Struct
 
 from evalsweep.orchestrator.errors import EvalsError, usage
 from evalsweep.orchestrator.events import Emit
-from evalsweep.orchestrator.execution.stopping import Stopper
 from evalsweep.orchestrator.files import store_folder
 from evalsweep.orchestrator.planning import settings
 from evalsweep.orchestrator.planning.options import RunOptions
 from evalsweep.orchestrator.planning.planner import Planner
 from evalsweep.orchestrator.records.cases import digest
+from evalsweep.orchestrator.records.summaries import RunStatus
 from evalsweep.orchestrator.store import folders, state
 from evalsweep.orchestrator.store.folders import SweepFolder
 from evalsweep.orchestrator.store.plan import Plan, new_id
 from evalsweep.orchestrator.store.queries import Store
-from evalsweep.orchestrator.store.state import SweepState, SweepSummary
+from evalsweep.orchestrator.store.state import SweepState
 from evalsweep.orchestrator.sweeps import background, session
-from evalsweep.orchestrator.sweeps.estimate import preview
+from evalsweep.orchestrator.sweeps.endings import Ending, Interrupts
+from evalsweep.orchestrator.sweeps.estimate import Estimate, estimate
 from evalsweep.orchestrator.workspace.models import Models
 from evalsweep.orchestrator.workspace.root import Workspace
-from evalsweep.providers.records import Json
 from evalsweep.providers.secrets.keys import Keys
 
 CUT_SHORT = ("interrupted", "output_closed", "write_failed", "batch_pending")  # the process ended, not the sweep
 
 
+class Detached(Struct):
+    """A sweep that another process runs."""
+
+    sweep: str
+    status: RunStatus
+    next: str  # the command that waits for it
+
+
+Outcome = Ending | Detached | Estimate
+
+
 @dataclass
 class Launch:
+    """Plans a sweep and stores it, or finds the one to resume, and then hands it to a session."""
+
     workspace: Workspace
     options: RunOptions
     emit: Emit
-    catch_signals: Callable[[], Stopper]  # called once there is a sweep to stop gently
+    catch_signals: Callable[[], Interrupts]  # called once there is a sweep to stop gently
     notes: list[str] = field(default_factory=list)  # warnings, held back until after `start`
 
-    def start(self, fill: Callable[[Planner], None] = Planner.add_selection) -> SweepSummary | Json:
+    async def start(self, fill: Callable[[Planner], None] = Planner.add_selection) -> Outcome:
         """`fill` adds the use cases and runs to the plan."""
         root, options = self.workspace.root, self.options
         if options.resume is not None:
-            return self._resume(Store(root, self.notes.append).sweep(options.resume))
+            return await self._resume(Store(root, self.notes.append).sweep(options.resume))
         key = options.idempotency_key
         if key is not None and not key.strip():  # an unset shell variable would make all runs one
             raise usage("--idempotency-key is empty.", "Give a key, or leave the flag out.")
@@ -52,7 +66,7 @@ class Launch:
                 fill(planner)
                 plan, keys = planner.finish(), planner.models.keys
                 if self._only_looking:
-                    return preview(SweepState(draft), keys, options, planner.sources, self.notes)
+                    return await estimate(SweepState(draft), keys, options, planner.sources, self.notes)
                 if key is not None:
                     turn.enter_context(FileLock(store_folder(root) / "locks" / f"{sweep.id}.key"))
                 if known := sweep.folder.exists():
@@ -60,38 +74,38 @@ class Launch:
                 else:
                     session.check_runnable(plan, plan.pace, keys, options)
                 if options.detach:  # still in turn, so that one key starts one worker
-                    return self._attach(sweep) if known else self._detach(draft.publish())
+                    return await self._attach(sweep) if known else await self._detach(draft.publish())
                 if not known:
                     claim.enter_context(sweep.claimed())
                     draft.publish()
-            return self._attach(sweep) if known else self._run(sweep, keys)
+            return await self._attach(sweep) if known else await self._run(sweep, keys)
 
     @property
     def _only_looking(self) -> bool:
         return self.workspace.dry_run or self.options.explain
 
-    def _run(self, sweep: SweepFolder, keys: Keys) -> SweepSummary:
-        return session.run(sweep, keys, self.options, self.emit, self.catch_signals(), self.notes)
+    async def _run(self, sweep: SweepFolder, keys: Keys) -> Ending:
+        return await session.Session(sweep, keys, self.options, self.emit, self.catch_signals()).run(self.notes)
 
-    def _resume(self, sweep: SweepFolder) -> SweepSummary | Json:
+    async def _resume(self, sweep: SweepFolder) -> Outcome:
         models = Models(self.workspace)
         self.notes += settings.refresh(sweep.plan, models)
         keys = models.keys
         if self._only_looking:
-            return preview(SweepState(sweep), keys, self.options, {}, self.notes)
+            return await estimate(SweepState(sweep), keys, self.options, {}, self.notes)
         with sweep.claimed():
             if not self.options.detach:
-                return self._run(sweep, keys)
-            session.check_runnable(sweep.plan, session.pace_for(SweepState(sweep), self.options), keys, self.options)
-        return self._detach(sweep)
+                return await self._run(sweep, keys)
+            session.check_runnable(sweep.plan, session.limits_for(SweepState(sweep), self.options), keys, self.options)
+        return await self._detach(sweep)
 
-    def _detach(self, sweep: SweepFolder) -> Json:
-        background.detach(sweep, self.options)
+    async def _detach(self, sweep: SweepFolder) -> Detached:
+        await background.detach(sweep, self.options)
         return self._handle(sweep, "running")
 
-    def _handle(self, sweep: SweepFolder, status: str) -> Json:
+    def _handle(self, sweep: SweepFolder, status: RunStatus) -> Detached:
         self._warn()
-        return {"sweep": sweep.id, "status": status, "next": background.suggested(sweep, "sweep wait --id")}
+        return Detached(sweep.id, status, background.suggested(sweep, "sweep wait --id"))
 
     def _warn(self) -> None:
         notes, self.notes = self.notes, []
@@ -102,14 +116,14 @@ class Launch:
             message = f"This key started sweep {stored.id}, with other settings or inputs."
             raise EvalsError("idempotency_conflict", message, "Use a new --idempotency-key.")
 
-    def _attach(self, sweep: SweepFolder) -> SweepSummary | Json:
+    async def _attach(self, sweep: SweepFolder) -> Outcome:
         """Follows the sweep that the key started, and takes it up if its process was lost."""
         announced = False
         while True:
             found, running = state.read(sweep)
             if not running and _was_cut_short(found):
                 try:
-                    return self._resume(sweep)
+                    return await self._resume(sweep)
                 except EvalsError as error:
                     if error.code != "sweep_running":
                         raise
@@ -122,7 +136,7 @@ class Launch:
                 announced = True
             if not running:
                 return background.replay(found, self.emit)
-            background.has_stopped(sweep, within=None)
+            await background.has_stopped(sweep, within=None)
 
 
 def _was_cut_short(found: SweepState) -> bool:

@@ -1,144 +1,212 @@
-"""One process's turn at a stored sweep, from taking it up to recording how it ended."""
+"""One process's turn at a stored sweep: it puts the parts together, runs them, and records how the sweep ended."""
 
-import importlib.util
 import sqlite3
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Iterator
 from contextlib import AsyncExitStack, closing, suppress
-from dataclasses import asdict, replace
+from functools import partial
 
 import anyio
 import msgspec
 
-from evalsweep.orchestrator.analysis import gates
-from evalsweep.orchestrator.backends import backend
-from evalsweep.orchestrator.backends.batch import support
-from evalsweep.orchestrator.calls.budget import check_bounded
+from evalsweep.orchestrator.backends import choice
+from evalsweep.orchestrator.backends.batch import support as batch
+from evalsweep.orchestrator.calls.budget import Ledger, check_bounded
+from evalsweep.orchestrator.calls.client import Halted
+from evalsweep.orchestrator.engine import Engine
 from evalsweep.orchestrator.errors import EvalsError, Exit
 from evalsweep.orchestrator.events import Emit, Events
-from evalsweep.orchestrator.execution.scheduler import Runner
-from evalsweep.orchestrator.execution.stopping import Stopper, cancel_marker, store_failure
+from evalsweep.orchestrator.execution.pending import PendingTrials
+from evalsweep.orchestrator.execution.race import Race, case_order
+from evalsweep.orchestrator.execution.scheduler import Scheduler, TrialSource
+from evalsweep.orchestrator.execution.trial import Record, TrialRunner
 from evalsweep.orchestrator.planning import settings
 from evalsweep.orchestrator.planning.options import RunOptions
+from evalsweep.orchestrator.scoring.grader import Grader
 from evalsweep.orchestrator.store import journal
 from evalsweep.orchestrator.store.folders import SweepFolder
 from evalsweep.orchestrator.store.index import Index
 from evalsweep.orchestrator.store.plan import Plan, RunLimits, now
-from evalsweep.orchestrator.store.state import SweepState, SweepSummary
+from evalsweep.orchestrator.store.state import SweepState
+from evalsweep.orchestrator.sweeps import endings
+from evalsweep.orchestrator.sweeps.endings import Ending, Interrupts
 from evalsweep.orchestrator.workspace.formats.parsing import read_text
 from evalsweep.providers.secrets.keys import Keys
 
-EVENT_LOG = "events.ndjson"
+TICK, PROGRESS_EVERY, SAVE_EVERY = 0.05, 0.55, 0.5  # seconds
 
 
-def pace_for(state: SweepState, options: RunOptions) -> RunLimits:
+def limits_for(state: SweepState, options: RunOptions) -> RunLimits:
+    """The limits that the sweep last ran under, with those that the options change."""
     return msgspec.structs.replace(state.pace, **settings.flagged(options))
 
 
-def check_runnable(plan: Plan, pace: RunLimits, keys: Keys, options: RunOptions) -> None:
+def check_runnable(plan: Plan, limits: RunLimits, keys: Keys, options: RunOptions) -> None:
+    """Raises what can be known without contacting anything."""
     if plan.imported:
         message = f"Sweep {plan.id} was made elsewhere, so its code and addresses are not trusted here."
         raise EvalsError("imported_sweep", message, "Resume it where it was made, and export it again.")
-    support.check_supported(plan)
-    if pace.max_cost is not None:
+    batch.check_supported(plan)
+    if limits.max_cost is not None:
         for name in plan.called_models():
             check_bounded(name, plan.models[name])
-    backend.check(plan, keys, options.cluster)
+    choice.check(plan, keys, options)
 
 
-def run(
-    sweep: SweepFolder, keys: Keys, options: RunOptions, emit: Emit, stopper: Stopper, notes: list[str]
-) -> SweepSummary:
-    """Hold the sweep's claim. Raises `EvalsError`, with the summary as its data, unless all went well."""
-    state = SweepState(sweep)
-    pace = pace_for(state, options)
-    check_runnable(state.plan, pace, keys, options)
-    cancel_marker(sweep).unlink(missing_ok=True)
-    events = Events(sweep.folder / EVENT_LOG)
-    with closing(journal.Writer(sweep.journal)) as writer:
+class JournalLedger(Ledger):
+    """Counts spending in the journal, so that a cap holds across resumes."""
 
-        def record(entry: journal.Entry) -> None:
-            state.apply(entry, writer.append(entry))
+    def __init__(self, state: SweepState, record: Record) -> None:
+        self.state, self.record = state, record
 
-        async def work() -> EvalsError | None:
-            chosen = backend.chosen(state.plan, keys, options.cluster, events.warn, lambda: stopper.reason(sweep))
-            async with AsyncExitStack() as stack:
-                try:
-                    where = await stack.enter_async_context(chosen)
-                except EvalsError as failure:
-                    return failure
-                runner = Runner(state, writer, where, events, emit, stopper, keys, wait_for_batches=not options.no_wait)
-                await runner.run()
-                if runner.halted_by and runner.halted_by.code == "cancelled" and state.open_batches():
-                    try:
-                        await support.pass_cancel_on(state, keys, record)
-                    except EvalsError as failure:
-                        return failure
-                return runner.shortfall()
+    @property
+    def spent_usd(self) -> float:
+        return self.state.spent_usd
 
-        record(journal.Began(now(), pace))
-        counts = state.progress()
-        events.post("start", sweep=sweep.id, total=counts["total"], done=counts["done"], models=counts["models"])
-        for note in [*notes, *_edits_since(state.plan, sweep)]:
-            events.warn(note)
-        emit(events.take())
-        error = anyio.run(work, backend_options={"use_uvloop": importlib.util.find_spec("uvloop") is not None})
+    def hold(self, usd: float) -> None:
+        self.record(journal.Held(usd))
+
+    def pay(self, usd: float) -> None:
+        """The cost was journaled with its reply."""
+
+
+class Session:
+    """Runs a sweep until it is whole or stopped. Hold the sweep's claim while it does."""
+
+    scheduler: Scheduler
+
+    def __init__(self, sweep: SweepFolder, keys: Keys, options: RunOptions, emit: Emit, interrupts: Interrupts) -> None:
+        self.sweep, self.keys, self.options, self.emit, self.interrupts = sweep, keys, options, emit, interrupts
+        self.state = SweepState(sweep)
+        self.plan, self.limits = self.state.plan, limits_for(self.state, options)
+        check_runnable(self.plan, self.limits, keys, options)
+        self.events = Events(sweep.event_log)
+        self.writer = journal.Writer(sweep.journal)
+
+    async def run(self, warnings: list[str]) -> Ending:
+        with closing(self.writer):
+            self._begin(warnings)
+            error = await self._work()
+            try:
+                error = endings.conclude(self.state, error, self.events.warn, self._write)
+                self.writer.sync()
+            except OSError as failure:
+                error = endings.resumable(endings.store_failure(failure), self.sweep)
+        ending = Ending(self.state.summary(), error)
+        self._announce(ending)
+        if not self.interrupts.signals:
+            with suppress(sqlite3.Error, OSError):  # the next query catches up anyway
+                Index(self.sweep.root, self.events.warn).add(self.state)
+        return ending
+
+    def _begin(self, warnings: list[str]) -> None:
+        self.sweep.cancel_marker.unlink(missing_ok=True)
+        self._write(journal.Began(now(), self.limits))
+        counts = self.state.progress()
+        self.events.post(
+            "start", sweep=self.plan.id, total=counts["total"], done=counts["done"], models=counts["models"]
+        )
+        for warning in [*warnings, *self._edited_files()]:
+            self.events.warn(warning)
+        self.emit(self.events.take())
+
+    def _edited_files(self) -> Iterator[str]:
+        """Users' code runs from the workspace, so that a fix to it can be resumed with."""
+        for name, text in self.plan.files.items():
+            with suppress(OSError, UnicodeDecodeError):  # the code's own failure says more
+                if read_text(self.sweep.root / name) != text:
+                    yield f"{name} has changed since the sweep began. Earlier results stand as they were."
+
+    async def _work(self) -> EvalsError | None:
+        """Returns why the sweep is not whole, if it is not."""
+        plan, stop_reason = self.plan, partial(self.interrupts.reason, self.sweep)
+        async with AsyncExitStack() as stack:
+            try:
+                backend = await stack.enter_async_context(
+                    choice.backend_for(plan, self.keys, self.options, self.events.warn, stop_reason)
+                )
+            except EvalsError as failure:
+                return failure
+            ledger = JournalLedger(self.state, self._record)
+            engine = Engine(self.sweep.root, self.limits, self.events, ledger, plan.shards)
+            await stack.enter_async_context(engine)
+            engine.add({name: plan.models[name] for name in plan.called_models()}, backend.connect)
+            self.scheduler = self._scheduler(engine, backend.grader)
+            async with anyio.create_task_group() as chores:
+                for chore in (self._watch, self._show, self._save):
+                    chores.start_soon(chore)
+                await self.scheduler.run()
+                chores.cancel_scope.cancel()
+        if self.scheduler.halted_by and self.scheduler.halted_by.code == "cancelled":
+            try:
+                await batch.pass_cancel_on(self.state, self.keys, self._write)
+            except EvalsError as failure:
+                return failure
+        return endings.shortfall(self.scheduler)
+
+    def _scheduler(self, engine: Engine, grader: Grader) -> Scheduler:
+        """Where each way of running plugs in: batch jobs as the source, a race as a rule, and the cap as a stop."""
+        source: TrialSource = PendingTrials(self.state, engine, case_order if self.plan.race else None)
+        if self.plan.batch:
+            from evalsweep.orchestrator.backends.batch.jobs import BatchedTrials
+
+            source = BatchedTrials(source, self.state, engine, self.keys, self._record, wait=not self.options.no_wait)
+        rules = [Race(self.state)] if self.plan.race else []
+        scheduler = Scheduler(source, TrialRunner(self.state, engine, grader, self._record), rules)
+        engine.budget.on_run_out.append(lambda: scheduler.stop_calling(endings.over_budget(self.state)))
+        return scheduler
+
+    def _write(self, entry: journal.Entry) -> None:
+        self.state.apply(entry, self.writer.append(entry))
+
+    def _record(self, entry: journal.Entry) -> None:
+        """As `_write`, for work under way: a journal that can't be written stops the sweep."""
         try:
-            error = _conclude(state, error, events, record)
-            writer.sync()
-        except OSError as failure:
-            error = _resumable(store_failure(failure), sweep)
-    summary = state.summary()
-    _announce_end(state, summary, error, events, emit)
-    if not stopper.signals:
-        with suppress(sqlite3.Error, OSError):  # the next query catches up anyway
-            Index(sweep.root, events.warn).add(state)
-    return outcome(summary, error)
+            self._write(entry)
+        except OSError as error:
+            self.scheduler.stop(endings.store_failure(error))
+            raise Halted from None
 
+    async def _watch(self) -> None:
+        progress_at = time.monotonic()
+        while True:
+            await anyio.sleep(TICK)
+            if reason := self.interrupts.reason(self.sweep):
+                self.scheduler.stop(reason, self.interrupts.at_once)
+            self.events.fold()
+            if time.monotonic() - progress_at >= PROGRESS_EVERY:
+                progress_at = time.monotonic()
+                self.events.post("progress", **self.state.progress())
 
-def _edits_since(plan: Plan, sweep: SweepFolder) -> Iterator[str]:
-    """Users' code runs from the workspace, so that a fix to it can be resumed with."""
-    for name, text in plan.files.items():
-        with suppress(OSError, UnicodeDecodeError):  # the code's own failure says more
-            if read_text(sweep.root / name) != text:
-                yield f"{name} has changed since the sweep began. Earlier results stand as they were."
+    async def _show(self) -> None:
+        while True:
+            await anyio.sleep(TICK)
+            if self.events.outbox:
+                try:
+                    # In a thread, so that a slow reader can't make paid calls time out.
+                    await anyio.to_thread.run_sync(lambda: self.emit(self.events.take()))
+                except OSError as error:
+                    self.scheduler.stop(endings.closed_pipe(error))
+                self.scheduler.wake()
 
+    async def _save(self) -> None:
+        while True:
+            await anyio.sleep(SAVE_EVERY)
+            with anyio.CancelScope(shield=True):
+                await self.scheduler.engine.cache.flush()
+            try:
+                await anyio.to_thread.run_sync(self.writer.sync)
+            except OSError as error:
+                self.scheduler.stop(endings.store_failure(error))
 
-def _conclude(
-    state: SweepState, error: EvalsError | None, events: Events, record: Callable[[journal.Entry], None]
-) -> EvalsError | None:
-    for gated in gates.decide(state, events.warn) if _is_gated(state.plan) else ():
-        record(gated)
-    error = _resumable(error, state.sweep) if error else gates.failure(state)
-    record(journal.Ended(now(), asdict(replace(error, data=None)) if error else None))
-    return error
-
-
-def _is_gated(plan: Plan) -> bool:
-    return not plan.shard and any(use_case.gate for use_case in plan.use_cases)  # shards are gated once merged
-
-
-def _resumable(error: EvalsError, sweep: SweepFolder) -> EvalsError:
-    if "--resume" not in error.suggestion and error.code not in ("model_not_found", "bad_parameter", "redirected"):
-        error.suggestion = f"{error.suggestion} Continue with `evals run --resume {sweep.id}`.".strip()
-    return error
-
-
-def _announce_end(
-    state: SweepState, summary: SweepSummary, error: EvalsError | None, events: Events, emit: Emit
-) -> None:
-    events.fold(final=True)
-    if error and error.code == "output_closed":  # the envelope will reach no one
-        events.warn(f"{error.message} {error.suggestion}", code=error.code)
-    if truncated := sum(run.truncated for run in summary.runs):
-        events.warn(f"{truncated} replies were cut off at the token limit. Raise max_tokens.")
-    unfinished = {"resume": f"evals run --resume {state.plan.id}"} if error and error.exit != Exit.GATE else {}
-    events.post("end", sweep=state.plan.id, status=summary.status, **state.progress(), **unfinished)
-    with suppress(OSError):  # a reader that left now has missed nothing that is not stored
-        emit(events.take())
-
-
-def outcome(summary: SweepSummary, error: EvalsError | None) -> SweepSummary:
-    if error:
-        error.data = summary
-        raise error
-    return summary
+    def _announce(self, ending: Ending) -> None:
+        events, error = self.events, ending.error
+        events.fold(final=True)
+        if error and error.code == "output_closed":  # the envelope will reach no one
+            events.warn(f"{error.message} {error.suggestion}", code=error.code)
+        if truncated := sum(run.truncated for run in ending.summary.runs):
+            events.warn(f"{truncated} replies were cut off at the token limit. Raise max_tokens.")
+        unfinished = {"resume": f"evals run --resume {self.plan.id}"} if error and error.exit != Exit.GATE else {}
+        events.post("end", sweep=self.plan.id, status=ending.summary.status, **self.state.progress(), **unfinished)
+        with suppress(OSError):  # a reader that left now has missed nothing that is not stored
+            self.emit(events.take())

@@ -1,4 +1,4 @@
-"""Gets one model's replies into the journal through batch jobs. The run loop then scores them.
+"""Gets one model's replies into the journal through batch jobs. The scheduler then has them scored.
 
 A job is journaled, and the journal synced, before it is sent. One that has no id is looked for in the
 service's list before its trials are sent again, so no kill makes a job be paid for twice.
@@ -7,7 +7,7 @@ service's list before its trials are sent again, so no kill makes a job be paid 
 import os
 import time
 from collections import Counter
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -17,19 +17,21 @@ from typing import TypeVar
 import anyio
 from msgspec.structs import replace
 
+from evalsweep.orchestrator.backends.batch.support import api_for
 from evalsweep.orchestrator.calls import pricing
 from evalsweep.orchestrator.calls.client import Halted, ModelClient
-from evalsweep.orchestrator.execution import trials
-from evalsweep.orchestrator.execution.trials import Trial
+from evalsweep.orchestrator.engine import Engine
+from evalsweep.orchestrator.execution.scheduler import TrialSource
+from evalsweep.orchestrator.execution.trial import Record, Trial
 from evalsweep.orchestrator.records.results import Answer, Failure
 from evalsweep.orchestrator.store import journal
-from evalsweep.orchestrator.store.cache import Cache
 from evalsweep.orchestrator.store.journal import Batched
 from evalsweep.orchestrator.store.plan import now
 from evalsweep.orchestrator.store.state import SweepState
 from evalsweep.providers.batches.base import BatchApi, Status, Undecided
 from evalsweep.providers.errors import CallError, Fault
 from evalsweep.providers.records import Reply
+from evalsweep.providers.secrets.keys import Keys
 
 T = TypeVar("T")
 Key = tuple[str, int]  # a run, and a trial's number
@@ -39,21 +41,40 @@ SETTLING = 10.0  # seconds that a service may take to list a job whose sender di
 
 @dataclass
 class Draft:
+    """A job that is being put together."""
+
     job: Batched
     lines: list[bytes]
     size: int = 0
 
 
-class BatchJobs:
+class BatchedTrials:
+    """A `TrialSource` that yields a model's trials once batch jobs have answered them, or have given up on them.
+    Without `wait`, it only sends the jobs and collects those that are done."""
+
     def __init__(
-        self,
-        state: SweepState,
-        caller: ModelClient,
-        api: BatchApi,
-        cache: Cache,
-        record: Callable[[journal.Entry], None],
+        self, pending: TrialSource, state: SweepState, engine: Engine, keys: Keys, record: Record, wait: bool
     ) -> None:
-        self.state, self.caller, self.api, self.cache, self.record = state, caller, api, cache, record
+        self.pending, self.state, self.engine = pending, state, engine
+        self.keys, self.record, self.wait = keys, record, wait
+
+    async def __call__(self, model: str) -> AsyncGenerator[Trial]:
+        client = self.engine.clients[model]
+        jobs = BatchJobs(self.state, client, api_for(client.spec, self.keys), self.pending, self.record)
+        await jobs.fill(self.wait)
+        async with aclosing(self.pending(model)) as trials:
+            async for trial in trials:
+                if not trial.needs_call or jobs.gave_up(trial):
+                    yield trial
+
+
+class BatchJobs:
+    """Sends, polls and collects the jobs of one model."""
+
+    def __init__(
+        self, state: SweepState, client: ModelClient, api: BatchApi, pending: TrialSource, record: Record
+    ) -> None:
+        self.state, self.client, self.api, self.pending, self.record = state, client, api, pending, record
         self.failures: dict[Key, CallError] = {}  # of trials that are given up
         self.attempts: Counter[Key] = Counter()
         self._most = api.MOST_REQUESTS
@@ -63,7 +84,7 @@ class BatchJobs:
         self._missed_since: dict[str, float] = {}
 
     def jobs(self) -> list[Batched]:
-        return [job for job in self.state.open_batches() if job.model == self.caller.name]
+        return [job for job in self.state.open_batches() if job.model == self.client.name]
 
     def gave_up(self, trial: Trial) -> bool:
         """Gives the trial its failure, unless it is left for a later resume."""
@@ -77,36 +98,36 @@ class BatchJobs:
 
     async def fill(self, wait: bool) -> None:
         """Returns when every trial has a reply or is given up, or, without `wait`, once all are sent."""
-        caller, pause = self.caller, FIRST_POLL
+        client, pause = self.client, FIRST_POLL
         async with aclosing(self.api):
             try:
-                while not caller.is_over:
-                    with caller.budget.expecting(refund=True):
+                while not client.is_over:
+                    with client.budget.expecting(refund=True):
                         await self._step()
-                    if self._starved and not caller.budget.is_open and not self.state.open_batches():
-                        caller.budget.run_out()
+                    if self._starved and not client.budget.is_open and not self.state.open_batches():
+                        client.budget.run_out()
                     unsettled = self._unsent or not all(job.id for job in self.jobs())
                     if not (unsettled or (wait and (self.jobs() or self._starved))) or (not wait and pause > SETTLING):
                         return
-                    with caller.budget.expecting(refund=bool(self.jobs())):
-                        await caller.sleep(pause)
+                    with client.budget.expecting(refund=bool(self.jobs())):
+                        await client.sleep(pause)
                     pause = min(SLOWEST_POLL, pause * 1.3)
             except CallError as error:
-                caller.stop(error)
+                client.stop(error)
             except Halted:
                 pass
 
     async def _step(self) -> None:
         for job in self.jobs():
             await self._check(job)
-        has_room = self._starved and self.caller.budget.left > self._starved
+        has_room = self._starved and self.client.budget.left > self._starved
         if (self._unsent or has_room) and not (self._queue_is_small and self.jobs()):
             self._unsent, self._starved = False, 0.0
             await self._send_the_rest()
 
     async def _persist(self, step: Callable[[], Awaitable[T]]) -> T:
         """Retries a step that is safe to repeat."""
-        return await self.caller.retrying(partial(self._once, step))
+        return await self.client.retrying(partial(self._once, step))
 
     async def _once(self, step: Callable[[], Awaitable[T]]) -> T:
         with anyio.move_on_after(self.state.pace.timeout), self.api.expecting():
@@ -114,17 +135,16 @@ class BatchJobs:
         raise CallError(Fault.OVERLOADED, "timeout", "The batch API did not answer in time.", maybe_billed=True)
 
     async def _send_the_rest(self) -> None:
-        spec, budget = self.caller.spec, self.caller.budget
+        spec, budget = self.client.spec, self.client.budget
         draft, taken = self._draft(), self._in_jobs() | self.failures.keys()
-        for chunk in trials.in_chunks(trials.unfinished(self.state, self.caller.name)):
-            hits = await self.cache.get([trial.key for trial in chunk if trial.key and not trial.answer])
-            for trial in chunk:
-                if not trial.request or trial.answer or trial.key in hits or (trial.run.id, trial.number) in taken:
+        async with aclosing(self.pending(self.client.name)) as trials:
+            async for trial in trials:
+                if not (trial.request and trial.needs_call) or (trial.run.id, trial.number) in taken:
                     continue
                 line = self.api.line(f"{draft.job.token}-{trial.run.id}-{trial.number}", trial.request)
                 if draft.lines and (len(draft.lines) >= self._most or draft.size + len(line) >= self.api.MOST_BYTES):
                     await self._send(draft)
-                    if self._queue_is_small or self.caller.is_over:
+                    if self._queue_is_small or self.client.is_over:
                         return None
                     draft = self._draft()
                     line = self.api.line(f"{draft.job.token}-{trial.run.id}-{trial.number}", trial.request)
@@ -142,27 +162,27 @@ class BatchJobs:
         return await self._send(draft)
 
     def _draft(self) -> Draft:
-        return Draft(Batched(os.urandom(6).hex(), self.caller.name, now(), {}), [])
+        return Draft(Batched(os.urandom(6).hex(), self.client.name, now(), {}), [])
 
     async def _send(self, draft: Draft) -> None:
         job = draft.job
-        self.caller.budget.drafted -= job.held_usd
-        if not draft.lines or self.caller.is_over:
+        self.client.budget.drafted -= job.held_usd
+        if not draft.lines or self.client.is_over:
             return
         self.record(job := replace(job, at=now()))
         try:
             found = await self._once(partial(self.api.create, job.token, draft.lines))
         except CallError as error:
-            self.caller.events.count("retry", job.model, error)
+            self.client.events.count("retry", job.model, error)
             if error.maybe_billed or error.fault in (Fault.TRANSIENT, Fault.OVERLOADED):
                 return  # it may exist all the same, which `_check` finds out
             if error.code == "model_not_found" and "model" not in error.message:
                 error.code, error.suggestion = "batch_unsupported", "Run it without --batch."
             self._close(job, {}, error)
-            await self.caller.sleep(error.retry_after or 0.0)
+            await self.client.sleep(error.retry_after or 0.0)
             return
         self.record(replace(job, id=found))
-        self.caller.events.post("batch", model=job.model, job=found, status="submitted", count=job.requests)
+        self.client.events.post("batch", model=job.model, job=found, status="submitted", count=job.requests)
 
     async def _check(self, job: Batched) -> None:
         found = job.id
@@ -179,7 +199,7 @@ class BatchJobs:
         if status.ended:
             faults = await self._persist(partial(self._collect, job, status))
             self._close(job, faults, status.missing)
-            self.caller.events.post("batch", model=job.model, job=found, status="ended", count=job.requests)
+            self.client.events.post("batch", model=job.model, job=found, status="ended", count=job.requests)
 
     def _missed(self, job: Batched) -> None:
         missed_for = time.monotonic() - self._missed_since.setdefault(job.token, time.monotonic())
@@ -202,17 +222,15 @@ class BatchJobs:
         return faults
 
     def _keep(self, key: Key, reply: Reply) -> None:
-        price = pricing.cost(self.caller.spec.price, reply)
-        if price and reply.cost_usd is None:
-            price *= pricing.BATCH_DISCOUNT
+        price = pricing.batch_price(self.client.spec.price, reply)
         self.record(journal.Replied(*key, Answer(reply, None, price, self.attempts[key] + 1)))
 
     def _close(self, job: Batched, faults: dict[Key, CallError], missing: CallError | None) -> None:
         unknown = any(fault.maybe_billed for fault in faults.values())
         for run, numbers in job.trials.items():
             for number in numbers:
-                if answer := job.held_usd and self.state.stored_answer(run, number):
-                    unknown |= answer.price_usd is None
+                if job.held_usd:
+                    unknown |= any(step.price_usd is None for step in self.state.stored_steps(run, number))
                 if not self.state.reply_at[run][number] and (fault := faults.get((run, number), missing)):
                     self._failed((run, number), fault, job)
         if missing and missing.code == "batch_queue_full":
@@ -224,11 +242,11 @@ class BatchJobs:
     def _failed(self, key: Key, fault: CallError, job: Batched) -> None:
         self.attempts[key] += 1
         if fault.fault.stops_model:
-            self.caller.stop(fault)
+            self.client.stop(fault)
         if job.cancelled:  # by an earlier `sweep cancel`, which this resume overrules
             return
         retry = fault.fault.worth_retrying and fault.code != "batch_cancelled"
         if retry and self.attempts[key] <= self.state.pace.retries:
-            self.caller.events.count("retry", job.model, fault)
+            self.client.events.count("retry", job.model, fault)
         else:
             self.failures[key] = fault

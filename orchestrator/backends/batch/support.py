@@ -37,14 +37,14 @@ def api_for(spec: ModelSpec, keys: Keys) -> "BatchApi":
     return (AnthropicBatches if spec.provider == "anthropic" else OpenAiBatches)(spec, keys)
 
 
-def cancel_jobs(sweep: SweepFolder, keys: Keys) -> bool:
+async def cancel_jobs(sweep: SweepFolder, keys: Keys) -> bool:
     """For a sweep that no process is running. Returns whether it had a job to cancel."""
     with sweep.claimed():
         state = SweepState(sweep)
         if sweep.plan.imported or not any(not job.cancelled for job in state.open_batches()):
             return False
         with closing(journal.Writer(sweep.journal)) as writer:
-            anyio.run(pass_cancel_on, state, keys, writer.append)
+            await pass_cancel_on(state, keys, writer.append)
     return True
 
 

@@ -7,12 +7,12 @@ from contextlib import AsyncExitStack, asynccontextmanager
 import anyio
 from msgspec.structs import replace
 
-from evalsweep.orchestrator.backends.backend import LOCAL, Backend
-from evalsweep.orchestrator.backends.cluster import local
+from evalsweep.orchestrator.backends.cluster import LOCAL, local
 from evalsweep.orchestrator.backends.cluster.fleet import Fleet
 from evalsweep.orchestrator.backends.cluster.link import WorkerLost
 from evalsweep.orchestrator.backends.cluster.protocol import Complete, Measure
 from evalsweep.orchestrator.backends.cluster.scheduler import DaskScheduler
+from evalsweep.orchestrator.backends.here import Backend
 from evalsweep.orchestrator.errors import EvalsError
 from evalsweep.orchestrator.records.results import Score
 from evalsweep.orchestrator.scoring import registry
@@ -43,14 +43,14 @@ async def on_cluster(
         fleet = await _unless_stopped(asyncio.create_task(start()), stopped)
         grader = RemoteGrader(fleet, keys)
         stack.push_async_callback(grader.aclose)
-        yield Backend({name: RemoteProvider(fleet, name) for name in plan.called_models()}, grader)
+        yield Backend(lambda name, spec: RemoteProvider(fleet, name), grader)
     finally:
         with anyio.CancelScope(shield=True):
             await stack.aclose()
 
 
 async def _unless_stopped(starting: "asyncio.Task[Fleet]", stopped: Callable[[], EvalsError | None]) -> Fleet:
-    """The run loop, which attends to Ctrl-C, has yet to begin."""
+    """The session, which attends to Ctrl-C, has yet to begin."""
     while not (await asyncio.wait([starting], timeout=0.05))[0]:
         if reason := stopped():
             starting.cancel()
@@ -60,6 +60,8 @@ async def _unless_stopped(starting: "asyncio.Task[Fleet]", stopped: Callable[[],
 
 
 class RemoteProvider:
+    """A model whose calls a worker makes."""
+
     def __init__(self, fleet: Fleet, model: str) -> None:
         self.fleet, self.model = fleet, model
 

@@ -11,11 +11,13 @@ from typing import Any, NoReturn
 import anyio
 from msgspec.structs import replace
 
-from evalsweep.orchestrator.backends import backend
+from evalsweep.orchestrator.backends import here
 from evalsweep.orchestrator.backends.cluster.protocol import Cancel, Channel, Complete, Finish, JobFailed, Measure
 from evalsweep.orchestrator.errors import EvalsError
 from evalsweep.orchestrator.records.results import Score
+from evalsweep.orchestrator.scoring.grader import Grader
 from evalsweep.providers.errors import CallError, Fault
+from evalsweep.providers.records import Provider
 from evalsweep.providers.secrets.keys import Keys
 
 
@@ -31,14 +33,19 @@ async def serve(comm: Any, worker: Any) -> None:
             try:
                 if typed_keys is None:
                     root = stack.enter_context(_unpacked(begin.plan.files, worker.local_directory))
-                where = await stack.enter_async_context(backend.here(begin.plan, keys, root))
+                backend = await stack.enter_async_context(here.backend(keys, root))
+                providers = {
+                    name: backend.connect(name, begin.plan.models[name]) for name in begin.plan.called_models()
+                }
             except EvalsError as error:
                 channel.send(number, JobFailed(vars(error)))
                 with suppress(OSError):
                     await channel.flush()
                 return
+            for provider in providers.values():
+                stack.push_async_callback(provider.aclose)
             channel.send(number, None)
-            await Jobs(channel, where, keys, worker.state.nthreads).run()
+            await Jobs(channel, providers, backend.grader, keys, worker.state.nthreads).run()
 
 
 @contextmanager
@@ -57,8 +64,12 @@ def _unpacked(files: dict[str, str], scratch: str) -> Iterator[Path]:
 
 
 class Jobs:
-    def __init__(self, channel: Channel, where: backend.Backend, keys: Keys, threads: int) -> None:
-        self.channel, self.where, self.keys = channel, where, keys
+    """Does the jobs that the driver sends, and answers each under its number."""
+
+    def __init__(
+        self, channel: Channel, providers: dict[str, Provider], grader: Grader, keys: Keys, threads: int
+    ) -> None:
+        self.channel, self.providers, self.grader, self.keys = channel, providers, grader, keys
         self._threads = asyncio.Semaphore(threads)  # the worker's share of its machine
         self._open: dict[int, anyio.CancelScope] = {}
 
@@ -78,7 +89,7 @@ class Jobs:
         try:
             with self._open[number]:
                 if isinstance(job, Complete):
-                    self.channel.send(number, await self.where.providers[job.model].complete(job.request))
+                    self.channel.send(number, await self.providers[job.model].complete(job.request))
                 else:
                     self.channel.send(number, await self._score(job))
         except CallError as error:
@@ -95,7 +106,7 @@ class Jobs:
         async with self._threads:
             await asyncio.sleep(0)  # scorers that never wait would keep the worker from its other duties
             case = replace(job.case, scorers=[job.scorer])
-            (score,) = (await self.where.grader.grade([], case, job.answer, job.request, _no_judge)).scores
+            (score,) = (await self.grader.grade([], case, job.answer, job.request, _no_judge)).scores
             return score
 
 

@@ -14,7 +14,7 @@ RUN = "run --use-case u --all-models"
 @pytest.fixture
 def quick(monkeypatch):
     """Back-off and patience, a tenth as long."""
-    monkeypatch.setattr("evalsweep.orchestrator.calls.client.BACK_OFF", lambda state: 0.02 * state.attempt_number)
+    monkeypatch.setattr("evalsweep.orchestrator.calls.client.back_off", lambda failures: 0.02 * failures)
     for name, seconds in {"NEVER_REACHED": 0.3, "FAILING": 0.5, "THROTTLED": 1}.items():
         monkeypatch.setattr(f"evalsweep.orchestrator.calls.client.{name}", seconds)
 

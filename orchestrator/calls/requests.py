@@ -1,0 +1,33 @@
+"""The request that a run sends for a case, and its key in the cache."""
+
+from evalsweep.orchestrator import templates
+from evalsweep.orchestrator.records.cases import Case, digest
+from evalsweep.orchestrator.store.plan import Plan, RunPlan
+from evalsweep.providers.records import Json, ModelSpec, Request
+from evalsweep.providers.vendors import APPS
+
+
+def request_for(plan: Plan, run: RunPlan, case: Case) -> Request | None:
+    """None in a run that has no prompt, since its outputs were recorded elsewhere."""
+    use_case = plan.use_cases[run.use_case]
+    if run.prompt not in use_case.prompts:
+        return None
+    variables = variables_for_app(case) if not run.source and plan.models[run.model].provider in APPS else None
+    return Request(templates.messages(use_case.prompts[run.prompt], case), use_case.tools, use_case.schema, variables)
+
+
+def variables_for_app(case: Case) -> Json:
+    """What the user's own app is told of a case: never its golden."""
+    return {name: value for name, value in case.row().items() if name != "expected"}
+
+
+def cache_key(spec: ModelSpec, request: Request, repeat: int = 0) -> str:
+    """Covers all that can change a reply, and nothing that only changes pace or price."""
+    endpoint = (spec.provider, spec.base_url, spec.model, spec.api, spec.api_version, spec.headers)
+    app = (spec.function, spec.command, spec.definition, spec.args)
+    return digest([endpoint, app, spec.params, request, repeat], 32)
+
+
+def is_cached(spec: ModelSpec) -> bool:
+    """The user's own app can change behind one name, so it is cached only when asked."""
+    return spec.provider not in APPS if spec.cache is None else spec.cache

@@ -1,0 +1,115 @@
+"""How a sweep ends: whole, with a failed gate, or early. After any early end it can be resumed."""
+
+import signal
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, replace
+from typing import TYPE_CHECKING
+
+from evalsweep.orchestrator.analysis import gates
+from evalsweep.orchestrator.errors import EvalsError, Exit, from_call
+from evalsweep.orchestrator.store import journal
+from evalsweep.orchestrator.store.folders import SweepFolder
+from evalsweep.orchestrator.store.plan import now
+from evalsweep.orchestrator.store.state import SweepState, SweepSummary
+
+if TYPE_CHECKING:
+    from evalsweep.orchestrator.execution.scheduler import Scheduler
+
+# The sweep keeps the setting that is wrong, or the error's own advice is a resume already.
+_NO_PLAIN_RESUME = ("model_not_found", "bad_parameter", "redirected", "max_cost_reached")
+
+
+@dataclass
+class Ending:
+    """A sweep's summary, and what keeps it from being a success: a failed gate, or trials that are not done."""
+
+    summary: SweepSummary
+    error: EvalsError | None = None
+
+    def checked(self) -> SweepSummary:
+        """For a command, whose exit status tells of the error: raises it, with the summary as its data."""
+        if self.error:
+            raise replace(self.error, data=self.summary)
+        return self.summary
+
+
+class Interrupts:
+    """The signals that an entry point has caught. The first stops a sweep gently, and the second at once."""
+
+    def __init__(self) -> None:
+        self.signals: list[int] = []
+
+    @property
+    def at_once(self) -> bool:
+        return len(self.signals) > 1
+
+    def reason(self, sweep: SweepFolder) -> EvalsError | None:
+        """Why the sweep should stop: a signal, or `evals sweep cancel`."""
+        if self.signals:
+            return interrupted(Exit.INTERRUPTED if self.signals[0] == signal.SIGINT else Exit.TERMINATED)
+        if sweep.cancel_marker.exists():
+            return EvalsError("cancelled", "The sweep was cancelled.", "", Exit.INTERRUPTED, retryable=True)
+        return None
+
+
+def interrupted(code: Exit) -> EvalsError:
+    return EvalsError("interrupted", "The sweep was interrupted.", "", code, retryable=True)
+
+
+def store_failure(error: OSError) -> EvalsError:
+    message = f"The journal can't be written: {error.strerror}."
+    return EvalsError("write_failed", message, "Free some disk space.", Exit.UNFINISHED, retryable=True)
+
+
+def closed_pipe(error: OSError) -> EvalsError:
+    message = f"The output can't be written: {error.strerror}."
+    return EvalsError("output_closed", message, "", Exit.UNFINISHED, retryable=True)
+
+
+def over_budget(state: SweepState) -> EvalsError:
+    cap = state.pace.max_cost or 0.0
+    message = f"Stopped at ${state.spent_usd:.4f}: the next call could pass the cap of ${cap / state.plan.shards:g}."
+    advice = f"Raise it with `evals run --resume {state.plan.id} --max-cost {2 * cap:g}`."
+    return EvalsError("max_cost_reached", message, advice, Exit.UNFINISHED)
+
+
+def shortfall(scheduler: "Scheduler") -> EvalsError | None:
+    """Why the sweep is not whole once the scheduler is done: the cause that the user must act on first."""
+    state, halted_by, last = scheduler.state, scheduler.halted_by, scheduler.last_failure
+    counts = state.progress()
+    if not counts["errors"] and counts["done"] == counts["total"]:
+        return None
+    if halted_by and halted_by.exit > Exit.GATE:
+        return halted_by
+    stops = [from_call(one.stopped_by, name) for name, one in scheduler.engine.clients.items() if one.stopped_by]
+    if causes := [*filter(None, [halted_by]), *stops]:
+        return min(causes, key=lambda cause: cause.exit)
+    if jobs := state.open_batches():
+        message = f"{sum(job.requests for job in jobs)} trials are in batch jobs, which can take 24 hours."
+        return EvalsError("batch_pending", message, "", Exit.UNFINISHED, retryable=True)
+    message, advice = f"{counts['errors']} of {counts['total']} trials ended in an error.", ""
+    if last:
+        message += f" The last: {last.message}"
+    if last and last.code == "scorer_error":
+        advice = "After changing a scorer's or a judge's settings, use `evals rescore --run RUN`."
+    return EvalsError("trial_errors", message, advice, Exit.UNFINISHED, retryable=True)
+
+
+def conclude(
+    state: SweepState, error: EvalsError | None, warn: Callable[[str], None], write: Callable[[journal.Entry], None]
+) -> EvalsError | None:
+    """Decides the gates, and journals them and the end. Returns `error`, or else that of a failed gate."""
+    plan = state.plan
+    is_gated = not plan.shard and any(use_case.gate for use_case in plan.use_cases)  # shards are gated once merged
+    for gated in gates.decide(state, warn) if is_gated else ():
+        write(gated)
+    error = resumable(error, state.sweep) if error else gates.failure(state)
+    write(journal.Ended(now(), asdict(replace(error, data=None)) if error else None))
+    return error
+
+
+def resumable(error: EvalsError, sweep: SweepFolder) -> EvalsError:
+    """The error, with the command that continues the sweep."""
+    if error.code in _NO_PLAIN_RESUME:
+        return error
+    return replace(error, suggestion=f"{error.suggestion} Continue with `evals run --resume {sweep.id}`.".strip())
