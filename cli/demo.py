@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 
 from evalsweep.cli.framework.app import App
-from evalsweep.cli.output import streams
+from evalsweep.cli.output import compare_views, streams
 from evalsweep.orchestrator.analysis.comparison import compare_runs
 from evalsweep.orchestrator.errors import EvalsError
 from evalsweep.orchestrator.planning.options import RunOptions
@@ -44,6 +44,6 @@ def run(app: App, given: str | None) -> Json:
     app.workspace_path = str(folder)
     data |= msgspec.to_builtins(streams.launch(app, SWEEP, summary=True, file=None))
     first, second = (run["id"] for run in data["runs"] if run["model"] == "sim-large")
-    data["comparison"] = compare_runs(app.store, first, second)
+    data["comparison"] = compare_views.printed(compare_runs(app.store, first, second))
     real = f"evals run --workspace {shlex.quote(str(folder))} --use-case triage --all-prompts --model claude-haiku-4-5"
     return data | {"next": real}

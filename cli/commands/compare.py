@@ -63,14 +63,15 @@ def runs(
                 return await pairwise.judge(engine, judge, rubric)
 
         error = app.wait(judged())
+        regressions: Any
         data, regressions = pairwise.summary(judge, whole), pairwise.regressions
     elif rubric is not None or max_cost is not None or no_cache:
         raise usage("--rubric, --max-cost and --no-cache are for a judge.", "Add `--judge MODEL`.")
     else:
-        from evalsweep.orchestrator.analysis.comparison import Comparison
+        from evalsweep.orchestrator.analysis.comparison import PairedRuns
 
-        comparison = Comparison(app.store, run_a, run_b)
-        data, regressions = comparison.summary(whole), comparison.regressions
+        paired = PairedRuns(app.store, run_a, run_b)
+        data, regressions = compare_views.printed(paired.comparison(whole), whole), paired.regressions
     if "dropped" in (data["a"].get("status"), data["b"].get("status")):
         app.warn("A race stopped one of these runs when it was behind, so the difference may be overstated.")
     if cases or limit:
@@ -90,11 +91,11 @@ def _ranked(app: App, use_case: str | None, axis: Literal["model", "prompt"], he
         app.workspace.use_case(name)  # a misspelt name gets the near ones; imported runs need no folder
     data = rank_latest(app.store, name, axis, held, partial)
     other = "prompt" if axis == "model" else "model"
-    if len({row[other] for row in data["ranking"]}) > 1:
+    if len({getattr(row, other) for row in data.ranking}) > 1:
         app.warn(f"These runs differ in their {other} too. Add --{other} to compare like with like.")
-    if differs := data.get("differs"):
+    if differs := data.differs:
         app.warn(f"These runs also differ in: {', '.join(differs)}. Run them in one sweep to compare like with like.")
-    if any(row["reason"] == "other scorers" for row in data["not_ranked"]):
+    if any(row.reason == "other scorers" for row in data.not_ranked):
         app.warn("Runs with other scorers than the newest are not ranked. `evals rescore --run RUN` brings one in.")
     return data
 

@@ -1,8 +1,37 @@
-"""How a terminal shows comparisons and rankings."""
+"""How comparisons and rankings are printed: cut to size as JSON, and laid out for a terminal."""
 
+from itertools import islice
 from typing import Any
 
+MOST_BYTES = 1140  # leaves room for the envelope in 1,200
 _VERDICTS = {"better": "B is better than A", "worse": "B is worse than A", "inconclusive": "Inconclusive"}
+
+
+def printed(comparison: Any, whole: bool = False) -> dict[str, Any]:
+    """A comparison's fields. Unless `whole`, its lists are cut to fit, and `omitted` counts the rest."""
+    import msgspec
+
+    data: dict[str, Any] = {}
+    for name, value in msgspec.to_builtins(comparison).items():
+        if name in ("cases_needed", "note"):  # null says that no difference can be detected
+            data.setdefault("detectable", None)
+        data[name] = value
+    if whole:
+        return data | {"differences": data.get("differences", {})}
+    lists = [name for name in ("by_scorer", "by_tag", "flaky_cases") if data.get(name)]
+    for most in range(12, -1, -1):
+        brief = data | {name: _first(data[name], most) for name in lists}
+        if omitted := {name: len(data[name]) - most for name in lists if len(data[name]) > most}:
+            brief["omitted"] = omitted
+        if len(msgspec.json.encode(brief)) <= MOST_BYTES:
+            return brief
+    if "cases_needed" in brief:  # then the note only spells out two other fields
+        del brief["note"]
+    return brief
+
+
+def _first(items: Any, most: int) -> Any:
+    return dict(islice(items.items(), most)) if isinstance(items, dict) else items[:most]
 
 
 def _latency(row: Any) -> dict[str, Any]:

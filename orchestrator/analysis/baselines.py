@@ -23,7 +23,25 @@ from evalsweep.providers.records import Json
 LATEST, NONE = "latest", "none"  # what --baseline takes besides a name or an id
 
 
+class BaselineSummary(Struct, omit_defaults=True, kw_only=True):
+    """A baseline file, as it is listed."""
+
+    name: str
+    use_case: str
+    score: float
+    cases: int
+    partial: bool = False
+    run: str
+    model: str
+    prompt: str
+    started_at: str
+    path: str
+    created: bool | None = None  # whether `put` wrote it
+
+
 class Baseline(Struct, kw_only=True):
+    """A run's score for each case, which later runs are held to."""
+
     format: int
     run: str
     model: str
@@ -33,11 +51,19 @@ class Baseline(Struct, kw_only=True):
     scorers: str  # a digest of their settings
     cases: dict[str, CaseScore]
 
-    def row(self, use_case: str, name: str, path: str) -> Json:
-        score = round(math.fsum(case.score for case in self.cases.values()) / len(self.cases), 6)
-        source = {"run": self.run, "model": self.model, "prompt": self.prompt, "started_at": self.started_at}
-        figures = {"score": score, "cases": len(self.cases), **({"partial": True} if self.partial else {})}
-        return {"name": name, "use_case": use_case, **figures, **source, "path": path}
+    def summary(self, use_case: str, name: str, path: str) -> BaselineSummary:
+        return BaselineSummary(
+            name=name,
+            use_case=use_case,
+            score=round(math.fsum(case.score for case in self.cases.values()) / len(self.cases), 6),
+            cases=len(self.cases),
+            partial=self.partial,
+            run=self.run,
+            model=self.model,
+            prompt=self.prompt,
+            started_at=self.started_at,
+            path=path,
+        )
 
 
 def of_run(store: Store, run: RunSummary) -> Baseline:
@@ -102,7 +128,7 @@ def _text(baseline: Baseline) -> str:
     return f'{{\n{lines(head, "  ")},\n  "cases": {{\n{lines(cases, "    ")}\n  }}\n}}\n'
 
 
-def put(workspace: Workspace, store: Store, run_name: str, name: str, partial: bool, force: bool) -> Json:
+def put(workspace: Workspace, store: Store, run_name: str, name: str, partial: bool, force: bool) -> BaselineSummary:
     if checked_name("baseline", name) in (LATEST, NONE):
         raise usage(f"--baseline {name} has a meaning of its own.", "Choose another name, such as main.")
     run = store.run(run_name)
@@ -121,8 +147,9 @@ def put(workspace: Workspace, store: Store, run_name: str, name: str, partial: b
             if existed and not force:
                 raise conflict(f"Baseline '{name}' of '{run.use_case}'")
             workspace.write(path, _text(baseline))
-    row = (kept or baseline).row(run.use_case, name, workspace.name_of(path))
-    return row | {"created": not kept}
+    summary = (kept or baseline).summary(run.use_case, name, workspace.name_of(path))
+    summary.created = not kept
+    return summary
 
 
 def _if_same(workspace: Workspace, path: Path, new: Baseline, force: bool) -> Baseline | None:
@@ -140,9 +167,9 @@ def _folders(workspace: Workspace, use_case: str | None) -> list[str]:
     return workspace.use_cases() if use_case is None else [workspace.use_case(use_case).name]
 
 
-def listing(workspace: Workspace, use_case: str | None) -> list[Json]:
+def listing(workspace: Workspace, use_case: str | None) -> list[BaselineSummary]:
     return [
-        read(workspace, path).row(owner, name, workspace.name_of(path))
+        read(workspace, path).summary(owner, name, workspace.name_of(path))
         for owner in _folders(workspace, use_case)
         for name, path in files(workspace, owner).items()
     ]

@@ -7,6 +7,7 @@ import msgspec
 
 from evalsweep.orchestrator.analysis.stored import StoredRun
 from evalsweep.orchestrator.records.cases import digest
+from evalsweep.orchestrator.records.comparisons import SettingChange
 from evalsweep.providers.records import Json
 
 _IMPLIED: dict[str, set[str]] = {
@@ -42,18 +43,18 @@ def _setup(run: StoredRun, ids: Sequence[str]) -> Json:
     }
 
 
-def between(a: StoredRun, b: StoredRun, ids: Sequence[str]) -> dict[str, Json]:
+def between(a: StoredRun, b: StoredRun, ids: Sequence[str]) -> dict[str, SettingChange]:
     """Each setting that differs, with both its values. Long or secret ones are given as digests."""
     return _changed(a, b, _setup(a, ids), _setup(b, ids))
 
 
-def _changed(a: StoredRun, b: StoredRun, first: Json, second: Json) -> dict[str, Json]:
+def _changed(a: StoredRun, b: StoredRun, first: Json, second: Json) -> dict[str, SettingChange]:
     judges = [name for name in a.plan.judges if name in b.plan.judges]
     files = sorted(a.plan.files.keys() & b.plan.files.keys())
     for setup, plan in ((first, a.plan), (second, b.plan)):
         setup["judges"] = {name: [plan.models[name].model, plan.models[name].params] for name in judges}
         setup["files"] = {name: digest(plan.files[name]) for name in files}
-    return {name: {"a": first[name], "b": second[name]} for name in first if first[name] != second[name]}
+    return {name: SettingChange(first[name], second[name]) for name in first if first[name] != second[name]}
 
 
 def unlabelled(runs: Sequence[StoredRun], ids: Sequence[str]) -> list[str]:

@@ -13,7 +13,7 @@ from evalsweep.orchestrator.analysis.baselines import LATEST, NONE, Baseline
 from evalsweep.orchestrator.analysis.figures import ALPHA, NOISE, beside, counted
 from evalsweep.orchestrator.errors import EvalsError, Exit, usage
 from evalsweep.orchestrator.records.cases import digest
-from evalsweep.orchestrator.records.summaries import Gate, RunSummary
+from evalsweep.orchestrator.records.summaries import Gate, GateDetail, RunSummary
 from evalsweep.orchestrator.store.journal import Gated
 from evalsweep.orchestrator.store.plan import Plan
 from evalsweep.orchestrator.store.queries import Store
@@ -88,7 +88,7 @@ class _Check:
 
     def outcome(self) -> Gated:
         reason = "; ".join(self.fails or self.holds)
-        detail = {"reason": f"{reason[0].upper()}{reason[1:]}.", **self.detail}
+        detail = GateDetail(f"{reason[0].upper()}{reason[1:]}.", **self.detail)
         return Gated(self.run.id, "failed" if self.fails else "passed", detail)
 
 
@@ -201,8 +201,8 @@ def failure(state: SweepState) -> EvalsError | None:
         return None
     first, detail = state.plan.run(failed[0].run), failed[0].detail
     others = f" {counted(len(failed) - 1, 'other run')} failed too." if len(failed) > 1 else ""
-    message = f"Run {first.id} ({first.model}, {first.prompt}) failed its gate. {detail['reason']}{others}"
+    message = f"Run {first.id} ({first.model}, {first.prompt}) failed its gate. {detail.reason}{others}"
     advice = f"See `evals query results --run {first.id} --status fail`."
-    if "baseline" in detail and "delta" not in detail:
+    if detail.baseline and detail.delta is None:
         advice = "Run all the cases. If they were changed on purpose, renew the baseline with `evals baseline set`."
     return EvalsError("gate_failed", message, advice, Exit.GATE)

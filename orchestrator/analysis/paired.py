@@ -66,7 +66,7 @@ class Difference:
             "cases": self.cases,
             **({"groups": len(self.sums)} if len(self.sums) < self.cases else {}),
             "delta": rounded(self.delta),
-            "ci": list(self.ci),
+            "ci": self.ci,
             "p_value": self.p_value,
             "verdict": self.verdict,
             "improved": self.improved,

@@ -7,6 +7,7 @@ from itertools import combinations
 from typing import Literal
 
 import numpy as np
+from msgspec.structs import asdict
 
 from evalsweep.orchestrator.analysis import changes, pairing, stored
 from evalsweep.orchestrator.analysis.figures import ALPHA, rounded
@@ -14,9 +15,9 @@ from evalsweep.orchestrator.analysis.paired import Difference
 from evalsweep.orchestrator.analysis.significance import holm
 from evalsweep.orchestrator.analysis.stored import StoredRun
 from evalsweep.orchestrator.errors import EvalsError, not_found
+from evalsweep.orchestrator.records.comparisons import RankedRun, Ranking, UnrankedRun
 from evalsweep.orchestrator.records.summaries import RunSummary
 from evalsweep.orchestrator.store.queries import RunFilter, Store
-from evalsweep.providers.records import Json
 
 MOST_FOR_ALL_PAIRS = 10  # runs; with more, only the pairs with the best are tested, and the rest count as p = 1
 Axis = Literal["model", "prompt"]
@@ -34,7 +35,7 @@ def why_not_ranked(run: RunSummary, partial: bool = False) -> str | None:
     return "mostly errors" if run.errors > run.passed + run.failed else None
 
 
-def rank(store: Store, runs: list[RunSummary], partial: bool = False) -> Json:
+def rank(store: Store, runs: list[RunSummary], partial: bool = False) -> Ranking:
     """`runs` are of one use case. `ranking` is empty if none is whole, or if they share no case."""
     reasons = {run.id: why_not_ranked(run, partial) for run in runs}
     loaded = stored.load(store, [run for run in runs if not reasons[run.id]])
@@ -45,23 +46,19 @@ def rank(store: Store, runs: list[RunSummary], partial: bool = False) -> Json:
     ids, left_out = pairing.in_common([run.scores for run in loaded])
     differs = changes.unlabelled(loaded, ids)
     rows = _rows(loaded, ids) if ids else []
-    return {
-        "use_case": runs[0].use_case if runs else None,
-        "cases": len(ids),
-        "left_out": left_out,
-        **({"differs": differs} if differs else {}),
-        "best": rows[0]["id"] if rows else None,
-        "cheapest": next((row["id"] for row in rows if row["cheapest"]), None),
-        "ranking": rows,
-        "not_ranked": [
-            {"id": run.id, "model": run.model, "prompt": run.prompt, "reason": reason}
-            for run in runs
-            if (reason := reasons[run.id])
-        ],
-    }
+    return Ranking(
+        use_case=runs[0].use_case,
+        cases=len(ids),
+        left_out=left_out,
+        differs=differs,
+        best=rows[0].id if rows else None,
+        cheapest=next((row.id for row in rows if row.cheapest), None),
+        ranking=rows,
+        not_ranked=[UnrankedRun(run.id, run.model, run.prompt, reason) for run in runs if (reason := reasons[run.id])],
+    )
 
 
-def _rows(runs: list[StoredRun], ids: list[str]) -> list[Json]:
+def _rows(runs: list[StoredRun], ids: list[str]) -> list[RankedRun]:
     groups = pairing.groups_of([run.scores for run in runs], ids)
     scores = {run: np.array([run.scores[case].score for case in ids]) for run in runs}
     means = {run: round(math.fsum(scores[run]) / len(ids), 12) for run in runs}
@@ -71,27 +68,25 @@ def _rows(runs: list[StoredRun], ids: list[str]) -> list[Json]:
     pairs = [*((runs[0], run) for run in runs[1:]), *others]
     p_values = [Difference.of(scores[b] - scores[a], groups).p_value for a, b in pairs]
     corrected = holm(p_values, math.comb(len(runs), 2))
-    rows: list[Json] = []
+    rows: list[RankedRun] = []
     for position, run in enumerate(runs):
-        rows.append(
-            {
-                "rank": rows[-1]["rank"] if position and means[run] == means[runs[position - 1]] else position + 1,
-                **run.measure(ids, groups).fields,
-                "delta": rounded(means[run] - means[runs[0]]),
-                "p_holm": corrected[position - 1] if position else None,
-                "tied_with_best": not position or corrected[position - 1] >= ALPHA,
-                "cheapest": False,
-            }
+        row = RankedRun(
+            rows[-1].rank if position and means[run] == means[runs[position - 1]] else position + 1,
+            **asdict(run.measure(ids, groups)),
+            delta=rounded(means[run] - means[runs[0]]),
+            p_holm=corrected[position - 1] if position else None,
+            tied_with_best=not position or corrected[position - 1] >= ALPHA,
+            cheapest=False,
         )
-    for row, run in zip(rows, runs, strict=True):  # so that a run with more repeats does not look dearer
-        row["cost_usd"] = row["cost_usd"] and round(row["cost_usd"] / run.plan.repeat, 10)
-    tied = [row for row in rows if row["tied_with_best"]]
-    if all(row["cost_usd"] is not None for row in tied):
-        min(tied, key=lambda row: row["cost_usd"])["cheapest"] = True
+        row.cost_usd = row.cost_usd and round(row.cost_usd / run.plan.repeat, 10)  # or more repeats would look dearer
+        rows.append(row)
+    tied = [row for row in rows if row.tied_with_best]
+    if all(row.cost_usd is not None for row in tied):
+        min(tied, key=lambda row: row.cost_usd or 0.0).cheapest = True
     return rows
 
 
-def rank_latest(store: Store, use_case: str, axis: Axis, held: str | None, partial: bool = False) -> Json:
+def rank_latest(store: Store, use_case: str, axis: Axis, held: str | None, partial: bool = False) -> Ranking:
     """Ranks the latest run of each model or each prompt. `held` fixes the other of the two."""
     other = "prompt" if axis == "model" else "model"
     runs, _ = store.runs(RunFilter(use_case))
@@ -106,11 +101,11 @@ def rank_latest(store: Store, use_case: str, axis: Axis, held: str | None, parti
             raise error
         runs = [run for run in runs if getattr(run, other) == held]
     data = rank(store, _latest(runs, axis, other, partial), partial)
-    if data["ranking"]:
+    if data.ranking:
         return data
-    if data["left_out"]:
-        raise pairing.nothing_in_common(data["left_out"])
-    reasons = {row["reason"] for row in data["not_ranked"]}
+    if data.left_out:
+        raise pairing.nothing_in_common(data.left_out)
+    reasons = {row.reason for row in data.not_ranked}
     advice = f"Run it whole with `evals run --use-case {use_case}`, or add --partial."
     if reasons == {"no score"}:
         advice = f"See why with `evals query results --run {runs[0].id}`."

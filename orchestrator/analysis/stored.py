@@ -3,12 +3,12 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 from typing import cast
 
 from evalsweep.orchestrator.analysis import pairing
 from evalsweep.orchestrator.intervals import score_interval
 from evalsweep.orchestrator.records.cases import Case
+from evalsweep.orchestrator.records.comparisons import ComparedRun, Latency
 from evalsweep.orchestrator.records.results import Result
 from evalsweep.orchestrator.records.summaries import RunSummary
 from evalsweep.orchestrator.store import journal
@@ -18,13 +18,9 @@ from evalsweep.orchestrator.store.tally import PASS, Spend
 from evalsweep.providers.records import Json
 
 
-@dataclass
-class Measures:
-    fields: Json
-    flaky: list[str] = field(default_factory=list)  # cases that passed in only some repeats
-
-
 class StoredRun:
+    """A run with its plan, each case's score, and the way to its results in the journal."""
+
     def __init__(self, summary: RunSummary, state: SweepState) -> None:
         self.summary, self.sweep, self.plan = summary, state.sweep, state.plan
         self.tally, self._result_at = state.tallies[summary.id], state.result_at[summary.id]
@@ -65,30 +61,33 @@ class StoredRun:
                     latencies.append(result.latency_ms)
         return {"cost_usd": spend.usd, "latency_ms": _percentiles(sorted(latencies))}
 
-    def measure(self, ids: Sequence[str], groups: Sequence[str | None]) -> Measures:
+    def measure(self, ids: Sequence[str], groups: Sequence[str | None]) -> ComparedRun:
         """Over these cases alone."""
         scores = [self.scores[case_id].score for case_id in ids]
-        fields = self.label() | {
-            "score": round(math.fsum(scores) / len(ids), 6),
-            "ci": [round(end, 4) for end in score_interval(scores, groups)],
-            **self.effort(ids),
-        }
-        if (repeat := self.plan.repeat) == 1:
-            return Measures(fields)
-        passes = {case_id: self.tally.status[self._trials(case_id)].count(PASS) for case_id in ids}
-        flaky = [case_id for case_id, count in passes.items() if 0 < count < repeat]
-        always = sum(count == repeat for count in passes.values())
-        shares = {"pass_at_k": round((always + len(flaky)) / len(ids), 4), "pass_all_k": round(always / len(ids), 4)}
-        return Measures(fields | {"k": repeat, **shares, "flaky": len(flaky)}, flaky)
+        low, high = score_interval(scores, groups)
+        run = ComparedRun(**self.label(), **self.effort(ids))
+        run.score, run.ci = round(math.fsum(scores) / len(ids), 6), (round(low, 4), round(high, 4))
+        if (repeat := self.plan.repeat) > 1:
+            always = sum(self._passes(case_id) == repeat for case_id in ids)
+            run.k, run.flaky = repeat, len(self.flaky(ids))
+            run.pass_at_k, run.pass_all_k = round((always + run.flaky) / len(ids), 4), round(always / len(ids), 4)
+        return run
+
+    def flaky(self, ids: Sequence[str]) -> list[str]:
+        """The cases that passed in only some repeats."""
+        return [case_id for case_id in ids if 0 < self._passes(case_id) < self.plan.repeat]
+
+    def _passes(self, case_id: str) -> int:
+        return self.tally.status[self._trials(case_id)].count(PASS)
 
 
 def bought_for(result: Result) -> float | None:
     return result.cost_usd if result.original_cost_usd is None else result.original_cost_usd
 
 
-def _percentiles(ordered: list[int]) -> Json | None:
+def _percentiles(ordered: list[int]) -> Latency | None:
     """By nearest rank, so each is a latency that was seen."""
-    return {f"p{n}": ordered[math.ceil(len(ordered) * n / 100) - 1] for n in (50, 95)} if ordered else None
+    return Latency(*(ordered[math.ceil(len(ordered) * n / 100) - 1] for n in (50, 95))) if ordered else None
 
 
 def load(store: Store, runs: Sequence[RunSummary]) -> list[StoredRun]:

@@ -6,7 +6,6 @@ import msgspec
 from msgspec import Struct
 
 from evalsweep.orchestrator.records.results import Share
-from evalsweep.providers.records import Json
 
 RunStatus = Literal["passed", "failed", "error", "running", "interrupted", "dropped"]
 BREAKDOWNS = ("by_scorer", "by_tag", "model_ids")  # the fields that a brief `RunSummary` leaves out
@@ -20,6 +19,26 @@ class Gate(Struct, omit_defaults=True):
     tolerance: Share = 0.0
     strict: bool = False
     require_noninferior: Share | None = None
+
+
+class GateDetail(Struct, omit_defaults=True):
+    """Why a run passed or failed its gate. A figure that the gate had no need of is None."""
+
+    reason: str
+    fail_under: float | None = None
+    baseline: str | None = None  # as it was named
+    baseline_run: str | None = None
+    cases: int | None = None  # that could be compared with the baseline
+    left_out: dict[str, int] = {}  # the number of other cases, by reason
+    groups: int | None = None
+    delta: float | None = None  # the run's score less the baseline's
+    ci: tuple[float, float] | None = None
+    p_value: float | None = None
+    improved: int | None = None
+    regressed: int | None = None
+    regressed_cases: list[str] = []  # the first five
+    p_holm: float | None = None  # the p-value, corrected for the sweep's other gated runs
+    could_miss: float | None = None  # the largest drop that is not ruled out
 
 
 class Slice(Struct):
@@ -48,7 +67,7 @@ class RunSummary(Struct, omit_defaults=True, kw_only=True):
     truncated: int = 0
     partial: bool = False
     gate: Literal["passed", "failed"] | None = None
-    gate_detail: Json | None = None
+    gate_detail: GateDetail | None = None
     by_scorer: dict[str, Slice] = {}
     by_tag: dict[str, Slice] = {}
     model_ids: list[str] = []

@@ -10,49 +10,48 @@ from evalsweep.orchestrator.analysis.paired import Difference
 from evalsweep.orchestrator.records.summaries import RunSummary
 from evalsweep.orchestrator.reports import wording
 from evalsweep.orchestrator.reports.source import Suite
-from evalsweep.providers.records import Json
 
 MOST_PAIRED = 10  # runs; the pairs grow with the square
 
 
 class Findings:
+    """The ranking of a use case's runs, the verdict on each pair, and each case's score in the baseline."""
+
     def __init__(self, suite: Suite) -> None:
         self.suite = suite
-        self._ranked = ranking.rank(suite.report.store, suite.runs) if len(suite.runs) > 1 else {"ranking": []}
-        self._rows: list[Json] = self._ranked["ranking"] if len(self._ranked["ranking"]) > 1 else []
+        self._ranked = ranking.rank(suite.report.store, suite.runs) if len(suite.runs) > 1 else None
+        self._rows = self._ranked.ranking if self._ranked and len(self._ranked.ranking) > 1 else []
         self._by_id = {run.id: run for run in suite.runs}
-        places = {row["id"]: place for place, row in enumerate(self._rows)}
+        places = {row.id: place for place, row in enumerate(self._rows)}
         self.runs = sorted(suite.runs, key=lambda run: (places.get(run.id, len(places)), bool(wording.caveat(run))))
         self._reference = references.of(suite.plan)
         self.baseline_name = self._reference and f"baseline {self._reference.name}"
 
     @cached_property
     def standings(self) -> dict[str, str]:
-        alone = sum(row["tied_with_best"] for row in self._rows) == 1
+        alone = sum(row.tied_with_best for row in self._rows) == 1
         found = {}
         for row in self._rows:
-            if not row["tied_with_best"]:
-                found[row["id"]] = f"worse (p = {beside(row['p_holm'], ALPHA, 2)})"
+            if not row.tied_with_best:
+                found[row.id] = f"worse (p = {beside(row.p_holm or 0.0, ALPHA, 2)})"
             else:
-                found[row["id"]] = "best" if alone else "tied for best" + ", cheapest" * row["cheapest"]
+                found[row.id] = "best" if alone else "tied for best" + ", cheapest" * row.cheapest
         return found
 
     @cached_property
     def sentences(self) -> list[str]:
-        if not self._rows:
+        if not (self._ranked and self._rows):
             return []
-        tied = [wording.label(self._by_id[row["id"]]) for row in self._rows if row["tied_with_best"]]
-        cases = counted(self._ranked["cases"], "case")
+        tied = [wording.label(self._by_id[row.id]) for row in self._rows if row.tied_with_best]
+        cases = counted(self._ranked.cases, "case")
         if len(tied) == 1:
             others = "every other ranked run" if len(self._rows) > 2 else wording.label(self.runs[1])
             found = [f"{tied[0]} is significantly better than {others}, on {cases}."]
         else:
             rivals = " or ".join(tied[1:]) if len(tied) <= 3 else f"{len(tied) - 1} of the others"
             found = [f"On {cases}, {tied[0]} ranks first, but is not significantly better than {rivals}."]
-        if self._ranked["left_out"]:
-            found.append(
-                f"The ranking leaves out cases that a run lacks: {pairing.spelt_out(self._ranked['left_out'])}."
-            )
+        if self._ranked.left_out:
+            found.append(f"The ranking leaves out cases that a run lacks: {pairing.spelt_out(self._ranked.left_out)}.")
         return found
 
     def verdicts(self) -> dict[str, dict[str, str]]:

@@ -119,7 +119,7 @@ def gates(report: Report) -> list[GateLine]:
     for suite in report.suites:
         for run in suite.runs:
             if run.gate:
-                lines.append(GateLine(run, run.gate, str((run.gate_detail or {}).get("reason", ""))))
+                lines.append(GateLine(run, run.gate, run.gate_detail.reason if run.gate_detail else ""))
             elif suite.plan.gate and run.status != "dropped":
                 why = "shards are gated once they are merged" if report.plan.shard else "the sweep has not ended"
                 lines.append(GateLine(run, "undecided", why))

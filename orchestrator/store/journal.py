@@ -9,6 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from evalsweep.orchestrator.records.results import Answer, Result
+from evalsweep.orchestrator.records.summaries import GateDetail
 from evalsweep.orchestrator.store import formats
 from evalsweep.orchestrator.store.plan import RunLimits
 from evalsweep.providers.records import Json
@@ -77,7 +78,7 @@ class Dropped(Struct, tag="dropped"):
 class Gated(Struct, tag="gate"):
     run: str
     outcome: Literal["passed", "failed"]
-    detail: Json
+    detail: GateDetail
 
 
 class Ended(Struct, tag="ended", omit_defaults=True):

@@ -12,11 +12,11 @@ from statsmodels.stats.contingency_tables import mcnemar
 from statsmodels.stats.multitest import multipletests
 from statsmodels.stats.proportion import proportion_confint
 
-from bench import statistics as simulated
 from evalsweep.orchestrator.analysis.figures import beside
 from evalsweep.orchestrator.analysis.paired import Difference
 from evalsweep.orchestrator.analysis.significance import holm
 from evalsweep.orchestrator.intervals import score_interval
+from tests.support import samples as simulated
 
 
 def of_counts(improved, regressed, cases):

@@ -3,8 +3,8 @@ import random
 
 import pytest
 
-from bench import statistics as simulated
 from evalsweep.orchestrator.execution.race import Heat, case_order
+from tests.support import samples as simulated
 from tests.support.scripted import compare, rows, run_all, script
 from tests.support.server import refusal
 

@@ -1,0 +1,126 @@
+"""What comparing runs gives: the verdict on two, and the ranking of several."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from evalsweep.orchestrator.records.summaries import RunStatus
+
+Verdict = Literal["better", "worse", "inconclusive"]
+
+
+class Latency(Struct):
+    """The median and the 95th percentile of a run's latencies, in milliseconds."""
+
+    p50: int
+    p95: int
+
+
+class ComparedRun(Struct, omit_defaults=True, kw_only=True):
+    """One run's figures on the cases that were compared. A cached reply counts as if it had been bought."""
+
+    id: str
+    model: str
+    prompt: str
+    status: RunStatus | None = None  # only if the run is unfinished, was dropped or has errors
+    partial: bool = False
+    score: float | None = None  # None where a judge compared the outputs
+    ci: tuple[float, float] | None = None
+    cost_usd: float | None
+    latency_ms: Latency | None
+    k: int | None = None  # the number of repeats. With one, this and the rest are None.
+    pass_at_k: float | None = None  # the share of cases that passed at least once
+    pass_all_k: float | None = None  # and that passed every time
+    flaky: int | None = None  # cases that passed only sometimes
+
+
+class SliceChange(Struct):
+    """Both runs' mean scores under one scorer or one tag. The difference is not tested."""
+
+    cases: int
+    a: float
+    b: float
+    delta: float
+
+
+class SettingChange(Struct):
+    """A setting's value in each run. One that is long or secret is given as a digest."""
+
+    a: Any
+    b: Any
+
+
+class Comparison(Struct, omit_defaults=True, kw_only=True):
+    """Whether run B is better or worse than run A, tested case by case.
+
+    `verdict` is said of B. It is `better` or `worse` exactly when `p_value` is under 0.05, and `inconclusive`
+    does not mean equal. The fields are those of `evals compare runs`."""
+
+    use_case: str
+    cases: int  # that both runs scored
+    groups: int | None = None  # pieces of evidence, if some cases share a group
+    delta: float  # B's score less A's
+    ci: tuple[float, float]  # its 95% interval
+    p_value: float
+    verdict: Verdict
+    improved: int
+    regressed: int
+    method: Literal["mcnemar", "sign_flip"]
+    detectable: float | None = None  # if inconclusive, the difference that this many cases would find
+    cases_needed: int | None = None  # and about how many would find the one seen
+    note: str | None = None  # what would settle an inconclusive comparison, in words
+    left_out: dict[str, int]  # the number of other cases, by reason
+    differs: list[str]  # what was set up differently
+    a: ComparedRun
+    b: ComparedRun
+    by_scorer: dict[str, SliceChange]  # largest effect first
+    by_tag: dict[str, SliceChange]
+    flaky_cases: list[str] = []
+    differences: dict[str, SettingChange] = {}  # the values behind `differs`, if they were asked for
+
+
+class Regression(Struct):
+    """A case that scored lower in B than in A. With repeats, A's best output stands beside B's worst."""
+
+    case: str
+    score_a: float
+    score_b: float
+    expected: str | None
+    output_a: str | None
+    output_b: str | None
+    reason: str | None
+
+
+class _Placed(ComparedRun):
+    rank: int  # not keyword-only, which makes it the first field
+
+
+class RankedRun(_Placed, kw_only=True):
+    """A run's place in a ranking. Its cost is for one repeat."""
+
+    delta: float  # its score less the best run's
+    p_holm: float | None  # against the best run, corrected for all pairs
+    tied_with_best: bool
+    cheapest: bool  # of those tied with the best
+
+
+class UnrankedRun(Struct):
+    """A run that a ranking leaves out, and why."""
+
+    id: str
+    model: str
+    prompt: str
+    reason: str
+
+
+class Ranking(Struct, omit_defaults=True, kw_only=True):
+    """Runs of one use case, best first, by their scores on the cases that they have in common."""
+
+    use_case: str
+    cases: int
+    left_out: dict[str, int]
+    differs: list[str] = []  # what changed between the runs without their names showing it
+    best: str | None  # a run's id
+    cheapest: str | None
+    ranking: list[RankedRun]
+    not_ranked: list[UnrankedRun]
