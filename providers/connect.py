@@ -1,6 +1,5 @@
 """Builds the provider for a model. All that a provider returns or raises is scrubbed here."""
 
-import sys
 from pathlib import Path
 
 from evalsweep.providers.errors import CallError
@@ -10,9 +9,6 @@ from evalsweep.providers.secrets.keys import Keys
 from evalsweep.providers.simulated import Echo, Mock
 
 LONGEST_MESSAGE = 400
-
-# httpx does without its own command line, which would load rich and click into every run.
-sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
 
 
 def connect(spec: ModelSpec, keys: Keys, root: Path) -> Provider:
@@ -42,6 +38,8 @@ def _build(spec: ModelSpec, keys: Keys, root: Path) -> Provider:
 
 
 class Scrubbed:
+    """Wraps a provider, and masks the keys in its replies and errors."""
+
     def __init__(self, provider: Provider, keys: Keys) -> None:
         self.provider, self.keys = provider, keys
 

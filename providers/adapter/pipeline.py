@@ -7,15 +7,15 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import anyio
-import httpx
 import msgspec
+from yarl import URL
 
 from evalsweep.providers.adapter.program import Check, Program, Stage
 from evalsweep.providers.adapter.requests import Origin, origin_of
 from evalsweep.providers.errors import CallError, Fault
 from evalsweep.providers.http import rate_headers
 from evalsweep.providers.http.error_responses import classify
-from evalsweep.providers.http.transport import Http
+from evalsweep.providers.http.transport import HttpClient
 from evalsweep.providers.records import Json, ModelSpec, Quota, Reply, Request
 from evalsweep.providers.secrets.keys import Keys, variables_in
 
@@ -32,7 +32,7 @@ _ADVICE = {
 class Job:
     scope: Json
     position: int = 0  # of the step to do next
-    url: httpx.URL | None = None  # the last that answered
+    url: URL | None = None  # the last that answered
     polling_since: float | None = None
     last_polled: Any = None
     quotas: list[Quota] = field(default_factory=list)
@@ -42,7 +42,7 @@ class Pipeline:
     def __init__(self, spec: ModelSpec, keys: Keys) -> None:
         self.program = Program(spec, keys.expand)
         self._key_names = " or ".join(variables_in(spec)) or (self.program.path if keys.inline else None)
-        self._connections: dict[Origin, Http] = {}
+        self._connections: dict[Origin, HttpClient] = {}
         # By content, as a retry may bring a copy of its request. Repeats share a key, and take one job each.
         self._unfinished: dict[bytes, list[Job]] = {}
         self._replies = self._misses = 0
@@ -125,7 +125,7 @@ class Pipeline:
             raise
         return value
 
-    async def _send(self, stage: Stage, job: Job, base: httpx.URL | None) -> Any:
+    async def _send(self, stage: Stage, job: Job, base: URL | None) -> Any:
         assert stage.builder
         request, address = stage.builder.build(job.scope, base), stage.builder.address
         url = request.url
@@ -135,8 +135,8 @@ class Pipeline:
             except CallError as error:
                 error.suggestion = _ADVICE.get(error.code, error.suggestion)
                 raise
-        headers, text = dict(response.headers.multi_items()), raw.decode(response.encoding or "utf-8", "replace")
-        status, value = response.status_code, _parsed(text, headers)
+        headers, text = response.headers, response.decode(raw)
+        status, value = response.status, _parsed(text, headers)
         for check in self.program.checks:
             if check.fits(stage.name, status, value):
                 raise _declared(check, stage, job, classify(status, headers, text, None), value, text)
@@ -147,14 +147,14 @@ class Pipeline:
         job.url = url
         return value
 
-    def _connection(self, url: httpx.URL) -> Http:
+    def _connection(self, url: URL) -> HttpClient:
         origin = origin_of(url)
         if origin not in self.program.origins:
-            named = f"{url.scheme}://{url.netloc.decode()}"
+            named = "://".join(origin)
             message = f"The reply leads to {named}, which the adapter does not name."
             raise CallError(Fault.REJECTED, "host_not_allowed", message, "If you trust it, list it under `hosts`.")
         if origin not in self._connections:
-            self._connections[origin] = Http(self.program.origins[origin])
+            self._connections[origin] = HttpClient(self.program.origins[origin])
         return self._connections[origin]
 
     def _refusal(self, stage: Stage, error: CallError) -> CallError:

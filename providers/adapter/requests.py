@@ -4,25 +4,26 @@ import json
 import re
 from urllib.parse import quote, urlencode
 
-import httpx
+from yarl import URL
 
 from evalsweep.providers.adapter.definition import Exchange, Location
 from evalsweep.providers.adapter.placeholders import Placeholder, Preparation, TextTemplate, map_leaves, prepared
 from evalsweep.providers.errors import CallError, Fault
-from evalsweep.providers.http.transport import parse_url
+from evalsweep.providers.http.transport import HttpRequest
+from evalsweep.providers.http.urls import host_and_port, parse_url, to_url
 from evalsweep.providers.records import Json, as_text
 from evalsweep.providers.secrets.keys import REFERENCE
 
-Origin = tuple[str, str, int | None]
+Origin = tuple[str, str]  # the scheme, and the host with its port
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 
 
-def origin_of(url: httpx.URL) -> Origin:
-    return url.scheme, url.host, url.port
+def origin_of(url: URL) -> Origin:
+    return url.scheme, host_and_port(url)
 
 
-def configured_url(text: str, place: Location) -> httpx.URL | None:
+def configured_url(text: str, place: Location) -> URL | None:
     """None while it starts with a variable, which is left unread when a file is only checked."""
     if REFERENCE.match(text):
         return None
@@ -53,7 +54,7 @@ class Address:
             raise place.invalid("A case or a reply can't choose the host.", advice)
         self.base = None if self.from_reply else configured_url(start, place)
 
-    def fill(self, scope: Json, previous: httpx.URL | None) -> httpx.URL:
+    def fill(self, scope: Json, previous: URL | None) -> URL:
         text = outline = ""  # the outline has a letter for each value, so it shows the file's own segments
         for position, part in enumerate(self.parts):
             piece = part if isinstance(part, str) else as_text(part.value(scope))
@@ -65,8 +66,8 @@ class Address:
                 message = f"The value '{segment}' can't be a segment of a URL's path."
                 raise self.place.mark(_unsafe(message, "Send that value under `query` or `json`."))
         try:
-            return previous.join(text) if self.from_reply and previous else httpx.URL(text)
-        except (httpx.InvalidURL, ValueError) as error:
+            return to_url(text, previous if self.from_reply else None)
+        except ValueError as error:
             advice = "Check the value. Send long text under `json`."
             raise self.place.mark(_unsafe(f"The URL can't be used: {error}", advice)) from None
 
@@ -97,33 +98,34 @@ class Builder:
             advice = 'Write the body as YAML: json: {question: "{{ prompt }}"}'
             raise (place / "json").invalid("`json` is a text, not a structure.", advice)
 
-    def build(self, scope: Json, previous: httpx.URL | None) -> httpx.Request:
+    def build(self, scope: Json, previous: URL | None) -> HttpRequest:
         url, headers, content = self.address.fill(scope, previous), {"user-agent": "evalsweep"}, None
         if self.query:
+            query = "&".join(filter(None, [url.raw_query_string, _pairs(self.query, scope)]))
             try:
-                url = url.copy_with(query=b"&".join(filter(None, [url.query, _pairs(self.query, scope)])))
-            except httpx.InvalidURL:
+                url = to_url(f"{url.with_query(None).with_fragment(None)}?{query}")
+            except ValueError:
                 raise _unsafe("The URL is too long.", "Send long text under `json`.") from None
         if self.json is not None:
             headers["content-type"] = "application/json"
             content = json.dumps(map_leaves(self.json, TextTemplate, lambda text: text.value(scope))).encode()
         elif self.form:
-            headers["content-type"], content = "application/x-www-form-urlencoded", _pairs(self.form, scope)
+            headers["content-type"], content = "application/x-www-form-urlencoded", _pairs(self.form, scope).encode()
         for name, text in self.headers.items():
             headers[name] = text.fill(scope).strip(" \t").encode(errors="replace").decode()
             if _CONTROL.search(headers[name]):
                 message = f"The header {name} would hold a line break or a control character."
                 raise text.place.mark(_unsafe(message, "Send that value under `query` or `json`."))
-        return httpx.Request(self.method, url, headers=httpx.Headers(headers, encoding="utf-8"), content=content)
+        return HttpRequest(self.method, url, headers, content)
 
 
 def _escaped(text: str) -> str:
     return quote(text, safe="", errors="replace")
 
 
-def _pairs(texts: dict[str, TextTemplate], scope: Json) -> bytes:
+def _pairs(texts: dict[str, TextTemplate], scope: Json) -> str:
     values = {name: text.fill(scope) for name, text in texts.items()}
-    return urlencode(values, quote_via=quote, errors="replace").encode()
+    return urlencode(values, quote_via=quote, errors="replace")
 
 
 def _unsafe(message: str, advice: str) -> CallError:

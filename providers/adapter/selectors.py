@@ -1,4 +1,7 @@
-"""JMESPath that says what it looked for in vain, where the library would answer null or an empty list."""
+"""JMESPath that says what it looked for in vain, where the library would answer null or an empty list.
+
+This alone reads jmespath's syntax tree, which is no promised interface. So pyproject.toml bounds its version.
+"""
 
 import json
 import re
@@ -9,6 +12,7 @@ from typing import Any
 
 import jmespath
 from jmespath.exceptions import JMESPathError
+from jmespath.functions import Functions
 from jmespath.visitor import TreeInterpreter
 
 from evalsweep.providers.adapter.definition import Location
@@ -48,7 +52,7 @@ class Selector:
                 advice = "Leave out the {{ }} here."
             raise place.invalid(f"`{self.source}` is not valid JMESPath.", advice) from None
         nodes = list(_nodes(self._tree))
-        known = TreeInterpreter()._functions.FUNCTION_TABLE  # type: ignore[attr-defined]
+        known = Functions.FUNCTION_TABLE
         for node in nodes:
             if node["type"] == "function_expression" and node["value"] not in known:
                 names = ranked(node["value"], list(known))[:5]

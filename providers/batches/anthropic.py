@@ -4,11 +4,11 @@ import json
 from collections.abc import Collection
 from urllib.parse import quote
 
-import httpx
 import msgspec
 
 from evalsweep.providers.batches.base import BatchApi, Status, Undecided, unrun
 from evalsweep.providers.errors import CallError
+from evalsweep.providers.http.urls import host_and_port, to_url
 from evalsweep.providers.records import Json, Reply, Request
 
 BATCHES = "/v1/messages/batches"
@@ -24,13 +24,15 @@ _STATUSES = {
 
 
 class AnthropicBatches(BatchApi):
+    """A job is one request that holds all of its calls."""
+
     MOST_REQUESTS, MOST_BYTES = 100_000, 256 * 10**6 - 100
 
     def line(self, custom_id: str, request: Request) -> bytes:
         return msgspec.json.encode({"custom_id": custom_id, "params": self.service.body(request)})
 
     async def create(self, token: str, lines: list[bytes]) -> str:
-        return str((await self.call("POST", BATCHES, content=b'{"requests":[' + b",".join(lines) + b"]}"))["id"])
+        return str((await self.submit(BATCHES, b'{"requests":[' + b",".join(lines) + b"]}"))["id"])
 
     async def find(self, token: str, requests: int, others: Collection[str]) -> str | None:
         """A job has no label here, so each of the right size is told by the custom ids in its results."""
@@ -53,9 +55,9 @@ class AnthropicBatches(BatchApi):
 
     def _results_path(self, job: Json) -> str:
         """Always on the configured host, wherever `results_url` points."""
-        given = httpx.URL(job.get("results_url") or "")
-        if given.netloc == self.base.netloc and given.path.startswith(prefix := self.base.path.rstrip("/")):
-            return given.path.removeprefix(prefix)
+        given, prefix = to_url(job.get("results_url") or ""), self.base.raw_path.rstrip("/")
+        if host_and_port(given) == host_and_port(self.base) and given.raw_path.startswith(prefix):
+            return given.raw_path.removeprefix(prefix)
         return f"{BATCHES}/{quote(job['id'], safe='')}/results"
 
     async def cancel(self, job: str) -> None:

@@ -7,13 +7,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-import httpx
-
 from evalsweep.providers.connect import scrub_error, scrub_reply
 from evalsweep.providers.errors import CallError, Fault
-from evalsweep.providers.http.error_responses import classify
+from evalsweep.providers.http.error_responses import blames_model, classify
 from evalsweep.providers.http.service import Service
-from evalsweep.providers.http.transport import parse_url
+from evalsweep.providers.http.transport import HttpRequest, HttpResponse
+from evalsweep.providers.http.urls import parse_url, with_path
 from evalsweep.providers.records import Json, ModelSpec, Reply, Request
 from evalsweep.providers.secrets.keys import Keys
 
@@ -22,6 +21,8 @@ LISTED_PAGES = 20  # of the newest jobs, in which to look for one whose id never
 
 @dataclass
 class Status:
+    """How far a batch job has come."""
+
     ended: bool
     results: list[str] = field(default_factory=list)  # paths to read them from
     missing: CallError | None = None  # the fault of any request that has no result
@@ -32,6 +33,8 @@ class Undecided(Exception):
 
 
 class BatchApi:
+    """One model's batch API. A subclass has the addresses and formats of one vendor."""
+
     MOST_REQUESTS: int
     MOST_BYTES: int
 
@@ -43,7 +46,10 @@ class BatchApi:
         raise NotImplementedError
 
     async def create(self, token: str, lines: list[bytes]) -> str:
-        """Returns the job's id. Every custom id starts with `token`."""
+        """Returns the job's id. Every custom id starts with `token`.
+
+        The error's code is `batch_unsupported` if the service has no such API.
+        """
         raise NotImplementedError
 
     async def find(self, token: str, requests: int, others: Collection[str]) -> str | None:
@@ -61,17 +67,12 @@ class BatchApi:
 
     async def results(self, path: str) -> AsyncIterator[tuple[str, Reply | CallError]]:
         """Each custom id with its outcome. It is all fetched first, so a broken download yields nothing."""
-        http = self.service.http
         with tempfile.TemporaryFile() as file:
-            with self._scrubbed(), http.failures():
-                response = await http.open(self._request("GET", path))
-                try:
-                    if not response.is_success:
-                        raise self._refusal(response, await response.aread())
-                    async for chunk in response.aiter_bytes():
-                        file.write(chunk)
-                finally:
-                    await response.aclose()
+            with self._scrubbed(), await self.service.http.open(self._request("GET", path)) as response:
+                if not response.is_success:
+                    raise self._refusal(response, await response.read())
+                while chunk := await response.read_chunk(limit=None):
+                    file.write(chunk)
             file.seek(0)
             for text in filter(bytes.strip, file):
                 with self.expecting():
@@ -87,16 +88,26 @@ class BatchApi:
                 else:
                     yield custom_id, scrub_error(outcome, self.keys)
 
-    async def call(self, method: str, path: str, query: Json | None = None, **body: Any) -> Any:
+    async def call(self, method: str, path: str, query: dict[str, str] | None = None) -> Any:
+        """The JSON that a request with no body is answered with."""
+        return await self._exchange(self._request(method, path, query))
+
+    async def submit(self, path: str, body: bytes, content_type: str = "application/json") -> Any:
+        """Posts a part of a new job. Only here does a 404 show that the service has no batch API."""
+        request = self._request("POST", path)
+        headers = {**request.headers, "content-type": content_type}
+        return await self._exchange(HttpRequest("POST", request.url, headers, body), creates=True)
+
+    async def _exchange(self, request: HttpRequest, creates: bool = False) -> Any:
         with self._scrubbed():
-            response, raw = await self.service.http.send(self._request(method, path, query, **body))
+            response, raw = await self.service.http.send(request)
             if not response.is_success:
-                raise self._refusal(response, raw)
+                raise self._refusal(response, raw, creates)
             with self.expecting():
                 return json.loads(raw)
 
     async def listed(self, path: str, cursor: str) -> AsyncIterator[Json]:
-        query: Json = {"limit": 100}
+        query = {"limit": "100"}
         for _ in range(LISTED_PAGES):
             page = await self.call("GET", path, query)
             for job in page["data"]:
@@ -105,17 +116,16 @@ class BatchApi:
                 return
             query[cursor] = page["data"][-1]["id"]
 
-    def _request(self, method: str, path: str, query: Json | None = None, **body: Any) -> httpx.Request:
-        url = self.base.copy_with(path=self.base.path.rstrip("/") + path).copy_merge_params(query or {})
-        headers = httpx.Headers(self.service.headers)
-        if "files" in body:
-            del headers["content-type"]
-        request = httpx.Request(method, url, headers=headers, **body)
-        request.read()
-        return request
+    def _request(self, method: str, path: str, query: dict[str, str] | None = None) -> HttpRequest:
+        url = with_path(self.base, self.base.raw_path.rstrip("/") + path, query)
+        return HttpRequest(method, url, self.service.headers)
 
-    def _refusal(self, response: httpx.Response, raw: bytes) -> CallError:
-        return self.fault(response.status_code, raw.decode(errors="replace"), dict(response.headers))
+    def _refusal(self, response: HttpResponse, raw: bytes, creates: bool = False) -> CallError:
+        body = raw.decode(errors="replace")
+        error = self.fault(response.status, body, response.headers)
+        if creates and error.code == "model_not_found" and not blames_model(body, self.service.spec.model):
+            error.code, error.suggestion = "batch_unsupported", "Run it without --batch."
+        return error
 
     def fault(self, status: int, body: str, headers: dict[str, str] | None = None) -> CallError:
         return classify(status, headers or {}, body, self.service.key_name, self.service.spec.params)

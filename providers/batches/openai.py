@@ -1,6 +1,7 @@
 """OpenAI's Batch API: a file of requests goes up, and files of results and errors come back."""
 
 import json
+import os
 from collections.abc import Collection
 from urllib.parse import quote
 
@@ -14,6 +15,8 @@ _ENDED = {"completed": "failed", "failed": "failed", "expired": "expired", "canc
 
 
 class OpenAiBatches(BatchApi):
+    """A job is made from an uploaded file, and carries our token as its label."""
+
     MOST_REQUESTS, MOST_BYTES = 50_000, 200 * 10**6
 
     @property
@@ -25,11 +28,9 @@ class OpenAiBatches(BatchApi):
         return msgspec.json.encode({"custom_id": custom_id, "method": "POST", "url": self._endpoint, "body": body})
 
     async def create(self, token: str, lines: list[bytes]) -> str:
-        content = b"".join(line + b"\n" for line in lines)
-        upload = {"file": (f"evals-{token}.jsonl", content, "application/jsonl")}
-        file = await self.call("POST", "/files", data={"purpose": "batch"}, files=upload)
+        file = await self.submit("/files", *_upload(f"evals-{token}.jsonl", lines))
         job = {"input_file_id": file["id"], "endpoint": self._endpoint, "completion_window": "24h"}
-        return str((await self.call("POST", "/batches", json=job | {"metadata": {"evals": token}}))["id"])
+        return str((await self.submit("/batches", msgspec.json.encode(job | {"metadata": {"evals": token}})))["id"])
 
     async def find(self, token: str, requests: int, others: Collection[str]) -> str | None:
         jobs = [job async for job in self.listed("/batches", "after")]
@@ -61,3 +62,12 @@ class OpenAiBatches(BatchApi):
         if response["status_code"] != 200:
             return self.fault(response["status_code"], json.dumps(response["body"]))
         return self.service.parse(response["body"])
+
+
+def _upload(name: str, lines: list[bytes]) -> tuple[bytes, str]:
+    """The form that uploads a job's file, and its content type."""
+    boundary = os.urandom(16).hex()
+    field = f"--{boundary}\r\nContent-Disposition: form-data; name="
+    head = f'{field}"purpose"\r\n\r\nbatch\r\n{field}"file"; filename="{name}"\r\nContent-Type: application/jsonl\r\n\r'
+    body = b"\n".join([head.encode(), *lines, f"\r\n--{boundary}--\r\n".encode()])
+    return body, f"multipart/form-data; boundary={boundary}"

@@ -4,8 +4,9 @@ import re
 from dataclasses import dataclass
 from urllib.parse import quote
 
-import httpx
+from yarl import URL
 
+from evalsweep.providers.http.urls import with_path
 from evalsweep.providers.records import ModelSpec
 from evalsweep.providers.vendors import VENDORS
 
@@ -14,19 +15,20 @@ _CALLS = {"chat": "/chat/completions", "responses": "/responses"}
 
 @dataclass(frozen=True)
 class Addresses:
-    call: httpx.URL
-    stream: httpx.URL
-    embed: httpx.URL | None
-    models: httpx.URL | None
+    """Where to ask for a reply, a streamed reply, embeddings and the list of models."""
+
+    call: URL
+    stream: URL
+    embed: URL | None
+    models: URL | None
 
 
-def addresses(spec: ModelSpec, base: httpx.URL) -> Addresses:
-    def at(path: str, **query: str) -> httpx.URL:
-        url = base.copy_with(path=path)
-        return url.copy_merge_params(query) if query else url
+def addresses(spec: ModelSpec, base: URL) -> Addresses:
+    def at(path: str, **query: str) -> URL:
+        return with_path(base, path, query)
 
     vendor = VENDORS[spec.provider]
-    written = base.raw_path.decode().partition("?")[0].rstrip("/")
+    written = base.raw_path.rstrip("/")
     root = re.sub(r"/(chat/completions|responses|v1/messages)$", "", written)  # users paste the whole address
     if vendor.wire == "messages":
         root = f"{root.removesuffix('/v1')}/v1"
@@ -37,7 +39,7 @@ def addresses(spec: ModelSpec, base: httpx.URL) -> Addresses:
         stream, models = at(f"{model}:streamGenerateContent", alt="sse"), at(f"{root}/models", pageSize="1000")
         return Addresses(at(f"{model}:generateContent"), stream, at(f"{model}:batchEmbedContents"), models)
     if spec.provider == "azure":
-        version = base.params.get("api-version") or spec.api_version
+        version = base.query.get("api-version") or spec.api_version
         call, embed, query = _azure_paths(spec, root, version)
         # Azure's list holds the models that could be deployed, not the deployments.
         return Addresses(at(call, **query), at(call, **query), at(embed, **query), None)

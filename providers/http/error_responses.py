@@ -80,6 +80,11 @@ def classify(
     return CallError(fault, code, message, advice, retry_after=wait, quotas=quotas, maybe_billed=gateway_gave_up)
 
 
+def blames_model(body: str, model: str) -> bool:
+    """Whether a 404 is about the model, and not about the address."""
+    return bool(_NO_MODEL.search(body) or re.search(rf'"param":\s*"model"|\b[Mm]odel\W+{re.escape(model)}(?!\w)', body))
+
+
 def _wait_within(body: str) -> float | None:
     if reset := _RESET.search(body):
         return max(0.0, int(reset[1]) / 1000 - time.time())

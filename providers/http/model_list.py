@@ -6,10 +6,10 @@ from difflib import get_close_matches
 from typing import Any
 
 import anyio
-import httpx
+from yarl import URL
 
 from evalsweep.providers.errors import CallError
-from evalsweep.providers.http.transport import Http
+from evalsweep.providers.http.transport import HttpClient, HttpRequest
 from evalsweep.providers.wires.fields import TooDeep, decode
 
 PATIENCE = 5  # seconds
@@ -17,7 +17,9 @@ MOST_NAMES = 5
 
 
 class ModelList:
-    def __init__(self, http: Http, url: httpx.URL | None, headers: httpx.Headers) -> None:
+    """The models that a service lists, fetched to advise on a name that it refused."""
+
+    def __init__(self, http: HttpClient, url: URL | None, headers: dict[str, str]) -> None:
         self.http, self.url, self.headers = http, url, headers
         self._names: list[str] | None = None
         self._lock: anyio.Lock | None = None
@@ -40,7 +42,7 @@ class ModelList:
     async def _fetch(self) -> list[str]:
         if not self.url:
             return []
-        _, raw = await self.http.send(httpx.Request("GET", self.url, headers=self.headers))
+        _, raw = await self.http.send(HttpRequest("GET", self.url, self.headers))
         body = decode(raw.decode(errors="replace"))
         rows = body if isinstance(body, list) else body.get("data") or body.get("models") or []
         names = (row.get("id") or row.get("name") for row in rows if not _is_retired(row))

@@ -6,15 +6,16 @@ import time
 from collections.abc import Callable
 from typing import Any, Protocol
 
-import httpx
 import msgspec
+from yarl import URL
 
 from evalsweep.providers.errors import CallError, Fault
 from evalsweep.providers.http import rate_headers, streaming
 from evalsweep.providers.http.addresses import addresses
 from evalsweep.providers.http.error_responses import classify, status_within
 from evalsweep.providers.http.model_list import ModelList
-from evalsweep.providers.http.transport import Http, parse_url, post, read
+from evalsweep.providers.http.transport import HttpClient, HttpRequest
+from evalsweep.providers.http.urls import parse_url
 from evalsweep.providers.records import Json, ModelSpec, Reply, Request
 from evalsweep.providers.secrets.keys import Keys
 from evalsweep.providers.vendors import VENDORS, key_name_for, vendor_at, wire_name
@@ -23,6 +24,8 @@ from evalsweep.providers.wires.fields import DEEPEST_REPLY, Failed, TooDeep, dec
 
 
 class Wire(Protocol):
+    """A module that writes requests, and reads replies, in one API's format."""
+
     HEADERS: dict[str, str]
     STREAMING: Json  # what a streamed call adds to the body
 
@@ -37,22 +40,25 @@ _UNREADABLE = (Failed, TooDeep, ValueError, LookupError, TypeError, AttributeErr
 
 
 class Service:
+    """The provider for a vendor's API, or for a server that speaks one. Making it contacts nothing."""
+
     def __init__(self, spec: ModelSpec, keys: Keys) -> None:
         self.spec, self.vendor, self.wire = spec, VENDORS[spec.provider], WIRES[wire_name(spec)]
         _check(spec)
         base = parse_url(keys.expand(spec.base_url or ""))
+        host = base.host or ""
         self.addresses = addresses(spec, base)
         self.url = self.addresses.call
-        self.key_name = key_name_for(spec, base.host, keys)
+        self.key_name = key_name_for(spec, host, keys)
         self.headers = self._headers(keys)
-        self.http = Http(base)
+        self.http = HttpClient(base)
         is_long = self.wire is messages and (spec.max_tokens or 0) > messages.LONGEST_UNSTREAMED
         self.streams = spec.stream or spec.params.get("stream") is True or is_long
-        self._host = vendor_at(base.host) or self.vendor  # `openai-compatible` may point at a vendor that has a row
-        self._is_hosted = vendor_at(base.host) is not None
+        self._host = vendor_at(host) or self.vendor  # `openai-compatible` may point at a vendor that has a row
+        self._is_hosted = vendor_at(host) is not None
         self._catalogue = ModelList(self.http, self.addresses.models, self.headers)
 
-    def _headers(self, keys: Keys) -> httpx.Headers:
+    def _headers(self, keys: Keys) -> dict[str, str]:
         headers = {"content-type": "application/json", "user-agent": "evalsweep", **self.wire.HEADERS}
         if self.wire is messages and self.spec.api_version:
             headers["anthropic-version"] = self.spec.api_version
@@ -67,7 +73,7 @@ class Service:
                 message = f"The header {name} holds a line break or a character that is not ASCII."
                 advice = f"Check {'the headers' if name in own else self.key_name} for a pasting mistake."
                 raise CallError(Fault.REFUSED, "invalid_model", message, advice)
-        return httpx.Headers(headers)
+        return headers
 
     def body(self, request: Request) -> Json:
         """What is sent for one whole, unstreamed reply."""
@@ -102,29 +108,25 @@ class Service:
                 await self._catalogue.advise(error, self.spec.model)
             raise
 
-    async def _exchange(self, url: httpx.URL, sent: Json, streams: bool, embedded: int) -> Reply:
-        request = post(url, self.headers, msgspec.json.encode(sent))
+    async def _exchange(self, url: URL, sent: Json, streams: bool, embedded: int) -> Reply:
+        request = HttpRequest("POST", url, self.headers, msgspec.json.encode(sent))
         sent_at, ttft_ms, text = time.monotonic(), None, None
-        with self.http.failures():
-            response = await self.http.open(request)
-            headers = dict(response.headers.multi_items())
+        with await self.http.open(request) as response:
             try:
                 if streams and streaming.is_stream(response):  # a server may answer in one piece all the same
                     body, ttft_ms = await streaming.gather(response, self.wire.new_stream(), sent_at)
                 else:
-                    text = (await read(response)).decode(errors="replace")
+                    text = (await response.read()).decode(errors="replace")
                     if not response.is_success:
-                        raise self._refusal(response.status_code, headers, text)
+                        raise self._refusal(response.status, response.headers, text)
                     body = decode(text)
             except _UNREADABLE as error:
                 raise self._failure(error, text) from None
-            finally:
-                await response.aclose()
         reply = self.parse(body, embedded)
-        reply.ttft_ms, reply.quotas = ttft_ms, rate_headers.quotas(headers, self._host.daily_requests)
+        reply.ttft_ms, reply.quotas = ttft_ms, rate_headers.quotas(response.headers, self._host.daily_requests)
         return reply
 
-    def _embeddings_url(self) -> httpx.URL:
+    def _embeddings_url(self) -> URL:
         if not self.addresses.embed:
             message = f"The provider {self.spec.provider} makes no embeddings."
             raise CallError(Fault.REJECTED, "invalid_model", message, "Name a model that does.")

@@ -1,23 +1,23 @@
 """Gathers a reply from server-sent events into the body that an unstreamed call would have had."""
 
 import time
-from contextlib import aclosing, suppress
+from collections.abc import Iterator
+from contextlib import suppress
 from typing import Protocol
 
 import anyio
-import httpx
-from httpx_sse import EventSource
 
 from evalsweep.providers.errors import CallError, Fault
-from evalsweep.providers.http.transport import LARGEST_REPLY, bounded, too_large
+from evalsweep.providers.http.transport import LARGEST_REPLY, HttpResponse, too_large
 from evalsweep.providers.records import Json
 from evalsweep.providers.wires.fields import Failed, decode
 
 LARGEST_STREAM = 4 * LARGEST_REPLY  # each token comes wrapped in a few hundred bytes
-_EVENTS = {"content-type": "text/event-stream; charset=utf-8"}
 
 
 class Stream(Protocol):
+    """Joins the events of one API's format into a reply's body."""
+
     ended: bool
 
     def add(self, event: Json) -> str:
@@ -27,28 +27,54 @@ class Stream(Protocol):
         """The reply's body, or None if the stream stopped short."""
 
 
-def is_stream(response: httpx.Response) -> bool:
+class EventParser:
+    """Finds server-sent events in bytes that may be cut anywhere."""
+
+    def __init__(self) -> None:
+        self._line: list[bytes] = []  # the pieces of one that has not ended
+        self._after_cr = False
+        self._kind = ""
+        self._data: list[str] = []
+
+    def feed(self, chunk: bytes) -> Iterator[tuple[str, str]]:
+        """The kind and the data of each event that this chunk completes."""
+        pieces = (chunk.removeprefix(b"\n") if self._after_cr else chunk).splitlines(keepends=True)
+        self._after_cr = chunk.endswith(b"\r")
+        for piece in pieces:
+            self._line.append(piece)
+            if not piece.endswith((b"\n", b"\r")):
+                continue
+            line, self._line = b"".join(self._line).rstrip(b"\r\n").decode(errors="replace"), []
+            name, _, value = line.removeprefix("\ufeff").partition(":")
+            if name == "data":
+                self._data.append(value.removeprefix(" "))
+            elif name == "event":
+                self._kind = value.removeprefix(" ")
+            elif not line:
+                yield self._kind, "\n".join(self._data)
+                self._kind, self._data = "", []
+
+
+def is_stream(response: HttpResponse) -> bool:
     return response.is_success and "text/event-stream" in response.headers.get("content-type", "")
 
 
-async def gather(response: httpx.Response, stream: Stream, sent_at: float) -> tuple[Json, int | None]:
+async def gather(response: HttpResponse, stream: Stream, sent_at: float) -> tuple[Json, int | None]:
     """The body, and the milliseconds from `sent_at` to the first token of any kind."""
-    ttft_ms, size = None, 0
-    async with aclosing(bounded(response, LARGEST_STREAM)) as chunks:
-        source = EventSource(httpx.Response(200, headers=_EVENTS, content=chunks))
-        async with aclosing(source.aiter_sse()) as events:
-            async for event in events:
-                if event.data.strip() == "[DONE]":
-                    stream.ended = True
-                elif event.data and event.event != "ping" and (new := stream.add(_checked(event.data, event.event))):
-                    ttft_ms = round(1000 * (time.monotonic() - sent_at)) if ttft_ms is None else ttft_ms
-                    if (size := size + len(new)) > LARGEST_REPLY:
-                        raise too_large(LARGEST_REPLY)
-                if stream.ended:
-                    break
-            # A connection is used again only if its response was read to the end.
-            with anyio.move_on_after(0.05), suppress(httpx.HTTPError):
-                await anext(events, None)
+    parser, ttft_ms, size = EventParser(), None, 0
+    while not stream.ended and (chunk := await response.read_chunk(LARGEST_STREAM)):
+        for kind, data in parser.feed(chunk):
+            if data.strip() == "[DONE]":
+                stream.ended = True
+            elif data and kind != "ping" and (new := stream.add(_checked(data, kind))):
+                ttft_ms = round(1000 * (time.monotonic() - sent_at)) if ttft_ms is None else ttft_ms
+                if (size := size + len(new)) > LARGEST_REPLY:
+                    raise too_large(LARGEST_REPLY)
+            if stream.ended:
+                break
+    # A connection is used again only if its response was read to the end.
+    with anyio.move_on_after(0.05), suppress(CallError):
+        await response.read()
     if (body := stream.whole()) is None:
         raise CallError(Fault.TRANSIENT, "connection_lost", "The stream ended before the reply did.", maybe_billed=True)
     return body, ttft_ms

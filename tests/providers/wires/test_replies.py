@@ -6,10 +6,10 @@ import json
 import os
 import threading
 import tracemalloc
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 import anyio
-import httpx
 import msgspec
 import pytest
 from hypothesis import given
@@ -53,6 +53,24 @@ def service_for(wire):
     keys = Keys(Path("nowhere"))
     own = {"base_url": "http://127.0.0.1:9", "headers": {"authorization": "none"}}
     return Service(msgspec.structs.replace(SPECS[wire], **own), keys), keys
+
+
+class Received(AbstractContextManager):
+    """A 200 that arrives in exactly these chunks, which a socket would join."""
+
+    status, is_success = 200, True
+
+    def __init__(self, chunks, kind="application/json"):
+        self.chunks, self.headers = iter(chunks), {"content-type": kind}
+
+    async def read_chunk(self, limit):
+        return next(self.chunks, b"")
+
+    async def read(self):
+        return b"".join(self.chunks)
+
+    def __exit__(self, *failure):
+        pass
 
 
 def calling(arguments):
@@ -179,12 +197,8 @@ def test_a_stream_may_be_cut_anywhere_and_hold_comments_and_unknown_events(evals
     written = b"".join([b": waiting\n\n", b"event: ping\ndata: -\n\n", *map(event_bytes, [{"new": 1}, *CHAT_EVENTS])])
     crlf = written.replace(b"\n", b"\r\n")
 
-    async def bytewise():
-        for byte in crlf:
-            yield bytes([byte])
-
     service, _ = service_for("chat")
-    body, _ = anyio.run(streaming.gather, httpx.Response(200, content=bytewise()), service.wire.new_stream(), 0)
+    body, _ = anyio.run(streaming.gather, Received(bytes([byte]) for byte in crlf), service.wire.new_stream(), 0)
     assert service.parse(body) == EXPECTED
 
 
@@ -206,13 +220,13 @@ def test_a_stream_ends_at_its_last_event_though_the_server_holds_on(evals, serve
 def test_the_first_token_is_timed_and_not_the_events_before_it(evals, monkeypatch):
     clock = [0.0]
 
-    async def paced():
+    def paced():
         for clock[0], event in enumerate(CHAT_EVENTS, 1):
             yield event_bytes(event)
 
     monkeypatch.setattr(streaming, "time", type("Clock", (), {"monotonic": lambda: clock[0]}))
     stream = service_for("chat")[0].wire.new_stream()
-    assert anyio.run(streaming.gather, httpx.Response(200, content=paced()), stream, 0.5)[1] == 1500
+    assert anyio.run(streaming.gather, Received(paced()), stream, 0.5)[1] == 1500
 
 
 @pytest.mark.parametrize(
@@ -339,7 +353,7 @@ def assert_stored_or_refused(wire, response):
 @given(data=st.data())
 def test_a_damaged_reply_can_be_stored_or_is_a_call_error(wire, data):
     body = data.draw(damaged(BODIES[wire]))
-    assert_stored_or_refused(wire, httpx.Response(200, content=json.dumps(body)))
+    assert_stored_or_refused(wire, Received([json.dumps(body).encode()]))
 
 
 @pytest.mark.parametrize("wire", WIRES)
@@ -348,4 +362,4 @@ def test_a_damaged_stream_can_be_stored_or_is_a_call_error(wire, data):
     events = data.draw(damaged(EVENTS[wire]))
     lines = (one if one == "[DONE]" else json.dumps(one) for one in (events if isinstance(events, list) else [events]))
     content = "".join(f"data: {line}\n\n" for line in lines)
-    assert_stored_or_refused(wire, httpx.Response(200, headers={"content-type": "text/event-stream"}, content=content))
+    assert_stored_or_refused(wire, Received([content.encode()], "text/event-stream"))
