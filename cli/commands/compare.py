@@ -63,8 +63,7 @@ def runs(
                 return await pairwise.judge(engine, judge, rubric)
 
         error = app.wait(judged())
-        regressions: Any
-        data, regressions = pairwise.summary(judge, whole), pairwise.regressions
+        data, regressions = compare_views.printed(pairwise.comparison(judge, whole), whole), pairwise.regressions
     elif rubric is not None or max_cost is not None or no_cache:
         raise usage("--rubric, --max-cost and --no-cache are for a judge.", "Add `--judge MODEL`.")
     else:

@@ -33,7 +33,7 @@ def report(
     """Make an HTML page, Markdown summary, JUnit file or CSV of a sweep."""
     from importlib import import_module
 
-    from evalsweep.orchestrator.reports.source import Report
+    from evalsweep.orchestrator.reports.report import Report
 
     if app.format in MODULES:  # given before the command's name
         kind, app.format = kind or app.format, None

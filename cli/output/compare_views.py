@@ -25,7 +25,7 @@ def printed(comparison: Any, whole: bool = False) -> dict[str, Any]:
             brief["omitted"] = omitted
         if len(msgspec.json.encode(brief)) <= MOST_BYTES:
             return brief
-    if "cases_needed" in brief:  # then the note only spells out two other fields
+    if "cases_needed" in brief and "judge" not in brief:  # then the note only spells out two other fields
         del brief["note"]
     return brief
 
@@ -44,15 +44,15 @@ def _repeats(row: Any) -> dict[str, Any]:
 
 def _left_out(data: Any) -> None:
     from evalsweep.cli.output import terminal
-    from evalsweep.orchestrator.analysis.pairing import spelt_out
+    from evalsweep.orchestrator.analysis.pairing import listed_reasons
 
     if data["left_out"]:
-        terminal.say(f"Left out: {spelt_out(data['left_out'])}", "yellow")
+        terminal.say(f"Left out: {listed_reasons(data['left_out'])}", "yellow")
 
 
 def verdict(data: Any) -> None:
     from evalsweep.cli.output import terminal
-    from evalsweep.orchestrator.analysis.figures import ALPHA, beside, counted
+    from evalsweep.orchestrator.analysis.rounding import ALPHA, beside, counted
 
     low, high = data["ci"]
     figures = f"{data['delta']:+.3g} (95% interval {low:+.3g} to {high:+.3g}), p = {beside(data['p_value'], ALPHA, 2)}"
@@ -69,7 +69,7 @@ def comparison(data: Any) -> None:
         return terminal.show(data)
     verdict(data)
     if "judge" in data:
-        cost = terminal.spelt("cost_usd", data["judge_cost_usd"])
+        cost = terminal.formatted("cost_usd", data["judge_cost_usd"])
         terminal.say(f"Judged by {data['judge']}, cost {cost}; {data['inconsistent']:,} changed with the order")
     _left_out(data)
     terminal.say(f"Differs in: {', '.join(data['differs']) or 'nothing that was recorded'}\n")
@@ -102,7 +102,7 @@ def _details(data: Any) -> None:
 
 def ranking(data: Any) -> None:
     from evalsweep.cli.output import terminal
-    from evalsweep.orchestrator.analysis.figures import ALPHA, beside, counted
+    from evalsweep.orchestrator.analysis.rounding import ALPHA, beside, counted
 
     rows = []
     for row in data["ranking"]:

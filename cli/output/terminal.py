@@ -42,7 +42,7 @@ def wrapped(text: str, width: int) -> str:
     return "\n".join(lines)
 
 
-def spelt(name: str, value: Any) -> str:
+def formatted(name: str, value: Any) -> str:
     if value is None:
         return "-"
     is_number = type(value) in (int, float)
@@ -95,7 +95,7 @@ def table(rows: Sequence[Json], columns: Sequence[str] = (), whole: bool = False
 
 
 def _cell(name: str, row: Json, whole: bool) -> Text:
-    text = spelt(name, row.get(name))
+    text = formatted(name, row.get(name))
     text = text.expandtabs(4) if whole else escaping.clipped(" ".join(text.split()), LONGEST_CELL)
     colour = COLOURS.get(text, "") if name in ("status", "gate", "verdict") else ""
     return Text(text + "*" * (name == "score" and bool(row.get("partial"))), colour)
@@ -110,7 +110,7 @@ def show(data: Any, columns: Sequence[str] = (), rows: str | None = None, whole:
     grid.add_column(overflow="fold")
     for name, value in data.items():
         if name not in tables and value not in ([], {}):
-            grid.add_row(Text(escaping.printable(name)), Text(spelt(name, value)))
+            grid.add_row(Text(escaping.printable(name)), Text(formatted(name, value)))
     if grid.row_count:
         console().print(grid)
     for name, value in tables.items():

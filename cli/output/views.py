@@ -45,7 +45,7 @@ def sweep(data: Any) -> None:
         ("saved_calls", "calls saved"),
     ):
         if data.get(name) is not None:
-            facts.append(f"{label} {terminal.spelt(name, data[name])}")
+            facts.append(f"{label} {terminal.formatted(name, data[name])}")
     terminal.say("\n" + ", ".join(facts))
     if isinstance(error := data.get("error"), str):
         terminal.say(error, "yellow")
@@ -59,7 +59,7 @@ def sweep(data: Any) -> None:
 def _mean(run: Any, scorer: str) -> str:
     from evalsweep.cli.output import terminal
 
-    return terminal.spelt("score", run.get("by_scorer", {}).get(scorer, {}).get("score"))
+    return terminal.formatted("score", run.get("by_scorer", {}).get(scorer, {}).get("score"))
 
 
 def _preview(data: Any) -> None:
@@ -77,7 +77,7 @@ def _preview(data: Any) -> None:
     if request:
         terminal.say(f"\nrequest for case {request['test_case']}", "bold")
         for message in request.get("messages", ()):
-            terminal.say(f"{message['role']}: {terminal.spelt('content', message['content'])}")
+            terminal.say(f"{message['role']}: {terminal.formatted('content', message['content'])}")
 
 
 def runs(rows: Any) -> None:

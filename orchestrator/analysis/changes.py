@@ -5,7 +5,7 @@ from itertools import combinations
 
 import msgspec
 
-from evalsweep.orchestrator.analysis.stored import StoredRun
+from evalsweep.orchestrator.analysis.stored_runs import StoredRun
 from evalsweep.orchestrator.records.cases import digest
 from evalsweep.orchestrator.records.comparisons import SettingChange
 from evalsweep.providers.records import Json

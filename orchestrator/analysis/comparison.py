@@ -3,9 +3,9 @@
 import math
 from collections import defaultdict
 
-from evalsweep.orchestrator.analysis import changes, pairing, stored
-from evalsweep.orchestrator.analysis.figures import NOISE, rounded
+from evalsweep.orchestrator.analysis import changes, pairing, stored_runs
 from evalsweep.orchestrator.analysis.paired import Difference
+from evalsweep.orchestrator.analysis.rounding import NOISE, rounded
 from evalsweep.orchestrator.records.comparisons import Comparison, Regression, SliceChange
 from evalsweep.orchestrator.store.queries import Store
 
@@ -21,7 +21,7 @@ class PairedRuns:
     """Two stored runs, and their scores on the cases that both have."""
 
     def __init__(self, store: Store, run_a: str, run_b: str) -> None:
-        self.a, self.b = stored.load(store, [store.run(run_a), store.run(run_b)])
+        self.a, self.b = stored_runs.load(store, [store.run(run_a), store.run(run_b)])
         if self.a is self.b:
             store.index.warn(f"A and B are the same run, {self.a.summary.id}.")
         self.ids, self.left_out = pairing.in_common([self.a.scores, self.b.scores])
@@ -75,7 +75,8 @@ class PairedRuns:
             best, worst = max(before, key=lambda r: r.score or 0), min(after, key=lambda r: r.score or 0)
             a, b = (round(score, 6) for score in drops[case.id])
             reason = "; ".join(score.reason for score in worst.scores if not score.passed) or None
-            rows.append(Regression(case.id, a, b, case.expected, best.output, worst.output, reason))
+            texts = {"expected": case.expected, "output_a": best.output, "output_b": worst.output, "reason": reason}
+            rows.append(Regression(case=case.id, score_a=a, score_b=b, **texts))
         return rows
 
 

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from evalsweep.orchestrator.analysis import pairing, references
 from evalsweep.orchestrator.analysis.baselines import LATEST, NONE, Baseline
-from evalsweep.orchestrator.analysis.figures import ALPHA, NOISE, beside, counted
+from evalsweep.orchestrator.analysis.rounding import ALPHA, NOISE, beside, counted
 from evalsweep.orchestrator.errors import EvalsError, Exit, usage
 from evalsweep.orchestrator.records.cases import digest
 from evalsweep.orchestrator.records.summaries import Gate, GateDetail, RunSummary
@@ -148,7 +148,9 @@ def _pair(check: _Check, state: SweepState, baseline: Baseline, name: str) -> No
     check.detail |= {"left_out": left_out} if left_out else {}
     if not ids or 100 * len(ids) < LEAST_IN_COMMON * len(baseline.cases):
         share = f"only {len(ids):,} of the {counted(len(baseline.cases), 'case')} of {check.against}"
-        check.note(False, f"{share} can be compared, which is under {LEAST_IN_COMMON}% ({pairing.spelt_out(left_out)})")
+        check.note(
+            False, f"{share} can be compared, which is under {LEAST_IN_COMMON}% ({pairing.listed_reasons(left_out)})"
+        )
         return
     differences = [scores[case].score - baseline.cases[case].score for case in ids]
     check.difference = Difference.of(differences, pairing.groups_of([baseline.cases, scores], ids))

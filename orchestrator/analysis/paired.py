@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike
 
-from evalsweep.orchestrator.analysis.figures import ALPHA, NOISE, counted, rounded
+from evalsweep.orchestrator.analysis.rounding import ALPHA, NOISE, counted, rounded
 from evalsweep.orchestrator.analysis.significance import Floats, sign_flip
 from evalsweep.orchestrator.intervals import Z
 from evalsweep.providers.records import Json
@@ -19,7 +19,7 @@ FEWEST = 6  # differences, all one way, that can be significant
 
 @dataclass
 class Difference:
-    """Held as clusters: a group, or a case that has none."""
+    """B's scores less A's, held as clusters. A cluster is a group, or a case that has none."""
 
     sums: Floats  # of B's scores less A's
     sizes: Floats  # in cases

@@ -19,6 +19,8 @@ REASONS = ("unmatched", "edited", "errored", "pending", "unscored")  # a case co
 
 
 class CaseScore(Struct, array_like=True, omit_defaults=True, gc=False):
+    """One case's score in one run, with what tells whether it can be set against another run's."""
+
     score: Share  # the mean over repeats
     content: str  # digests with spaces between them; a case that shares none with its namesake was edited
     group: str | None = None
@@ -87,7 +89,7 @@ def groups_of(runs: Sequence[Scores], ids: Sequence[str]) -> list[str | None]:
     return [next((run[case].group for run in reversed(runs) if run[case].group), None) for case in ids]
 
 
-def spelt_out(left_out: Mapping[str, int]) -> str:
+def listed_reasons(left_out: Mapping[str, int]) -> str:
     return ", ".join(f"{count:,} {reason}" for reason, count in left_out.items())
 
 
@@ -97,4 +99,4 @@ def nothing_in_common(left_out: Mapping[str, int]) -> EvalsError:
         advice = "Add goldens or scorers and use `evals rescore`, or use `evals compare runs --judge MODEL`."
     elif "edited" in left_out:
         advice = "Run both on today's cases. If only goldens changed, `evals rescore --run RUN` is enough."
-    return EvalsError("no_common_cases", f"The runs have no case to compare on ({spelt_out(left_out)}).", advice)
+    return EvalsError("no_common_cases", f"The runs have no case to compare on ({listed_reasons(left_out)}).", advice)

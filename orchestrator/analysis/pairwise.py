@@ -7,15 +7,16 @@ from dataclasses import dataclass
 
 import msgspec
 
-from evalsweep.orchestrator.analysis import changes, pairing, stored
-from evalsweep.orchestrator.analysis.figures import counted
+from evalsweep.orchestrator.analysis import changes, pairing, stored_runs
 from evalsweep.orchestrator.analysis.paired import Difference
-from evalsweep.orchestrator.analysis.stored import StoredRun
+from evalsweep.orchestrator.analysis.rounding import counted
+from evalsweep.orchestrator.analysis.stored_runs import StoredRun
 from evalsweep.orchestrator.calls.requests import request_for
 from evalsweep.orchestrator.engine import Engine
 from evalsweep.orchestrator.errors import EvalsError, Exit
 from evalsweep.orchestrator.escaping import clipped
 from evalsweep.orchestrator.records.cases import Case, digest
+from evalsweep.orchestrator.records.comparisons import JudgedComparison, Regression
 from evalsweep.orchestrator.records.results import Answer, Result
 from evalsweep.orchestrator.scoring.structured import unfenced
 from evalsweep.orchestrator.store.queries import Store
@@ -31,6 +32,8 @@ _FOR_SECOND = {"first": -1, "second": 1, "tie": 0}
 
 
 class Preference(msgspec.Struct):
+    """A judge's verdict on two answers."""
+
     winner: str
     reason: str = ""
 
@@ -50,6 +53,8 @@ def verdict_of(reply: Reply, *answers: str) -> Preference | None:
 
 @dataclass
 class Pair:
+    """Two runs' outputs for one trial, and which of them the judge preferred."""
+
     case: str
     task: str
     expected: str | None
@@ -72,8 +77,10 @@ class Pair:
 
 
 class Pairwise:
+    """A judged comparison of two stored runs: call `judge`, and then `comparison`."""
+
     def __init__(self, store: Store, run_a: str, run_b: str) -> None:
-        self.a, self.b = stored.load(store, [store.run(run_a), store.run(run_b)])
+        self.a, self.b = stored_runs.load(store, [store.run(run_a), store.run(run_b)])
         ids, left_out = pairing.in_common([self.a.scores, self.b.scores], gaps=())  # a case needs no score here
         self.left_out = Counter(left_out)
         self.pairs = list(self._pairs(ids))
@@ -142,32 +149,33 @@ class Pairwise:
             by_case[pair.case].append(pair.lean)
         return {case: math.fsum(leans) / len(leans) for case, leans in by_case.items()}
 
-    def summary(self, model: str, whole: bool) -> Json:
-        """`delta` is the share of pairs that B won, less the share that A won."""
+    def comparison(self, model: str, whole: bool) -> JudgedComparison:
         leans = self._leans()
-        data: Json = {"use_case": self.b.use_case.name, "cases": len(leans)}
         ids, differing = list(leans), len({pair.case for pair in self.open})
+        tested: Json = {"cases": len(ids)}
         # Equal outputs need no judge and so never fail: a judge that mostly failed would make any two runs look alike.
         if ids and differing - len(self.failed) >= LEAST_JUDGED * differing:
             difference = Difference.of(list(leans.values()), pairing.groups_of([self.a.scores, self.b.scores], ids))
-            data |= difference.fields() | {"method": "pairwise_judge"} | difference.outlook()
+            tested = difference.fields() | {"method": "pairwise_judge"} | difference.outlook()
         changed = changes.between(self.a, self.b, ids)
-        return data | {
-            "judge": model,
-            "judge_cost_usd": self.spend.usd if self.open else 0.0,
-            "inconsistent": self.inconsistent,
-            "left_out": dict(self.left_out),
-            "differs": list(changed),
-            "a": self.a.label() | self.a.effort(ids),
-            "b": self.b.label() | self.b.effort(ids),
-            **({"differences": changed} if whole else {}),
-        }
+        return JudgedComparison(
+            use_case=self.b.use_case.name,
+            **tested,
+            judge=model,
+            judge_cost_usd=self.spend.usd if self.open else 0.0,
+            inconsistent=self.inconsistent,
+            left_out=dict(self.left_out),
+            differs=list(changed),
+            a=self.a.described(ids),
+            b=self.b.described(ids),
+            differences=changed if whole else {},
+        )
 
-    def regressions(self, limit: int | None = None) -> list[Json]:
+    def regressions(self, limit: int | None = None) -> list[Regression]:
         leans = self._leans()
         lost = {pair.case: pair for pair in self.pairs if pair.lean < 0 and leans[pair.case] < 0}
         return [
-            {"case": case, "expected": pair.expected, "output_a": pair.a, "output_b": pair.b, "reason": pair.reason}
+            Regression(case=case, expected=pair.expected, output_a=pair.a, output_b=pair.b, reason=pair.reason)
             for case, pair in lost.items()
         ][:limit]
 

@@ -9,11 +9,11 @@ from typing import Literal
 import numpy as np
 from msgspec.structs import asdict
 
-from evalsweep.orchestrator.analysis import changes, pairing, stored
-from evalsweep.orchestrator.analysis.figures import ALPHA, rounded
+from evalsweep.orchestrator.analysis import changes, pairing, stored_runs
 from evalsweep.orchestrator.analysis.paired import Difference
+from evalsweep.orchestrator.analysis.rounding import ALPHA, rounded
 from evalsweep.orchestrator.analysis.significance import holm
-from evalsweep.orchestrator.analysis.stored import StoredRun
+from evalsweep.orchestrator.analysis.stored_runs import StoredRun
 from evalsweep.orchestrator.errors import EvalsError, not_found
 from evalsweep.orchestrator.records.comparisons import RankedRun, Ranking, UnrankedRun
 from evalsweep.orchestrator.records.summaries import RunSummary
@@ -38,7 +38,7 @@ def why_not_ranked(run: RunSummary, partial: bool = False) -> str | None:
 def rank(store: Store, runs: list[RunSummary], partial: bool = False) -> Ranking:
     """`runs` are of one use case. `ranking` is empty if none is whole, or if they share no case."""
     reasons = {run.id: why_not_ranked(run, partial) for run in runs}
-    loaded = stored.load(store, [run for run in runs if not reasons[run.id]])
+    loaded = stored_runs.load(store, [run for run in runs if not reasons[run.id]])
     if loaded and not partial:
         scorers = changes.scorers_of(max(loaded, key=lambda run: run.plan.started_at))
         reasons |= {run.summary.id: "other scorers" for run in loaded if changes.scorers_of(run) != scorers}

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import permutations
 
-from evalsweep.orchestrator.analysis.figures import ALPHA, NOISE
+from evalsweep.orchestrator.analysis.rounding import ALPHA, NOISE
 from evalsweep.orchestrator.store.journal import Dropped
 from evalsweep.orchestrator.store.state import SweepState
 from evalsweep.orchestrator.store.tally import ERROR, PENDING
@@ -40,13 +40,15 @@ class Bet:
 
 @dataclass
 class Entrant:
+    """How far one run has got in its heat."""
+
     scores: list[float | None]  # in the race's order: None until a case is done, and NaN if it has no score
     done: int = 0
     unbroken: int = 0  # cases done with no gap before them. Only these are evidence, so speed can't bias it.
 
 
 class Heat:
-    """The race of one use case. No I/O. A case is known by its place in the race's order."""
+    """The race of one use case, with no I/O. A case is known by its place in the race's order."""
 
     def __init__(self, runs: Sequence[str], groups: Sequence[str | None], repeat: int = 1) -> None:
         self.cases, self.lead = len(groups), max(4, math.ceil(LEAD / repeat))
@@ -104,7 +106,8 @@ class Heat:
 
 
 class Race:
-    """Holds nothing that the state can't give back, so a resumed race goes on where it stopped."""
+    """The scheduler's rule for `--race`. It holds nothing that the state can't give back,
+    so a resumed race goes on where it stopped."""
 
     def __init__(self, state: SweepState) -> None:
         self.state, self.repeat = state, state.plan.repeat

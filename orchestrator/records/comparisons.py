@@ -79,12 +79,40 @@ class Comparison(Struct, omit_defaults=True, kw_only=True):
     differences: dict[str, SettingChange] = {}  # the values behind `differs`, if they were asked for
 
 
-class Regression(Struct):
+class JudgedComparison(Struct, omit_defaults=True, kw_only=True):
+    """A comparison in which a model picked the better output. `delta` is the share that B won, less A's share.
+
+    If the judge failed on too many cases, the fields from `delta` to `method` are None."""
+
+    use_case: str
+    cases: int
+    groups: int | None = None
+    delta: float | None = None
+    ci: tuple[float, float] | None = None
+    p_value: float | None = None
+    verdict: Verdict | None = None
+    improved: int | None = None
+    regressed: int | None = None
+    method: Literal["pairwise_judge"] | None = None
+    detectable: float | None = None
+    cases_needed: int | None = None
+    note: str | None = None
+    judge: str
+    judge_cost_usd: float | None
+    inconsistent: int  # pairs whose winner changed with the order
+    left_out: dict[str, int]
+    differs: list[str]
+    a: ComparedRun
+    b: ComparedRun
+    differences: dict[str, SettingChange] = {}
+
+
+class Regression(Struct, omit_defaults=True, kw_only=True):
     """A case that scored lower in B than in A. With repeats, A's best output stands beside B's worst."""
 
     case: str
-    score_a: float
-    score_b: float
+    score_a: float | None = None  # None where a judge compared the outputs
+    score_b: float | None = None
     expected: str | None
     output_a: str | None
     output_b: str | None

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from evalsweep.orchestrator import escaping
 from evalsweep.orchestrator.records.summaries import RunSummary
 from evalsweep.orchestrator.reports import wording
-from evalsweep.orchestrator.reports.source import Suite
+from evalsweep.orchestrator.reports.report import Suite
 
 LEFT, RIGHT, TOP, BOTTOM = 36, 504, 12, 176
 LINE, LETTER = 12, 6.2  # the room that a label's text needs
@@ -16,6 +16,8 @@ Box = tuple[float, float, float, float]
 
 @dataclass
 class Point:
+    """One run's mark on the chart, in the chart's own coordinates."""
+
     run: RunSummary
     x: float
     y: float
@@ -28,6 +30,8 @@ class Point:
 
 @dataclass
 class Chart:
+    """Score against cost or latency, laid out for the page to draw."""
+
     measure: str
     axis: str
     points: list[Point]
@@ -48,7 +52,7 @@ def lay_out(suite: Suite) -> Chart | None:
 
 
 def _chart(
-    measure: str, axis: str, runs: list[RunSummary], values: dict[str, float], spelt: Callable[[float], str]
+    measure: str, axis: str, runs: list[RunSummary], values: dict[str, float], as_text: Callable[[float], str]
 ) -> Chart:
     low, high = min(values.values()), max(values.values())
     logarithmic = low > 0 and high / low > 30
@@ -64,14 +68,14 @@ def _chart(
     points = []
     for run in runs:
         if run.id in values and run.score is not None and run.ci:
-            title = f"{wording.label(run)}: {wording.marked_score(run)}, {spelt(values[run.id])}"
+            title = f"{wording.label(run)}: {wording.marked_score(run)}, {as_text(values[run.id])}"
             points.append(Point(run, x(values[run.id]), y(run.score), (y(run.ci[0]), y(run.ci[1])), title))
     _place_labels(points)
     return Chart(
         measure,
         axis + " (log scale)" * logarithmic,
         points,
-        [(x(tick), spelt(tick)) for tick in ticks],
+        [(x(tick), as_text(tick)) for tick in ticks],
         [(y(tick), f"{tick:g}") for tick in (0, 0.25, 0.5, 0.75, 1)],
         [run for run in runs if run.id not in values],
     )

@@ -5,11 +5,11 @@ from functools import cached_property
 from itertools import combinations
 
 from evalsweep.orchestrator.analysis import pairing, ranking, references
-from evalsweep.orchestrator.analysis.figures import ALPHA, NOISE, beside, counted
 from evalsweep.orchestrator.analysis.paired import Difference
+from evalsweep.orchestrator.analysis.rounding import ALPHA, NOISE, beside, counted
 from evalsweep.orchestrator.records.summaries import RunSummary
 from evalsweep.orchestrator.reports import wording
-from evalsweep.orchestrator.reports.source import Suite
+from evalsweep.orchestrator.reports.report import Suite
 
 MOST_PAIRED = 10  # runs; the pairs grow with the square
 
@@ -51,7 +51,9 @@ class Findings:
             rivals = " or ".join(tied[1:]) if len(tied) <= 3 else f"{len(tied) - 1} of the others"
             found = [f"On {cases}, {tied[0]} ranks first, but is not significantly better than {rivals}."]
         if self._ranked.left_out:
-            found.append(f"The ranking leaves out cases that a run lacks: {pairing.spelt_out(self._ranked.left_out)}.")
+            found.append(
+                f"The ranking leaves out cases that a run lacks: {pairing.listed_reasons(self._ranked.left_out)}."
+            )
         return found
 
     def verdicts(self) -> dict[str, dict[str, str]]:

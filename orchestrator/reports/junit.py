@@ -9,7 +9,7 @@ from evalsweep.orchestrator.records.cases import Case
 from evalsweep.orchestrator.records.results import Result
 from evalsweep.orchestrator.records.summaries import RunSummary
 from evalsweep.orchestrator.reports import wording
-from evalsweep.orchestrator.reports.source import Report, Suite, finished
+from evalsweep.orchestrator.reports.report import Report, Suite, finished
 from evalsweep.orchestrator.reports.wording import GateLine
 from evalsweep.orchestrator.store.tally import PENDING
 

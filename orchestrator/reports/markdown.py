@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from evalsweep.orchestrator import escaping
-from evalsweep.orchestrator.analysis.figures import counted
+from evalsweep.orchestrator.analysis.rounding import counted
 from evalsweep.orchestrator.records.summaries import RunSummary
 from evalsweep.orchestrator.reports import wording
 from evalsweep.orchestrator.reports.findings import Findings
-from evalsweep.orchestrator.reports.source import Report, Suite
+from evalsweep.orchestrator.reports.report import Report, Suite
 from evalsweep.orchestrator.reports.wording import GateLine
 
 # Bytes for each part. With the heading they stay under the 65,536 characters of a comment.

@@ -15,7 +15,7 @@ from evalsweep.orchestrator import escaping
 from evalsweep.orchestrator.records.summaries import RunSummary
 from evalsweep.orchestrator.reports import chart, page_data, wording
 from evalsweep.orchestrator.reports.findings import Findings
-from evalsweep.orchestrator.reports.source import Report
+from evalsweep.orchestrator.reports.report import Report
 from evalsweep.orchestrator.reports.variables import Parts
 
 ASSETS = Path(__file__).with_name("assets")

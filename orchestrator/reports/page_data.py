@@ -5,15 +5,17 @@ from collections.abc import Iterator
 import msgspec
 from msgspec import Struct
 
-from evalsweep.orchestrator.analysis.stored import bought_for
+from evalsweep.orchestrator.analysis.stored_runs import bought_for
 from evalsweep.orchestrator.records.results import Result, Score
 from evalsweep.orchestrator.reports import wording
 from evalsweep.orchestrator.reports.findings import Findings
-from evalsweep.orchestrator.reports.source import Suite
+from evalsweep.orchestrator.reports.report import Suite
 from evalsweep.orchestrator.reports.variables import Part, Parts
 
 
 class TrialView(Struct, omit_defaults=True):
+    """One result, as the page's script reads it."""
+
     status: str
     score: float | None = None
     output: str | None = None
@@ -26,6 +28,8 @@ class TrialView(Struct, omit_defaults=True):
 
 
 class CaseView(Struct, omit_defaults=True):
+    """One row of the case table: a case with every run's results."""
+
     id: str
     inputs: list[Part]
     trials: list[list[TrialView | None]]  # by run, then by repeat

@@ -12,7 +12,7 @@ from evalsweep.orchestrator.records.cases import Case
 from evalsweep.orchestrator.records.results import Result
 from evalsweep.orchestrator.records.summaries import RunSummary
 from evalsweep.orchestrator.reports import wording
-from evalsweep.orchestrator.reports.source import Report
+from evalsweep.orchestrator.reports.report import Report
 
 COLUMNS = (
     "run use_case model prompt case repeat status score output expected reason error_code variables tags group"

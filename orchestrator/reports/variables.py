@@ -16,13 +16,15 @@ IMAGE_ROOM = 20_000_000  # characters of images in one page
 
 
 class Part(Struct, omit_defaults=True):
+    """One of a case's inputs as the page shows it: a text or an image."""
+
     label: str
     text: str
     image: str | None = None
 
 
 class Parts:
-    """One serves a whole page, and only names images once they have used up their room."""
+    """Turns cases into their parts for one page. Once its room for images is used up, it only names them."""
 
     def __init__(self) -> None:
         self.room = IMAGE_ROOM

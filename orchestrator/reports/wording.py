@@ -1,27 +1,29 @@
-"""Spells figures, caveats and reasons, so that every format says the same thing."""
+"""Words figures, caveats and reasons, so that every format says the same thing."""
 
 import math
 from dataclasses import dataclass
 
 from evalsweep.orchestrator import escaping
-from evalsweep.orchestrator.analysis.figures import counted
+from evalsweep.orchestrator.analysis.rounding import counted
 from evalsweep.orchestrator.records.cases import Case
 from evalsweep.orchestrator.records.results import Result
 from evalsweep.orchestrator.records.summaries import RunSummary
-from evalsweep.orchestrator.reports.source import Report, finished
+from evalsweep.orchestrator.reports.report import Report, finished
 
 LONGEST_TEXT = 20_000
 
 
 @dataclass(frozen=True)
 class GateLine:
+    """One run's gate, as a report lists it."""
+
     run: RunSummary
     outcome: str  # passed, failed or undecided
     reason: str
 
 
 def score(value: float | None) -> str:
-    """Only a perfect score is spelt 1.000, and only no points at all 0.000."""
+    """Only a perfect score is written 1.000, and only no points at all 0.000."""
     if value is None:
         return "no score"
     return f"{min(max(value, 0.001), 0.999) if 0 < value < 1 else value:.3f}"

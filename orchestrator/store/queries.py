@@ -22,6 +22,8 @@ NEWEST_FIRST = "ORDER BY started_at DESC, position"
 
 @dataclass
 class RunFilter:
+    """Which runs to list. A field that is None fits every run."""
+
     use_case: str | None = None
     model: str | None = None
     prompt: str | None = None
@@ -29,13 +31,15 @@ class RunFilter:
     sweep: str | None = None
     score_min: float | None = None
     score_max: float | None = None
-    since: str | None = None  # a time spelt as `started_at` is
+    since: str | None = None  # a time written as `started_at` is
 
 
 _TESTS = {"score_min": "score >=", "score_max": "score <=", "since": "started_at >="}
 
 
 class Store:
+    """Finds a workspace's stored sweeps, runs and results, by name or by filter."""
+
     def __init__(self, root: Path, warn: Callable[[str], None]) -> None:
         self.root = root
         self.index = Index(root, warn)

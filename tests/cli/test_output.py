@@ -61,7 +61,7 @@ def test_every_format_keeps_text_as_text(evals):
     assert "[red]" in table and r"\x1b[2J" in table and "\x1b" not in table
 
 
-def test_control_characters_in_a_list_are_spelt_out(evals):
+def test_control_characters_in_a_list_are_listed_reasons(evals):
     evals.use_case([{"input": "a", "tags": ["x\x1b[2J"]}])
     table = evals("test-case list --format table --fields tags").out
     assert r"x\x1b[2J" in table and "\x1b" not in table
@@ -151,8 +151,8 @@ def test_prose_wraps_between_words_and_commands_stay_whole():
 
 
 def test_a_small_number_is_not_rounded_to_a_wrong_one():
-    assert [terminal.spelt("score", value) for value in (0.9996, 1.0, 0.0004)] == ["0.9996", "1.000", "0.0004"]
-    assert [terminal.spelt("cost_usd", value) for value in (0.00003, 0, None)] == ["$0.00003", "$0.00", "-"]
+    assert [terminal.formatted("score", value) for value in (0.9996, 1.0, 0.0004)] == ["0.9996", "1.000", "0.0004"]
+    assert [terminal.formatted("cost_usd", value) for value in (0.00003, 0, None)] == ["$0.00003", "$0.00", "-"]
 
 
 @on_posix

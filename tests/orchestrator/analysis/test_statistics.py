@@ -12,8 +12,8 @@ from statsmodels.stats.contingency_tables import mcnemar
 from statsmodels.stats.multitest import multipletests
 from statsmodels.stats.proportion import proportion_confint
 
-from evalsweep.orchestrator.analysis.figures import beside
 from evalsweep.orchestrator.analysis.paired import Difference
+from evalsweep.orchestrator.analysis.rounding import beside
 from evalsweep.orchestrator.analysis.significance import holm
 from evalsweep.orchestrator.intervals import score_interval
 from tests.support import samples as simulated

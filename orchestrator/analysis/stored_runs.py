@@ -15,7 +15,6 @@ from evalsweep.orchestrator.store import journal
 from evalsweep.orchestrator.store.queries import Store
 from evalsweep.orchestrator.store.state import SweepState
 from evalsweep.orchestrator.store.tally import PASS, Spend
-from evalsweep.providers.records import Json
 
 
 class StoredRun:
@@ -45,27 +44,29 @@ class StoredRun:
     def _offsets(self, case_id: str) -> list[int]:
         return [offset for offset in self._result_at[self._trials(case_id)] if offset]
 
-    def label(self) -> Json:
-        run = self.summary
-        unusual = {"status": run.status} if run.status not in ("passed", "failed") else {}
-        partial = {"partial": True} if run.partial else {}
-        return {"id": run.id, "model": run.model, "prompt": run.prompt, **unusual, **partial}
-
-    def effort(self, ids: Sequence[str]) -> Json:
-        """A cached reply counts as if it had been bought."""
-        spend, latencies = Spend(), []
+    def described(self, ids: Sequence[str]) -> ComparedRun:
+        """With what these cases cost and took, and no score."""
+        run, spend, latencies = self.summary, Spend(), []
         for results in self.results(ids):
             for result in results:
                 spend.add(bought_for(result))
                 if result.latency_ms is not None:
                     latencies.append(result.latency_ms)
-        return {"cost_usd": spend.usd, "latency_ms": _percentiles(sorted(latencies))}
+        return ComparedRun(
+            id=run.id,
+            model=run.model,
+            prompt=run.prompt,
+            status=None if run.status in ("passed", "failed") else run.status,
+            partial=run.partial,
+            cost_usd=spend.usd,
+            latency_ms=_percentiles(sorted(latencies)),
+        )
 
     def measure(self, ids: Sequence[str], groups: Sequence[str | None]) -> ComparedRun:
-        """Over these cases alone."""
+        """With its score too, over these cases alone."""
         scores = [self.scores[case_id].score for case_id in ids]
         low, high = score_interval(scores, groups)
-        run = ComparedRun(**self.label(), **self.effort(ids))
+        run = self.described(ids)
         run.score, run.ci = round(math.fsum(scores) / len(ids), 6), (round(low, 4), round(high, 4))
         if (repeat := self.plan.repeat) > 1:
             always = sum(self._passes(case_id) == repeat for case_id in ids)

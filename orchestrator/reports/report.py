@@ -7,7 +7,7 @@ from functools import cached_property
 from statistics import median_low
 from typing import cast
 
-from evalsweep.orchestrator.analysis.stored import bought_for
+from evalsweep.orchestrator.analysis.stored_runs import bought_for
 from evalsweep.orchestrator.records.cases import Case
 from evalsweep.orchestrator.records.results import Result
 from evalsweep.orchestrator.records.summaries import RunSummary
@@ -28,6 +28,8 @@ class Expense:
 
 
 class Report:
+    """A sweep as it stood when it was read, with a suite for each use case."""
+
     def __init__(self, store: Store, sweep: SweepFolder) -> None:
         self.store = store
         self.state, self.running = state.read(sweep)
