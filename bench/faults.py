@@ -6,11 +6,12 @@ from collections.abc import Iterator
 
 from bench import harness
 from bench.rows import Row
+from tests.support import fake_service
 
 
 def flaky(cases: int = 1000) -> Row:
     with (
-        harness.service("m:faults=0.2,latency=0.05") as service,
+        fake_service.running("m:faults=0.2,latency=0.05") as service,
         harness.workspace(cases, m=service.model("m")) as root,
     ):
         done = harness.measure([harness.EVALS, "run", "--use-case", "u"], root)
@@ -23,7 +24,7 @@ def flaky(cases: int = 1000) -> Row:
 
 def killed(cases: int = 1000, in_flight: int = 32) -> Row:
     with (
-        harness.service("m:latency=0.2,tail=0.5") as service,
+        fake_service.running("m:latency=0.2,tail=0.5") as service,
         harness.workspace(cases, m=service.model("m", concurrency=in_flight)) as root,
     ):
         quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
@@ -44,7 +45,7 @@ def killed(cases: int = 1000, in_flight: int = 32) -> Row:
 
 
 def refused(cause: str, status: int, cases: int = 1000) -> Row:
-    with harness.service(f"m:refuse={cause}") as service, harness.workspace(cases, m=service.model("m")) as root:
+    with fake_service.running(f"m:refuse={cause}") as service, harness.workspace(cases, m=service.model("m")) as root:
         seconds = harness.evals(root, "run --use-case u", status).seconds
         requests = service.stats("m")["requests"]
     return Row(f"`refuse={cause}`, {cases:,} cases", f"{requests} requests, {seconds:.1f} s", "< 20", requests < 20)

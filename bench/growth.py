@@ -8,13 +8,14 @@ from pathlib import Path
 from bench import harness
 from bench.overhead import side_by_side
 from bench.rows import Row
+from tests.support import fake_service
 
 SMALL, LARGE = 10_000, 100_000
 MOST_MB = 150
 
 
 def steps(cases: int) -> dict[str, harness.Measured]:
-    with harness.service("m") as service, harness.workspace(cases, m=service.model("m")) as root:
+    with fake_service.running("m") as service, harness.workspace(cases, m=service.model("m")) as root:
         done = {"run": harness.sweep(root, cases)}
         done["run from the cache"] = harness.sweep(root, cases)
         first, second = (done[name].data["runs"][0]["id"] for name in done)

@@ -1,4 +1,4 @@
-"""Starts the fake service, writes workspaces, and measures a command from outside."""
+"""Writes workspaces, and measures a command from outside."""
 
 import json
 import os
@@ -6,7 +6,6 @@ import subprocess
 import sys
 import tempfile
 import time
-import urllib.request
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -16,31 +15,6 @@ from typing import Any
 EVALS = str(Path(sys.executable).with_name("evals"))
 _LEFT_OUT = ("_PROXY", "_API_KEY", "PYTHONDONTWRITEBYTECODE")  # an installed package has its bytecode
 ENVIRONMENT = {name: value for name, value in os.environ.items() if not name.upper().endswith(_LEFT_OUT)}
-
-
-@dataclass
-class Service:
-    url: str
-
-    def stats(self, model: str) -> dict[str, Any]:
-        """requests, served, throttled, faulted, distinct, peak_in_flight, first_request_at and last_reply_at."""
-        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"{self.url}/stats") as response:
-            return json.load(response)[model]
-
-    def model(self, name: str, **settings: Any) -> dict[str, Any]:
-        """An entry for evals.yaml."""
-        return {"provider": "openai-compatible", "model": name, "base_url": f"{self.url}/v1", **settings}
-
-
-@contextmanager
-def service(*models: str) -> Iterator[Service]:
-    """Each model is `NAME:KEY=VALUE,...`."""
-    command = [sys.executable, str(Path(__file__).with_name("service.py")), *(f"--model={one}" for one in models)]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
-        try:
-            yield Service(process.stdout.readline().strip())
-        finally:
-            process.kill()
 
 
 def question(number: int, mark: str = "") -> str:

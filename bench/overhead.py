@@ -7,6 +7,7 @@ from statistics import median
 
 from bench import harness
 from bench.rows import Row
+from tests.support import fake_service
 
 BARE = str(Path(__file__).with_name("bare.py"))
 CALLS, ROUNDS = 10_000, 3
@@ -19,7 +20,7 @@ def side_by_side(*measures: Callable[[], float], rounds: int = ROUNDS) -> list[f
 
 def evals_cpu(behaviour: str, calls: int, in_flight: int | None = None) -> float:
     """Milliseconds a call for the whole process, its start included."""
-    with harness.service(f"m:{behaviour}") as service, harness.workspace(calls, m=service.model("m")) as root:
+    with fake_service.running(f"m:{behaviour}") as service, harness.workspace(calls, m=service.model("m")) as root:
         done = harness.sweep(root, calls, f"--concurrency {in_flight}" if in_flight else "")
         if in_flight and (peak := service.stats("m")["peak_in_flight"]) < in_flight:
             raise RuntimeError(f"Only {peak} of {in_flight} calls were in flight.")
@@ -27,7 +28,7 @@ def evals_cpu(behaviour: str, calls: int, in_flight: int | None = None) -> float
 
 
 def bare_cpu(calls: int) -> float:
-    with harness.service("m") as service:
+    with fake_service.running("m") as service:
         done = harness.measure([sys.executable, BARE, service.url, "m", str(calls), "32"], Path.cwd())
     if done.status:
         raise RuntimeError("The bare loop failed.")

@@ -16,6 +16,7 @@ from bench import harness
 from bench.overhead import CALLS
 from bench.quota import METERED
 from bench.rows import Row
+from tests.support import fake_service
 
 INSPECT_TASK = """
 from inspect_ai import Task, task
@@ -79,7 +80,7 @@ def _each(behaviour: str, cases: int, at_once: int | None = None) -> dict[str, O
     """`at_once` replaces the peers' usual calls in flight. evals is never told."""
     outcomes = {}
     for tool in (evals, *PEERS):
-        with harness.service(f"m:{behaviour}") as service, harness.workspace(cases, m=service.model("m")) as root:
+        with fake_service.running(f"m:{behaviour}") as service, harness.workspace(cases, m=service.model("m")) as root:
             done = tool(root, service.url, at_once)
             if not (stats := service.stats("m"))["served"]:
                 raise RuntimeError(f"{tool.__name__} made no call: {done.last_line}")

@@ -6,6 +6,7 @@ from typing import Any
 
 from bench import harness
 from bench.rows import Row
+from tests.support import fake_service
 
 METERED = "rpm=6000,latency=0.3,tail=0.5"
 MAX_TOKENS = 98
@@ -21,7 +22,7 @@ def _row(name: str, stats: dict[str, Any], ideal: float, seconds: float, least: 
 
 def _alone(behaviour: str, cases: int, **settings: Any) -> tuple[dict[str, Any], float]:
     with (
-        harness.service(f"m:{behaviour}") as service,
+        fake_service.running(f"m:{behaviour}") as service,
         harness.workspace(cases, m=service.model("m", **settings)) as root,
     ):
         seconds = harness.sweep(root, cases).seconds
@@ -42,7 +43,7 @@ def by_tokens(cases: int = 750) -> Row:
 
 def four_processes(cases: int = 500) -> Row:
     names = ["a", "b", "c", "d"]
-    with harness.service(f"m:{METERED}") as service, harness.workspace(1, m=service.model("m")) as root:
+    with fake_service.running(f"m:{METERED}") as service, harness.workspace(1, m=service.model("m")) as root:
         for name in names:
             harness.add_use_case(root, name, cases, mark=name)
         with ThreadPoolExecutor(len(names)) as pool:
@@ -53,7 +54,7 @@ def four_processes(cases: int = 500) -> Row:
 
 def lanes(cases: int = 200) -> Row:
     with (
-        harness.service("free:latency=0.3", "slow:rpm=600,latency=0.3") as service,
+        fake_service.running("free:latency=0.3", "slow:rpm=600,latency=0.3") as service,
         harness.workspace(cases, free=service.model("free"), slow=service.model("slow")) as root,
     ):
         done = harness.sweep(root, cases, "--all-models")

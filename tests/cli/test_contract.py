@@ -8,10 +8,10 @@ import subprocess
 import jsonschema_rs
 import pytest
 
-from bench import tokens
 from evalsweep.cli.agent import catalogue, schemas
 from evalsweep.cli.agent.vocabulary import INTENTS
 from evalsweep.cli.framework import registry
+from tests.support.agent_steps import STEPS
 from tests.support.driver import PROGRAM, Driver
 
 COMMANDS = list(registry.commands().values())
@@ -137,7 +137,7 @@ def test_the_example_of_an_intent_runs(demo, intent):
         demo("sweep wait")
 
 
-@pytest.mark.parametrize("step", [step for step in tokens.STEPS if step.budget], ids=lambda step: step.name)
+@pytest.mark.parametrize("step", [step for step in STEPS if step.budget], ids=lambda step: step.name)
 def test_a_step_stays_within_its_budget(demo, step):
     done = demo(step.filled(demo("query runs").data), status=step.status)
     assert 100 < len((done.out + done.err).encode()) < step.budget

@@ -15,8 +15,8 @@ import psutil
 import pytest
 import trustme
 
-from bench.cluster import cluster as start_cluster
 from evalsweep.orchestrator.backends.cluster import scheduler
+from tests.support.cluster import cluster as start_cluster
 from tests.support.driver import until
 from tests.support.server import refusal
 

@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from bench import harness
+from tests.support import fake_service
 from tests.support.server import Response, chat_reply, refusal
 
 RUN = "run --use-case u --all-models"
@@ -30,7 +30,7 @@ def asked(server, model):
 
 
 def test_no_case_is_lost_to_faults(evals, quick):
-    with harness.service("m:faults=0.2") as service:
+    with fake_service.running("m:faults=0.2") as service:
         evals.models(m=service.model("m"))
         evals.use_case(300)
         done = evals(RUN)
@@ -112,7 +112,7 @@ def test_retry_after_is_obeyed(evals, served, status):
 
 
 def test_429s_use_up_no_retries_while_the_lane_moves(evals):
-    with harness.service("m:slots=2,latency=0.02") as service:
+    with fake_service.running("m:slots=2,latency=0.02") as service:
         evals.models(m=service.model("m"))
         evals.use_case(40)
         done = evals(f"{RUN} --retries 0")
@@ -132,7 +132,7 @@ def test_a_reply_that_trickles_for_ever_meets_the_deadline(evals, served, quick)
 
 
 def test_two_names_for_one_model_share_its_ceiling(evals):
-    with harness.service("m:latency=0.02") as service:
+    with fake_service.running("m:latency=0.02") as service:
         evals.models(a=service.model("m", concurrency=3), b=service.model("m", params={"seed": 1}))
         evals.use_case(30)
         evals(RUN)
@@ -140,7 +140,7 @@ def test_two_names_for_one_model_share_its_ceiling(evals):
 
 
 def test_rpm_is_a_ceiling(evals):
-    with harness.service("m") as service:
+    with fake_service.running("m") as service:
         evals.models(m=service.model("m", rpm=100000))
         evals.use_case(21)
         evals(f"{RUN} --rpm 1200")

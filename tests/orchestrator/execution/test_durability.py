@@ -8,7 +8,7 @@ from collections import Counter
 
 import pytest
 
-from bench import harness
+from tests.support import fake_service
 from tests.support.driver import until
 from tests.support.server import refusal
 
@@ -39,7 +39,7 @@ def hold_after(server, served):
 
 def test_kills_at_random_points_under_faults_leave_one_result_a_trial(evals):
     dice, trials, in_flight = random.Random(7), 600, 8
-    with harness.service("m:faults=0.05,latency=0.01") as service:
+    with fake_service.running("m:faults=0.05,latency=0.01") as service:
         evals.models(m=service.model("m"))
         evals.use_case(trials // 2)
         line, kills = f"{RUN} --repeat 2 --concurrency {in_flight} --summary", sorted(dice.sample(range(1, 500), 4))

@@ -1,6 +1,6 @@
 """A fake model service with quotas, latency and faults, which counts what it is sent.
 
-    python -m bench.service --model fast --model metered:rpm=6000,latency=0.3
+    python -m tests.support.fake_service --model fast --model metered:rpm=6000,latency=0.3
 
 It prints its loopback address, and answers Chat Completions, Messages and GET /stats. A reply repeats the last
 message. A model's settings are the fields of `Behaviour`.
@@ -14,8 +14,13 @@ import json
 import math
 import random
 import re
+import subprocess
+import sys
 import time
+import urllib.request
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, fields
 from datetime import UTC, datetime, timedelta
 from typing import Any
@@ -232,6 +237,33 @@ class Connection(asyncio.Protocol):
         head = "".join(f"{name}: {value}\r\n" for name, value in every.items())
         if not self.transport.is_closing():
             self.transport.write(f"HTTP/1.1 {status} -\r\n{head}\r\n".encode() + payload)
+
+
+@dataclass
+class FakeService:
+    """The service in a process of its own."""
+
+    url: str
+
+    def stats(self, model: str) -> dict[str, Any]:
+        """requests, served, throttled, faulted, distinct, peak_in_flight, first_request_at and last_reply_at."""
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"{self.url}/stats") as response:
+            return json.load(response)[model]
+
+    def model(self, name: str, **settings: Any) -> dict[str, Any]:
+        """An entry for evals.yaml."""
+        return {"provider": "openai-compatible", "model": name, "base_url": f"{self.url}/v1", **settings}
+
+
+@contextmanager
+def running(*models: str) -> Iterator[FakeService]:
+    """Each model is `NAME:KEY=VALUE,...`."""
+    command = [sys.executable, "-P", __file__, *(f"--model={one}" for one in models)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            yield FakeService(process.stdout.readline().strip())
+        finally:
+            process.kill()
 
 
 async def main() -> None:
