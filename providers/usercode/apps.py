@@ -37,12 +37,16 @@ class Streams(msgspec.Struct, forbid_unknown_fields=True):
 
 
 class ReturnedCall(msgspec.Struct):
+    """A tool call in what the user's code returns."""
+
     name: str
     arguments: Any
     id: Any = None
 
 
 class Returned(msgspec.Struct):
+    """The dict that the user's code may return in place of plain text."""
+
     output: Any
     reasoning: str | None = None
     tool_calls: list[ReturnedCall] | None = None
@@ -99,6 +103,8 @@ def _fault(status: int) -> Fault:
 
 
 class UserApp:
+    """A provider that runs the user's code in child processes."""
+
     pool: FunctionPool | CommandPool
 
     def __init__(self, spec: ModelSpec, launcher: Launcher) -> None:
@@ -126,6 +132,8 @@ class UserApp:
 
 
 class FunctionApp(UserApp):
+    """A `python` model: a function that takes the messages and the case."""
+
     pool: FunctionPool
 
     def __init__(self, spec: ModelSpec, launcher: Launcher) -> None:
@@ -139,6 +147,8 @@ class FunctionApp(UserApp):
 
 
 class CommandApp(UserApp):
+    """An `exec` model: a command that reads standard input and prints its answer."""
+
     pool: CommandPool
 
     def __init__(self, spec: ModelSpec, launcher: Launcher) -> None:

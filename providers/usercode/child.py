@@ -1,5 +1,6 @@
 """The script that loads a user's function and answers calls to it, one JSON line each way.
 
+Each call starts with an id, and its answer starts with the same. The parent ignores any other line.
 It may run under the user's own interpreter, so it keeps to the standard library of Python 3.9.
 """
 
@@ -11,11 +12,14 @@ import json
 import os
 import sys
 import traceback
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 HERE = Path(__file__).resolve()
+LOADED = b"evalsweep-loaded"  # the id of the first answer, which says whether the function could be loaded
 
 
 def load(file: Path, root: Path) -> ModuleType:
@@ -52,6 +56,8 @@ def plain(value: Any) -> Any:
 
 
 class Function:
+    """The user's function, plain or async. It is passed those of the offered arguments that it names."""
+
     def __init__(self, function: Any) -> None:
         self.function = function
         self.names = list(inspect.signature(function).parameters)
@@ -70,29 +76,46 @@ class Function:
         return self.loop.run_until_complete(value)
 
 
+def disconnect(pipes: list[int]) -> None:
+    """Takes the pipes from a fork's copy, which would otherwise hold them open after their owner has died."""
+    with open(os.devnull, "r+b") as nothing:
+        while pipes:  # only once, as the copy may give their numbers to other files
+            os.dup2(nothing.fileno(), pipes.pop(), inheritable=False)
+
+
+def exit_status(raised: BaseException | None) -> int:
+    """The status with which a script would have ended, for the code that waits for its fork."""
+    code = raised.code if isinstance(raised, SystemExit) else raised
+    return code if isinstance(code, int) else int(code is not None)
+
+
 def main() -> None:
-    root, file, name = Path.cwd(), Path(sys.argv[1]), sys.argv[2]
+    root, file, name, pid = Path.cwd(), Path(sys.argv[1]), sys.argv[2], os.getpid()
     sys.argv[:] = [str(file)]
     # The pipes move out of the way, so that whatever the user's code reads or prints can't touch them.
     with open(os.dup(0), "rb") as calls, open(os.dup(1), "wb") as answers:
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.dup2(2, 1)
 
-        def send(answer: dict[str, Any]) -> None:
-            answers.write(json.dumps(answer, default=plain).encode() + b"\n")
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=partial(disconnect, [calls.fileno(), answers.fileno()]))
+
+        def answer(call_id: bytes, work: Callable[[], Any]) -> None:
+            raised = None
+            try:
+                line = json.dumps({"value": work()}, default=plain)
+            except BaseException as error:  # sys.exit() too
+                raised, line = error, json.dumps(failure(error, root))
+            if os.getpid() != pid:  # a fork's copy has come back from the user's code, and must neither answer nor read
+                os._exit(exit_status(raised))
+            answers.write(b"\n%s %s\n" % (call_id, line.encode()))  # the first break ends any stray output
             answers.flush()
 
-        try:
-            function = Function(getattr(load(Path(os.path.abspath(file)), root), name))
-        except BaseException as error:
-            send(failure(error, root))
-            return
-        send({"value": None})
-        for line in calls:
-            try:
-                send({"value": function(*json.loads(line))})
-            except BaseException as error:  # sys.exit() too
-                send(failure(error, root))
+        loaded: list[Function] = []
+        answer(LOADED, lambda: loaded.append(Function(getattr(load(Path(os.path.abspath(file)), root), name))))
+        for line in calls if loaded else ():
+            call_id, _, arguments = line.partition(b" ")
+            answer(call_id, partial(loaded[0], *json.loads(arguments)))
 
 
 if __name__ == "__main__":

@@ -4,24 +4,24 @@ A child takes one call at a time, so killing it harms no other call, and the cod
 """
 
 import json
+import os
 import tempfile
 import threading
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import anyio
 
 from evalsweep.providers.records import Json
+from evalsweep.providers.usercode import child as script
 from evalsweep.providers.usercode import locate
 from evalsweep.providers.usercode.processes import LARGEST_ANSWER, Child, CodeError, Launcher, too_large
 
-SCRIPT = str(Path(__file__).with_name("child.py"))
 SHORTEST_LOAD, FAREWELL = 30.0, 2.0  # seconds for imports, and for exit handlers
 
 
-def _late(name: str, seconds: float | None) -> CodeError:
+def _timeout_error(name: str, seconds: float | None) -> CodeError:
     return CodeError("timeout", f"{name} was killed after {seconds:g} s.", "Raise its `timeout`.")
 
 
@@ -35,42 +35,48 @@ class _Worker:
 
     def load(self) -> Json:
         with self._loading:  # the thread of a cancelled call may still be waiting
-            self.greeting = self.greeting or self._receive()
+            self.greeting = self.greeting or self._receive(script.LOADED)
             return self.greeting
 
     def ask(self, call: bytes) -> Json:
         assert self.child.process.stdin
+        call_id = os.urandom(8).hex().encode()
         with suppress(OSError):  # it has died, and `_receive` says how
-            self.child.process.stdin.write(call)
+            self.child.process.stdin.write(b"%s %s\n" % (call_id, call))
             self.child.process.stdin.flush()
-        return self._receive()
+        return self._receive(call_id)
 
-    def _receive(self) -> Json:
-        line = self.child.stdout.readline(LARGEST_ANSWER)
+    def _receive(self, call_id: bytes) -> Json:
+        """The answer to that call. Whatever else is on the pipe is passed over."""
+        while (line := self.child.stdout.readline(LARGEST_ANSWER)) and not line.startswith(call_id):
+            pass
         if len(line) == LARGEST_ANSWER:
             raise too_large(self.name)
         if not line.endswith(b"\n"):
             raise self.child.exit_error(self.name, self.keys)
         try:
-            return dict(self.keys.scrub(json.loads(line)))
+            return dict(self.keys.scrub(json.loads(line.removeprefix(call_id))))
         except (ValueError, TypeError, RecursionError):
             raise CodeError("code_failed", f"{self.name} gave an answer that can't be read.") from None
 
 
-def _raised(code: str, opening: str, answer: Json) -> CodeError:
+def _user_error(code: str, opening: str, answer: Json) -> CodeError:
     path, line = answer.get("path"), answer.get("line")
     message = f"{opening}{f' at {path}:{line}' if path else ''}: {answer['error']}"
     return CodeError(code, message, path=path, line=line, status=answer["status"])
 
 
 class FunctionPool:
-    """`timeout` counts from the moment that a child has the call. Without one, the caller cancels."""
+    """Calls a function in up to `size` child processes, which are kept for further calls.
+
+    `timeout` counts from the moment that a child has the call. Without one, the caller cancels.
+    """
 
     def __init__(
         self, launcher: Launcher, function: str, python: str | None, size: int, timeout: float | None = None
     ) -> None:
         self.launcher, self.name, self.timeout = launcher, function, timeout
-        self.words = [locate.interpreter(python, launcher.root), "-u", SCRIPT, *locate.split_function(function)]
+        self.argv = [locate.interpreter(python, launcher.root), "-u", script.__file__, *locate.split_function(function)]
         self.slots = anyio.Semaphore(size, fast_acquire=True)
         self._idle: list[_Worker] = []
         self._has_loaded = False
@@ -78,7 +84,7 @@ class FunctionPool:
 
     async def call(self, arguments: list[Any], offered: Json | None = None) -> Any:
         """Those of `offered` that the function names as parameters are passed too."""
-        call = json.dumps([arguments, offered or {}]).encode() + b"\n"
+        call = json.dumps([arguments, offered or {}]).encode()
         async with self.slots:
             worker, answer = await self._loaded_worker(), None
             try:
@@ -90,9 +96,9 @@ class FunctionPool:
                 else:
                     self._idle.append(worker)
         if answer is None:
-            raise _late(self.name, self.timeout)
+            raise _timeout_error(self.name, self.timeout)
         if "error" in answer:
-            raise _raised("code_failed", f"{self.name} failed", answer)
+            raise _user_error("code_failed", f"{self.name} failed", answer)
         return answer["value"]
 
     async def _loaded_worker(self) -> _Worker:
@@ -100,7 +106,7 @@ class FunctionPool:
             raise CodeError(**vars(self._unloadable))
         while self._idle and self._idle[-1].child.process.poll() is not None:
             self._idle.pop().child.end()
-        worker = self._idle.pop() if self._idle else _Worker(self.launcher.start(self.words), self.name, self.launcher)
+        worker = self._idle.pop() if self._idle else _Worker(self.launcher.start(self.argv), self.name, self.launcher)
         try:
             await self._load(worker)
         except CodeError as error:
@@ -121,9 +127,9 @@ class FunctionPool:
             with anyio.move_on_after(allowed):
                 greeting = await self.launcher.wait_for(worker.load)
             if greeting is None:
-                raise _late(f"The import of {self.name}", allowed)
+                raise _timeout_error(f"The import of {self.name}", allowed)
         if "error" in greeting:
-            error = _raised("code_failed", f"{self.name} can't be loaded", greeting)
+            error = _user_error("code_failed", f"{self.name} can't be loaded", greeting)
             error.suggestion = "Correct the file. If it needs your own packages, set `python` to their interpreter."
             raise error
 
@@ -142,13 +148,13 @@ class FunctionPool:
 
 
 class CommandPool:
-    """No shell is involved, and the input is never part of the command."""
+    """Runs a command once for each call, with no shell. The input is never part of the command."""
 
     def __init__(self, launcher: Launcher, command: str | list[str], size: int, timeout: float | None = None) -> None:
         self.launcher, self.timeout = launcher, timeout
         program, *arguments = locate.split_command(command)
         self.name = f"`{' '.join([program, *arguments])[:60]}`"
-        self.words = [locate.program(program, launcher.root), *arguments]
+        self.argv = [locate.program(program, launcher.root), *arguments]
         self.slots = anyio.Semaphore(size, fast_acquire=True)
 
     async def call(self, given: str) -> str:
@@ -157,13 +163,13 @@ class CommandPool:
             with tempfile.TemporaryFile() as stdin:  # a pipe would block while the command's own output is unread
                 stdin.write(given.encode(errors="replace"))
                 stdin.seek(0)
-                child = self.launcher.start(self.words, stdin)
+                child = self.launcher.start(self.argv, stdin)
             try:
                 with anyio.move_on_after(self.timeout):
                     return await self.launcher.wait_for(partial(self._output, child))
             finally:
                 child.end()
-        raise _late(self.name, self.timeout)
+        raise _timeout_error(self.name, self.timeout)
 
     def _output(self, child: Child) -> str:
         printed = child.stdout.read(LARGEST_ANSWER)

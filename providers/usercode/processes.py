@@ -49,7 +49,10 @@ def too_large(name: str) -> CodeError:
 
 
 class Child:
-    """Plain pipes and threads, since uvloop's pipes are sockets, which a script can't open as /dev/stdin."""
+    """A running child process, and the end of what it printed to standard error.
+
+    It uses plain pipes and threads, since uvloop's pipes are sockets, which a script can't open as /dev/stdin.
+    """
 
     def __init__(self, process: subprocess.Popen[bytes], forget: Callable[[int], None]) -> None:
         assert process.stdout
@@ -86,7 +89,7 @@ class Child:
 
 
 class Launcher:
-    """Its children run in the workspace, and have the user's keys in their environment."""
+    """Starts child processes in the workspace, with the user's keys in their environment."""
 
     def __init__(self, root: Path, keys: Keys) -> None:
         self.root, self.keys = root, keys

@@ -400,3 +400,41 @@ def test_a_call_in_flight_survives_the_terminals_ctrl_c(evals):
     evals.write("met/go", "")
     done = evals.finish(process, 130)
     assert (done.by_case["c0"]["status"], done.by_case["c0"]["attempts"]) == ("pass", 1)
+
+
+STRAYS = {
+    "a copy that returns too": "os.fork()",
+    "a copy with the other verdict": "if not os.fork(): return not right",
+    "a copy that returns late": "if not os.fork(): time.sleep(0.05); return not right",
+    "a copy that raises": "if not os.fork(): raise ValueError",
+    "a copy that is waited for": "assert os.waitpid(os.fork() or sys.exit(3), 0)[1] >> 8 == 3",
+    "a fork that Python does not know of": "if not ctypes.PyDLL(None).fork(): return not right",
+    "output on the pipe": "os.write(4, b'{\"value\": true}\\nhalf a line')",
+}
+
+
+@posix
+@pytest.mark.parametrize("stray", STRAYS.values(), ids=list(STRAYS))
+def test_each_verdict_goes_to_its_own_case(evals, stray):
+    body = f"    right = int(output) % 3 == 0\n    {stray}\n    return right\n"
+    evals.write("checks.py", f"import ctypes, os, sys, time\ndef score(output, case):\n{body}")
+    evals.use_case(rows(*map(str, range(20))), scorers=[PYTHON])
+    assert field(evals(RUN), "status") == {str(n): "fail" if n % 3 else "pass" for n in range(20)}
+
+
+@posix
+def test_a_model_may_fork_while_it_is_imported_and_called(evals):
+    call = "async def call(messages, case):\n    return case['input'] if os.fork() else 'a copy'\n"
+    evals.write("app.py", f"import os\nos.fork()\n{call}")
+    evals.models(app=APP | {"concurrency": 2})
+    evals.use_case(20)
+    assert evals("run --use-case u --model app").run["passed"] == 20
+
+
+@posix
+def test_a_death_is_seen_though_a_copy_lives_on(evals):
+    evals.write(
+        "checks.py", "import os, time\ndef score(output, case):\n    os._exit(9) if os.fork() else time.sleep(99)\n"
+    )
+    evals.use_case(1, scorers=[PYTHON])
+    assert "exited with status 9" in evals(RUN, status=None).by_case["c0"]["error"]["message"]
