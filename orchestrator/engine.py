@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Self, TypeVar
 
 import anyio
+from msgspec.structs import replace
 
 from evalsweep.orchestrator.calls import pricing
 from evalsweep.orchestrator.calls.budget import Budget, Ledger
@@ -20,6 +21,7 @@ from evalsweep.orchestrator.records.results import Answer
 from evalsweep.orchestrator.store.cache import Cache
 from evalsweep.orchestrator.store.plan import RunLimits
 from evalsweep.providers.errors import CallError
+from evalsweep.providers.reasoning import answer_only
 from evalsweep.providers.records import ModelSpec, Provider, Reply, Request
 
 N = TypeVar("N", int, float)
@@ -43,6 +45,12 @@ def ceilings(specs: list[ModelSpec], limits: RunLimits, shares: int = 1) -> tupl
         rpm and rpm / shares,
         tpm and tpm / shares,
     )
+
+
+def readable(answer: Answer, spec: ModelSpec) -> Answer:
+    """A live, cached or journaled answer as scorers and judges read it: with no reasoning in its text."""
+    reply = answer_only(answer.reply, spec)
+    return answer if reply is answer.reply else replace(answer, reply=reply)
 
 
 class Engine:
@@ -108,14 +116,16 @@ class Engine:
         """From the cache, or else from the model. Only a `usable` reply is cached. `keep` gets it as it arrives."""
         client = self.clients[model]
         key = self.key_for(client.spec, request)
-        if key and (hit := (await self.cached(client.spec, [key], own=True)).get(key)) and usable(hit.reply):
+        hit = (await self.cached(client.spec, [key], own=True)).get(key) if key else None
+        if hit and usable((hit := readable(hit, client.spec)).reply):
             if keep:
                 keep(hit)
             return hit
-        answer = await client.ask(Call(request, keep))
-        if key and usable(answer.reply):
+        answer = await client.ask(Call(request, keep and (lambda answer: keep(readable(answer, client.spec)))))
+        read = readable(answer, client.spec)
+        if key and usable(read.reply):
             self.cache.put(key, model, answer)
-        return answer
+        return read
 
     async def ask_all(self, model: str, requests: Iterable[Request], usable: Usable) -> list[Answer | CallError]:
         """For many questions outside a sweep. Raises `EvalsError` if the model is stopped or the cap is reached."""

@@ -7,6 +7,7 @@ from evalsweep.providers.records import ModelSpec, Provider, Reply, Request, Too
 from evalsweep.providers.secrets.credentials import redacted
 from evalsweep.providers.secrets.keys import Keys
 from evalsweep.providers.simulated import Echo, Mock
+from evalsweep.providers.vendors import VENDORS
 
 LONGEST_MESSAGE = 400
 
@@ -17,6 +18,12 @@ def connect(spec: ModelSpec, keys: Keys, root: Path) -> Provider:
         return Scrubbed(_build(spec, keys, root), keys)
     except CallError as error:
         raise scrub_error(error, keys) from None
+
+
+def warm_up(spec: ModelSpec) -> None:
+    """Imports what the model's first call would, so that the time is not taken for its latency."""
+    if spec.provider in VENDORS or spec.provider == "adapter":
+        import aiohttp  # noqa: F401
 
 
 def _build(spec: ModelSpec, keys: Keys, root: Path) -> Provider:

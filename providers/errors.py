@@ -8,6 +8,8 @@ from evalsweep.providers.records import Quota
 
 
 class Fault(Enum):
+    """The kind of a failure, which decides whether to wait, retry, give up or stop the model."""
+
     THROTTLED = auto()  # a rate limit that will clear
     OVERLOADED = auto()  # too busy or too slow: retry, with fewer in flight
     TRANSIENT = auto()  # retry
@@ -27,6 +29,8 @@ class Fault(Enum):
 
 @dataclass(eq=False)
 class CallError(Exception):
+    """A failed attempt. `code`, `message` and `suggestion` are what the user is shown."""
+
     fault: Fault
     code: str
     message: str

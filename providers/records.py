@@ -9,6 +9,7 @@ Json = dict[str, Any]
 Positive = Annotated[float, Meta(gt=0)]
 NonNegative = Annotated[float, Meta(ge=0)]
 Count = Annotated[int, Meta(ge=1)]
+TagName = Annotated[str, Meta(pattern=r"^([\w:.-]+|<[\w:.-]+>)$")]
 CAP_NAMES = ("max_tokens", "max_completion_tokens", "max_output_tokens", "maxOutputTokens")
 
 
@@ -40,6 +41,7 @@ class ModelSpec(Struct, kw_only=True, omit_defaults=True):
     stream: bool = False
     api: Literal["chat", "responses"] = "chat"
     api_version: str | None = None
+    reasoning_tags: list[TagName] = []  # such as `thinking`: what stands between them is kept from scorers
     function: str | None = None
     command: str | list[str] | None = None
     python: str | None = None
@@ -63,6 +65,8 @@ class ModelSpec(Struct, kw_only=True, omit_defaults=True):
 
 
 class Tool(Struct, omit_defaults=True):
+    """A function that the model may ask for. `parameters` is a JSON Schema."""
+
     name: str
     description: str = ""
     parameters: Json = {}
@@ -148,6 +152,8 @@ class Quota(Struct):
 
 
 class Reply(Struct, omit_defaults=True):
+    """What a model returned for one request. `text` is the answer alone."""
+
     text: str
     reasoning: str | None = None
     tool_calls: list[ToolCall] = []
@@ -162,6 +168,8 @@ class Reply(Struct, omit_defaults=True):
 
 
 class Provider(Protocol):
+    """Anything that can answer a request: a service, an adapter, the user's code or a simulation."""
+
     async def complete(self, request: Request) -> Reply:
         """Makes one attempt, and raises `CallError` if it fails."""
 

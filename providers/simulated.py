@@ -15,6 +15,8 @@ DIMENSIONS = 256
 
 
 class Echo:
+    """A model that repeats the last message."""
+
     async def complete(self, request: Request) -> Reply:
         if request.embed:
             raise CallError(Fault.REJECTED, "invalid_model", "echo makes no embeddings.", "Name a model that does.")
@@ -25,18 +27,24 @@ class Echo:
 
 
 class ScriptRule(msgspec.Struct, forbid_unknown_fields=True):
+    """What a mock model says to the prompts that match."""
+
     say: str
     when: str = ""  # a regex, searched for in the whole prompt
     chance: float = 1.0  # the share of matching prompts, picked by their text
 
 
 class Script(msgspec.Struct):
+    """A mock model's `params`. The first rule that fits gives the answer, or else `reply` does."""
+
     rules: list[ScriptRule] = []
     reply: str = "simulated reply"
     latency: NonNegative = 0.0
 
 
 class Mock:
+    """A model that answers from a script, with made-up usage."""
+
     def __init__(self, spec: ModelSpec) -> None:
         self.name, self.max_tokens = spec.model, spec.max_tokens
         try:

@@ -12,6 +12,8 @@ from evalsweep.providers.secrets.keys import Keys
 
 @dataclass(frozen=True)
 class Vendor:
+    """A service's defaults: its API format, its address and where its key is found."""
+
     wire: str = "chat"
     base_url: str | None = None
     url_env: str | None = None

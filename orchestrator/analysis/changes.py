@@ -33,6 +33,7 @@ def _setup(run: StoredRun, ids: Sequence[str]) -> Json:
         "provider": spec.provider,
         "endpoint": digest([spec.base_url, spec.api, spec.api_version, spec.headers, app]),  # may hold a secret
         "params": spec.params,
+        "reasoning_tags": spec.reasoning_tags,
         "prompt": run.summary.prompt,
         "prompt_text": prompt and prompt.messages,
         "tools": msgspec.to_builtins(use_case.tools),

@@ -16,6 +16,7 @@ from evalsweep.orchestrator.calls.pacing.limiter import Load, Ticket
 from evalsweep.orchestrator.events import Events
 from evalsweep.orchestrator.records.results import Answer
 from evalsweep.orchestrator.store.plan import RunLimits
+from evalsweep.providers.connect import warm_up
 from evalsweep.providers.errors import CallError, Fault
 from evalsweep.providers.records import ModelSpec, Provider, Reply, Request
 
@@ -121,6 +122,8 @@ class ModelClient:
                 raise replace(self.stopped_by)
 
         check()
+        if not self.replies:
+            warm_up(self.spec)
         held = await self.budget.reserve(self.spec, call.request, check)
         cost: float | None = 0.0
         try:

@@ -5,7 +5,7 @@ import msgspec
 from evalsweep.orchestrator import templates
 from evalsweep.orchestrator.calls.client import Call
 from evalsweep.orchestrator.calls.requests import variables_for_app
-from evalsweep.orchestrator.engine import Engine
+from evalsweep.orchestrator.engine import Engine, readable
 from evalsweep.orchestrator.errors import EvalsError, Exit, from_call, usage
 from evalsweep.orchestrator.events import Events
 from evalsweep.orchestrator.records.cases import Case
@@ -78,7 +78,7 @@ async def _once(spec: ModelSpec, keys: Keys, request: Request, seconds: float) -
     async with Engine(keys.root, RunLimits(timeout=seconds), Events()) as engine:
         engine.add({spec.model: spec}, lambda name, spec: Scrubbed(pipeline, keys))
         try:
-            answer = await engine.clients[spec.model].attempt(Call(request))
+            answer = readable(await engine.clients[spec.model].attempt(Call(request)), spec)
         except CallError as error:
             is_deadline = error.code == "timeout" and error.path is None  # the adapter's own errors have a place
             raise pipeline.overdue(pipeline.job, seconds) if is_deadline else error from None

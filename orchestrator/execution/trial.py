@@ -9,7 +9,7 @@ from msgspec.structs import astuple, replace
 
 from evalsweep.orchestrator.calls.client import Call
 from evalsweep.orchestrator.calls.requests import cache_key
-from evalsweep.orchestrator.engine import Engine, Usable
+from evalsweep.orchestrator.engine import Engine, Usable, readable
 from evalsweep.orchestrator.records.cases import Case
 from evalsweep.orchestrator.records.results import Answer, Failure, Result
 from evalsweep.orchestrator.scoring.grader import Grade, Grader
@@ -57,7 +57,7 @@ class TrialRunner:
             self.engine.cache.put(trial.key, trial.run.model, trial.steps[0])
         while not trial.failure and (request := trial.next_request()):
             await self._step(trial, request)
-        answer = _joined(trial.steps) if trial.steps else None
+        answer = readable(_joined(trial.steps), self.plan.models[trial.run.model]) if trial.steps else None
         if answer and not trial.failure:
             scorers, ask = self.plan.use_cases[trial.run.use_case].scorers, partial(self._ask_for_scorer, trial)
             grade = await self.grader.grade(scorers, trial.case, answer, trial.request, ask)

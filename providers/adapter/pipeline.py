@@ -10,7 +10,7 @@ import anyio
 import msgspec
 from yarl import URL
 
-from evalsweep.providers.adapter.program import Check, Program, Stage
+from evalsweep.providers.adapter.program import ErrorCheck, Program, Stage
 from evalsweep.providers.adapter.requests import Origin, origin_of
 from evalsweep.providers.errors import CallError, Fault
 from evalsweep.providers.http import rate_headers
@@ -30,6 +30,8 @@ _ADVICE = {
 
 @dataclass
 class Job:
+    """One request's progress through the steps. `scope` has the values that placeholders can read."""
+
     scope: Json
     position: int = 0  # of the step to do next
     url: URL | None = None  # the last that answered
@@ -39,6 +41,8 @@ class Job:
 
 
 class Pipeline:
+    """The provider for an adapter. `complete` is `start` and then `finish`, and keeps a job that may be retried."""
+
     def __init__(self, spec: ModelSpec, keys: Keys) -> None:
         self.program = Program(spec, keys.expand)
         self._key_names = " or ".join(variables_in(spec)) or (self.program.path if keys.inline else None)
@@ -58,12 +62,12 @@ class Pipeline:
             if job.position and (not isinstance(error, CallError) or error.fault.worth_retrying):
                 self._unfinished.setdefault(key, []).append(job)
             if isinstance(error, CallError):
-                self._weigh(error, job)
+                self._note_failure(error, job)
             raise
         self._replies += 1
         return reply
 
-    def _weigh(self, error: CallError, job: Job) -> None:
+    def _note_failure(self, error: CallError, job: Job) -> None:
         error.maybe_billed |= job.url is not None
         self._misses += error.code == "selector_failed"
         if error.code == "selector_failed" and not self._replies and self._misses >= MOST_MISSES:
@@ -83,13 +87,13 @@ class Pipeline:
             "tools": msgspec.to_builtins(request.tools),
             "schema": request.schema,
         }
-        for blank in self.program.from_case:  # now, so that a later step's mistake costs no job
-            blank.value(inputs)
+        for placeholder in self.program.from_case:  # now, so that a later step's mistake costs no job
+            placeholder.value(inputs)
         return Job(inputs | {"reply": inputs, "steps": {}})
 
     async def finish(self, job: Job) -> Reply:
         for stage in self.program.stages[job.position :]:
-            with stage.place.blamed():
+            with stage.location.blamed():
                 if stage.poll:
                     value = await self._poll(stage, job)
                 elif stage.selector:
@@ -108,7 +112,7 @@ class Pipeline:
         if job.last_polled is not None:
             return _never_true(stage, job, seconds, "--timeout")
         message = f"No whole reply within {seconds:g} s."
-        return stage.place.mark(CallError(Fault.OVERLOADED, "timeout", message, "Raise --timeout."))
+        return stage.location.mark(CallError(Fault.OVERLOADED, "timeout", message, "Raise --timeout."))
 
     async def _poll(self, stage: Stage, job: Job) -> Any:
         assert stage.poll and stage.selector
@@ -129,7 +133,7 @@ class Pipeline:
         assert stage.builder
         request, address = stage.builder.build(job.scope, base), stage.builder.address
         url = request.url
-        with address.place.blamed():
+        with address.location.blamed():
             try:
                 response, raw = await self._connection(url).send(request)
             except CallError as error:
@@ -163,7 +167,7 @@ class Pipeline:
         if error.code in ("model_not_found", "redirected"):
             error.code = error.code.removeprefix("model_")
             error.fault = Fault.REFUSED if address.is_fixed else Fault.REJECTED  # another case's URL may work
-            address.place.mark(error)
+            address.location.mark(error)
         if error.code == "auth_failed" and not self._key_names:
             error.suggestion = 'Send a key, for example with headers: {Authorization: "Bearer ${APP_KEY}"}'
         error.suggestion = _ADVICE.get(error.code, error.suggestion)
@@ -191,7 +195,7 @@ def _never_true(stage: Stage, job: Job, seconds: float, limit: str) -> CallError
     return error
 
 
-def _declared(check: Check, stage: Stage, job: Job, usual: CallError, value: Any, text: str) -> CallError:
+def _declared(check: ErrorCheck, stage: Stage, job: Job, usual: CallError, value: Any, text: str) -> CallError:
     """The error that an entry under `errors` makes of a response, in place of the `usual` one."""
     rule, message = check.rule, f"The service reported an error: {text}"
     with suppress(CallError):  # a message that can't be filled in must not hide the error
@@ -202,5 +206,5 @@ def _declared(check: Check, stage: Stage, job: Job, usual: CallError, value: Any
         if stage.poll and not rule.status:  # the job itself failed, so asking after it again is of no use
             job.position, job.polling_since = 0, None
     error = CallError(fault, rule.code, message, rule.suggestion, retry_after=usual.retry_after, maybe_billed=True)
-    check.place.mark(error).step = stage.name
+    check.location.mark(error).step = stage.name
     return error

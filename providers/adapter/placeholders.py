@@ -13,7 +13,7 @@ from evalsweep.providers.records import Json, as_text
 INPUTS = ("prompt", "system", "messages", "case", "tools", "schema")
 SETTINGS = ("args", "params")
 REPLIES = ("reply", "steps")
-_BLANK = re.compile(r"\{\{(.*?)\}\}", re.DOTALL)
+_PLACEHOLDER = re.compile(r"\{\{(.*?)\}\}", re.DOTALL)
 
 
 @dataclass
@@ -28,19 +28,21 @@ class Preparation:
 
 
 class Placeholder:
-    def __init__(self, source: str, place: Location, context: Preparation) -> None:
-        self.selector = Selector(source, place)
+    """One `{{ expression }}`. Making it checks that the names it reads will be there."""
+
+    def __init__(self, source: str, location: Location, context: Preparation) -> None:
+        self.selector = Selector(source, location)
         roots = self.selector.roots
         known = [*INPUTS, *SETTINGS, *(REPLIES if context.earlier else ())]
         if unknown := sorted(roots.difference(known)):
             advice = f"For a case's variable, write case.{unknown[0]}. The filled-in prompt is `prompt`."
             if unknown[0] in context.earlier:
                 advice = f"Write steps.{unknown[0]}."
-            raise place.invalid(f"`{unknown[0]}` is not known here.", advice, *ranked(unknown[0], known))
+            raise location.invalid(f"`{unknown[0]}` is not known here.", advice, *ranked(unknown[0], known))
         for name in re.findall(r"(?<![\w.])steps\.(\w+)", source) if "steps" in roots else ():
             if name not in context.earlier:
                 advice = f"Use one of: {', '.join(context.earlier)}."
-                raise place.invalid(f"No earlier step is named '{name}'.", advice, *context.earlier)
+                raise location.invalid(f"No earlier step is named '{name}'.", advice, *context.earlier)
         self.is_setting = roots.issubset(SETTINGS)
         self.is_reply = not roots.isdisjoint(REPLIES)
         self.setting = self._setting(context) if self.is_setting else None
@@ -65,17 +67,19 @@ class Placeholder:
 
 
 class TextTemplate:
-    def __init__(self, source: str, place: Location, context: Preparation) -> None:
-        self.place = place
+    """A text from an adapter file, split into plain text and placeholders."""
+
+    def __init__(self, source: str, location: Location, context: Preparation) -> None:
+        self.location = location
         self.parts: list[str | Placeholder] = []
-        for position, piece in enumerate(_BLANK.split(source)):
+        for position, piece in enumerate(_PLACEHOLDER.split(source)):
             if position % 2:
-                self.parts.append(Placeholder(piece, place, context))
+                self.parts.append(Placeholder(piece, location, context))
             elif "{{" in piece or "{%" in piece:
                 advice = "A blank is {{ expression }}, in JMESPath. For the characters themselves, write {{ '{{' }}."
-                raise place.invalid("This text has a {{ that is not closed, or a {%.", advice)
+                raise location.invalid("This text has a {{ that is not closed, or a {%.", advice)
             elif piece:
-                with place.blamed():
+                with location.blamed():
                     self.parts.append(context.expand(piece))
 
     def fill(self, scope: Json) -> str:
@@ -87,15 +91,15 @@ class TextTemplate:
         return alone.value(scope) if isinstance(alone, Placeholder) else self.fill(scope)
 
 
-def prepared(value: Any, place: Location, context: Preparation) -> Any:
+def prepared(value: Any, location: Location, context: Preparation) -> Any:
     """JSON-like data with a `TextTemplate` for each of its strings."""
     if isinstance(value, dict):
         if any("{{" in key for key in value):
-            raise place.invalid("A name can't hold a blank.", "Put {{ }} in values only.")
-        return {key: prepared(item, place / key, context) for key, item in value.items()}
+            raise location.invalid("A name can't hold a blank.", "Put {{ }} in values only.")
+        return {key: prepared(item, location / key, context) for key, item in value.items()}
     if isinstance(value, list):
-        return [prepared(item, place / position, context) for position, item in enumerate(value)]
-    return TextTemplate(value, place, context) if isinstance(value, str) else value
+        return [prepared(item, location / position, context) for position, item in enumerate(value)]
+    return TextTemplate(value, location, context) if isinstance(value, str) else value
 
 
 def map_leaves(value: Any, kind: type, change: Callable[[Any], Any]) -> Any:

@@ -9,26 +9,30 @@ import msgspec
 
 from evalsweep.providers.adapter.definition import Definition, Location, Output, Poll, Rule
 from evalsweep.providers.adapter.placeholders import Preparation, TextTemplate, map_leaves
-from evalsweep.providers.adapter.requests import Builder, configured_url, origin_of, prepared_headers
+from evalsweep.providers.adapter.requests import RequestBuilder, configured_url, origin_of, prepared_headers
 from evalsweep.providers.adapter.selectors import Selector
 from evalsweep.providers.records import ModelSpec, Reply, Usage, as_text
 
 
 @dataclass
 class Stage:
+    """A step of the pipeline, ready to run."""
+
     name: str
-    place: Location
-    builder: Builder | None = None
+    location: Location
+    builder: RequestBuilder | None = None
     selector: Selector | None = None  # `select`, or a poll's `until`
     poll: Poll | None = None
 
 
 @dataclass
-class Check:
+class ErrorCheck:
+    """An entry under `errors`, ready to be held against a response."""
+
     rule: Rule
     when: Selector | None
     message: TextTemplate | None
-    place: Location
+    location: Location
 
     def fits(self, step: str, status: int, value: Any) -> bool:
         rule = self.rule
@@ -37,6 +41,8 @@ class Check:
 
 
 class Program:
+    """An adapter with a model's settings filled in, and its selectors and templates compiled."""
+
     def __init__(self, spec: ModelSpec, expand: Callable[[str], str] = str, has_model: bool = True) -> None:
         """A check needs neither keys nor a model: with no `expand`, variables are left as they are."""
         definition = msgspec.convert(spec.definition, Definition)
@@ -49,17 +55,17 @@ class Program:
         shared = prepared_headers(adapter.headers | spec.headers, top / "headers", context)
         self.stages: list[Stage] = []
         for position, (name, step) in enumerate(zip(adapter.step_names(), adapter.pipeline, strict=True)):
-            place = Location(definition, f"pipeline.{position}", name)
+            location = Location(definition, f"pipeline.{position}", name)
             if name in context.earlier:
-                raise place.invalid(f"Two steps are named '{name}'.", "Rename one.")
-            stage = Stage(name, place / step.kind, poll=step.poll)
+                raise location.invalid(f"Two steps are named '{name}'.", "Rename one.")
+            stage = Stage(name, location / step.kind, poll=step.poll)
             if exchange := step.request or step.poll:
                 after_request = any(earlier.builder for earlier in self.stages)
-                stage.builder = Builder(exchange, stage.place, context, shared, after_request)
+                stage.builder = RequestBuilder(exchange, stage.location, context, shared, after_request)
             if step.poll:
-                stage.selector = Selector(step.poll.until, stage.place / "until")
+                stage.selector = Selector(step.poll.until, stage.location / "until")
             elif step.select is not None:
-                stage.selector = Selector(step.select, stage.place)
+                stage.selector = Selector(step.select, stage.location)
             self.stages.append(stage)
             context.earlier.append(name)
         self.from_case = list(context.from_case)
@@ -91,9 +97,11 @@ class Program:
         return found
 
 
-def _check(rule: Rule, place: Location, context: Preparation) -> Check:
+def _check(rule: Rule, location: Location, context: Preparation) -> ErrorCheck:
     if rule.step not in (None, *context.earlier):
         advice = f"Use one of: {', '.join(context.earlier)}."
-        raise (place / "step").invalid(f"No step is named '{rule.step}'.", advice, *context.earlier)
-    when = None if rule.when is None else Selector(rule.when, place / "when")
-    return Check(rule, when, TextTemplate(rule.message, place / "message", context) if rule.message else None, place)
+        raise (location / "step").invalid(f"No step is named '{rule.step}'.", advice, *context.earlier)
+    when = None if rule.when is None else Selector(rule.when, location / "when")
+    return ErrorCheck(
+        rule, when, TextTemplate(rule.message, location / "message", context) if rule.message else None, location
+    )

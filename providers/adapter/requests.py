@@ -23,21 +23,23 @@ def origin_of(url: URL) -> Origin:
     return url.scheme, host_and_port(url)
 
 
-def configured_url(text: str, place: Location) -> URL | None:
+def configured_url(text: str, location: Location) -> URL | None:
     """None while it starts with a variable, which is left unread when a file is only checked."""
     if REFERENCE.match(text):
         return None
     try:
         return parse_url(REFERENCE.sub("0", text))
     except CallError as error:
-        raise place.invalid(error.message, "Give a whole URL, such as http://127.0.0.1:8000/ask.") from None
+        raise location.invalid(error.message, "Give a whole URL, such as http://127.0.0.1:8000/ask.") from None
 
 
-class Address:
-    def __init__(self, source: str, place: Location, context: Preparation, after_request: bool) -> None:
-        self.place = place
-        self.parts: list[str | Placeholder] = [""]  # text and blanks by turns
-        for part in TextTemplate(source.strip(), place, context).parts:
+class UrlTemplate:
+    """A step's URL with its placeholders. Only the file, `args` or a link in a reply can name the host."""
+
+    def __init__(self, source: str, location: Location, context: Preparation, after_request: bool) -> None:
+        self.location = location
+        self.parts: list[str | Placeholder] = [""]  # text and placeholders by turns
+        for part in TextTemplate(source.strip(), location, context).parts:
             if isinstance(part, Placeholder) and not part.is_setting:
                 self.parts += [part, ""]
                 continue
@@ -51,8 +53,8 @@ class Address:
         self.from_reply = not start and after_request and isinstance(first, Placeholder) and first.is_reply
         if not (self.is_fixed or self.from_reply or REFERENCE.match(start) or re.search(r"//[^/?#]+[/?]", start)):
             advice = "Write the host in the file or in `args`, and end it with a slash before any other blank."
-            raise place.invalid("A case or a reply can't choose the host.", advice)
-        self.base = None if self.from_reply else configured_url(start, place)
+            raise location.invalid("A case or a reply can't choose the host.", advice)
+        self.base = None if self.from_reply else configured_url(start, location)
 
     def fill(self, scope: Json, previous: URL | None) -> URL:
         text = outline = ""  # the outline has a letter for each value, so it shows the file's own segments
@@ -64,39 +66,41 @@ class Address:
         for segment, meant in zip(text.partition("?")[0].split("/"), outline.split("/"), strict=False):
             if segment in ("", ".", "..") and segment != meant.partition("?")[0]:
                 message = f"The value '{segment}' can't be a segment of a URL's path."
-                raise self.place.mark(_unsafe(message, "Send that value under `query` or `json`."))
+                raise self.location.mark(_unsafe(message, "Send that value under `query` or `json`."))
         try:
             return to_url(text, previous if self.from_reply else None)
         except ValueError as error:
-            advice = "Check the value. Send long text under `json`."
-            raise self.place.mark(_unsafe(f"The URL can't be used: {error}", advice)) from None
+            advice = "ErrorCheck the value. Send long text under `json`."
+            raise self.location.mark(_unsafe(f"The URL can't be used: {error}", advice)) from None
 
 
-def prepared_headers(headers: dict[str, str], place: Location, context: Preparation) -> dict[str, TextTemplate]:
+def prepared_headers(headers: dict[str, str], location: Location, context: Preparation) -> dict[str, TextTemplate]:
     for name in headers:
         if not _HEADER_NAME.fullmatch(name) or name.lower() in ("content-length", "transfer-encoding"):
-            raise (place / name).invalid("That header can't be set.", "Write a header as `Name: value`.")
-    return {name.lower(): text for name, text in prepared(headers, place, context).items()}
+            raise (location / name).invalid("That header can't be set.", "Write a header as `Name: value`.")
+    return {name.lower(): text for name, text in prepared(headers, location, context).items()}
 
 
-class Builder:
+class RequestBuilder:
+    """Makes one step's HTTP request from a case and the replies so far."""
+
     def __init__(
         self,
         exchange: Exchange,
-        place: Location,
+        location: Location,
         context: Preparation,
         shared: dict[str, TextTemplate],
         after_request: bool,
     ) -> None:
         self.method = (exchange.method or ("POST" if exchange.json is not None or exchange.form else "GET")).upper()
-        self.address = Address(exchange.url, place / "url", context, after_request)
-        self.headers = shared | prepared_headers(exchange.headers, place / "headers", context)
-        self.query: dict[str, TextTemplate] = prepared(exchange.query, place / "query", context)
-        self.form: dict[str, TextTemplate] = prepared(exchange.form, place / "form", context)
-        self.json = prepared(exchange.json, place / "json", context)
+        self.address = UrlTemplate(exchange.url, location / "url", context, after_request)
+        self.headers = shared | prepared_headers(exchange.headers, location / "headers", context)
+        self.query: dict[str, TextTemplate] = prepared(exchange.query, location / "query", context)
+        self.form: dict[str, TextTemplate] = prepared(exchange.form, location / "form", context)
+        self.json = prepared(exchange.json, location / "json", context)
         if isinstance(self.json, TextTemplate) and len(self.json.parts) > 1:
             advice = 'Write the body as YAML: json: {question: "{{ prompt }}"}'
-            raise (place / "json").invalid("`json` is a text, not a structure.", advice)
+            raise (location / "json").invalid("`json` is a text, not a structure.", advice)
 
     def build(self, scope: Json, previous: URL | None) -> HttpRequest:
         url, headers, content = self.address.fill(scope, previous), {"user-agent": "evalsweep"}, None
@@ -115,7 +119,7 @@ class Builder:
             headers[name] = text.fill(scope).strip(" \t").encode(errors="replace").decode()
             if _CONTROL.search(headers[name]):
                 message = f"The header {name} would hold a line break or a control character."
-                raise text.place.mark(_unsafe(message, "Send that value under `query` or `json`."))
+                raise text.location.mark(_unsafe(message, "Send that value under `query` or `json`."))
         return HttpRequest(self.method, url, headers, content)
 
 

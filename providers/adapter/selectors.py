@@ -24,6 +24,8 @@ _CHAINS = ("subexpression", "index_expression", "projection", "value_projection"
 
 
 class _Watcher(TreeInterpreter):
+    """Evaluates an expression, and notes which of its fields were there."""
+
     def __init__(self) -> None:
         super().__init__()
         self.sought: dict[int, str] = {}
@@ -42,21 +44,23 @@ class _Watcher(TreeInterpreter):
 
 
 class Selector:
-    def __init__(self, source: str, place: Location) -> None:
-        self.source, self.place = source.strip(), place
+    """A JMESPath expression from an adapter file, which blames its own line when it finds nothing."""
+
+    def __init__(self, source: str, location: Location) -> None:
+        self.source, self.location = source.strip(), location
         try:
             self._tree: Any = jmespath.compile(self.source).parsed
         except JMESPathError:
             advice = "Write a path such as choices[0].text, or a test such as status == 'done'."
             if "{{" in source:
                 advice = "Leave out the {{ }} here."
-            raise place.invalid(f"`{self.source}` is not valid JMESPath.", advice) from None
+            raise location.invalid(f"`{self.source}` is not valid JMESPath.", advice) from None
         nodes = list(_nodes(self._tree))
         known = Functions.FUNCTION_TABLE
         for node in nodes:
             if node["type"] == "function_expression" and node["value"] not in known:
                 names = ranked(node["value"], list(known))[:5]
-                raise place.invalid(f"JMESPath has no function {node['value']}().", f"Try {names[0]}().", *names)
+                raise location.invalid(f"JMESPath has no function {node['value']}().", f"Try {names[0]}().", *names)
         self.roots = _roots(self._tree)
         self._compares = any(node["type"] == "comparator" for node in nodes)
         self._expects_gaps = bool(re.search(r"\|\||not_null\(|[=!]=\s*`?null\b", self.source))
@@ -94,7 +98,7 @@ class Selector:
             advice = f"Select another field, or give a default: {self.source} || ''"
         else:
             advice = f"Use a field that is there, such as {names[0]}."
-        return self.place.mark(CallError(Fault.REJECTED, "selector_failed", message, advice, names))
+        return self.location.mark(CallError(Fault.REJECTED, "selector_failed", message, advice, names))
 
 
 def fields_of(value: Any) -> list[str]:

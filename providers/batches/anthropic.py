@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 import msgspec
 
-from evalsweep.providers.batches.base import BatchApi, Status, Undecided, unrun
+from evalsweep.providers.batches.base import BatchApi, Status, Undecided, not_run
 from evalsweep.providers.errors import CallError
 from evalsweep.providers.http.urls import host_and_port, to_url
 from evalsweep.providers.records import Json, Reply, Request
@@ -51,7 +51,7 @@ class AnthropicBatches(BatchApi):
         found = await self.call("GET", f"{BATCHES}/{quote(job, safe='')}")
         if found["processing_status"] != "ended":
             return Status(ended=False)
-        return Status(True, [self._results_path(found)], unrun("failed"))
+        return Status(True, [self._results_path(found)], not_run("failed"))
 
     def _results_path(self, job: Json) -> str:
         """Always on the configured host, wherever `results_url` points."""
@@ -70,4 +70,4 @@ class AnthropicBatches(BatchApi):
         if result["type"] == "errored":
             error = result["error"].get("error") or result["error"]
             return self.fault(_STATUSES.get(error.get("type"), 500), json.dumps({"error": error}))
-        return unrun({"canceled": "cancelled", "expired": "expired"}.get(result["type"], "failed"))
+        return not_run({"canceled": "cancelled", "expired": "expired"}.get(result["type"], "failed"))

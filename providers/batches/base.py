@@ -149,6 +149,6 @@ class BatchApi:
         await self.service.aclose()
 
 
-def unrun(reason: str) -> CallError:
+def not_run(reason: str) -> CallError:
     """`reason` is `expired`, `cancelled` or `failed`."""
     return CallError(Fault.TRANSIENT, f"batch_{reason}", f"The batch job ended ({reason}) before this request ran.")

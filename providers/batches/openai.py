@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 import msgspec
 
-from evalsweep.providers.batches.base import BatchApi, Status, unrun
+from evalsweep.providers.batches.base import BatchApi, Status, not_run
 from evalsweep.providers.errors import CallError, Fault
 from evalsweep.providers.records import Json, Reply, Request
 
@@ -42,7 +42,7 @@ class OpenAiBatches(BatchApi):
             return Status(ended=False)
         files = filter(None, (found.get("output_file_id"), found.get("error_file_id")))
         errors = (found.get("errors") or {}).get("data")
-        missing = self._job_fault(errors[0]) if errors else unrun(_ENDED[found["status"]])
+        missing = self._job_fault(errors[0]) if errors else not_run(_ENDED[found["status"]])
         return Status(True, [f"/files/{quote(file, safe='')}/content" for file in files], missing)
 
     def _job_fault(self, error: Json) -> CallError:
@@ -58,7 +58,7 @@ class OpenAiBatches(BatchApi):
     def _outcome(self, line: Json) -> Reply | CallError:
         if not (response := line.get("response")):
             code = str(line["error"].get("code"))
-            return unrun(code.removeprefix("batch_") if code in ("batch_expired", "batch_cancelled") else "failed")
+            return not_run(code.removeprefix("batch_") if code in ("batch_expired", "batch_cancelled") else "failed")
         if response["status_code"] != 200:
             return self.fault(response["status_code"], json.dumps(response["body"]))
         return self.service.parse(response["body"])

@@ -50,16 +50,16 @@ _STATUS_OF = {
 def classify(
     status: int, headers: Mapping[str, str], body: str, key_name: str | None, params: Iterable[str] = ()
 ) -> CallError:
-    said, body = _message(body)[:_LONGEST_BODY], body[:_LONGEST_BODY]
+    message_text, body = _message(body)[:_LONGEST_BODY], body[:_LONGEST_BODY]
     wait = rate_headers.retry_after(headers)
     if wait is None and status in (429, 503):
         wait = _wait_within(body)
-    fault, code = _kind(status, body, said, wait) or _kind_of_bad_request(body, said, params)
+    fault, code = _kind(status, body, message_text, wait) or _kind_of_bad_request(body, message_text, params)
     if headers.get("x-should-retry") == "false" and fault.worth_retrying:
         fault = Fault.REJECTED
     elif headers.get("x-should-retry") == "true" and fault in (Fault.REJECTED, Fault.REFUSED):
         fault = Fault.TRANSIENT
-    message = f"HTTP {status}: {said}"
+    message = f"HTTP {status}: {message_text}"
     if fault.worth_retrying and wait is not None and wait > LONGEST_WAIT:
         fault, code = Fault.EXHAUSTED, "quota_exhausted"
         message = f"The service asks for a wait of {wait:.0f} s. {message}"
@@ -69,7 +69,7 @@ def classify(
         "auth_failed": f"Put a valid key in {key_name}." if key_name else "Set the model's api_key_env.",
         "model_not_found": "Correct `model` or `base_url` in evals.yaml.",
         "bad_parameter": "Set the model's `api: responses`."
-        if _OTHER_API.search(said)
+        if _OTHER_API.search(message_text)
         else "Correct that setting in the model's `params`, or take it out.",
         "request_too_large": "Shorten the prompt, or lower max_tokens.",
         "invalid_proxy": "Give the proxy's login in HTTP_PROXY, as http://USER:PASSWORD@HOST:PORT.",
@@ -92,10 +92,10 @@ def _wait_within(body: str) -> float | None:
     return hint and rate_headers.seconds(hint[1])
 
 
-def _kind(status: int, body: str, said: str, wait: float | None) -> tuple[Fault, str] | None:
+def _kind(status: int, body: str, message_text: str, wait: float | None) -> tuple[Fault, str] | None:
     if status == 402:
         return (Fault.EXHAUSTED, "quota_exhausted") if wait is None else (Fault.THROTTLED, "rate_limited")
-    if status == 413 or said.startswith("Request too large"):
+    if status == 413 or message_text.startswith("Request too large"):
         return Fault.REJECTED, "request_too_large"
     if status == 403 and re.search(r"moderation|flagged", body):
         return Fault.REJECTED, "content_filtered"
@@ -111,7 +111,7 @@ def _kind(status: int, body: str, said: str, wait: float | None) -> tuple[Fault,
         return Fault.REFUSED, "redirected"
     if status == 407:
         return Fault.REFUSED, "invalid_proxy"
-    if _OTHER_API.search(said):
+    if _OTHER_API.search(message_text):
         return Fault.REFUSED, "bad_parameter"
     if status in (404, 405) or _NO_MODEL.search(body):
         return Fault.REFUSED, "model_not_found"
@@ -120,13 +120,13 @@ def _kind(status: int, body: str, said: str, wait: float | None) -> tuple[Fault,
     return None
 
 
-def _kind_of_bad_request(body: str, said: str, params: Iterable[str]) -> tuple[Fault, str]:
+def _kind_of_bad_request(body: str, message_text: str, params: Iterable[str]) -> tuple[Fault, str]:
     """A fault in the model's `params` would fail every request, so it stops the model."""
     if _TOO_LONG.search(body):
         return Fault.REJECTED, "request_too_large"
     names = {*params, *(CAP_NAMES if {*params} & {*CAP_NAMES} else ())}
-    named = {_plain(word) for word in re.findall(r"\w+", said)} & {*map(_plain, names)}
-    if named - {"tools", "system", "user"} and _BAD_PARAM.search(said):  # those words fit any one request too
+    named = {_plain(word) for word in re.findall(r"\w+", message_text)} & {*map(_plain, names)}
+    if named - {"tools", "system", "user"} and _BAD_PARAM.search(message_text):  # those words fit any one request too
         return Fault.REFUSED, "bad_parameter"
     return Fault.REJECTED, "content_filtered" if re.search("content_filter|content_policy", body) else "bad_request"
 

@@ -16,11 +16,12 @@ from evalsweep.providers.http.error_responses import classify, status_within
 from evalsweep.providers.http.model_list import ModelList
 from evalsweep.providers.http.transport import HttpClient, HttpRequest
 from evalsweep.providers.http.urls import parse_url
+from evalsweep.providers.reasoning import without_model_tags
 from evalsweep.providers.records import Json, ModelSpec, Reply, Request
 from evalsweep.providers.secrets.keys import Keys
 from evalsweep.providers.vendors import VENDORS, key_name_for, vendor_at, wire_name
 from evalsweep.providers.wires import chat, embeddings, gemini, messages, responses
-from evalsweep.providers.wires.fields import DEEPEST_REPLY, Failed, TooDeep, decode
+from evalsweep.providers.wires.fields import DEEPEST_REPLY, ErrorInReply, TooDeep, decode
 
 
 class Wire(Protocol):
@@ -36,7 +37,7 @@ class Wire(Protocol):
 
 
 WIRES: dict[str | None, Wire] = {"chat": chat, "responses": responses, "messages": messages, "gemini": gemini}
-_UNREADABLE = (Failed, TooDeep, ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError)
+_UNREADABLE = (ErrorInReply, TooDeep, ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError)
 
 
 class Service:
@@ -56,7 +57,7 @@ class Service:
         self.streams = spec.stream or spec.params.get("stream") is True or is_long
         self._host = vendor_at(host) or self.vendor  # `openai-compatible` may point at a vendor that has a row
         self._is_hosted = vendor_at(host) is not None
-        self._catalogue = ModelList(self.http, self.addresses.models, self.headers)
+        self._model_list = ModelList(self.http, self.addresses.models, self.headers)
 
     def _headers(self, keys: Keys) -> dict[str, str]:
         headers = {"content-type": "application/json", "user-agent": "evalsweep", **self.wire.HEADERS}
@@ -83,9 +84,9 @@ class Service:
         """Raises `CallError` for a body that holds an error or is no reply."""
         try:
             if isinstance(body, list):  # Gemini wraps some errors so
-                raise Failed(body[0]["error"])
+                raise ErrorInReply(body[0]["error"])
             if body.get("error"):
-                raise Failed(body["error"])
+                raise ErrorInReply(body["error"])
             reply = embeddings.reply(body, embedded) if embedded else self.wire.reply(body)
         except _UNREADABLE as error:
             raise self._failure(error, body) from None
@@ -93,7 +94,7 @@ class Service:
             reply.finish_reason = "length"  # llama.cpp calls such a response completed
         if self._host.states_cost:
             reply.cost_usd = _stated_cost(body.get("usage"))
-        return reply
+        return without_model_tags(reply, self.spec)
 
     async def complete(self, request: Request) -> Reply:
         url, body, streams = self.url, self.body(request), self.streams and not request.embed
@@ -105,7 +106,7 @@ class Service:
             return await self._exchange(url, body, streams, len(request.embed))
         except CallError as error:
             if error.code == "model_not_found":
-                await self._catalogue.advise(error, self.spec.model)
+                await self._model_list.advise(error, self.spec.model)
             raise
 
     async def _exchange(self, url: URL, sent: Json, streams: bool, embedded: int) -> Reply:
@@ -141,7 +142,7 @@ class Service:
 
     def _failure(self, error: Exception, received: Any) -> CallError:
         """For a 200 that gave no reply. `received` is its text or its body, or None for a stream."""
-        if isinstance(error, Failed):
+        if isinstance(error, ErrorInReply):
             failure = self._refusal(status_within(error.args[0]), {}, json.dumps({"error": error.args[0]}))
             only_an_error = isinstance(received, dict) and not received.keys() & {"usage", "choices", "status"}
             failure.maybe_billed = not only_an_error

@@ -10,7 +10,7 @@ import anyio
 from evalsweep.providers.errors import CallError, Fault
 from evalsweep.providers.http.transport import LARGEST_REPLY, HttpResponse, too_large
 from evalsweep.providers.records import Json
-from evalsweep.providers.wires.fields import Failed, decode
+from evalsweep.providers.wires.fields import ErrorInReply, decode
 
 LARGEST_STREAM = 4 * LARGEST_REPLY  # each token comes wrapped in a few hundred bytes
 
@@ -83,5 +83,5 @@ async def gather(response: HttpResponse, stream: Stream, sent_at: float) -> tupl
 def _checked(data: str, kind: str) -> Json:
     event: Json = decode(data)
     if event.get("error") or kind == "error":
-        raise Failed(event.get("error") or event)
+        raise ErrorInReply(event.get("error") or event)
     return event

@@ -21,6 +21,8 @@ _LAYOUTS = {
 
 @dataclass
 class KeyFile:
+    """The names and values in one file of keys. `label` is its name as users know it."""
+
     label: str
     values: Mapping[str, str] = field(repr=False)
     bad_lines: dict[int, str] = field(default_factory=dict, repr=False)  # of a .env, which other tools read too

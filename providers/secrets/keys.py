@@ -36,6 +36,8 @@ def variables_in(spec: ModelSpec) -> list[str]:
 
 
 class Keys:
+    """Looks variables up in the environment and the key files, and masks each secret that it has handed out."""
+
     def __init__(self, root: Path, inline: Mapping[str, str] | None = None) -> None:
         self.root = root
         self.inline = dict(inline or {})  # credentials typed straight into a URL or a header

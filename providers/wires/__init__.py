@@ -1,1 +1,1 @@
-"""Wire formats: how a request and a reply are spelt, apart from where they are sent."""
+"""Wire formats: how a request and a reply are renamed, apart from where they are sent."""

@@ -7,25 +7,31 @@ from evalsweep.providers.records import ImagePart, Json, Message, ModelSpec, Rep
 from evalsweep.providers.vendors import VENDORS
 from evalsweep.providers.wires import params, schemas
 from evalsweep.providers.wires.fields import (
-    Failed,
-    first_of,
-    items,
-    split_thinking,
+    ErrorInReply,
+    first_choice,
+    optional_list,
+    optional_text,
     split_usage,
-    tokens,
+    token_count,
     tool_call,
-    word,
 )
 
 HEADERS: dict[str, str] = {}
 STREAMING: Json = {"stream": True, "stream_options": {"include_usage": True}}
 _FINISH = {"model_length": "length", "max_tokens": "length", "function_call": "tool_calls"}
+_CACHED_TOKENS = (  # each is a part of `prompt_tokens`, and a service may send more than one
+    ("prompt_tokens_details", "cached_tokens"),
+    ("prompt_cache_hit_tokens",),  # DeepSeek
+    ("cached_tokens",),  # Moonshot
+    ("num_cached_tokens",),  # Mistral
+    ("prompt_token_details", "cached_tokens"),  # Mistral's other spelling
+)
 
 
 def body(spec: ModelSpec, request: Request) -> Json:
     body: Json = {"model": spec.model, "messages": [_turn(message) for message in request.messages]}
     if spec.params:
-        body |= params.spelt(spec, _cap_name(spec))
+        body |= params.renamed(spec, _cap_name(spec))
     if request.tools:
         params.extend(body, "tools", [{"type": "function", "function": function_of(tool)} for tool in request.tools])
     if request.schema is not None:
@@ -65,23 +71,22 @@ def reply(body: Json) -> Reply:
     finish = _finish_of(choice)
     message = (choice.get("message") or {}) if finish == "content_filter" else choice["message"]
     answer, reasoning = _texts(message)
-    answer, inline = split_thinking(answer)
-    calls = [(call["function"], call.get("id")) for call in items(message.get("tool_calls"))]
+    calls = [(call["function"], call.get("id")) for call in optional_list(message.get("tool_calls"))]
     return Reply(
         answer,
-        reasoning=reasoning + inline or None,
+        reasoning=reasoning or None,
         tool_calls=[tool_call(call["name"], call.get("arguments"), call_id) for call, call_id in calls],
-        refusal=word(message.get("refusal")),
+        refusal=optional_text(message.get("refusal")),
         finish_reason=finish and _FINISH.get(finish, finish),
-        model=word(body.get("model")),
+        model=optional_text(body.get("model")),
         usage=_usage(body.get("usage")),
     )
 
 
 def _finish_of(choice: Json) -> str | None:
-    finish = word(choice.get("finish_reason"))
+    finish = optional_text(choice.get("finish_reason"))
     if choice.get("error") or finish in ("error", "abort"):
-        raise Failed(choice.get("error") or f"The reply ended with the finish reason '{finish}'.")
+        raise ErrorInReply(choice.get("error") or f"The reply ended with the finish reason '{finish}'.")
     return finish
 
 
@@ -90,7 +95,7 @@ def _texts(message: Json) -> tuple[str, str]:
     content, reasoning = message.get("content"), as_text(message.get("reasoning") or message.get("reasoning_content"))
     if not isinstance(content, list):
         return as_text(content), reasoning
-    thoughts = (inner for part in content if part["type"] == "thinking" for inner in items(part["thinking"]))
+    thoughts = (inner for part in content if part["type"] == "thinking" for inner in optional_list(part["thinking"]))
     answer = "".join(as_text(part["text"]) for part in content if part["type"] == "text")
     return answer, reasoning + "".join(as_text(thought.get("text")) for thought in thoughts)
 
@@ -99,12 +104,12 @@ def _usage(usage: Any) -> Usage | None:
     if not isinstance(usage, dict) or usage.get("completion_tokens") is None:
         return None
     try:
-        prompt, output = tokens(usage, "prompt_tokens"), tokens(usage, "completion_tokens")
-        reasoning = tokens(usage, "completion_tokens_details", "reasoning_tokens")
+        prompt, output = token_count(usage, "prompt_tokens"), token_count(usage, "completion_tokens")
+        reasoning = token_count(usage, "completion_tokens_details", "reasoning_tokens")
         # Some services, such as xAI and Gemini's own Chat endpoint, count reasoning in the total alone.
-        unlisted = max(0, tokens(usage, "total_tokens") - prompt - output)
-        read = tokens(usage, "prompt_tokens_details", "cached_tokens")
-        written = tokens(usage, "prompt_tokens_details", "cache_write_tokens")
+        unlisted = max(0, token_count(usage, "total_tokens") - prompt - output)
+        read = next(filter(None, (token_count(usage, *path) for path in _CACHED_TOKENS)), 0)
+        written = token_count(usage, "prompt_tokens_details", "cache_write_tokens")
     except ValueError:
         return None
     return split_usage(prompt, output + unlisted, read, written, reasoning or unlisted)
@@ -125,16 +130,17 @@ class ChatStream:
     def add(self, event: Json) -> str:
         groq = event.get("x_groq") or {}
         if groq.get("error"):
-            raise Failed(groq["error"])
-        head = {"model": event.get("model"), "usage": event.get("usage") or groq.get("usage")}
+            raise ErrorInReply(groq["error"])
+        choice = first_choice(event.get("choices"))
+        usage = event.get("usage") or groq.get("usage") or choice.get("usage")  # the last is Moonshot's place
+        head = {"model": event.get("model"), "usage": usage}
         self._head |= {name: value for name, value in head.items() if value}
-        choice = first_of(event.get("choices"))
         self._finish = _finish_of(choice) or self._finish
         delta = choice.get("delta") or {}
         new = [*_texts(delta), as_text(delta.get("refusal"))]
         for pieces, piece in zip(self._texts.values(), new, strict=True):
             pieces.append(piece)
-        return "".join([*new, *map(self._add_call, items(delta.get("tool_calls")))])
+        return "".join([*new, *map(self._add_call, optional_list(delta.get("tool_calls")))])
 
     def _add_call(self, call: Json) -> str:
         if call.get("index") is not None or call.get("id"):  # some servers number no call

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from evalsweep.providers.records import CAP_NAMES, Json, ModelSpec, Reply
-from evalsweep.providers.wires.fields import split_usage, tokens, word
+from evalsweep.providers.wires.fields import optional_text, split_usage, token_count
 
 # One entry in evals.yaml may serve both to answer and to embed.
 _FOR_ANSWERS = {*CAP_NAMES, "temperature", "top_p", "top_k", "seed", "stop", "n", "stream", "reasoning_effort"}
@@ -29,11 +29,13 @@ def reply(body: Json, wanted: int) -> Reply:
     finite = all(math.isfinite(number) for vector in vectors for number in vector)
     if len(vectors) != wanted or len({len(vector) for vector in vectors}) != 1 or not vectors[0] or not finite:
         raise ValueError
-    return Reply("", model=word(body.get("model")), usage=split_usage(_prompt_tokens(body), 0), embeddings=vectors)
+    return Reply(
+        "", model=optional_text(body.get("model")), usage=split_usage(_prompt_tokens(body), 0), embeddings=vectors
+    )
 
 
 def _prompt_tokens(body: Any) -> int:
     try:
-        return tokens(body, "usage", "prompt_tokens") or tokens(body, "usageMetadata", "promptTokenCount")
+        return token_count(body, "usage", "prompt_tokens") or token_count(body, "usageMetadata", "promptTokenCount")
     except ValueError:
         return 0

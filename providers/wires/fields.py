@@ -11,12 +11,12 @@ DEEPEST_REPLY = 100
 MOST_TOKENS = 10**10  # more is no count, and sums of such would overflow the index
 
 
-class Failed(Exception):
+class ErrorInReply(Exception):
     """An error that a service sent inside a 200. Its argument is the service's error object."""
 
 
 class TooDeep(Exception):
-    pass
+    """A reply is nested deeper than can be stored."""
 
 
 def decode(written: str) -> Any:
@@ -37,20 +37,20 @@ def _is_too_deep(value: Any) -> bool:
     return bool(level)
 
 
-def word(value: Any) -> str | None:
+def optional_text(value: Any) -> str | None:
     return value if value and isinstance(value, str) else None
 
 
-def items(value: Any) -> list[Any]:
+def optional_list(value: Any) -> list[Any]:
     """A list that may be left out."""
     if value is not None and not isinstance(value, list):
         raise TypeError
     return value or []
 
 
-def first_of(choices: Any) -> Json:
+def first_choice(choices: Any) -> Json:
     """In an event of a stream, the piece of the first choice, if it has one."""
-    return next((choice for choice in items(choices) if not choice.get("index")), {})
+    return next((choice for choice in optional_list(choices) if not choice.get("index")), {})
 
 
 def tool_call(name: Any, arguments: Any, call_id: Any) -> ToolCall:
@@ -60,11 +60,11 @@ def tool_call(name: Any, arguments: Any, call_id: Any) -> ToolCall:
     try:
         parsed = msgspec.json.decode(written or "{}")
     except (ValueError, RecursionError):
-        return ToolCall(name, written, word(call_id))
-    return ToolCall(name, written if _is_too_deep(parsed) else parsed, word(call_id))
+        return ToolCall(name, written, optional_text(call_id))
+    return ToolCall(name, written if _is_too_deep(parsed) else parsed, optional_text(call_id))
 
 
-def tokens(usage: Any, *path: str) -> int:
+def token_count(usage: Any, *path: str) -> int:
     """A count that is 0 when left out. Raises `ValueError` for anything but a whole number."""
     for name in path:
         if not isinstance(usage, dict):
@@ -84,14 +84,3 @@ def split_usage(prompt: int, output: int, read: int = 0, written: int = 0, reaso
         return None
     reasoning = min(reasoning, output)  # some services only estimate it
     return Usage(prompt - read - written, output - reasoning, read, written, reasoning)
-
-
-def split_thinking(answer: str) -> tuple[str, str]:
-    """The answer and the reasoning, where a server left the model's <think> tags in the text."""
-    if "think>" not in answer:
-        return answer, ""
-    if answer.lstrip().startswith("<think>"):
-        reasoning, _, rest = answer.lstrip().removeprefix("<think>").partition("</think>")
-        return rest.lstrip(), reasoning.strip()
-    reasoning, closed, rest = answer.partition("\n</think>\n")  # some chat templates write the opening tag themselves
-    return (rest.lstrip(), reasoning.strip()) if closed and "<think>" not in reasoning else (answer, "")

@@ -5,7 +5,14 @@ from typing import Any
 
 from evalsweep.providers.records import ImagePart, Json, Message, ModelSpec, Reply, Request, Usage, as_text, system_of
 from evalsweep.providers.wires import params, schemas
-from evalsweep.providers.wires.fields import first_of, items, split_usage, tokens, tool_call, word
+from evalsweep.providers.wires.fields import (
+    first_choice,
+    optional_list,
+    optional_text,
+    split_usage,
+    token_count,
+    tool_call,
+)
 
 HEADERS: dict[str, str] = {}
 STREAMING: Json = {}  # the address asks for it
@@ -24,7 +31,7 @@ _FINISH = {"STOP": "stop", "MAX_TOKENS": "length", "CONTINUATION": "length"} | d
 
 def settings(spec: ModelSpec) -> Json:
     """The params, each in its place. Most belong in `generationConfig`, and may be written with or without it."""
-    named = {_camel(name): value for name, value in params.spelt(spec, "maxOutputTokens", "stopSequences").items()}
+    named = {_camel(name): value for name, value in params.renamed(spec, "maxOutputTokens", "stopSequences").items()}
     nested = named.pop("generationConfig", None)
     if "n" in named:
         named["candidateCount"] = named.pop("n")
@@ -68,7 +75,7 @@ def _turn(message: Message) -> Json:
 def reply(body: Json) -> Reply:
     blocked = _block_reason(body)
     candidate = {} if blocked else body["candidates"][0]
-    parts, reason = _parts(candidate), word(candidate.get("finishReason"))
+    parts, reason = _parts(candidate), optional_text(candidate.get("finishReason"))
     if not (parts or reason or blocked):
         raise ValueError
     functions = [part["functionCall"] for part in parts if part.get("functionCall")]
@@ -80,25 +87,30 @@ def reply(body: Json) -> Reply:
         tool_calls=[tool_call(function["name"], function.get("args"), function.get("id")) for function in functions],
         refusal=(blocked or reason) if finish == "content_filter" else None,
         finish_reason="tool_calls" if functions and finish == "stop" else finish,
-        model=word(body.get("modelVersion")),
+        model=optional_text(body.get("modelVersion")),
         usage=_usage(body.get("usageMetadata"), answered=bool(answer or functions)),
     )
 
 
 def _block_reason(body: Json) -> str | None:
-    return word((body.get("promptFeedback") or {}).get("blockReason"))
+    return optional_text((body.get("promptFeedback") or {}).get("blockReason"))
 
 
 def _parts(candidate: Json) -> list[Json]:
-    return items((candidate.get("content") or {}).get("parts"))
+    return optional_list((candidate.get("content") or {}).get("parts"))
 
 
 def _usage(usage: Any, answered: bool) -> Usage | None:
     try:
-        prompt = tokens(usage, "promptTokenCount")
-        all_input, thoughts = prompt + tokens(usage, "toolUsePromptTokenCount"), tokens(usage, "thoughtsTokenCount")
-        output = max(tokens(usage, "candidatesTokenCount") + thoughts, tokens(usage, "totalTokenCount") - all_input)
-        cached = tokens(usage, "cachedContentTokenCount")
+        prompt = token_count(usage, "promptTokenCount")
+        all_input, thoughts = (
+            prompt + token_count(usage, "toolUsePromptTokenCount"),
+            token_count(usage, "thoughtsTokenCount"),
+        )
+        output = max(
+            token_count(usage, "candidatesTokenCount") + thoughts, token_count(usage, "totalTokenCount") - all_input
+        )
+        cached = token_count(usage, "cachedContentTokenCount")
     except ValueError:
         return None
     if not prompt or (answered and output == thoughts):  # a count was left out that can't be 0
@@ -117,7 +129,7 @@ class GeminiStream:
 
     def add(self, event: Json) -> str:
         self._head |= event
-        candidate = first_of(event.get("candidates"))
+        candidate = first_choice(event.get("candidates"))
         self._finish = candidate.get("finishReason") or self._finish
         self._parts += (parts := _parts(candidate))
         return "".join(as_text(part.get("text", part.get("functionCall"))) for part in parts)

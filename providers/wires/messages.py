@@ -4,7 +4,7 @@ from typing import Any
 
 from evalsweep.providers.records import ImagePart, Json, Message, ModelSpec, Reply, Request, Usage, as_text, system_of
 from evalsweep.providers.wires import params, schemas
-from evalsweep.providers.wires.fields import split_thinking, split_usage, tokens, tool_call, word
+from evalsweep.providers.wires.fields import optional_text, split_usage, token_count, tool_call
 
 HEADERS = {"anthropic-version": "2023-06-01"}  # the later version refuses any temperature
 STREAMING: Json = {"stream": True}
@@ -24,7 +24,7 @@ _DELTAS = {"text_delta": "text", "thinking_delta": "thinking", "input_json_delta
 def body(spec: ModelSpec, request: Request) -> Json:
     turns = [_turn(message) for message in request.messages if message.role != "system"]
     body = {"model": spec.model, "max_tokens": DEFAULT_MAX_TOKENS, "messages": turns}
-    body |= params.spelt(spec, "max_tokens", stop="stop_sequences")
+    body |= params.renamed(spec, "max_tokens", stop="stop_sequences")
     if system := system_of(request):
         body["system"] = system
     if request.tools:
@@ -55,13 +55,13 @@ def _turn(message: Message) -> Json:
 def reply(body: Json) -> Reply:
     if not isinstance(blocks := body["content"], list):
         raise TypeError
-    reason = word(body.get("stop_reason"))
-    answer, inline = split_thinking("".join(as_text(block["text"]) for block in blocks if block["type"] == "text"))
+    reason = optional_text(body.get("stop_reason"))
+    answer = "".join(as_text(block["text"]) for block in blocks if block["type"] == "text")
     thinking = "".join(as_text(block.get("thinking")) for block in blocks if block["type"] == "thinking")
     details = body.get("stop_details") or {}
     return Reply(
         answer,
-        reasoning=thinking + inline or None,
+        reasoning=thinking or None,
         tool_calls=[
             tool_call(block["name"], block.get("input"), block.get("id"))
             for block in blocks
@@ -71,7 +71,7 @@ def reply(body: Json) -> Reply:
         if reason == "refusal"
         else None,
         finish_reason=reason and _FINISH.get(reason, reason),
-        model=word(body.get("model")),
+        model=optional_text(body.get("model")),
         usage=_usage(body.get("usage")),
     )
 
@@ -80,10 +80,10 @@ def _usage(usage: Any) -> Usage | None:
     if not isinstance(usage, dict) or usage.get("input_tokens") is None or usage.get("output_tokens") is None:
         return None
     try:
-        read, written = tokens(usage, "cache_read_input_tokens"), tokens(usage, "cache_creation_input_tokens")
-        prompt = tokens(usage, "input_tokens") + read + written  # here alone the input leaves the cache out
-        thinking = tokens(usage, "output_tokens_details", "thinking_tokens")
-        return split_usage(prompt, tokens(usage, "output_tokens"), read, written, thinking)
+        read, written = token_count(usage, "cache_read_input_tokens"), token_count(usage, "cache_creation_input_tokens")
+        prompt = token_count(usage, "input_tokens") + read + written  # here alone the input leaves the cache out
+        thinking = token_count(usage, "output_tokens_details", "thinking_tokens")
+        return split_usage(prompt, token_count(usage, "output_tokens"), read, written, thinking)
     except ValueError:
         return None
 

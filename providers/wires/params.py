@@ -5,8 +5,11 @@ from typing import Any
 from evalsweep.providers.records import CAP_NAMES, Json, ModelSpec
 
 
-def spelt(spec: ModelSpec, cap: str, stop: str | None = None) -> Json:
-    """A fresh copy. Only one cap is sent, so that the one which bounds the cost is the one obeyed."""
+def renamed(spec: ModelSpec, cap: str, stop: str | None = None) -> Json:
+    """A copy of the params, with the cap and `stop` under these names.
+
+    Only one cap is sent, so that the one which bounds the cost is the one obeyed.
+    """
     params = {name: value for name, value in spec.params.items() if name not in CAP_NAMES}
     params.pop("stream", None)  # read as the model's `stream` setting
     params.pop("stream_options", None)

@@ -5,7 +5,14 @@ from typing import Any
 from evalsweep.providers.records import ImagePart, Json, Message, ModelSpec, Reply, Request, Usage, as_text, system_of
 from evalsweep.providers.wires import params, schemas
 from evalsweep.providers.wires.chat import data_url, function_of
-from evalsweep.providers.wires.fields import Failed, items, split_thinking, split_usage, tokens, tool_call, word
+from evalsweep.providers.wires.fields import (
+    ErrorInReply,
+    optional_list,
+    optional_text,
+    split_usage,
+    token_count,
+    tool_call,
+)
 
 HEADERS: dict[str, str] = {}
 STREAMING: Json = {"stream": True}
@@ -14,7 +21,7 @@ STREAMING: Json = {"stream": True}
 def body(spec: ModelSpec, request: Request) -> Json:
     turns = [_turn(message) for message in request.messages if message.role != "system"]
     # Unlike Chat, this API keeps every exchange on the vendor's side unless it is told not to.
-    body = {"model": spec.model, "input": turns, "store": False, **params.spelt(spec, "max_output_tokens")}
+    body = {"model": spec.model, "input": turns, "store": False, **params.renamed(spec, "max_output_tokens")}
     if "reasoning_effort" in body:
         params.merge(body, "reasoning", {"effort": body.pop("reasoning_effort")})
     if system := system_of(request):
@@ -42,14 +49,14 @@ def _turn(message: Message) -> Json:
 def reply(body: Json) -> Reply:
     status = body.get("status") or "completed"
     if status not in ("completed", "incomplete"):
-        raise Failed(f"The response's status is '{status}'.")
+        raise ErrorInReply(f"The response's status is '{status}'.")
     if not isinstance(output := body["output"], list):
         raise TypeError
     messages = [item for item in output if item["type"] == "message"]
     # A model may talk about its work before it answers.
     final = [item for item in messages if item.get("phase") == "final_answer"]
     thoughts = [item for item in output if item["type"] == "reasoning" or (final and item.get("phase") == "commentary")]
-    answer, inline = split_thinking("".join(_texts(final or messages, "output_text")))
+    answer = "".join(_texts(final or messages, "output_text"))
     reasoning = _texts(thoughts, "reasoning_text", "summary_text", "output_text")
     calls = [
         tool_call(item["name"], item.get("arguments"), item.get("call_id"))
@@ -58,21 +65,23 @@ def reply(body: Json) -> Reply:
     ]
     finish = "tool_calls" if calls else "stop"
     if status == "incomplete":
-        reason = word((body.get("incomplete_details") or {}).get("reason")) or "max_output_tokens"
+        reason = optional_text((body.get("incomplete_details") or {}).get("reason")) or "max_output_tokens"
         finish = "length" if reason == "max_output_tokens" else reason
     return Reply(
         answer,
-        reasoning="\n\n".join(reasoning) + inline or None,
+        reasoning="\n\n".join(reasoning) or None,
         tool_calls=calls,
         refusal="".join(_texts(messages, "refusal")) or None,
         finish_reason=finish,
-        model=word(body.get("model")),
+        model=optional_text(body.get("model")),
         usage=_usage(body.get("usage")),
     )
 
 
 def _texts(output: list[Json], *kinds: str) -> list[str]:
-    parts = (part for item in output for part in items(item.get("content")) or items(item.get("summary")))
+    parts = (
+        part for item in output for part in optional_list(item.get("content")) or optional_list(item.get("summary"))
+    )
     return [
         as_text(part["refusal" if part["type"] == "refusal" else "text"]) for part in parts if part["type"] in kinds
     ]
@@ -83,11 +92,11 @@ def _usage(usage: Any) -> Usage | None:
         return None
     try:
         return split_usage(
-            tokens(usage, "input_tokens"),
-            tokens(usage, "output_tokens"),
-            tokens(usage, "input_tokens_details", "cached_tokens"),
-            tokens(usage, "input_tokens_details", "cache_write_tokens"),
-            tokens(usage, "output_tokens_details", "reasoning_tokens"),
+            token_count(usage, "input_tokens"),
+            token_count(usage, "output_tokens"),
+            token_count(usage, "input_tokens_details", "cached_tokens"),
+            token_count(usage, "input_tokens_details", "cache_write_tokens"),
+            token_count(usage, "output_tokens_details", "reasoning_tokens"),
         )
     except ValueError:
         return None
@@ -103,7 +112,7 @@ class ResponsesStream:
     def add(self, event: Json) -> str:
         kind = as_text(event.get("type"))
         if kind == "error":
-            raise Failed(event)
+            raise ErrorInReply(event)
         if kind in ("response.completed", "response.incomplete", "response.failed"):
             self._response, self.ended = {"status": kind.removeprefix("response."), **event["response"]}, True
         return as_text(event.get("delta"))

@@ -176,8 +176,6 @@ class BatchJobs:
             self.client.events.count("retry", job.model, error)
             if error.maybe_billed or error.fault in (Fault.TRANSIENT, Fault.OVERLOADED):
                 return  # it may exist all the same, which `_check` finds out
-            if error.code == "model_not_found" and "model" not in error.message:
-                error.code, error.suggestion = "batch_unsupported", "Run it without --batch."
             self._close(job, {}, error)
             await self.client.sleep(error.retry_after or 0.0)
             return

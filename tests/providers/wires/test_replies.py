@@ -363,3 +363,21 @@ def test_a_damaged_stream_can_be_stored_or_is_a_call_error(wire, data):
     lines = (one if one == "[DONE]" else json.dumps(one) for one in (events if isinstance(events, list) else [events]))
     content = "".join(f"data: {line}\n\n" for line in lines)
     assert_stored_or_refused(wire, Received([content.encode()], "text/event-stream"))
+
+
+@pytest.mark.parametrize(
+    "cached",
+    [
+        {"prompt_cache_hit_tokens": 900, "prompt_cache_miss_tokens": 100},
+        {"prompt_cache_hit_tokens": 900, "prompt_tokens_details": {"cached_tokens": 900}},
+        {"cached_tokens": 900, "prompt_tokens_details": None},
+        {"num_cached_tokens": 900, "prompt_tokens_details": {"cached_tokens": 0}},
+        {"prompt_token_details": {"cached_tokens": 900}},
+    ],
+)
+def test_cached_tokens_are_counted_once_under_any_services_name(server, cached):
+    usage = {"prompt_tokens": 1000, "completion_tokens": 5, **cached}
+    last = {"choices": [{"delta": {"content": "hi"}, "finish_reason": "stop", "usage": usage}]}
+    server.respond = lambda request: stream_of([last]) if "stream" in request.body else chat_reply("hi", usage=usage)
+    for stream in (False, True):
+        assert call(model("chat", server, stream=stream)).usage == Usage(100, 5, cache_read_tokens=900)
