@@ -88,15 +88,7 @@ def _ranked(app: App, use_case: str | None, axis: Literal["model", "prompt"], he
     name = app.workspace.only_use_case() if use_case is None else use_case
     if not app.store.runs(RunFilter(name), limit=1)[0]:
         app.workspace.use_case(name)  # a misspelt name gets the near ones; imported runs need no folder
-    data = rank_latest(app.store, name, axis, held, partial)
-    other = "prompt" if axis == "model" else "model"
-    if len({getattr(row, other) for row in data.ranking}) > 1:
-        app.warn(f"These runs differ in their {other} too. Add --{other} to compare like with like.")
-    if differs := data.differs:
-        app.warn(f"These runs also differ in: {', '.join(differs)}. Run them in one sweep to compare like with like.")
-    if any(row.reason == "other scorers" for row in data.not_ranked):
-        app.warn("Runs with other scorers than the newest are not ranked. `evals rescore --run RUN` brings one in.")
-    return data
+    return rank_latest(app.store, name, axis, held, partial)
 
 
 @command(
@@ -128,7 +120,9 @@ def models(
 def prompts(
     app: App,
     use_case: flags.UseCaseName = None,
-    model: Annotated[str | None, flags.text("By default the one that most prompts ran on.", "MODEL", "--model")] = None,
+    model: Annotated[
+        str | None, flags.text("By default the best of those that most prompts ran on.", "MODEL", "--model")
+    ] = None,
     partial: Partial = False,
 ) -> Any:
     """Rank the prompt versions by their latest whole runs."""

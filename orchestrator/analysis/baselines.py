@@ -2,10 +2,13 @@
 
 import json
 import math
+from fractions import Fraction
 from pathlib import Path
+from typing import Annotated
 
 import msgspec
-from msgspec import Struct
+from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from evalsweep.orchestrator import conversion
 from evalsweep.orchestrator.analysis import pairing
@@ -21,6 +24,7 @@ from evalsweep.orchestrator.workspace.root import Workspace, checked_name, visib
 from evalsweep.providers.records import Json
 
 LATEST, NONE = "latest", "none"  # what --baseline takes besides a name or an id
+MOST_INFERRED = 100  # repeats
 
 
 class BaselineSummary(Struct, omit_defaults=True, kw_only=True):
@@ -49,7 +53,14 @@ class Baseline(Struct, kw_only=True):
     started_at: str
     partial: bool = False
     scorers: str  # a digest of their settings
+    scoring: int = 1  # the version of the scoring rules
+    repeat: Annotated[int, Meta(ge=1)] | None = None  # the first files did not record it
+    scorer_files: dict[str, str] = {}  # a digest of each
     cases: dict[str, CaseScore]
+
+    def __post_init__(self) -> None:
+        if any(case.repeats and len(case.repeats) != self.repeat for case in self.cases.values()):
+            raise ValueError("a case lists another number of repeats than `repeat`")
 
     def summary(self, use_case: str, name: str, path: str) -> BaselineSummary:
         return BaselineSummary(
@@ -71,18 +82,52 @@ def of_run(store: Store, run: RunSummary) -> Baseline:
     if run.score is None:
         advice = "Choose a run that has a score; see `evals query runs`."
         raise EvalsError("no_score", f"Run {run.id} has no score, so it can't be a baseline.", advice)
-    state = SweepState(store.sweep_of(run))
-    scores = pairing.case_scores(state, run.id)
+    return of_state(SweepState(store.sweep_of(run)), run)
+
+
+def of_state(state: SweepState, run: RunSummary) -> Baseline:
+    plan, scores = state.plan, pairing.case_scores(state, run.id)
     return Baseline(
         format=formats.FORMAT,
         run=run.id,
         model=run.model,
         prompt=run.prompt,
-        started_at=state.plan.started_at,
+        started_at=plan.started_at,
         partial=bool(why_not_whole(run)),
-        scorers=digest(state.plan.use_cases[state.plan.run(run.id).use_case].scorers),
+        scorers=digest(plan.use_cases[plan.run(run.id).use_case].scorers),
+        scoring=plan.scoring,
+        repeat=plan.repeat,
+        # The first plans did not say which of their files were the scorers'.
+        scorer_files=plan.file_digests() if plan.scoring == 1 else plan.scorer_files.get(run.use_case, {}),
         cases={case: scores[case] for case in sorted(scores) if scores[case].gap != "unscored"},
     )
+
+
+def with_repeats_of(baseline: Baseline, source: Baseline) -> Baseline:
+    """A file that does not record its repeats, completed from the stored run that it was made of."""
+    cases = {
+        case_id: replace(case, repeats=same.repeats)
+        if (same := source.cases.get(case_id)) and same.score == case.score
+        else case
+        for case_id, case in baseline.cases.items()
+    }
+    return replace(baseline, repeat=source.repeat, cases=cases)
+
+
+def with_inferred_repeats(baseline: Baseline, single_scores: set[float]) -> Baseline:
+    """As `with_repeats_of`, with no stored run: the fewest repeats that explain the scores, if that can be told.
+
+    `single_scores` are those that one trial is known to get."""
+    means = {case.score for case in baseline.cases.values()}
+    if means <= single_scores | {0, 1}:
+        return replace(baseline, repeat=1)
+    repeat = math.lcm(*(Fraction(mean).limit_denominator(MOST_INFERRED).denominator for mean in means))
+    whole = all(math.isclose(mean * repeat, round(mean * repeat)) for mean in means)
+    if not (single_scores <= {0, 1} and repeat <= MOST_INFERRED and whole):
+        return baseline
+    trials = {mean: tuple(float(n >= repeat - round(mean * repeat)) for n in range(repeat)) for mean in means - {0, 1}}
+    cases = {case_id: replace(case, repeats=trials.get(case.score, ())) for case_id, case in baseline.cases.items()}
+    return replace(baseline, repeat=repeat, cases=cases)
 
 
 def why_not_whole(run: RunSummary) -> str | None:
@@ -116,16 +161,20 @@ def read(workspace: Workspace, path: Path) -> Baseline:
 
 
 def _text(baseline: Baseline) -> str:
-    def lines(entries: Json, indent: str) -> str:
-        pairs = ([json.dumps(part, ensure_ascii=False) for part in entry] for entry in entries.items())
-        return ",\n".join(f"{indent}{key}: {value}" for key, value in pairs)
+    def members(entries: Json) -> list[str]:
+        return [json.dumps({key: value}, ensure_ascii=False)[1:-1] for key, value in entries.items()]
 
-    head = {name: value for name, value in msgspec.structs.asdict(baseline).items() if name != "cases"}
-    cases = {
-        case_id: [case.score, case.content, *([case.group] if case.group else [])]
-        for case_id, case in baseline.cases.items()
-    }
-    return f'{{\n{lines(head, "  ")},\n  "cases": {{\n{lines(cases, "    ")}\n  }}\n}}\n'
+    def trimmed(entry: list[object]) -> list[object]:
+        while not entry[-1]:
+            entry.pop()
+        return entry
+
+    head = msgspec.to_builtins(baseline)
+    entries = head.pop("cases")
+    cases = ",\n    ".join(members({case_id: trimmed(list(entry)) for case_id, entry in entries.items()}))
+    scored_by = {name: value for name in ("scorers", "scoring", "repeat", "scorer_files") if (value := head.pop(name))}
+    lines = [*members(head), ", ".join(members(scored_by)), f'"cases": {{\n    {cases}\n  }}']
+    return "{\n  " + ",\n  ".join(lines) + "\n}\n"
 
 
 def put(workspace: Workspace, store: Store, run_name: str, name: str, partial: bool, force: bool) -> BaselineSummary:
@@ -160,7 +209,10 @@ def _if_same(workspace: Workspace, path: Path, new: Baseline, force: bool) -> Ba
         if not force or error.code == "newer_format":
             raise
         return None
-    return old if old and old == msgspec.structs.replace(new, run=old.run, started_at=old.started_at) else None
+    if old and old.repeat is None and not force:  # it was written before these were recorded
+        cases = {case_id: replace(case, repeats=()) for case_id, case in new.cases.items()}
+        new = replace(new, scoring=old.scoring, repeat=None, scorer_files={}, cases=cases)
+    return old if old and old == replace(new, run=old.run, started_at=old.started_at) else None
 
 
 def _folders(workspace: Workspace, use_case: str | None) -> list[str]:

@@ -8,6 +8,9 @@ import msgspec
 from evalsweep.orchestrator.analysis.stored_runs import StoredRun
 from evalsweep.orchestrator.records.cases import digest
 from evalsweep.orchestrator.records.comparisons import SettingChange
+from evalsweep.orchestrator.scoring.version import may_score_differently
+from evalsweep.orchestrator.store.folders import SweepFolder
+from evalsweep.orchestrator.store.plan import UseCasePlan
 from evalsweep.providers.records import Json
 
 _IMPLIED: dict[str, set[str]] = {
@@ -17,8 +20,17 @@ _IMPLIED: dict[str, set[str]] = {
 }
 
 
-def scorers_of(run: StoredRun) -> list[Json]:
-    return run.use_case.scorers or [{"type": "exact"}]
+def scorers_of(use_case: UseCasePlan) -> list[Json]:
+    return use_case.scorers or [{"type": "exact"}]
+
+
+def scoring_differs(sweep: SweepFolder, use_case: int, versions: set[int]) -> bool:
+    """Whether these versions of the scoring rules may disagree on an output of this use case."""
+    if len(versions) < 2:
+        return False
+    own = (scorer for _, case in sweep.cases(use_case) for scorer in case.scorers or ())
+    scorers = [*sweep.plan.use_cases[use_case].scorers, *own]
+    return any(may_score_differently(scorers, version) for version in versions)
 
 
 def _setup(run: StoredRun, ids: Sequence[str]) -> Json:
@@ -38,7 +50,7 @@ def _setup(run: StoredRun, ids: Sequence[str]) -> Json:
         "prompt_text": prompt and prompt.messages,
         "tools": msgspec.to_builtins(use_case.tools),
         "schema": use_case.schema,
-        "scorers": scorers_of(run),
+        "scorers": scorers_of(use_case),
         "case_scorers": digest(own_scorers),
         "repeat": run.plan.repeat,
     }
@@ -52,9 +64,12 @@ def between(a: StoredRun, b: StoredRun, ids: Sequence[str]) -> dict[str, Setting
 def _changed(a: StoredRun, b: StoredRun, first: Json, second: Json) -> dict[str, SettingChange]:
     judges = [name for name in a.plan.judges if name in b.plan.judges]
     files = sorted(a.plan.files.keys() & b.plan.files.keys())
+    versions = {a.plan.scoring, b.plan.scoring}
+    corrected = any(scoring_differs(run.sweep, run.tally.run.use_case, versions) for run in (a, b))
     for setup, plan in ((first, a.plan), (second, b.plan)):
         setup["judges"] = {name: [plan.models[name].model, plan.models[name].params] for name in judges}
-        setup["files"] = {name: digest(plan.files[name]) for name in files}
+        setup["files"] = {name: found[:12] for name, found in sorted(plan.file_digests().items()) if name in files}
+        setup["scoring_version"] = corrected and plan.scoring
     return {name: SettingChange(first[name], second[name]) for name in first if first[name] != second[name]}
 
 

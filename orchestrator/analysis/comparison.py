@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 
-from evalsweep.orchestrator.analysis import changes, pairing, stored_runs
+from evalsweep.orchestrator.analysis import changes, pairing, selection_bias, stored_runs
 from evalsweep.orchestrator.analysis.paired import Difference
 from evalsweep.orchestrator.analysis.rounding import NOISE, rounded
 from evalsweep.orchestrator.records.comparisons import Comparison, Regression, SliceChange
@@ -21,7 +21,8 @@ class PairedRuns:
     """Two stored runs, and their scores on the cases that both have."""
 
     def __init__(self, store: Store, run_a: str, run_b: str) -> None:
-        self.a, self.b = stored_runs.load(store, [store.run(run_a), store.run(run_b)])
+        self.a, self.b = stored_runs.load_pair(store, run_a, run_b)
+        self.objection = selection_bias.objection(store, self.a, self.b)
         if self.a is self.b:
             store.index.warn(f"A and B are the same run, {self.a.summary.id}.")
         self.ids, self.left_out = pairing.in_common([self.a.scores, self.b.scores])
@@ -31,15 +32,16 @@ class PairedRuns:
 
     def comparison(self, whole: bool = False) -> Comparison:
         groups = pairing.groups_of([self.a.scores, self.b.scores], self.ids)
-        difference = Difference.of([b - a for a, b in self.pairs], groups)
+        difference = Difference.between(
+            self.a.scores, self.b.scores, self.ids, (self.a.plan.repeat, self.b.plan.repeat)
+        )
         single = self.a.plan.repeat == self.b.plan.repeat == 1 and len(difference.sums) == len(self.ids)
         binary = all(score in (0, 1) for pair in self.pairs for score in pair)
         changed = changes.between(self.a, self.b, self.ids)
         return Comparison(
             use_case=self.b.use_case.name,
-            **difference.fields(),
+            **difference.reported(self.objection),
             method="mcnemar" if single and binary else "sign_flip",
-            **difference.outlook(),
             left_out=self.left_out,
             differs=list(changed),
             a=self.a.measure(self.ids, groups),

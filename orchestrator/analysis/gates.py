@@ -1,74 +1,28 @@
 """Decides whether a sweep's runs meet their gates."""
 
 import math
+import shlex
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-import msgspec
 from msgspec.structs import replace
 
-from evalsweep.orchestrator.analysis import pairing, references
-from evalsweep.orchestrator.analysis.baselines import LATEST, NONE, Baseline
-from evalsweep.orchestrator.analysis.rounding import ALPHA, NOISE, beside, counted
-from evalsweep.orchestrator.errors import EvalsError, Exit, usage
+from evalsweep.orchestrator.analysis import baselines, changes, pairing, references
+from evalsweep.orchestrator.analysis.baselines import LATEST, NONE
+from evalsweep.orchestrator.analysis.references import Reference
+from evalsweep.orchestrator.analysis.rounding import ALPHA, NOISE, beside, counted, least_p_value
+from evalsweep.orchestrator.errors import EvalsError, Exit
 from evalsweep.orchestrator.records.cases import digest
 from evalsweep.orchestrator.records.summaries import Gate, GateDetail, RunSummary
+from evalsweep.orchestrator.scoring.version import SCORING_VERSION
 from evalsweep.orchestrator.store.journal import Gated
-from evalsweep.orchestrator.store.plan import Plan
-from evalsweep.orchestrator.store.queries import Store
 from evalsweep.orchestrator.store.state import SweepState
-from evalsweep.orchestrator.workspace.config import UseCase
-from evalsweep.orchestrator.workspace.root import Workspace
-from evalsweep.providers.records import Json
 
 if TYPE_CHECKING:
     from evalsweep.orchestrator.analysis.paired import Difference
 
 LEAST_IN_COMMON = 90  # per cent of the baseline's cases
-_NEED_A_BASELINE = ("tolerance", "strict", "require_noninferior")
-
-
-def attach(plan: Plan, workspace: Workspace, store: Store, flags: Json) -> None:
-    """Gives each use case in the plan its gate: config.yaml's, overridden by `flags`."""
-    warn, present = store.index.warn, workspace.use_cases()
-    gates = []
-    for use_case in plan.use_cases:
-        configured = UseCase(workspace, use_case.name).config.gate if use_case.name in present else None
-        gates.append(replace(configured or Gate(), **flags))
-    if (idle := [name for name in _NEED_A_BASELINE if name in flags]) and not any(map(_has_baseline, gates)):
-        raise usage(f"--{idle[0].replace('_', '-')} does nothing without a baseline.", "Add `--baseline RUN|NAME`.")
-    for position, (use_case, given) in enumerate(zip(plan.use_cases, gates, strict=True)):
-        gate = _in_effect(given, use_case.name, flags, warn)
-        if not _has_baseline(gate):
-            use_case.baseline = None
-        elif (use_case.baseline or {}).get("name") != gate.baseline:  # a merged shard brings its own
-            found = references.resolve(gate.baseline or "", plan, position, workspace, store)
-            use_case.baseline = msgspec.to_builtins(found)
-        use_case.gate = gate if use_case.baseline or gate.fail_under is not None else None
-    if plan.shard and any(use_case.gate for use_case in plan.use_cases):
-        warn("A shard is not gated: `evals sweep merge` decides the gate, on all the shards.")
-
-
-def _has_baseline(gate: Gate) -> bool:
-    return gate.baseline not in (None, NONE)
-
-
-def _in_effect(gate: Gate, use_case: str, flags: Json, warn: Callable[[str], None]) -> Gate:
-    """The gate without the settings that would do nothing, none of which goes in silence."""
-    if gate.baseline is not None and not gate.baseline.strip():
-        raise usage("The baseline's name is empty.", f"Give a name, a run's id, `latest` or `{NONE}`.")
-    if not _has_baseline(gate):
-        bare = Gate(fail_under=gate.fail_under, baseline=gate.baseline)
-        if gate != bare and gate.baseline is None:
-            warn(f"'{use_case}' has no baseline, so its gate's tolerance, strict and margin do nothing.")
-        return bare
-    if gate.strict and gate.tolerance:
-        if "tolerance" in flags or "strict" not in flags:
-            advice = "Leave one of them out of the flags, or of `gate` in config.yaml."
-            raise usage(f"The gate of '{use_case}' is strict, so it can't have a tolerance.", advice)
-        return replace(gate, tolerance=0.0)
-    return gate
 
 
 @dataclass
@@ -77,9 +31,10 @@ class _Check:
 
     run: RunSummary
     gate: Gate
-    detail: Json = field(default_factory=dict)
+    detail: GateDetail = field(default_factory=lambda: GateDetail(""))
     holds: list[str] = field(default_factory=list)
     fails: list[str] = field(default_factory=list)
+    doubts: list[str] = field(default_factory=list)  # sentences on what else may have moved the score
     difference: "Difference | None" = None
     against: str = ""  # the baseline, in words
 
@@ -87,9 +42,9 @@ class _Check:
         (self.holds if holds else self.fails).append(clause)
 
     def outcome(self) -> Gated:
-        reason = "; ".join(self.fails or self.holds)
-        detail = GateDetail(f"{reason[0].upper()}{reason[1:]}.", **self.detail)
-        return Gated(self.run.id, "failed" if self.fails else "passed", detail)
+        clauses = "; ".join(self.fails or self.holds)
+        self.detail.reason = " ".join([f"{clauses[0].upper()}{clauses[1:]}.", *self.doubts])
+        return Gated(self.run.id, "failed" if self.fails else "passed", self.detail)
 
 
 def decide(state: SweepState, warn: Callable[[str], None]) -> list[Gated]:
@@ -111,11 +66,9 @@ def decide(state: SweepState, warn: Callable[[str], None]) -> list[Gated]:
         if gate.fail_under is not None:
             _check_floor(check, state, gate.fail_under)
         if reference := found[position]:
-            baseline = reference.for_run(run)
-            if baseline.scorers != digest(state.plan.use_cases[position].scorers):
-                warn(f"The scorers of '{run.use_case}' have changed since its baseline was made.")
-            _pair(check, state, baseline, reference.name)
-    _check_differences([check for check in checks if check.difference])
+            _pair(check, state, reference, warn)
+            _check_scoring(check, state, reference, warn)
+    _check_differences([check for check in checks if check.difference], warn)
     return [check.outcome() for check in checks]
 
 
@@ -134,66 +87,130 @@ def _check_floor(check: _Check, state: SweepState, floor: float) -> None:
     shown = beside(floor if abs(score - floor) <= NOISE else score, floor)
     subset = f" on {counted(len(means), 'case')}" if check.run.partial or check.run.unscored else ""
     check.note(holds, f"the score {shown}{subset} is {'at least' if holds else 'under'} {floor:.12g}")
-    check.detail["fail_under"] = floor
+    check.detail.fail_under = floor
 
 
-def _pair(check: _Check, state: SweepState, baseline: Baseline, name: str) -> None:
+def _pair(check: _Check, state: SweepState, reference: Reference, warn: Callable[[str], None]) -> None:
     from evalsweep.orchestrator.analysis.paired import Difference
 
-    scores = pairing.case_scores(state, check.run.id)
+    run, repeat, baseline = check.run, state.plan.repeat, reference.for_run(check.run)
+    scores = pairing.case_scores(state, run.id)
     ids, left_out = pairing.in_common([baseline.cases, scores])
-    by_name = name != LATEST and not baseline.run.startswith(name)
-    check.against = f"baseline {name if by_name else baseline.run}"
-    check.detail |= {"baseline": name, "baseline_run": baseline.run, "cases": len(ids)}
-    check.detail |= {"left_out": left_out} if left_out else {}
+    by_name = reference.name != LATEST and not baseline.run.startswith(reference.name)
+    check.against = f"baseline {reference.name if by_name else baseline.run}"
+    check.detail = replace(
+        check.detail, baseline=reference.name, baseline_run=baseline.run, cases=len(ids), left_out=left_out
+    )
     if not ids or 100 * len(ids) < LEAST_IN_COMMON * len(baseline.cases):
         share = f"only {len(ids):,} of the {counted(len(baseline.cases), 'case')} of {check.against}"
-        check.note(
-            False, f"{share} can be compared, which is under {LEAST_IN_COMMON}% ({pairing.listed_reasons(left_out)})"
-        )
+        why = pairing.listed_reasons(left_out)
+        check.note(False, f"{share} can be compared, which is under {LEAST_IN_COMMON}% ({why})")
         return
-    differences = [scores[case].score - baseline.cases[case].score for case in ids]
-    check.difference = Difference.of(differences, pairing.groups_of([baseline.cases, scores], ids))
-    check.detail |= check.difference.fields()
-    del check.detail["verdict"]  # it knows nothing of the tolerance or the other runs
-    if regressed := [case for case, change in zip(ids, differences, strict=True) if change < -NOISE]:
-        check.detail["regressed_cases"] = regressed[:5]
+    if state.plan.only_failed == baseline.run and "unmatched" in left_out:
+        check.note(False, f"the cases were chosen for having failed in {check.against}, so they give no verdict on it")
+        return
+    if baseline.repeat is None:
+        single_scores = {score for case in ids for score in scores[case].repeats or [scores[case].score]}
+        baseline = baselines.with_inferred_repeats(baseline, single_scores)
+    if baseline.repeat is None and repeat > 1:
+        unknown = f"The file of {check.against} does not say how many repeats it had, so the test assumes {repeat}."
+        warn(f"{unknown} {_how_to_remake(run, reference, repeat)}")
+    check.difference = Difference.between(baseline.cases, scores, ids, (baseline.repeat or repeat, repeat))
+    figures = check.difference.fields()
+    del figures["verdict"]  # it knows nothing of the tolerance or the other runs
+    regressed = [case for case in ids if scores[case].score - baseline.cases[case].score < -NOISE]
+    check.detail = replace(check.detail, **figures, regressed_cases=regressed[:5])
 
 
-def _check_differences(checks: list[_Check]) -> None:
+def _check_scoring(check: _Check, state: SweepState, reference: Reference, warn: Callable[[str], None]) -> None:
+    """Says so where the way of scoring, and not the model, may be what moved the score."""
+    plan, run, detail, baseline = state.plan, check.run, check.detail, reference.for_run(check.run)
+    position, causes = plan.run(run.id).use_case, []
+    if baseline.scorers != digest(plan.use_cases[position].scorers):
+        warn(f"The scorers of '{run.use_case}' have changed since its baseline was made.")
+    files = plan.scorer_files.get(run.use_case, {})
+    if edited := [name for name in files if baseline.scorer_files.get(name, files[name]) != files[name]]:
+        causes.append(f"A scorer's file has changed since {check.against} was made ({', '.join(edited[:3])})")
+    moved = detail.improved or detail.regressed or "unscored" in detail.left_out
+    # A sweep that began under an older version and ends here was scored under both.
+    versions = {baseline.scoring, plan.scoring, plan.scoring if plan.imported else SCORING_VERSION}
+    if moved and changes.scoring_differs(state.sweep, position, versions):
+        rules = f"scoring version {baseline.scoring}"
+        causes.append(f"A scorer was corrected between versions of evals, and {check.against} has {rules}")
+    for cause in causes:
+        advice = _how_to_remake(run, reference, baseline.repeat or plan.repeat)
+        warn(doubt := f"{cause}, so the scoring may be what moved the score. {advice}")
+        if moved:
+            check.doubts.append(doubt)
+
+
+def _how_to_remake(run: RunSummary, reference: Reference, repeat: int) -> str:
+    baseline = reference.for_run(run)
+    if reference.in_store:
+        first = f"`evals rescore --run {baseline.run} --baseline {NONE}`"
+    else:
+        words = ["--use-case", run.use_case, "--model", baseline.model, "--prompt", baseline.prompt]
+        words += ["--repeat", str(repeat)] * (repeat > 1)
+        first = f"`evals run {shlex.join(words)} --baseline {NONE}`, on the model and prompt as they were"
+    if not reference.is_file():
+        return f"Remake the baseline with {first}, and gate on that run."
+    flags = shlex.join(["--name", reference.name, "--force", *["--partial"] * baseline.partial])
+    return f"Remake the baseline with {first}, then `evals baseline set --run latest {flags}`."
+
+
+def _check_differences(checks: list[_Check], warn: Callable[[str], None]) -> None:
     if not checks:
         return
-    from evalsweep.orchestrator.analysis.significance import holm
+    from evalsweep.orchestrator.analysis.significance import holm_tarone
 
-    for check, p_value in zip(checks, holm([check.detail["p_value"] for check in checks]), strict=True):
-        assert check.difference
+    differences = [check.difference for check in checks if check.difference]
+    least = [difference.least_p_value for difference in differences]
+    corrected = holm_tarone([difference.p_value for difference in differences], least)
+    tests = max(1, sum(p_value < ALPHA for p_value in least))
+    for check, difference, p_value in zip(checks, differences, corrected, strict=True):
         if len(checks) > 1:
-            check.detail["p_holm"] = p_value
-        _check_difference(check, check.difference, p_value)
+            check.detail.p_holm = p_value
+        _check_drop(check, difference, p_value, tests)
+        _check_limits(check, difference)
+        if difference.verdict == "worse" and not check.fails and -difference.delta > check.gate.tolerance + NOISE:
+            run, alone = check.run, beside(difference.p_value, ALPHA, 2)
+            warn(
+                f"Run {run.id} ({run.use_case}, {run.model}, {run.prompt}) passes only by the correction for"
+                f" {tests} gated runs. Gated alone, it would fail (p = {alone})."
+            )
 
 
-def _check_difference(check: _Check, difference: "Difference", p_value: float) -> None:
+def _check_drop(check: _Check, difference: "Difference", p_value: float, tests: int) -> None:
+    """`p_value` is corrected for the sweep's `tests`."""
     gate, against, drop = check.gate, check.against, -difference.delta
-    could_miss = max(0.0, -difference.ci[0])
-    corrected = " after Holm's correction" if "p_holm" in check.detail else ""
+    corrected = "" if check.detail.p_holm is None else " after Holm's correction"
     figures = f"({beside(difference.delta, -gate.tolerance)}, p = {beside(p_value, ALPHA, 2)}{corrected})"
-    if p_value >= ALPHA or drop <= 0:
+    tolerated, clusters = drop <= gate.tolerance + NOISE, len(difference.sums)
+    if p_value >= ALPHA and least_p_value(clusters) * tests >= ALPHA and (difference.sums < 0).all() and not tolerated:
+        unit = "group" if clusters < difference.cases else "case"
+        too_few = f"no drop can be significant on {counted(clusters, unit)}"
+        check.note(False, f"every {unit} fell from {against} {figures}; that is no statistical test, as {too_few}")
+    elif p_value >= ALPHA or drop <= 0:
         better = p_value < ALPHA
         check.note(True, f"the run is {'better' if better else 'not significantly worse'} than {against} {figures}")
-    elif drop <= gate.tolerance + NOISE:
+    elif tolerated:
         check.note(True, f"the run is worse than {against} {figures}, but within the tolerance of {gate.tolerance:g}")
     else:
         beyond = f", by more than the tolerance of {gate.tolerance:g}" if gate.tolerance else ""
         check.note(False, f"the run is significantly worse than {against} {figures}{beyond}")
-    if gate.strict:
-        clause = f"{counted(difference.regressed, 'case')} of {against} regressed, and the gate is strict"
+
+
+def _check_limits(check: _Check, difference: "Difference") -> None:
+    """What `strict` and `require_noninferior` ask, neither of which rests on the test."""
+    if check.gate.strict:
+        clause = f"{counted(difference.regressed, 'case')} of {check.against} regressed, and the gate is strict"
         check.note(not difference.regressed, clause if difference.regressed else "no case regressed")
-    if (margin := gate.require_noninferior) is not None:
-        holds, end = difference.ci[0] > -margin, beside(difference.ci[0], -margin)
+    check.detail.could_miss = could_miss = max(0.0, -difference.worst_case)
+    if (margin := check.gate.require_noninferior) is not None:
+        holds, end = difference.worst_case > -margin, beside(difference.worst_case, -margin)
         check.note(holds, f"a drop of {margin:g} is {'' if holds else 'not '}ruled out, as the interval reaches {end}")
     elif could_miss:
         check.note(True, f"a drop of up to {could_miss:.3g} could have been missed")
-    check.detail["could_miss"] = could_miss
 
 
 def failure(state: SweepState) -> EvalsError | None:

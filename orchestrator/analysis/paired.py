@@ -1,20 +1,23 @@
 """The mean difference between two runs on the same cases: its interval, p-value and verdict."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from statistics import median_low
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from evalsweep.orchestrator.analysis.rounding import ALPHA, NOISE, counted, rounded
-from evalsweep.orchestrator.analysis.significance import Floats, sign_flip
+from evalsweep.orchestrator.analysis.pairing import CaseScore, Scores, cluster_numbers, groups_of
+from evalsweep.orchestrator.analysis.rounding import ALPHA, NOISE, counted, least_p_value, rounded
+from evalsweep.orchestrator.analysis.significance import SEED, Floats, sign_flip
 from evalsweep.orchestrator.intervals import Z
 from evalsweep.providers.records import Json
 
 Z_POWER = Z + 0.8416  # found four times in five
 FEWEST = 6  # differences, all one way, that can be significant
+THINNINGS = 21  # ways in which the run with more repeats is cut down to the other's number
 
 
 @dataclass
@@ -25,6 +28,22 @@ class Difference:
     sizes: Floats  # in cases
     improved: int
     regressed: int
+    thinned: Sequence[Floats] = ()  # `sums` again for each thinning, where the runs' numbers of repeats differ
+
+    @classmethod
+    def between(cls, a: Scores, b: Scores, ids: Sequence[str], repeats: tuple[int, int] = (1, 1)) -> "Difference":
+        """On these cases. `repeats` has each run's number of them."""
+        ids = sorted(ids)  # so that the thinnings don't depend on the order of the cases
+        first, second, groups = [a[case] for case in ids], [b[case] for case in ids], groups_of([a, b], ids)
+        before, after = (np.array([case.score for case in run]) for run in (first, second))
+        difference = cls.of(after - before, groups)
+        fewer, more = sorted(repeats)
+        longer = first if repeats[0] == more else second
+        if fewer < more and any(case.repeats for case in longer):
+            changes = (after - means if longer is first else means - before for means in _thinned(longer, more, fewer))
+            clusters = np.array(cluster_numbers(groups))
+            difference.thinned = [_denoised(np.bincount(clusters, _denoised(values))) for values in changes]
+        return difference
 
     @classmethod
     def of(cls, differences: ArrayLike, groups: Sequence[str | None] = ()) -> "Difference":
@@ -44,7 +63,18 @@ class Difference:
 
     @cached_property
     def p_value(self) -> float:
-        return sign_flip(self.sums) if self.delta else 1.0
+        """A mean of ten repeats less a single one is skewed even for one model, and the sign-flip test needs
+        symmetry. Equal numbers of repeats restore it, so each thinning gives a valid p-value. Their median uses
+        every repeat, and is under any level at most twice as often as that level (Rüger's inequality)."""
+        if not self.delta:
+            return 1.0
+        samples = self.thinned or [self.sums]
+        return median_low(sign_flip(sums) if self.delta * math.fsum(sums) > 0 else 1.0 for sums in samples)
+
+    @property
+    def least_p_value(self) -> float:
+        """The lowest that the p-value could have been, had the same clusters all moved one way."""
+        return min(self.p_value, least_p_value(int(np.count_nonzero(self.sums))))
 
     @property
     def verdict(self) -> str:
@@ -56,10 +86,25 @@ class Difference:
         return self._lower_end(1), 0.0 - self._lower_end(-1)
 
     def _lower_end(self, sign: int) -> float:
-        delta, bound = sign * self.delta, _lower_bound(sign * self.sums, self.sizes)
+        usual = float((self.sizes**2).sum() / self.sizes.sum())
+        delta, bound = sign * self.delta, _lower_bound(sign * self.sums, self.sizes, usual)
         zero_is_ruled_out = delta > 0 and self.p_value < ALPHA
         bound = max(bound, delta / 1000) if zero_is_ruled_out else min(bound, 0.0)  # just clear of zero, at any scale
         return min(rounded(bound, 4), rounded(delta))
+
+    @cached_property
+    def worst_case(self) -> float:
+        """The lowest true difference that is not ruled out, which a gate can rely on.
+
+        Unlike `ci`, it never follows the test, which can't see a rare large drop behind small gains. And it
+        allows for the largest cluster to be the one that falls."""
+        return min(self.ci[0], rounded(_lower_bound(self.sums, self.sizes, float(self.sizes.max())), 4))
+
+    def reported(self, objection: str | None = None) -> Json:
+        """The fields of a comparison's record. With an `objection` to how the cases were chosen, there is no test."""
+        if objection:
+            return self.fields() | {"ci": (-1.0, 1.0), "p_value": 1.0, "verdict": "inconclusive", "note": objection}
+        return self.fields() | self.outlook()
 
     def fields(self) -> Json:
         return {
@@ -96,9 +141,16 @@ class Difference:
         return {"detectable": detectable, "cases_needed": needed, "note": note}
 
 
-def cluster_numbers(groups: Sequence[str | None]) -> list[int]:
-    numbers: dict[str | int, int] = {}
-    return [numbers.setdefault(group or position, len(numbers)) for position, group in enumerate(groups)]
+def _thinned(scores: Sequence[CaseScore], repeat: int, kept: int) -> Iterator[Floats]:
+    """Each case's mean over `kept` of its repeats, for each of the seeded ways to choose them."""
+    random = np.random.RandomState(SEED)
+    means, varied = np.array([case.score for case in scores]), [at for at, case in enumerate(scores) if case.repeats]
+    table = np.array([scores[at].repeats for at in varied]).reshape(len(varied), repeat)
+    for _ in range(THINNINGS):
+        # Drawn for every case, so that a change to one case leaves the choices for the others as they were.
+        chosen = random.rand(len(scores), repeat)[varied].argsort(axis=1)[:, :kept]
+        means[varied] = np.take_along_axis(table, chosen, axis=1).mean(axis=1)
+        yield means.copy()
 
 
 def _denoised(values: ArrayLike) -> Floats:
@@ -106,16 +158,15 @@ def _denoised(values: ArrayLike) -> Floats:
     return np.asarray(values, dtype=float).round(12)
 
 
-def _lower_bound(sums: Floats, sizes: Floats) -> float:
-    """Gaffke's bound: the 2.5% point of the mean under random exponential weights, once a cluster that
-    wholly regressed is added for what the sample may have missed.
+def _lower_bound(sums: Floats, sizes: Floats, missed: float) -> float:
+    """Gaffke's bound: the 2.5% point of the mean under random exponential weights, once a cluster of `missed` cases
+    that wholly regressed is added for what the sample may have missed.
 
     For passes and fails, the chance that this mean is under zero is McNemar's one-sided p-value, so the
     bound inverts that test. The chance is found by a saddlepoint approximation, which needs no sampling."""
     from scipy.optimize import brentq
 
-    usual = float((sizes**2).sum() / sizes.sum())
-    kinds, counts = np.unique(np.append(sums + 1j * sizes, -usual + 1j * usual), return_counts=True)
+    kinds, counts = np.unique(np.append(sums + 1j * sizes, -missed + 1j * missed), return_counts=True)
     sums, sizes = kinds.real, kinds.imag
     centre = float((counts * sums).sum() / (counts * sizes).sum())
     if centre < -1 + 1e-7:

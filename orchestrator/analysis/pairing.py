@@ -1,5 +1,6 @@
 """Each case's score in a run, and the cases that several runs can be compared on."""
 
+import itertools
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -25,6 +26,7 @@ class CaseScore(Struct, array_like=True, omit_defaults=True, gc=False):
     content: str  # digests with spaces between them; a case that shares none with its namesake was edited
     group: str | None = None
     gap: str | None = None  # why the score is not to be used: errored, pending or unscored
+    repeats: tuple[Share, ...] = ()  # each repeat's score, lowest first, unless they are all the same
 
 
 Scores = Mapping[str, CaseScore]
@@ -38,7 +40,9 @@ def case_scores(state: SweepState, run: str) -> dict[str, CaseScore]:
         trials = slice(position * repeat, (position + 1) * repeat)
         gap = _gap(tally.status[trials])
         score = 0.0 if gap else min(1.0, math.fsum(tally.scores[trials]) / repeat)
-        found[case.id] = CaseScore(score, _content(case, column), case.group, gap)
+        varied = repeat > 1 and not gap and len(set(tally.scores[trials])) > 1
+        repeats = tuple(sorted(tally.scores[trials])) if varied else ()
+        found[case.id] = CaseScore(score, _content(case, column), case.group, gap, repeats)
     return found
 
 
@@ -84,9 +88,31 @@ def in_common(runs: Sequence[Scores], gaps: Sequence[str] = REASONS) -> tuple[li
     return ids, {reason: left_out[reason] for reason in REASONS if left_out[reason]}
 
 
+def scored_sets(runs: Sequence[Scores]) -> list[set[int]]:
+    """For each run, a number for each case that it scored. An edited case has another number than its namesake."""
+    versions: dict[str, list[tuple[CaseScore, int]]] = {}
+    numbers, found = itertools.count(), []
+    for run in runs:
+        scored = set()
+        for case_id, case in run.items():
+            if not case.gap:
+                known = versions.setdefault(case_id, [])
+                if all(is_edited(case, other) for other, _ in known):
+                    known.append((case, next(numbers)))
+                scored.add(next(number for other, number in known if not is_edited(case, other)))
+        found.append(scored)
+    return found
+
+
 def groups_of(runs: Sequence[Scores], ids: Sequence[str]) -> list[str | None]:
     """A case that was regrouped has the group that the last run gave it."""
     return [next((run[case].group for run in reversed(runs) if run[case].group), None) for case in ids]
+
+
+def cluster_numbers(groups: Sequence[str | None]) -> list[int]:
+    """Each case's cluster, counted from 0. A cluster is a group, or a case that has none."""
+    numbers: dict[str | int, int] = {}
+    return [numbers.setdefault(group or position, len(numbers)) for position, group in enumerate(groups)]
 
 
 def listed_reasons(left_out: Mapping[str, int]) -> str:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import msgspec
 
-from evalsweep.orchestrator.analysis import changes, pairing, stored_runs
+from evalsweep.orchestrator.analysis import changes, pairing, selection_bias, stored_runs
 from evalsweep.orchestrator.analysis.paired import Difference
 from evalsweep.orchestrator.analysis.rounding import counted
 from evalsweep.orchestrator.analysis.stored_runs import StoredRun
@@ -80,7 +80,8 @@ class Pairwise:
     """A judged comparison of two stored runs: call `judge`, and then `comparison`."""
 
     def __init__(self, store: Store, run_a: str, run_b: str) -> None:
-        self.a, self.b = stored_runs.load(store, [store.run(run_a), store.run(run_b)])
+        self.a, self.b = stored_runs.load_pair(store, run_a, run_b)
+        self.objection = selection_bias.objection(store, self.a, self.b)
         ids, left_out = pairing.in_common([self.a.scores, self.b.scores], gaps=())  # a case needs no score here
         self.left_out = Counter(left_out)
         self.pairs = list(self._pairs(ids))
@@ -156,7 +157,7 @@ class Pairwise:
         # Equal outputs need no judge and so never fail: a judge that mostly failed would make any two runs look alike.
         if ids and differing - len(self.failed) >= LEAST_JUDGED * differing:
             difference = Difference.of(list(leans.values()), pairing.groups_of([self.a.scores, self.b.scores], ids))
-            tested = difference.fields() | {"method": "pairwise_judge"} | difference.outlook()
+            tested = difference.reported(self.objection) | {"method": "pairwise_judge"}
         changed = changes.between(self.a, self.b, ids)
         return JudgedComparison(
             use_case=self.b.use_case.name,

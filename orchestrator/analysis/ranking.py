@@ -1,15 +1,15 @@
 """Ranks runs of one use case on the cases that they have in common."""
 
 import math
-from collections import Counter
-from collections.abc import Sequence
-from itertools import combinations
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from itertools import combinations, permutations
+from statistics import fmean
 from typing import Literal
 
-import numpy as np
 from msgspec.structs import asdict
 
-from evalsweep.orchestrator.analysis import changes, pairing, stored_runs
+from evalsweep.orchestrator.analysis import changes, pairing, selection_bias, stored_runs
 from evalsweep.orchestrator.analysis.paired import Difference
 from evalsweep.orchestrator.analysis.rounding import ALPHA, rounded
 from evalsweep.orchestrator.analysis.significance import holm
@@ -18,8 +18,10 @@ from evalsweep.orchestrator.errors import EvalsError, not_found
 from evalsweep.orchestrator.records.comparisons import RankedRun, Ranking, UnrankedRun
 from evalsweep.orchestrator.records.summaries import RunSummary
 from evalsweep.orchestrator.store.queries import RunFilter, Store
+from evalsweep.providers.records import Json
 
 MOST_FOR_ALL_PAIRS = 10  # runs; with more, only the pairs with the best are tested, and the rest count as p = 1
+OTHER_SCORERS, ERRORS, OTHER_CASES, CHOSEN = "other scorers", "errors", "other cases", "only another run's failures"
 Axis = Literal["model", "prompt"]
 
 
@@ -40,9 +42,15 @@ def rank(store: Store, runs: list[RunSummary], partial: bool = False) -> Ranking
     reasons = {run.id: why_not_ranked(run, partial) for run in runs}
     loaded = stored_runs.load(store, [run for run in runs if not reasons[run.id]])
     if loaded and not partial:
-        scorers = changes.scorers_of(max(loaded, key=lambda run: run.plan.started_at))
-        reasons |= {run.summary.id: "other scorers" for run in loaded if changes.scorers_of(run) != scorers}
+        scorers = changes.scorers_of(max(loaded, key=lambda run: run.plan.started_at).use_case)
+        reasons |= {run.summary.id: OTHER_SCORERS for run in loaded if changes.scorers_of(run.use_case) != scorers}
         loaded = [run for run in loaded if not reasons[run.summary.id]]
+        reasons |= _with_gaps(loaded)
+    else:
+        for run, other in permutations(loaded, 2):
+            if selection_bias.was_chosen_by(store, run, other):
+                reasons[run.summary.id] = CHOSEN
+    loaded = [run for run in loaded if not reasons[run.summary.id]]
     ids, left_out = pairing.in_common([run.scores for run in loaded])
     differs = changes.unlabelled(loaded, ids)
     rows = _rows(loaded, ids) if ids else []
@@ -58,15 +66,32 @@ def rank(store: Store, runs: list[RunSummary], partial: bool = False) -> Ranking
     )
 
 
+def _with_gaps(runs: list[StoredRun]) -> dict[str, str]:
+    """The runs that would change the cases on which two others are compared, each with the reason.
+
+    The two with the most cases in common set those cases. A further run must share exactly those with each."""
+    if len(runs) < 3:
+        return {}
+    runs = sorted(runs, key=lambda run: run.plan.started_at, reverse=True)  # in a tie, the newest cases count
+    scored = dict(zip(runs, pairing.scored_sets([run.scores for run in runs]), strict=True))
+    ranked = list(max(combinations(runs, 2), key=lambda pair: len(scored[pair[0]] & scored[pair[1]])))
+    common, found = scored[ranked[0]] & scored[ranked[1]], {}
+    for run in [run for run in runs if run not in ranked]:
+        if all(scored[run] & scored[other] == common for other in ranked):
+            ranked.append(run)
+        else:
+            found[run.summary.id] = ERRORS if run.summary.errors else OTHER_CASES
+    return found
+
+
 def _rows(runs: list[StoredRun], ids: list[str]) -> list[RankedRun]:
     groups = pairing.groups_of([run.scores for run in runs], ids)
-    scores = {run: np.array([run.scores[case].score for case in ids]) for run in runs}
-    means = {run: round(math.fsum(scores[run]) / len(ids), 12) for run in runs}
+    means = {run: round(math.fsum(run.scores[case].score for case in ids) / len(ids), 12) for run in runs}
     runs = sorted(runs, key=lambda run: -means[run])
     # The best is picked by these same scores, so the correction has to count every pair.
     others = combinations(runs[1:], 2) if len(runs) <= MOST_FOR_ALL_PAIRS else ()
     pairs = [*((runs[0], run) for run in runs[1:]), *others]
-    p_values = [Difference.of(scores[b] - scores[a], groups).p_value for a, b in pairs]
+    p_values = [Difference.between(a.scores, b.scores, ids, (a.plan.repeat, b.plan.repeat)).p_value for a, b in pairs]
     corrected = holm(p_values, math.comb(len(runs), 2))
     rows: list[RankedRun] = []
     for position, run in enumerate(runs):
@@ -100,8 +125,9 @@ def rank_latest(store: Store, use_case: str, axis: Axis, held: str | None, parti
             error.message = f"No run of '{use_case}' has the {other} '{held}'."
             raise error
         runs = [run for run in runs if getattr(run, other) == held]
-    data = rank(store, _latest(runs, axis, other, partial), partial)
+    data = rank(store, _latest(store, runs, axis, other, partial), partial)
     if data.ranking:
+        _warn_of_unlike_runs(data, other, store.index.warn)
         return data
     if data.left_out:
         raise pairing.nothing_in_common(data.left_out)
@@ -112,13 +138,47 @@ def rank_latest(store: Store, use_case: str, axis: Axis, held: str | None, parti
     raise EvalsError("no_whole_run", f"No run of '{use_case}' can be ranked: {', '.join(sorted(reasons))}.", advice)
 
 
-def _latest(newest_first: Sequence[RunSummary], axis: str, other: str, partial: bool) -> list[RunSummary]:
-    """Like is set against like: at the value of `other` that most entrants have a whole run with."""
+def _warn_of_unlike_runs(data: Ranking, other: str, warn: Callable[[str], None]) -> None:
+    reasons = {row.reason for row in data.not_ranked}
+    if len({getattr(row, other) for row in data.ranking}) > 1:
+        warn(f"These runs differ in their {other} too. Add --{other} to compare like with like.")
+    if differs := ", ".join(data.differs):
+        warn(f"These runs also differ in: {differs}. Run them in one sweep to compare like with like.")
+    if OTHER_SCORERS in reasons:
+        warn("Runs with other scorers than the newest are not ranked. `evals rescore --run RUN` brings one in.")
+    if reasons & {ERRORS, OTHER_CASES}:
+        warn("Runs that lack cases which the others have are not ranked. Finish them, or add --partial.")
+
+
+def _latest(store: Store, newest_first: Sequence[RunSummary], axis: str, other: str, partial: bool) -> list[RunSummary]:
+    """Like is set against like: at the value of `other` that most entrants have a whole run with.
+
+    Of several such prompts, that is the newest. Of several such models, it is the best."""
     whole = [run for run in newest_first if not why_not_ranked(run, partial)]
-    shared = Counter(value for _, value in {(getattr(run, axis), getattr(run, other)) for run in whole})
+    cells = {(getattr(run, axis), getattr(run, other)): run for run in reversed(whole)}
+    shared = Counter(value for _, value in cells)
     oldest_first = sorted(whole, key=lambda run: run.started_at or "")  # in a sweep, higher versions come later
-    usual = max((getattr(run, other) for run in reversed(oldest_first)), key=shared.__getitem__, default=None)
+    usual = max((getattr(run, other) for run in reversed(oldest_first)), key=shared.__getitem__, default="")
+    rivals = [run for run in cells.values() if shared[run.model] == shared[usual]] if other == "model" else []
+    if len({run.model for run in rivals}) > 1:
+        usual = _best_model(store, rivals)
+        store.index.warn(f"The prompts are ranked on {usual}, the model with the best score. --model names another.")
     chosen: dict[str, RunSummary] = {}
     for run in (*(run for run in whole if getattr(run, other) == usual), *whole, *newest_first):
         chosen.setdefault(getattr(run, axis), run)
     return list(chosen.values())
+
+
+def _best_model(store: Store, runs: list[RunSummary]) -> str:
+    """That of the best run, and in a tie the best on average. Only the newest scorers count, and errors as zeros."""
+
+    def scorers(run: RunSummary) -> list[Json]:
+        plan = store.sweep_of(run).plan
+        return changes.scorers_of(plan.use_cases[plan.run(run.id).use_case])
+
+    newest, scores = scorers(max(runs, key=lambda run: run.started_at or "")), defaultdict(list)
+    for run in runs:
+        if scorers(run) == newest:
+            scored = run.passed + run.failed
+            scores[run.model].append((run.score or 0.0) * (scored / (scored + run.errors)))
+    return max(scores, key=lambda model: (max(scores[model]), fmean(scores[model])))

@@ -1,6 +1,7 @@
 """Finds what `--baseline` stands for, and keeps it in the plan so that it can't change under a sweep."""
 
 from collections.abc import Sequence
+from itertools import groupby
 from typing import TypeVar
 
 import msgspec
@@ -22,13 +23,32 @@ class Reference(Struct):
 
     name: str  # as it was given
     runs: list[Baseline]  # several, where the name stands for a sweep
+    held_to: dict[str, str] = {}  # the id of one of those for each MODEL/PROMPT
+    in_store: bool = False  # whether their outputs are at hand, to be scored again
 
     def for_run(self, run: RunPlan | RunSummary) -> Baseline:
-        return _nearest(self.runs, run)
+        chosen = self.held_to.get(_label(run))
+        return _nearest([one for one in self.runs if one.run == chosen] or self.runs, run)
+
+    def is_file(self) -> bool:
+        return not self.held_to and self.name != LATEST and not self.runs[0].run.startswith(self.name)
 
 
 def of(use_case: UseCasePlan) -> Reference | None:
     return msgspec.convert(use_case.baseline, Reference) if use_case.baseline else None
+
+
+def is_sound(use_case: UseCasePlan) -> bool:
+    """Whether `of` can read the baseline of a plan that came from elsewhere."""
+    try:
+        found = of(use_case)
+    except msgspec.ValidationError:
+        return False
+    return not found or bool(found.runs)
+
+
+def _label(run: RunPlan | RunSummary) -> str:
+    return f"{run.model}/{run.prompt}"
 
 
 def _nearest(candidates: Sequence[Candidate], run: RunPlan | RunSummary) -> Candidate:
@@ -39,22 +59,28 @@ def resolve(name: str, plan: Plan, position: int, workspace: Workspace, store: S
     """For the use case at this position in the plan."""
     use_case = plan.use_cases[position]
     named = baselines.files(workspace, use_case.name)
-    if name in named and name != LATEST:
-        return Reference(name, [baselines.read(workspace, named[name])])
     stored, _ = store.runs(RunFilter(use_case.name))
-    found = _before(plan, use_case, stored, store) if name == LATEST else _by_id(name, stored)
-    if not found:
+    if name in named and name != LATEST:
+        baseline = baselines.read(workspace, named[name])
+        source = next((run for run in stored if run.id == baseline.run and run.score is not None), None)
+        if source and baseline.repeat is None:
+            baseline = baselines.with_repeats_of(baseline, baselines.of_run(store, source))
+        return Reference(name, [baseline], in_store=bool(source))
+    gated = [run for run in plan.runs if run.use_case == position]
+    if name == LATEST:
+        chosen = _latest(plan, use_case, gated, stored, store)
+    elif found := _by_id(name, stored):
+        chosen = {_label(run): _nearest(found, run) for run in gated}
+    else:
         message = f"Use case '{use_case.name}' has no baseline or run '{name}'."
-        if name == LATEST:
-            message = f"Use case '{use_case.name}' has no earlier whole run to be the baseline."
-        advice = f"Run it with `--baseline {NONE}`"
-        advice += " first." if name == LATEST else ", then `evals baseline set --run latest --name NAME`."
+        advice = f"Run it with `--baseline {NONE}`, then `evals baseline set --run latest --name NAME`."
         raise EvalsError("baseline_not_found", message, advice, alternatives=near(name, named))
-    chosen = {(one := _nearest(found, run)).id: one for run in plan.runs if run.use_case == position}
-    for run in chosen.values():
+    runs = {run.id: run for run in chosen.values()}.values()
+    for run in runs:
         if flaw := baselines.why_not_whole(run):
             store.index.warn(f"The baseline, run {run.id}, {flaw}.")
-    return Reference(name, [baselines.of_run(store, run) for run in chosen.values()])
+    held_to = {label: run.id for label, run in chosen.items()}
+    return Reference(name, [baselines.of_run(store, run) for run in runs], held_to, in_store=True)
 
 
 def _by_id(name: str, stored: list[RunSummary]) -> list[RunSummary]:
@@ -70,8 +96,12 @@ def _by_id(name: str, stored: list[RunSummary]) -> list[RunSummary]:
     return runs
 
 
-def _before(plan: Plan, use_case: UseCasePlan, newest_first: list[RunSummary], store: Store) -> list[RunSummary]:
-    """The whole runs of the last sweep before this one that has any. A subset may be held to a subset."""
+def _latest(
+    plan: Plan, use_case: UseCasePlan, gated: list[RunPlan], newest_first: list[RunSummary], store: Store
+) -> dict[str, RunSummary]:
+    """For each gated run, its nearest whole run in the last earlier sweep where that did not fail its own gate.
+
+    A subset may be held to a subset."""
 
     def serves(run: RunSummary) -> bool:
         finished = run.status in ("passed", "failed") and run.score is not None
@@ -80,7 +110,20 @@ def _before(plan: Plan, use_case: UseCasePlan, newest_first: list[RunSummary], s
     # A sweep that is planned again, under its idempotency key, must find what it found the first time.
     start = next((run.started_at for run in newest_first if run.sweep == plan.id), None) or plan.started_at
     earlier = [run for run in newest_first if run.sweep != plan.id and (run.started_at or "") <= start]
-    last = next(filter(serves, earlier), None)
-    if last and last.sweep != earlier[0].sweep and not plan.shard:
-        store.index.warn(f"The baseline is from sweep {last.sweep}, as no later run of '{use_case.name}' is whole.")
-    return [run for run in earlier if last and run.sweep == last.sweep and serves(run)]
+    chosen: dict[str, RunSummary] = {}
+    for _, together in groupby(filter(serves, earlier), key=lambda run: run.sweep):
+        candidates = list(together)
+        for run in gated:
+            if (nearest := _nearest(candidates, run)).gate != "failed":
+                chosen.setdefault(_label(run), nearest)
+        if len(chosen) == len(gated):
+            break
+    else:
+        message = f"Use case '{use_case.name}' has no earlier whole run to be the baseline."
+        message += " A run that failed its gate does not count." * any(run.gate == "failed" for run in earlier)
+        raise EvalsError("baseline_not_found", message, f"Run it with `--baseline {NONE}` first.")
+    for sweep in dict.fromkeys(run.sweep for run in chosen.values()):
+        if sweep != earlier[0].sweep and not plan.shard:
+            why = f"later runs of '{use_case.name}' are not whole or failed their gate"
+            store.index.warn(f"The baseline is from sweep {sweep}, as {why}.")
+    return chosen

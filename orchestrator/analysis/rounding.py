@@ -1,7 +1,12 @@
-"""Rounds numbers without moving them across the line that a decision rests on."""
+"""The lines that decisions rest on, and rounding that never moves a number across one."""
 
 ALPHA = 0.05
 NOISE = 1e-12  # scores that differ by less are equal: 0.1 + 0.2 is not above 0.3
+
+
+def least_p_value(differences: int) -> float:
+    """The p-value of this many differences that all go one way, which no other outcome gets under."""
+    return min(1.0, 2.0 ** (1 - differences))
 
 
 def rounded(value: float, places: int = 6) -> float:

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from evalsweep.orchestrator.analysis.rounding import ALPHA
+
 Floats = NDArray[np.float64]
 SEED, DRAWS = 20261225, 19_999
 MOST_EXACT = 200_000  # different sums that are worth listing
@@ -60,6 +62,20 @@ def holm(p_values: Sequence[float], tests: int = 0) -> list[float]:
     corrected, highest = [1.0] * len(p_values), 0.0
     for step, position in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
         highest = max(highest, (max(tests, len(p_values)) - step) * p_values[position])
+        corrected[position] = _reported(highest)
+    return corrected
+
+
+def holm_tarone(p_values: Sequence[float], least: Sequence[float]) -> list[float]:
+    """Holm's correction, in which a test counts against a p-value only if it could have been as low (Tarone).
+
+    `least` has the lowest p-value that each test could have given. One that could never be significant never counts."""
+    corrected, highest = [1.0] * len(p_values), 0.0
+    order = sorted(range(len(p_values)), key=p_values.__getitem__)
+    for step, position in enumerate(order):
+        own = p_values[position]
+        rivals = sum(least[other] < ALPHA and _reported(least[other]) <= own for other in order[step + 1 :])
+        highest = max(highest, (1 + rivals) * own)
         corrected[position] = _reported(highest)
     return corrected
 

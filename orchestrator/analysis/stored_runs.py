@@ -14,7 +14,7 @@ from evalsweep.orchestrator.records.summaries import RunSummary
 from evalsweep.orchestrator.store import journal
 from evalsweep.orchestrator.store.queries import Store
 from evalsweep.orchestrator.store.state import SweepState
-from evalsweep.orchestrator.store.tally import PASS, Spend
+from evalsweep.orchestrator.store.tally import ERROR, FAIL, PASS, Spend
 
 
 class StoredRun:
@@ -78,6 +78,10 @@ class StoredRun:
         """The cases that passed in only some repeats."""
         return [case_id for case_id in ids if 0 < self._passes(case_id) < self.plan.repeat]
 
+    def failures(self) -> set[str]:
+        """The cases with a repeat that failed or ended in an error."""
+        return {case_id for case_id in self.scores if {FAIL, ERROR} & set(self.tally.status[self._trials(case_id)])}
+
     def _passes(self, case_id: str) -> int:
         return self.tally.status[self._trials(case_id)].count(PASS)
 
@@ -102,3 +106,8 @@ def load(store: Store, runs: Sequence[RunSummary]) -> list[StoredRun]:
         state = SweepState(store.sweep_of(together[0]))
         found |= {run.id: StoredRun(run, state) for run in together}
     return [found[run.id] for run in runs]
+
+
+def load_pair(store: Store, run_a: str, run_b: str) -> list[StoredRun]:
+    """By the names that `compare runs` takes."""
+    return load(store, [store.run(name, prefer_whole=True) for name in (run_a, run_b)])

@@ -8,6 +8,7 @@ from typing import Any, cast
 import msgspec
 from msgspec.structs import astuple, replace
 
+from evalsweep.orchestrator.analysis import references
 from evalsweep.orchestrator.errors import EvalsError
 from evalsweep.orchestrator.exports.export_file import Export, Work
 from evalsweep.orchestrator.exports.sanitizing import sealed
@@ -28,6 +29,8 @@ def read_plan(export: Export) -> Plan:
     plan = export.take(export.body(), Plan)
     if problem := _problem_with(plan):
         raise export.refusal(f"is not a valid export: {problem}", 2)
+    if not all(map(references.is_sound, plan.use_cases)):
+        raise export.refusal("is not a valid export: its baseline is malformed", 2)
     return sealed(plan)
 
 

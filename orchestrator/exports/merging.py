@@ -10,7 +10,7 @@ from dataclasses import asdict
 import msgspec
 from msgspec.structs import replace
 
-from evalsweep.orchestrator.analysis import gates, references
+from evalsweep.orchestrator.analysis import gate_setup, gates
 from evalsweep.orchestrator.errors import EvalsError, Exit
 from evalsweep.orchestrator.exports.export_file import Export
 from evalsweep.orchestrator.exports.importing import Importer
@@ -29,7 +29,6 @@ def merge(workspace: Workspace, exports: list[Export], gate_flags: Json, warn: C
     """Raises `EvalsError`, with the summary as its data, if the stored sweep is unfinished or fails a gate."""
     shards, store = Shards(exports, warn), Store(workspace.root, warn)
     plan = shards.whole_plan()
-    _check_baselines(plan, shards.exports[1])
     stored = SweepFolder(workspace.root, plan.id)
     if stored.folder.exists():  # a start in the future was put back to the time of the first merge
         plan.started_at = min(plan.started_at, stored.plan.started_at)
@@ -54,15 +53,6 @@ def merge(workspace: Workspace, exports: list[Export], gate_flags: Json, warn: C
     return data
 
 
-def _check_baselines(plan: Plan, export: Export) -> None:
-    try:
-        sound = all(found.runs for found in map(references.of, plan.use_cases) if found)
-    except msgspec.ValidationError:
-        sound = False
-    if not sound:
-        raise export.refusal("is not a valid export: its baseline is malformed", 2)
-
-
 def _check_run_ids_free(plan: Plan, store: Store) -> None:
     ids = {run.id for run in plan.runs}
     for run in store.runs(RunFilter())[0]:
@@ -80,7 +70,7 @@ def _attach_gates(plan: Plan, workspace: Workspace, store: Store, flags: Json) -
     for position, use_case in enumerate(plan.use_cases):
         carried = msgspec.to_builtins(use_case.gate) or {}
         runs = [replace(run, use_case=0) for run in plan.runs if run.use_case == position]
-        gates.attach(replace(plan, use_cases=[use_case], runs=runs), workspace, store, carried | flags)
+        gate_setup.attach(replace(plan, use_cases=[use_case], runs=runs), workspace, store, carried | flags)
 
 
 def _fill(draft: SweepFolder, plan: Plan, shards: Shards) -> Importer:

@@ -99,6 +99,7 @@ def _traits(plan: Plan) -> dict[str, str]:
     traits: dict[str, object] = {
         "the number of shards": plan.shards,
         "--repeat": plan.repeat,
+        "the version of evals's scoring rules": plan.scoring,
         "the choice of use cases, models and prompts": sorted(importing.run_names(plan)),
         "the scorers' and targets' files": sorted(plan.files),
         "the judges": sorted(plan.judges),
@@ -114,7 +115,7 @@ def _traits(plan: Plan) -> dict[str, str]:
             "the tools": use_case.tools,
             "the schema": use_case.schema,
             "the gate": use_case.gate,
-            "the baseline": use_case.baseline,
+            "the baseline": use_case.baseline_scores(),
             **{f"prompt {version}": prompt for version, prompt in use_case.prompts.items()},
         }
         traits |= {f"{part} of '{use_case.name}'": value for part, value in parts.items()}

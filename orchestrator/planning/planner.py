@@ -8,11 +8,12 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from evalsweep.orchestrator.analysis import gates
+from evalsweep.orchestrator.analysis import gate_setup
 from evalsweep.orchestrator.errors import EvalsError, usage
 from evalsweep.orchestrator.planning import selection, settings
 from evalsweep.orchestrator.planning.options import GATE_FLAGS, RunOptions
-from evalsweep.orchestrator.records.cases import Prompt
+from evalsweep.orchestrator.records.cases import Prompt, digest
+from evalsweep.orchestrator.scoring.version import SCORING_VERSION
 from evalsweep.orchestrator.store import formats
 from evalsweep.orchestrator.store.folders import SweepFolder, cases_file
 from evalsweep.orchestrator.store.plan import Plan, RunPlan, UseCasePlan, new_id, now
@@ -51,6 +52,7 @@ class Planner:
             race=options.race,
             batch=options.batch,
             shard=options.shard_numbers(),
+            scoring=SCORING_VERSION,
         )
 
     def add_model(self, name: str) -> None:
@@ -89,7 +91,13 @@ class Planner:
             for judge in sorted(judges - set(self.plan.judges)):
                 self.add_model(judge)
                 self.plan.judges.append(judge)
+        files.update(name for judge in judges for name in files_of(self.plan.models[judge], self.workspace.root))
         self._add_files(files)
+        if files:  # this goes into baselines and exports, which hold no path of this machine
+            self.plan.scorer_files[use_case.name] = {
+                Path(name).name if Path(name).is_absolute() else name: digest(self.plan.files[name], 16)
+                for name in sorted(files)
+            }
         config = use_case.config
         planned = UseCasePlan(
             name=use_case.name,
@@ -147,6 +155,7 @@ class Planner:
         failed = {result.case for status in ("fail", "error") for result in self.store.results(run, status)[0]}
         if not failed:
             raise EvalsError("no_cases", f"No case failed in run {run.id}.", "See `evals query runs --status failed`.")
+        self.plan.only_failed = run.id
         narrowed = replace(
             options,
             only_failed=None,
@@ -160,8 +169,9 @@ class Planner:
     def finish(self) -> Plan:
         if self.plan.race and len(self.plan.runs) == len(self.plan.use_cases):
             self.warn("--race has nothing to drop: each use case has only one run.")
-        gates.attach(self.plan, self.workspace, self.store, self.options.given(GATE_FLAGS))
+        gate_setup.attach(self.plan, self.workspace, self.store, self.options.given(GATE_FLAGS))
         self.draft.save(self.plan)
+        gate_setup.warn_if_too_small(self.draft, self.warn)
         return self.plan
 
 

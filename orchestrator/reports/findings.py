@@ -64,10 +64,9 @@ class Findings:
             return found
         scores = self._scores
         for a, b in combinations(runs, 2):
-            ids, _ = pairing.in_common(both := [scores[a], scores[b]])
+            ids, _ = pairing.in_common([scores[a], scores[b]])
             if ids:
-                changes = [scores[b][case].score - scores[a][case].score for case in ids]
-                difference = Difference.of(changes, pairing.groups_of(both, ids))
+                difference = Difference.between(scores[a], scores[b], ids)
                 found[b][a], found[a][b] = _verdict(difference, 1), _verdict(difference, -1)
         return found
 

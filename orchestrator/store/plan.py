@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from evalsweep.orchestrator.records.cases import Prompt, digest
 from evalsweep.orchestrator.records.summaries import Gate
@@ -50,6 +51,13 @@ class UseCasePlan(Struct, omit_defaults=True, kw_only=True):
     gate: Gate | None = None
     baseline: Json | None = None  # the gate's baseline as it stood when the sweep began
 
+    def baseline_scores(self) -> Json | None:
+        """What tells one baseline from another. The rest depends on the version and the store that it was read with."""
+        if not self.baseline:
+            return None
+        runs = {run["run"]: {case: entry[0] for case, entry in run["cases"].items()} for run in self.baseline["runs"]}
+        return {"name": self.baseline["name"], "runs": runs}
+
 
 class RunPlan(Struct, omit_defaults=True):
     id: str
@@ -76,6 +84,9 @@ class Plan(Struct, omit_defaults=True, kw_only=True):
     batch: bool = False
     shard: tuple[int, int] | None = None  # counted from 1
     imported: bool = False  # from elsewhere, so never run here
+    scoring: int = 1  # the version of the scoring rules when the sweep began
+    scorer_files: dict[str, dict[str, str]] = {}  # by use case, a digest of each file that its scores depend on
+    only_failed: str | None = None  # the run whose failures are this sweep's cases
 
     @property
     def shards(self) -> int:
@@ -91,7 +102,15 @@ class Plan(Struct, omit_defaults=True, kw_only=True):
     def fingerprint(self) -> str:
         """The same for plans that ask the same questions and score them in the same way."""
         runs = [(run.use_case, run.model, run.prompt, run.source) for run in self.runs]
-        return digest([self.use_cases, self.models, runs, self.repeat, self.files, self.race, self.batch])
+        use_cases = [replace(use_case, baseline=use_case.baseline_scores()) for use_case in self.use_cases]
+        return digest([use_cases, self.models, runs, self.repeat, self.files, self.race, self.batch])
+
+    def file_digests(self) -> dict[str, str]:
+        """The same for a sweep and for its export, which holds a digest in place of each text."""
+        return {
+            name: text.removeprefix("sha256:") if self.imported else digest(text, 16)
+            for name, text in self.files.items()
+        }
 
     def includes(self, case_id: str) -> bool:
         """A shard's snapshot holds every case, so that trials have the same numbers in all shards."""

@@ -64,8 +64,10 @@ class Store:
         old = [summary for started_at, summary in self.sweeps() if started_at < moment]
         return [SweepFolder(self.root, summary.sweep) for summary in old if summary.status != "running"]
 
-    def run(self, name: str) -> RunSummary:
-        """By id, unique prefix, `latest` or [USE_CASE/]MODEL/PROMPT. The id of a sweep with one run stands for it."""
+    def run(self, name: str, prefer_whole: bool = False) -> RunSummary:
+        """By id, unique prefix, `latest` or [USE_CASE/]MODEL/PROMPT. The id of a sweep with one run stands for it.
+
+        With `prefer_whole`, MODEL/PROMPT passes over partial and unfinished runs, if there is any other."""
         found, recent = self.index.rows(
             (f"SELECT summary FROM runs {_matching(name)}", {"name": name or "?"}),
             (f"SELECT id FROM runs {NEWEST_FIRST} LIMIT 5", ()),
@@ -79,7 +81,15 @@ class Store:
             self.index.warn(f"`latest` is {first}, the first run of its sweep. Name another as in {second}.")
             del runs[1:]
         _only("run", name, [run.id for run in runs], [row[0] for row in recent], "evals query runs")
-        return runs[0]
+        return self._last_whole(name, runs[0]) if prefer_whole and "/" in name else runs[0]
+
+    def _last_whole(self, name: str, newest: RunSummary) -> RunSummary:
+        alike, _ = self.runs(RunFilter(newest.use_case, newest.model, newest.prompt))
+        whole = next((run for run in alike if not (run.partial or run.pending)), newest)
+        if whole.id != newest.id:
+            self._check_none_hidden(after=whole.started_at or "")
+            self.index.warn(f"{name} is run {whole.id}, as the later run {newest.id} has only some of the cases.")
+        return whole
 
     def _check_none_hidden(self, after: str, only_newer_formats: bool = False) -> None:
         """A sweep that can't be read may be the one meant, and another must not stand in for it."""

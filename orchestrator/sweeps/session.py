@@ -9,6 +9,7 @@ from functools import partial
 import anyio
 import msgspec
 
+from evalsweep.orchestrator.analysis import changes
 from evalsweep.orchestrator.backends import choice
 from evalsweep.orchestrator.backends.batch import support as batch
 from evalsweep.orchestrator.calls.budget import Ledger, check_bounded
@@ -23,6 +24,7 @@ from evalsweep.orchestrator.execution.trial import Record, TrialRunner
 from evalsweep.orchestrator.planning import settings
 from evalsweep.orchestrator.planning.options import RunOptions
 from evalsweep.orchestrator.scoring.grader import Grader
+from evalsweep.orchestrator.scoring.version import SCORING_VERSION
 from evalsweep.orchestrator.store import journal
 from evalsweep.orchestrator.store.folders import SweepFolder
 from evalsweep.orchestrator.store.index import Index
@@ -106,7 +108,7 @@ class Session:
         self.events.post(
             "start", sweep=self.plan.id, total=counts["total"], done=counts["done"], models=counts["models"]
         )
-        for warning in [*warnings, *self._edited_files()]:
+        for warning in [*warnings, *self._edited_files(), *self._corrected_scorers()]:
             self.events.warn(warning)
         self.emit(self.events.take())
 
@@ -116,6 +118,16 @@ class Session:
             with suppress(OSError, UnicodeDecodeError):  # the code's own failure says more
                 if read_text(self.sweep.root / name) != text:
                     yield f"{name} has changed since the sweep began. Earlier results stand as they were."
+
+    def _corrected_scorers(self) -> Iterator[str]:
+        for run in self.plan.runs:
+            tally = self.state.tallies[run.id]
+            unfinished = any(map(tally.to_do, range(len(tally.status))))
+            if unfinished and changes.scoring_differs(self.sweep, run.use_case, {self.plan.scoring, SCORING_VERSION}):
+                yield (
+                    f"Run {run.id} began under scoring version {self.plan.scoring}, and earlier results stand as they"
+                    f" were. Once it ends, `evals rescore --run {run.id}` scores them all alike."
+                )
 
     async def _work(self) -> EvalsError | None:
         """Returns why the sweep is not whole, if it is not."""

@@ -57,10 +57,12 @@ def test_edited_cases_are_not_in_common(evals, pinned):
     assert "(3 edited)" in gate(evals, "--model good --baseline main", 3)["reason"]
 
 
-def test_several_runs_are_corrected_with_holm(evals, pinned):
-    runs = evals("run --use-case u --model good,six,bad --baseline main", status=3).data["runs"]
-    assert [(run["gate"], run["gate_detail"]["p_holm"]) for run in runs[:2]] == [("passed", 1), ("passed", 0.0625)]
-    assert runs[2]["gate"] == "failed"
+def test_several_runs_are_corrected_with_holm(evals, server, pinned):
+    script(evals, server, good=[], six=range(6), other=range(6, 12), bad=range(12))
+    done = evals("run --use-case u --model good,six,other,bad --baseline main --no-cache", status=3)
+    outcomes = [(run["gate"], run["gate_detail"]["p_holm"]) for run in done.data["runs"]]
+    assert outcomes == [("passed", 1), ("passed", 0.0625), ("passed", 0.0625), ("failed", 0.0004882812)]
+    assert ["only by the correction for 3 gated runs" in warning for warning in done.warnings] == [True, True]
 
 
 def test_a_floor_is_compared_unrounded_and_without_float_error(evals, server):
@@ -104,6 +106,8 @@ def test_latest_is_the_whole_run_before_this_one(evals, pinned):
     evals("run --use-case u --model bad --limit 3")
     for _ in range(2):
         assert gate(evals, "--model bad --baseline latest --idempotency-key k", 3)["baseline_run"] == pinned["id"]
+    assert gate(evals, "--model bad --baseline latest", 3)["baseline_run"] == pinned["id"]
+    evals("run --use-case u --model bad")
     assert gate(evals, "--model bad --baseline latest", 0)["delta"] == 0
 
 
