@@ -1,7 +1,7 @@
 """Every failure that a user can meet, as data for the envelope."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from difflib import get_close_matches
 from enum import IntEnum
 from importlib.util import find_spec
@@ -11,6 +11,8 @@ from evalsweep.providers.errors import CallError, Fault
 
 
 class Exit(IntEnum):
+    """The exit statuses of a command that did not succeed."""
+
     USER = 1
     UNFINISHED = 2
     GATE = 3
@@ -20,6 +22,8 @@ class Exit(IntEnum):
 
 @dataclass(eq=False)
 class EvalsError(Exception):
+    """Something that the user can act on. `code` names the kind for a program, and `suggestion` says what to do."""
+
     code: str
     message: str
     suggestion: str
@@ -33,6 +37,10 @@ class EvalsError(Exception):
 
     def __str__(self) -> str:
         return self.message
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """So that it can cross to another process, which would otherwise be given no fields."""
+        return type(self), astuple(self)
 
     def at(self, path: str | None, line: int | None = None) -> "EvalsError":
         """Fills in where it happened, unless a closer place is already known."""

@@ -10,6 +10,7 @@ Positive = Annotated[float, Meta(gt=0)]
 NonNegative = Annotated[float, Meta(ge=0)]
 Count = Annotated[int, Meta(ge=1)]
 TagName = Annotated[str, Meta(pattern=r"^([\w:.-]+|<[\w:.-]+>)$")]
+CALLABLE = "callable"  # the provider, and the type of scorer, of a function that was handed to the Python API
 CAP_NAMES = ("max_tokens", "max_completion_tokens", "max_output_tokens", "maxOutputTokens")
 
 

@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
-from evalsweep.providers.records import ModelSpec
+from evalsweep.providers.records import CALLABLE, ModelSpec
 from evalsweep.providers.secrets.keys import Keys
 
 
@@ -103,8 +103,8 @@ VENDORS = {
     "openai-compatible": Vendor(url_env="OPENAI_BASE_URL"),
 }
 SIMULATED = ("echo", "mock")
-APPS = ("python", "exec", "adapter")  # the user's own code or service, which can change behind one name
-PROVIDERS = (*VENDORS, *APPS, *SIMULATED)
+APPS = ("python", "exec", "adapter", CALLABLE)  # the user's own code or service, which can change behind one name
+PROVIDERS = tuple(name for name in (*VENDORS, *APPS, *SIMULATED) if name != CALLABLE)  # those that a file can name
 NAME_PATTERNS = {r"claude-": "anthropic", r"gpt-|o\d(-|$)|text-embedding-(3|ada)-": "openai", r"gemini-": "gemini"}
 
 

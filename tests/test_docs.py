@@ -1,5 +1,5 @@
 """Runs the manual. Each page starts in the workspace of `evals demo`, and its fenced blocks are taken in order:
-`sh` is run, one marked `file=PATH` is written there, and `bash` is left alone as it needs a real service."""
+`sh` and `py` are run, one marked `file=PATH` is written there, and `bash` and `python` are left alone."""
 
 import re
 from pathlib import Path
@@ -17,9 +17,12 @@ RUNNABLE = [page for page in PAGES if "```sh\n" in page.read_text(encoding="utf-
 @pytest.mark.parametrize("page", RUNNABLE, ids=lambda page: page.name)
 def test_the_examples_run(evals, page):
     evals("demo --dir .")
+    names = {}
     for language, path, text in BLOCK.findall(page.read_text(encoding="utf-8")):
         if path:
             evals.write(path, text)
+        elif language == "py":
+            exec(text, names)
         elif language == "sh":
             status, printed = bash(evals, text)
             assert status == 0, (text, printed[-1600:])

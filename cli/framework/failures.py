@@ -1,12 +1,10 @@
 """Gives every way of going wrong the shape of an `EvalsError`."""
 
-import sqlite3
-
 from evalsweep.cli.framework import registry, secrecy
 from evalsweep.cli.framework.app import App
 from evalsweep.cli.framework.typer_private import NoSuchOption, UsageError
-from evalsweep.orchestrator.errors import EvalsError, Exit, from_call, near, usage
-from evalsweep.providers.errors import CallError
+from evalsweep.orchestrator import failures
+from evalsweep.orchestrator.errors import EvalsError, Exit, near, usage
 
 
 def unknown_command(level: str, word: str | None) -> EvalsError:
@@ -23,23 +21,13 @@ def unknown_command(level: str, word: str | None) -> EvalsError:
 
 
 def explain(error: BaseException, app: App) -> EvalsError:
-    match error:
-        case EvalsError():
-            return error
-        case UsageError():
-            return _usage(error, app)
-        case CallError():
-            return from_call(error)
-        case BaseExceptionGroup():
-            return explain(error.exceptions[0], app)
-        case KeyboardInterrupt():
-            return EvalsError("interrupted", "Interrupted.", "Run it again.", Exit.INTERRUPTED, retryable=True)
-        case FileNotFoundError() | FileExistsError() | NotADirectoryError() | IsADirectoryError() | PermissionError():
-            path = str(error.filename2 or error.filename)
-            return EvalsError("bad_path", f"Can't use {path}: {error.strerror}.", "Check the path.", path=path)
-        case OSError() | sqlite3.OperationalError() | MemoryError():
-            advice = "Check the disk's free space and the memory, and try again."
-            return EvalsError("system_error", str(error) or "Out of memory.", advice, Exit.UNFINISHED, retryable=True)
+    """Whatever a command raised, a bug included."""
+    if isinstance(error, UsageError):
+        return _usage(error, app)
+    if known := failures.explain(error):
+        return known
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
     advice = "This is a bug in evals. Run it again with --verbose, and report the traceback."
     return EvalsError(
         "internal_error", secrecy.masker(app)(f"{type(error).__name__}: {error}")[:300], advice, Exit.UNFINISHED

@@ -31,12 +31,9 @@ def _flag_values(argv: list[str]) -> Iterator[tuple[str, str]]:
 
 def masker(app: App) -> Callable[[str], str]:
     """For an error that did not come through a provider, which masks its own."""
-    from evalsweep.providers.errors import CallError
-    from evalsweep.providers.secrets.credentials import redacted
-    from evalsweep.providers.secrets.keys import Keys
+    from evalsweep.orchestrator import failures
 
-    keys = None
-    with suppress(CallError, OSError, RuntimeError):  # the error in hand may be about these very files
-        keys = Keys(app.workspace.root)
-        keys.hide_all()
-    return lambda text: redacted(keys.scrub(text) if keys else text)
+    root = None
+    with suppress(OSError, RuntimeError):  # the error in hand may be that there is no such workspace
+        root = app.workspace.root
+    return failures.masker(root)

@@ -17,7 +17,7 @@ from evalsweep.orchestrator.errors import EvalsError, near
 from evalsweep.orchestrator.records.summaries import BREAKDOWNS
 from evalsweep.providers.records import Json
 
-LONGEST_TEXT, LONGEST_ERROR = 200, 600
+LONGEST_TEXT = 200
 _NAMES = ("use_case", "model", "prompt", "case")  # of no use unless whole
 
 
@@ -100,18 +100,12 @@ def success(app: App, outcome: Any) -> None:
 
 
 def failure(app: App, error: EvalsError, cause: BaseException) -> None:
+    from evalsweep.orchestrator import failures  # it loads the readers of key files
+
     mask = secrecy.masker(app)
     if app.verbose:
         app.warn(mask("".join(traceback.format_exception(cause))))
-    envelope = _envelope(app, ok=False) | {
-        "code": error.code,
-        "error": escaping.clipped(mask(error.message), LONGEST_ERROR),
-        "suggestion": mask(error.suggestion),
-        "retryable": error.retryable,
-        "alternatives": [mask(name) for name in error.alternatives],
-    }
-    place = {"path": error.path and mask(error.path), "line": error.line, "step": error.step}
-    envelope |= {name: value for name, value in place.items() if value}
+    envelope = _envelope(app, ok=False) | failures.envelope_fields(failures.masked(error, mask))
     if error.data is not None:
         envelope["data"] = _narrowed(app, msgspec.to_builtins(error.data))
     if app.copy_to:

@@ -6,17 +6,17 @@ import threading
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import msgspec
 
 from evalsweep.cli.framework.app import App
 from evalsweep.cli.output import events, printing
 from evalsweep.orchestrator.errors import usage
-from evalsweep.orchestrator.files import replacing
 from evalsweep.orchestrator.planning.options import RunOptions
 from evalsweep.orchestrator.planning.planner import Planner
 from evalsweep.orchestrator.records.results import Result
+from evalsweep.orchestrator.reports.run_file import RunFile, result_lines
 from evalsweep.orchestrator.store.state import SweepSummary
 from evalsweep.orchestrator.sweeps.endings import Ending, Interrupts
 from evalsweep.orchestrator.sweeps.estimate import Estimate
@@ -95,34 +95,7 @@ class SweepPrinter:
 
 
 def _lines(results: list[Result], fields: list[str]) -> list[bytes]:
-    rows: list[Any] = results
-    if fields:
-        rows = [printing.pick(row, [name for name in fields if name != "type"]) for row in msgspec.to_builtins(results)]
-    return [b'{"type":"result"' + (b"," if row else b"") + msgspec.json.encode(row)[1:] for row in rows]
-
-
-class RunFile:
-    """What a pipe would get, or for a .json name, the envelope with a `results` array."""
-
-    def __init__(self, path: Path) -> None:
-        if path.is_dir():
-            raise IsADirectoryError(21, "Is a directory", str(path))
-        self._as_document, self._stack = path.suffix.lower() == ".json", ExitStack()
-        self._file: BinaryIO = self._stack.enter_context(replacing(path))
-        self._separator = b""
-        if self._as_document:
-            self._file.write(b'{"results":[\n')
-
-    def add(self, lines: list[bytes]) -> None:
-        for line in lines:
-            self._file.write(self._separator + line)
-            self._separator = b",\n" if self._as_document else b"\n"
-
-    def finish(self, envelope: Json) -> None:
-        """A command that started no sweep leaves an earlier file as it was."""
-        if "data" not in envelope:
-            self._stack.__exit__(LookupError, LookupError(), None)
-            return
-        ending = msgspec.json.encode(envelope) + b"\n"
-        with self._stack:
-            self._file.write(b"\n]," + ending[1:] if self._as_document else self._separator + ending)
+    if not fields:
+        return result_lines(results)
+    names = [name for name in fields if name != "type"]
+    return result_lines(printing.pick(row, names) for row in msgspec.to_builtins(results))

@@ -9,10 +9,12 @@ from pathlib import Path
 from evalsweep.orchestrator.engine import Connect
 from evalsweep.orchestrator.errors import from_call
 from evalsweep.orchestrator.scoring.grader import Grader
-from evalsweep.providers.connect import connect
+from evalsweep.providers.connect import Scrubbed, connect
 from evalsweep.providers.errors import CallError
-from evalsweep.providers.records import ModelSpec, Provider
+from evalsweep.providers.records import CALLABLE, ModelSpec, Provider
 from evalsweep.providers.secrets.keys import Keys
+from evalsweep.providers.usercode.apps import CallableApp
+from evalsweep.providers.usercode.callables import Callables
 
 
 @dataclass
@@ -23,8 +25,10 @@ class Backend:
     grader: Grader
 
 
-def connect_here(keys: Keys, root: Path, name: str, spec: ModelSpec) -> Provider:
+def connect_here(keys: Keys, root: Path, callables: Callables, name: str, spec: ModelSpec) -> Provider:
     """Contacts nothing, so it also serves to check a model's key and address."""
+    if spec.provider == CALLABLE:
+        return Scrubbed(CallableApp(spec, callables[spec.function or name], keys), keys)
     try:
         return connect(spec, keys, root)
     except CallError as error:
@@ -32,10 +36,12 @@ def connect_here(keys: Keys, root: Path, name: str, spec: ModelSpec) -> Provider
 
 
 @asynccontextmanager
-async def backend(keys: Keys, root: Path) -> AsyncIterator[Backend]:
+async def backend(keys: Keys, root: Path, callables: Callables) -> AsyncIterator[Backend]:
     _allow_many_connections()
-    async with aclosing(Grader(root, keys)) as grader:
-        yield Backend(partial(connect_here, keys, root), grader)
+    if callables:
+        keys.hide_all()  # they can read and repeat any key
+    async with aclosing(Grader(root, keys, callables)) as grader:
+        yield Backend(partial(connect_here, keys, root, callables), grader)
 
 
 def _allow_many_connections() -> None:

@@ -8,10 +8,11 @@ from msgspec import Meta, Struct
 from evalsweep.orchestrator.errors import usage
 from evalsweep.orchestrator.records.results import Share
 from evalsweep.providers.records import Count
+from evalsweep.providers.usercode.callables import Callables
 
 LIMIT_FLAGS = ("concurrency", "rpm", "tpm", "retries", "timeout", "max_cost")
 GATE_FLAGS = ("fail_under", "baseline", "tolerance", "strict", "require_noninferior")
-_ON_RESUME = (*LIMIT_FLAGS, "no_cache", "resume", "cluster", "detach", "no_wait", "explain")
+_ON_RESUME = (*LIMIT_FLAGS, "callables", "no_cache", "resume", "cluster", "detach", "no_wait", "explain")
 _EXCLUSIVE = (
     ("use_case", "all_use_cases"),
     ("model", "all_models"),
@@ -65,6 +66,7 @@ class RunOptions(Struct, frozen=True, kw_only=True):
     detach: bool = False
     idempotency_key: str | None = None
     resume: str | None = None
+    callables: Callables = {}  # by name; only the Python API has these
 
     def __post_init__(self) -> None:
         given = self.given(self.__struct_fields__)

@@ -3,6 +3,7 @@
 import hashlib
 import subprocess
 from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -116,17 +117,18 @@ class Planner:
         self.plan.runs.append(RunPlan(new_id("r"), len(self.plan.use_cases) - 1, model, prompt, source))
         return self.plan.runs[-1]
 
-    def add_selection(self) -> None:
-        """Adds what the options choose from the workspace."""
+    def add_selection(self, open_use_case: Callable[[str], UseCase] | None = None) -> None:
+        """Adds what the options choose from the workspace. `open_use_case` may put other parts in a use case."""
         options, only = self._retry_of_failures() if self.options.only_failed else (self.options, None)
         chosen = selection.CaseFilter(options, only)
         names = selection.use_case_names(self.workspace, options)
-        for use_case in [UseCase(self.workspace, name) for name in names]:
+        for use_case in list(map(open_use_case or partial(UseCase, self.workspace), names)):
             models, models_from = selection.model_names(use_case, self.models, options)
             versions, versions_from = selection.prompt_versions(use_case, options)
             for model in models:
                 self.add_model(model)
-            used = [prompts.load(use_case, version) for version in versions]
+            given = use_case.given_prompt
+            used = [given] if given else [prompts.load(use_case, version) for version in versions]
             planned = self.add_use_case(use_case, chosen.select(use_case), used)
             if not chosen.seen:
                 advice = f"Add some with `evals test-case add --use-case {use_case.name} --file FILE`."
@@ -134,7 +136,8 @@ class Planner:
             if not planned:
                 self.warn(f"No case of '{use_case.name}' is selected.")
                 continue
-            planned.partial = planned.cases < chosen.seen or only is not None
+            has_other_cases = use_case.given_rows is not None and use_case.folder.exists()
+            planned.partial = planned.cases < chosen.seen or only is not None or has_other_cases
             self.sources[f"{use_case.name}.models"] = {"value": models, "source": models_from}
             self.sources[f"{use_case.name}.prompts"] = {"value": versions, "source": versions_from}
             for model in models:

@@ -44,6 +44,8 @@ def model_names(use_case: UseCase, models: Models, options: RunOptions) -> tuple
 
 
 def prompt_versions(use_case: UseCase, options: RunOptions) -> tuple[Sequence[str], str]:
+    if use_case.given_prompt:
+        return [use_case.given_prompt.version], "argument"
     if options.prompt:
         return list(dict.fromkeys(options.prompt)), "flag"
     if options.all_prompts and (known := list(prompts.versions(use_case))):

@@ -22,7 +22,6 @@ COLUMNS = (
 
 
 def render(report: Report) -> Iterator[str]:
-    scorers = list(dict.fromkeys(name for run in report.summary.runs for name in run.by_scorer))
     buffer = io.StringIO()
     writer = csv.writer(buffer)
 
@@ -32,16 +31,20 @@ def render(report: Report) -> Iterator[str]:
         writer.writerow(map(escaping.for_spreadsheet, values))
         return buffer.getvalue()
 
-    columns = [*COLUMNS.split(), *(f"score.{name}" for name in scorers)]
-    yield line(columns)
+    names = columns(report.summary.runs)
+    yield line(names)
     for suite in report.suites:
         for run in suite.runs:
             for case, (trials,) in suite.cases([run]):
                 for result in filter(None, trials):
-                    yield line(map(_row(run, case, result).get, columns))
+                    yield line(map(row(run, case, result).get, names))
 
 
-def _row(run: RunSummary, case: Case, result: Result) -> dict[str, Any]:
+def columns(runs: Iterable[RunSummary]) -> list[str]:
+    return [*COLUMNS.split(), *dict.fromkeys(f"score.{name}" for run in runs for name in run.by_scorer)]
+
+
+def row(run: RunSummary, case: Case, result: Result) -> dict[str, Any]:
     return msgspec.structs.asdict(result) | {
         "expected": case.expected,
         "reason": wording.reason(result),

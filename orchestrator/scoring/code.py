@@ -12,7 +12,7 @@ import msgspec
 from evalsweep.orchestrator.errors import EvalsError
 from evalsweep.orchestrator.records.cases import Case
 from evalsweep.orchestrator.scoring.base import Scorer, ScorerError, ScoringContext, Verdict, quoted
-from evalsweep.providers.records import Count, Positive
+from evalsweep.providers.records import CALLABLE, Count, Positive
 from evalsweep.providers.usercode import locate, sources
 from evalsweep.providers.usercode.pool import CommandPool, FunctionPool
 from evalsweep.providers.usercode.processes import CodeError
@@ -92,6 +92,18 @@ class Exec(OwnCode, tag="exec", kw_only=True):
         given = {"output": context.output, "case": context.case.row(), **_offered(context)}
         printed = await pool.call(json.dumps(given, ensure_ascii=False) + "\n")
         return verdict_of(_printed_value(printed.strip(), pool.name), pool.name)
+
+
+class CallableScorer(Scorer, tag=CALLABLE, kw_only=True):
+    """A `function(output, case)` that was handed to the Python API, and runs in the caller's process."""
+
+    function: str  # its name among the callables
+    source: str | None = None  # a digest of its code
+
+    async def measure(self, context: ScoringContext) -> Verdict:
+        function, keys = context.resources.callables[self.function], context.resources.keys
+        value = await function.call([context.output, context.case.row()], _offered(context), keys)
+        return verdict_of(value, self.function)
 
 
 def _offered(context: ScoringContext) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from evalsweep.orchestrator.scoring.text import Exact
 from evalsweep.providers.errors import CallError
 from evalsweep.providers.records import Json, Request
 from evalsweep.providers.secrets.keys import Keys
+from evalsweep.providers.usercode.callables import Callables
 from evalsweep.providers.usercode.processes import CodeError
 
 LONGEST_REASON, LONGEST_RAW = 2000, 20_000  # characters
@@ -30,7 +31,7 @@ class Grade(msgspec.Struct):
 
 @lru_cache(maxsize=256)
 def _built(settings: bytes) -> Scorer:
-    return registry.build(msgspec.json.decode(settings))
+    return registry.build(msgspec.json.decode(settings), types=registry.STORED_TYPES)
 
 
 @lru_cache(maxsize=256)
@@ -48,8 +49,8 @@ def scorers_for(case: Case, configured: list[Json]) -> list[tuple[str, Scorer]]:
 class Grader:
     """One serves a whole sweep."""
 
-    def __init__(self, root: Path, keys: Keys) -> None:
-        self.keys, self.resources = keys, Resources(root, keys)
+    def __init__(self, root: Path, keys: Keys, callables: Callables | None = None) -> None:
+        self.keys, self.resources = keys, Resources(root, keys, callables)
 
     async def grade(
         self, configured: list[Json], case: Case, answer: Answer, request: Request | None, ask: Ask

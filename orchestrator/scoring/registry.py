@@ -8,14 +8,14 @@ from evalsweep.orchestrator import conversion
 from evalsweep.orchestrator.errors import EvalsError, near
 from evalsweep.orchestrator.scoring.base import Scorer
 from evalsweep.orchestrator.scoring.choice import MultipleChoice
-from evalsweep.orchestrator.scoring.code import Exec, OwnCode, Python
+from evalsweep.orchestrator.scoring.code import CallableScorer, Exec, OwnCode, Python
 from evalsweep.orchestrator.scoring.judge import Judge
 from evalsweep.orchestrator.scoring.limits import Cost, Latency, Length
 from evalsweep.orchestrator.scoring.numbers import Number
 from evalsweep.orchestrator.scoring.similarity import Similarity
 from evalsweep.orchestrator.scoring.structured import JsonOutput, ToolCalled
 from evalsweep.orchestrator.scoring.text import Contains, Exact, Regex
-from evalsweep.providers.records import Json
+from evalsweep.providers.records import CALLABLE, Json
 
 _KINDS = (
     Exact,
@@ -34,15 +34,16 @@ _KINDS = (
     Exec,
 )
 TYPES: dict[str, type[Scorer]] = {str(kind.__struct_config__.tag): kind for kind in _KINDS}
+STORED_TYPES = TYPES | {CALLABLE: CallableScorer}  # a plan may also hold what no file can
 
 
-def build(settings: Any, line: int | None = None) -> Scorer:
+def build(settings: Any, line: int | None = None, types: dict[str, type[Scorer]] = TYPES) -> Scorer:
     """`settings` is a mapping with `type`, or just the type's name."""
     if not isinstance(settings, dict):
         settings = {"type": settings}
     kind = conversion.as_text(settings.get("type") or "")
-    if kind not in TYPES:
-        names = near(kind, TYPES, len(TYPES))
+    if kind not in types:
+        names = near(kind, types, len(types))
         raise EvalsError(
             "unknown_scorer",
             f"Unknown scorer type '{kind}'." if kind else "A scorer has no `type`.",
@@ -50,7 +51,7 @@ def build(settings: Any, line: int | None = None) -> Scorer:
             alternatives=names,
             line=conversion.line_of(settings, "type") or line,
         )
-    return conversion.convert(settings, TYPES[kind], line)
+    return conversion.convert(settings, types[kind], line)
 
 
 def build_for_case(settings: Any, configured: list[Scorer]) -> Scorer:

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import anyio
 
 from evalsweep.providers.secrets.keys import Keys
+from evalsweep.providers.usercode.callables import Callables
 from evalsweep.providers.usercode.pool import CommandPool, FunctionPool
 from evalsweep.providers.usercode.processes import Launcher
 
@@ -16,7 +17,8 @@ Pool = TypeVar("Pool", FunctionPool, CommandPool)
 
 
 class Resources:
-    def __init__(self, root: Path, keys: Keys) -> None:
+    def __init__(self, root: Path, keys: Keys, callables: Callables | None = None) -> None:
+        self.keys, self.callables = keys, callables or {}
         self.refusing_schemas: set[str] = set()  # judges' models
         self._launcher = Launcher(root, keys)
         self._pools: dict[str, Any] = {}

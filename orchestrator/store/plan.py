@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from evalsweep.orchestrator.records.cases import Prompt, digest
 from evalsweep.orchestrator.records.summaries import Gate
-from evalsweep.providers.records import Json, ModelSpec, Tool
+from evalsweep.providers.records import CALLABLE, Json, ModelSpec, Tool
 
 
 def new_id(letter: Literal["s", "r"]) -> str:
@@ -98,6 +98,19 @@ class Plan(Struct, omit_defaults=True, kw_only=True):
 
     def called_models(self) -> list[str]:
         return list(dict.fromkeys([*(run.model for run in self.runs if not run.source), *self.judges]))
+
+    def callables(self) -> list[str]:
+        """The names of the models and scorers that were handed to the Python API as callables."""
+        models = [name for name in self.called_models() if self.models[name].provider == CALLABLE]
+        scorers = (one["function"] for case in self.use_cases for one in case.scorers if one["type"] == CALLABLE)
+        return list(dict.fromkeys([*models, *scorers]))
+
+    def resume_command(self, max_cost: float | None = None) -> str:
+        """How to continue the sweep, for a suggestion."""
+        if self.callables():
+            cap = "" if max_cost is None else f", max_cost={max_cost:g}"
+            return f"`evalsweep.run(resume='{self.id}'{cap}, models=..., scorers=...)`, given the same as at first"
+        return f"`evals run --resume {self.id}{'' if max_cost is None else f' --max-cost {max_cost:g}'}`"
 
     def fingerprint(self) -> str:
         """The same for plans that ask the same questions and score them in the same way."""

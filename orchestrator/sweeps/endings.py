@@ -69,7 +69,7 @@ def closed_pipe(error: OSError) -> EvalsError:
 def over_budget(state: SweepState) -> EvalsError:
     cap = state.pace.max_cost or 0.0
     message = f"Stopped at ${state.spent_usd:.4f}: the next call could pass the cap of ${cap / state.plan.shards:g}."
-    advice = f"Raise it with `evals run --resume {state.plan.id} --max-cost {2 * cap:g}`."
+    advice = f"Raise it with {state.plan.resume_command(2 * cap)}."
     return EvalsError("max_cost_reached", message, advice, Exit.UNFINISHED)
 
 
@@ -112,4 +112,4 @@ def resumable(error: EvalsError, sweep: SweepFolder) -> EvalsError:
     """The error, with the command that continues the sweep."""
     if error.code in _NO_PLAIN_RESUME:
         return error
-    return replace(error, suggestion=f"{error.suggestion} Continue with `evals run --resume {sweep.id}`.".strip())
+    return replace(error, suggestion=f"{error.suggestion} Continue with {sweep.plan.resume_command()}.".strip())

@@ -23,9 +23,10 @@ class Located:
     row: Row
 
 
-def in_file(columns: Columns, file: Path, name: str) -> Iterator[Located]:
+def in_file(columns: Columns, file: Path, name: str, rows: list[Row] | None = None) -> Iterator[Located]:
+    """The file's cases, or those of `rows` as if the file held them."""
     with reading(name):
-        for row in readers.rows(file, columns.known):
+        for row in readers.rows(file, columns.known) if rows is None else rows:
             try:
                 case = columns.case(row.values)
             except EvalsError as error:
@@ -39,6 +40,9 @@ def in_file(columns: Columns, file: Path, name: str) -> Iterator[Located]:
 
 def _in_folder(columns: Columns) -> Iterator[Located]:
     workspace = columns.use_case.workspace
+    if (rows := columns.use_case.given_rows) is not None:
+        yield from in_file(columns, workspace.root / "cases", "cases", rows)
+        return
     for file in visible(columns.use_case.folder / "cases"):
         workspace.data_file(file)
         name, is_empty = workspace.name_of(file), True
@@ -68,12 +72,12 @@ def duplicate(found: Located, name: str, first_place: str) -> EvalsError:
 
 
 def load(use_case: UseCase) -> Iterator[Located]:
-    columns, golden_files = Columns(use_case), goldens.files(use_case)
+    columns, golden_files = Columns(use_case), goldens.files(use_case) if use_case.given_rows is None else {}
     for found in as_written(columns):
         if path := golden_files.get(found.case.id):
             found.case.expected = text_or_none(goldens.read(use_case, path))
         yield found
-    columns.check_renames()
+    columns.check_renames(accept_ours=use_case.given_rows is not None)
 
 
 def find(use_case: UseCase, case_id: str) -> Located:

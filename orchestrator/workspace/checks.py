@@ -31,6 +31,8 @@ def check_case(use_case: UseCase, found: Located, used: Iterable[Prompt]) -> lis
             if error.code == templates.LIMIT:
                 use_case.doubt("runaway", f"some trials will be errors. {error}")
                 continue
+            if prompt is use_case.given_prompt:
+                raise error.at("prompt") from None
             path = prompts.path_of(use_case, prompt.version)
             if path.suffix.lower() != ".txt":  # the line was counted within one message
                 error.line = prompts.line_of_failure(use_case, path, found.case)

@@ -8,10 +8,12 @@ from msgspec import Meta, Struct
 
 from evalsweep.orchestrator import conversion
 from evalsweep.orchestrator.errors import EvalsError, near
+from evalsweep.orchestrator.records.cases import Prompt
 from evalsweep.orchestrator.records.summaries import Gate
 from evalsweep.orchestrator.scoring import registry
 from evalsweep.orchestrator.scoring.base import Scorer
 from evalsweep.orchestrator.workspace.formats.parsing import parse_yaml, read_text, reading
+from evalsweep.orchestrator.workspace.formats.rows import Row
 from evalsweep.orchestrator.workspace.root import SETTINGS_FILE, Workspace
 from evalsweep.providers.records import CAP_NAMES, Count, Json, ModelSpec, Positive, Tool
 from evalsweep.providers.vendors import PROVIDERS
@@ -105,9 +107,12 @@ def parse_config(text: str) -> tuple[UseCaseConfig, list[Scorer]]:
 
 
 class UseCase:
-    def __init__(self, workspace: Workspace, name: str) -> None:
+    def __init__(self, workspace: Workspace, name: str, must_exist: bool = True) -> None:
         self.workspace, self.name = workspace, name
-        self.folder = workspace.use_case(name)
+        self.folder = workspace.use_case(name) if must_exist else workspace.root / "use-cases" / name
+        # What the Python API was handed in place of the folder's files.
+        self.given_rows: list[Row] | None = None
+        self.given_prompt: Prompt | None = None
         self.config_path = self.folder / "config.yaml"
         with reading(workspace.name_of(self.config_path)):
             self._text = text_or_nothing(self.config_path)

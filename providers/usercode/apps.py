@@ -22,6 +22,7 @@ from evalsweep.providers.records import (
 )
 from evalsweep.providers.secrets.keys import Keys
 from evalsweep.providers.usercode import locate, sources
+from evalsweep.providers.usercode.callables import UserCallable
 from evalsweep.providers.usercode.pool import CommandPool, FunctionPool
 from evalsweep.providers.usercode.processes import CodeError, Launcher
 
@@ -112,14 +113,11 @@ class UserApp:
         self.size = spec.concurrency or MOST_CHILDREN
 
     async def complete(self, request: Request) -> Reply:
-        if request.embed:
-            advice = "Name an OpenAI-compatible model for embeddings."
-            raise CallError(Fault.REFUSED, "invalid_model", "Your own code can't give embeddings.", advice)
+        offered = _offered(self.spec, request)
         if not self.pool.slots.value:
             # Sent back to the lane, where waiting counts against neither the deadline nor the latency.
             message = f"All {self.size} processes are busy. The model's `concurrency` allows more."
             raise CallError(Fault.THROTTLED, "processes_busy", message)
-        offered = {"params": self.spec.params, "tools": msgspec.to_builtins(request.tools), "schema": request.schema}
         with _as_call_errors():
             return _reply(await self.call(request, offered))
 
@@ -175,6 +173,29 @@ class CommandApp(UserApp):
             return json.loads(printed)
         except (ValueError, RecursionError):
             raise CodeError("code_failed", f"{self.pool.name} did not print JSON: {printed}") from None
+
+
+class CallableApp:
+    """A callable in this process, as a model."""
+
+    def __init__(self, spec: ModelSpec, function: UserCallable, keys: Keys) -> None:
+        self.spec, self.function, self.keys = spec, function, keys
+
+    async def complete(self, request: Request) -> Reply:
+        offered = _offered(self.spec, request)
+        with _as_call_errors():
+            return _reply(await self.function.call([request.messages, request.case or {}], offered, self.keys))
+
+    async def aclose(self) -> None:
+        pass
+
+
+def _offered(spec: ModelSpec, request: Request) -> Json:
+    """What the user's code gets besides the messages and the case."""
+    if request.embed:
+        advice = "Name an OpenAI-compatible model for embeddings."
+        raise CallError(Fault.REFUSED, "invalid_model", "Your own code can't give embeddings.", advice)
+    return {"params": spec.params, "tools": msgspec.to_builtins(request.tools), "schema": request.schema}
 
 
 def _reply(value: Any) -> Reply:

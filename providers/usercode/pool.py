@@ -60,7 +60,7 @@ class _Worker:
             raise CodeError("code_failed", f"{self.name} gave an answer that can't be read.") from None
 
 
-def _user_error(code: str, opening: str, answer: Json) -> CodeError:
+def user_error(code: str, opening: str, answer: Json) -> CodeError:
     path, line = answer.get("path"), answer.get("line")
     message = f"{opening}{f' at {path}:{line}' if path else ''}: {answer['error']}"
     return CodeError(code, message, path=path, line=line, status=answer["status"])
@@ -98,7 +98,7 @@ class FunctionPool:
         if answer is None:
             raise _timeout_error(self.name, self.timeout)
         if "error" in answer:
-            raise _user_error("code_failed", f"{self.name} failed", answer)
+            raise user_error("code_failed", f"{self.name} failed", answer)
         return answer["value"]
 
     async def _loaded_worker(self) -> _Worker:
@@ -129,7 +129,7 @@ class FunctionPool:
             if greeting is None:
                 raise _timeout_error(f"The import of {self.name}", allowed)
         if "error" in greeting:
-            error = _user_error("code_failed", f"{self.name} can't be loaded", greeting)
+            error = user_error("code_failed", f"{self.name} can't be loaded", greeting)
             error.suggestion = "Correct the file. If it needs your own packages, set `python` to their interpreter."
             raise error
 

@@ -1,3 +1,55 @@
-"""Run LLM evaluations across models and prompts, and say whether a difference is real."""
+"""Run LLM evaluations across models and prompts, and say whether a difference is real.
+
+The names in `__all__` are the whole API. Each is loaded on first use, so that `evals --help` and pytest start quickly.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from evalsweep.orchestrator.api.functions import arun, compare, load, run
+    from evalsweep.orchestrator.api.inputs import Options
+    from evalsweep.orchestrator.api.pytest_plugin import Evals
+    from evalsweep.orchestrator.api.results import Run, Sweep
+    from evalsweep.orchestrator.errors import EvalsError
+    from evalsweep.orchestrator.records.comparisons import Comparison
+    from evalsweep.orchestrator.records.summaries import GateDetail
+    from evalsweep.orchestrator.sweeps.estimate import Estimate
 
 __version__ = "0.1.0"
+__all__ = [
+    "Comparison",
+    "Estimate",
+    "Evals",
+    "EvalsError",
+    "GateDetail",
+    "Options",
+    "Run",
+    "Sweep",
+    "arun",
+    "compare",
+    "load",
+    "run",
+]
+
+_MODULES = {
+    **dict.fromkeys(("arun", "compare", "load", "run"), "api.functions"),
+    **dict.fromkeys(("Run", "Sweep"), "api.results"),
+    "Comparison": "records.comparisons",
+    "Estimate": "sweeps.estimate",
+    "Evals": "api.pytest_plugin",
+    "EvalsError": "errors",
+    "GateDetail": "records.summaries",
+    "Options": "api.inputs",
+}
+
+if not TYPE_CHECKING:  # so that a type checker still reports a misspelt name
+
+    def __getattr__(name: str) -> object:
+        if name not in _MODULES:
+            raise AttributeError(f"module 'evalsweep' has no attribute {name!r}")
+        return getattr(import_module(f"evalsweep.orchestrator.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

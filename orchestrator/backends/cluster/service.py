@@ -33,7 +33,7 @@ async def serve(comm: Any, worker: Any) -> None:
             try:
                 if typed_keys is None:
                     root = stack.enter_context(_unpacked(begin.plan.files, worker.local_directory))
-                backend = await stack.enter_async_context(here.backend(keys, root))
+                backend = await stack.enter_async_context(here.backend(keys, root, {}))
                 providers = {
                     name: backend.connect(name, begin.plan.models[name]) for name in begin.plan.called_models()
                 }

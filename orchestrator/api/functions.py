@@ -1,0 +1,193 @@
+"""The API's functions. They take the same path as the commands, and use the same store."""
+
+import asyncio
+import logging
+import os
+import signal
+import threading
+from collections.abc import Iterator
+from concurrent.futures import wait
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+from typing import Unpack
+
+import anyio
+import msgspec
+
+from evalsweep.orchestrator import failures
+from evalsweep.orchestrator.api.display import NotebookProgress
+from evalsweep.orchestrator.api.inputs import Inputs, Names, Options
+from evalsweep.orchestrator.api.results import Run, Sweep, run_of
+from evalsweep.orchestrator.errors import Exit, usage
+from evalsweep.orchestrator.records.comparisons import Comparison
+from evalsweep.orchestrator.records.results import Result
+from evalsweep.orchestrator.reports.run_file import RunFile, result_lines
+from evalsweep.orchestrator.store.folders import SweepFolder
+from evalsweep.orchestrator.store.queries import Store
+from evalsweep.orchestrator.sweeps.endings import Ending, Interrupts
+from evalsweep.orchestrator.sweeps.estimate import Estimate
+from evalsweep.orchestrator.sweeps.launch import Detached, Launch
+from evalsweep.orchestrator.workspace.root import Workspace
+from evalsweep.providers.records import Json
+
+_LOG = logging.getLogger("evalsweep")
+
+
+def run(use_case: Names | None = None, **options: Unpack[Options]) -> Sweep:
+    """Runs a use case, or `cases`, across models and prompts, and stores the sweep as `evals run` does.
+
+    Raises `EvalsError` for bad input. After Ctrl-C, it stores the calls in flight and raises KeyboardInterrupt.
+    It also works where an event loop is running, as in a notebook."""
+    with closing(_Invocation(use_case, options)) as invocation:
+        future = asyncio.run_coroutine_threadsafe(invocation.start(), _LOOP.get())
+        interrupt = None
+        while not future.done():
+            try:
+                wait([future], timeout=0.1)  # on Windows, Ctrl-C can't end a wait that has no timeout
+            except BaseException as error:  # a test's timeout must stop the sweep too
+                if invocation.interrupts.at_once:
+                    raise
+                invocation.interrupts.signals.append(signal.SIGINT)
+                interrupt = error
+        if interrupt is None:
+            return future.result()
+        if not future.exception() and (stopped := future.result().error):
+            interrupt.add_note(stopped.suggestion)
+        raise interrupt
+
+
+async def arun(use_case: Names | None = None, **options: Unpack[Options]) -> Sweep:
+    """As `run`, on the caller's event loop. If it is cancelled, it first stores the calls in flight."""
+    with closing(_Invocation(use_case, options)) as invocation:
+        task = asyncio.create_task(invocation.start())
+        try:
+            await asyncio.wait([task])
+        except asyncio.CancelledError:
+            invocation.interrupts.signals.append(signal.SIGINT)
+            try:
+                with anyio.CancelScope(shield=True):  # anyio would cancel every further wait
+                    await asyncio.wait([task])
+            finally:
+                invocation.interrupts.signals.append(signal.SIGINT)  # at once, if that wait was cancelled too
+            if not task.exception() and (stopped := task.result().error):
+                _LOG.warning(f"{stopped.message} {stopped.suggestion}")
+            raise
+        return task.result()
+
+
+def load(run: str, *, workspace: str | os.PathLike[str] | None = None) -> Run:
+    """A stored run, by its id, the start of one, `latest`, or MODEL/PROMPT for the newest of those."""
+    root = _workspace(workspace).root
+    with _explained(root):
+        root.stat()  # "no such run" would hide a mistyped path
+        if not isinstance(run, str):
+            raise usage(f"A {type(run).__name__} does not name a run.", "Give an id, 'latest' or 'MODEL/PROMPT'.")
+        return run_of(Store(root, _LOG.warning).run(run), root)
+
+
+def compare(a: Run | str, b: Run | str, *, workspace: str | os.PathLike[str] | None = None) -> Comparison:
+    """Tests whether run `b` is better or worse than run `a`, case by case. Each is a `Run`, or a name for `load`."""
+    from evalsweep.orchestrator.analysis.comparison import compare_runs  # scipy is slow to load
+
+    home = next((one.workspace for one in (a, b) if isinstance(one, Run)), workspace)
+    first, second = (one if isinstance(one, Run) else load(one, workspace=workspace or home) for one in (a, b))
+    if first.workspace != second.workspace:
+        advice = "Bring one over with `evals sweep export` and `evals sweep merge`."
+        raise usage("The two runs are in different workspaces.", advice)
+    with _explained(first.workspace):
+        return compare_runs(Store(first.workspace, _LOG.warning), first.id, second.id, whole=True)
+
+
+def _workspace(given: str | os.PathLike[str] | None, dry_run: bool = False) -> Workspace:
+    if not isinstance(given, str | os.PathLike | None):
+        raise usage(f"`workspace` is a {type(given).__name__}.", "Give a folder's path.")
+    return Workspace.find(None if given is None else os.fspath(given), dry_run)
+
+
+@contextmanager
+def _explained(root: Path) -> Iterator[None]:
+    """Raises what the command would have printed, with keys masked. A bug stays the exception that it is."""
+    try:
+        yield
+    except Exception as error:
+        if (known := failures.explain(error)) is None:
+            raise
+        shown = failures.masked(known, failures.masker(root))
+        place = ":".join(str(part) for part in (shown.path, shown.line) if part)
+        shown.add_note(f"At {place}. {shown.suggestion}" if place else shown.suggestion)  # for a traceback
+        raise shown from None
+
+
+class _Invocation:
+    """One call of `run` or `arun`. It is made in the caller's thread, where the cell that shows progress is known."""
+
+    def __init__(self, use_case: Names | None, options: Options) -> None:
+        self.workspace = _workspace(options.get("workspace"), bool(options.get("dry_run")))
+        with _explained(self.workspace.root):
+            self.inputs = Inputs(self.workspace, use_case, options)
+        self.options, self.interrupts = options, Interrupts()
+        self.progress = NotebookProgress(wanted=not options.get("quiet"))
+        self.warnings: list[str] = []
+        self.file: RunFile | None = None
+
+    async def start(self) -> Sweep:
+        workspace, options = self.workspace, self.inputs.options
+        with _explained(workspace.root), ExitStack() as stack:
+            if (output := self.options.get("output")) and not (workspace.dry_run or options.explain):
+                self.file = stack.enter_context(closing(RunFile(Path(output))))
+            outcome = await Launch(workspace, options, self._emit, lambda: self.interrupts).start(self.inputs.fill)
+            if isinstance(outcome, Estimate):
+                return Sweep(None, "planned", warnings=outcome.warnings, estimate=outcome)
+            if isinstance(outcome, Detached):
+                return Sweep(outcome.sweep, outcome.status, warnings=self.warnings)
+            return self._ended(outcome)
+
+    def _emit(self, items: list[Result | Json]) -> None:
+        for event in (item for item in items if isinstance(item, dict)):
+            self.progress.show(event)
+            if event["event"] == "warning":
+                self.warnings.append(event["message"])
+                _LOG.warning(event["message"])
+        if self.file and not self.options.get("summary"):
+            self.file.add(result_lines([item for item in items if isinstance(item, Result)]))
+
+    def _ended(self, ending: Ending) -> Sweep:
+        root, summary = self.workspace.root, ending.summary
+        error = ending.error and failures.masked(ending.error, failures.masker(root))
+        if self.file:
+            fields = failures.envelope_fields(error) if error else {}
+            data = msgspec.to_builtins(summary)
+            self.file.finish({"type": "summary", "ok": not error, "action": "run", **fields, "data": data})
+        if error and error.exit == Exit.USER:  # such as a key that the service refused
+            raise error
+        error = None if error and error.exit == Exit.GATE else error
+        if error and not self.interrupts.signals:
+            _LOG.warning(f"{error.message} {error.suggestion}")
+        stamp = {"sweep": summary.sweep, "started_at": SweepFolder(root, summary.sweep).plan.started_at}
+        runs = [run_of(msgspec.structs.replace(one, **stamp), root) for one in summary.runs]
+        return Sweep(summary.sweep, summary.status, runs, summary.cost_usd, error, self.warnings)
+
+    def close(self) -> None:
+        self.progress.close()
+
+
+class _BackgroundLoop:
+    """The event loop behind `run`. It lasts as long as the process, since the async clients that users' callables keep
+    are tied to the loop that they first ran on. It has its own thread, since the caller's may be running a loop."""
+
+    def __init__(self) -> None:
+        self._thread: threading.Thread | None = None
+        self._starting = threading.Lock()
+
+    def get(self) -> asyncio.AbstractEventLoop:
+        if threading.current_thread() is self._thread:
+            raise usage("`run` can't be called from an async model or scorer.", "Use `await evalsweep.arun(...)`.")
+        with self._starting:
+            if not (self._thread and self._thread.is_alive()):  # a fork leaves the thread behind
+                self._loop = asyncio.new_event_loop()
+                self._thread = threading.Thread(target=self._loop.run_forever, name="evalsweep", daemon=True)
+                self._thread.start()
+            return self._loop
+
+
+_LOOP = _BackgroundLoop()

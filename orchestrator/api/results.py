@@ -1,0 +1,118 @@
+"""What the API returns: a sweep and its runs."""
+
+import heapq
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from msgspec import UNSET
+from msgspec.structs import asdict
+
+from evalsweep.orchestrator import escaping
+from evalsweep.orchestrator.api import display
+from evalsweep.orchestrator.errors import EvalsError
+from evalsweep.orchestrator.records.summaries import RunStatus, RunSummary
+from evalsweep.orchestrator.reports import spreadsheet, wording
+from evalsweep.orchestrator.store.folders import SweepFolder
+from evalsweep.orchestrator.store.state import SweepState
+from evalsweep.orchestrator.sweeps.estimate import Estimate
+
+WORST_CASES = 5
+
+
+class Run(RunSummary, kw_only=True):
+    """One model with one prompt on one use case. It has the fields of a run in the CLI's JSON."""
+
+    judge_cost_usd: float | None = None
+    workspace: Path
+
+    def rows(self) -> list[dict[str, Any]]:
+        """One flat dict for each result, in the cases' order, with the case's variables and its golden as `expected`.
+
+        A variable that is named like another column is under `vars.NAME`."""
+        state = SweepState(SweepFolder(self.workspace, self.sweep or ""))
+        cases, position, case = state.sweep.cases(state.plan.run(self.id).use_case), -1, None
+        columns = [name for name in spreadsheet.columns([self]) if name != "variables"]
+        rows = []
+        for trial, result in state.results(self.id):
+            while case is None or position < trial // state.plan.repeat:
+                position, case = next(cases)
+            flat = spreadsheet.row(self, case, result)
+            variables = {f"vars.{name}" if name in columns else name: value for name, value in case.vars.items()}
+            rows.append({name: flat.get(name) for name in columns} | variables)
+        return rows
+
+    def __repr__(self) -> str:
+        return f"<Run {self.id}: {display.line(self)}>"
+
+
+def run_of(summary: RunSummary, workspace: Path) -> Run:
+    return Run(**{name: value for name, value in asdict(summary).items() if value is not UNSET}, workspace=workspace)
+
+
+@dataclass(frozen=True, repr=False)
+class Sweep:
+    """All the runs that one call of `run` made. Neither a failed gate nor a trial's error is raised: look here."""
+
+    id: str | None  # None in a dry run
+    status: RunStatus | Literal["planned"]
+    runs: list[Run] = field(default_factory=list)
+    cost_usd: float | None = None  # judges included; None if any part is unknown
+    error: EvalsError | None = None  # why it is unfinished, as the command would say with exit status 2
+    warnings: list[str] = field(default_factory=list)
+    estimate: Estimate | None = None  # of a dry run
+
+    def assert_passed(self) -> None:
+        """Raises AssertionError unless every gate passed or, where there is no gate, every case did."""
+        __tracebackhide__ = True
+        if self.error or not self.runs:
+            why = f"{self.error.message} {self.error.suggestion}" if self.error else f"The sweep is {self.status}."
+            raise AssertionError("\n".join([why, *(line for run in self.runs if run.errors for line in _worst(run))]))
+        runs, lines = [run for run in self.runs if run.status != "dropped"], []
+        is_gated = any(run.gate for run in runs)
+        for run in runs:
+            if why_not := _gate_failure(run) if is_gated else _case_failure(run):
+                lines += [f"{display.name(run)}: {why_not}", *_worst(run)]
+        if lines:
+            raise AssertionError("\n".join(lines))
+
+    def __repr__(self) -> str:
+        return display.as_text(self.runs, self._facts())
+
+    def _repr_html_(self) -> str:
+        return display.as_html(self.runs, self._facts())
+
+    def _facts(self) -> list[str]:
+        if self.estimate:
+            calls, cost = self.estimate.calls, wording.money(self.estimate.cost_usd)
+            return [f"Dry run: {calls:,} calls, {self.estimate.cache_hits:,} cached, cost {cost}"]
+        facts = [f"Sweep {self.id}, " + (f"cost {wording.money(self.cost_usd)}" if self.runs else self.status)]
+        return facts + [f"{error.message} {error.suggestion}" for error in filter(None, [self.error])]
+
+
+def _gate_failure(run: Run) -> str | None:
+    return f"failed its gate. {run.gate_detail.reason}" if run.gate == "failed" and run.gate_detail else None
+
+
+def _case_failure(run: Run) -> str | None:
+    total = run.passed + run.failed + run.unscored
+    counts = {"failed": run.failed, "had no golden or scorer": run.unscored}
+    found = [f"{count:,} of {total:,} {what}" for what, count in counts.items() if count]
+    return f"{', and '.join(found)}." if found else None
+
+
+def _worst(run: Run) -> list[str]:
+    """Errors first, then cases that regressed from the baseline, then the lowest scores."""
+    regressed = (run.gate_detail and run.gate_detail.regressed_cases) or ()
+    bad = [row for row in run.rows() if row["status"] in ("fail", "error")]
+    worst = heapq.nsmallest(
+        WORST_CASES, bad, key=lambda row: (row["status"] != "error", row["case"] not in regressed, row["score"] or 0)
+    )
+    lines = []
+    for row in worst:
+        said = "" if row["output"] is None else f"; output {escaping.clipped(row['output'], 160)!r}"
+        lines.append(escaping.printable(f"  case {row['case']}: {escaping.clipped(row['reason'], 240)}{said}"))
+    if len(bad) > len(worst):
+        status = "error" if run.errors else "fail"
+        lines.append(f"  and {len(bad) - len(worst):,} more: evals query results --run {run.id} --status {status}")
+    return lines

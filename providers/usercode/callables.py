@@ -1,0 +1,62 @@
+"""A Python callable that was handed to the API. It runs in this process, so closures, prints and breakpoints work."""
+
+import inspect
+import json
+import math
+from collections.abc import Callable, Mapping
+from functools import cached_property, partial
+from typing import Any
+
+import anyio
+import msgspec
+
+from evalsweep.providers.records import Json
+from evalsweep.providers.secrets.keys import Keys
+from evalsweep.providers.usercode import child
+from evalsweep.providers.usercode.pool import user_error
+from evalsweep.providers.usercode.processes import CodeError
+
+
+class UserCallable:
+    """Calls `function` as a child process would: with copies of JSON data, and taking only JSON data back.
+
+    A plain function runs in a thread, so that it holds up no other call. At most `most` calls run at once."""
+
+    def __init__(self, name: str, function: Callable[..., Any], most: int) -> None:
+        self.name, self.function, self.most = name, function, most
+        self._named = list(inspect.signature(function).parameters)[2:]
+        self._has_quit = False
+
+    @cached_property
+    def _slots(self) -> anyio.Semaphore:
+        return anyio.Semaphore(self.most, fast_acquire=True)
+
+    @cached_property
+    def _threads(self) -> anyio.CapacityLimiter:
+        return anyio.CapacityLimiter(math.inf)
+
+    async def call(self, arguments: list[Any], offered: Json, keys: Keys) -> Any:
+        """Those of `offered` that the function names as parameters are passed too. Raises `CodeError`."""
+        wanted = {name: offered[name] for name in self._named if name in offered}
+        arguments, wanted = msgspec.to_builtins([arguments, wanted])
+        async with self._slots:
+            if self._has_quit:  # or every further case would stop at the same breakpoint
+                raise CodeError("debugger_quit", f"The debugger was quit in {self.name}.", "Run it again.")
+            try:
+                answer = await self._answer(partial(self.function, *arguments, **wanted))
+                return keys.scrub(json.loads(json.dumps(answer, default=child.plain)))
+            except (anyio.get_cancelled_exc_class(), KeyboardInterrupt, GeneratorExit):
+                raise
+            except BaseException as error:  # sys.exit() and pytest.fail() too
+                self._has_quit |= type(error).__name__ == "BdbQuit"
+                failure = keys.scrub(child.failure(error, keys.root))
+                raise user_error("code_failed", f"{self.name} failed", failure) from None
+
+    async def _answer(self, call: Callable[[], Any]) -> Any:
+        if inspect.iscoroutinefunction(self.function):
+            return await call()
+        value = await anyio.to_thread.run_sync(call, abandon_on_cancel=True, limiter=self._threads)
+        return await value if inspect.isawaitable(value) else value
+
+
+Callables = Mapping[str, UserCallable]  # by the names that a plan knows them by
