@@ -12,6 +12,7 @@ from evalsweep.cli.output import compare_views, streams
 from evalsweep.orchestrator.analysis.comparison import compare_runs
 from evalsweep.orchestrator.errors import EvalsError
 from evalsweep.orchestrator.planning.options import RunOptions
+from evalsweep.orchestrator.sweeps.launch import Launch
 from evalsweep.providers.records import Json
 
 FILES = Path(__file__).with_name("demo_files")
@@ -42,7 +43,7 @@ def run(app: App, given: str | None) -> Json:
         return data
     shutil.copytree(FILES, folder, dirs_exist_ok=True, copy_function=shutil.copyfile)
     app.workspace_path = str(folder)
-    data |= msgspec.to_builtins(streams.launch(app, SWEEP, summary=True, file=None))
+    data |= msgspec.to_builtins(streams.show(app, Launch(app.workspace, SWEEP), summary=True, file=None))
     first, second = (run["id"] for run in data["runs"] if run["model"] == "sim-large")
     data["comparison"] = compare_views.printed(compare_runs(app.store, first, second))
     real = f"evals run --workspace {shlex.quote(str(folder))} --use-case triage --all-prompts --model claude-haiku-4-5"

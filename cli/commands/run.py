@@ -49,9 +49,11 @@ def run(
     """Run test cases across models and prompt versions."""
     from evalsweep.cli.output import streams
     from evalsweep.orchestrator.planning.options import RunOptions
+    from evalsweep.orchestrator.sweeps.launch import Launch
 
     fields = asdict(what) | asdict(cases) | asdict(pace) | asdict(gates) | asdict(place)
-    return streams.launch(app, RunOptions(**fields, explain=output.explain), output.summary, output.output)
+    launch = Launch(app.workspace, RunOptions(**fields, explain=output.explain))
+    return streams.show(app, launch, output.summary, output.output)
 
 
 @command(
@@ -85,6 +87,7 @@ def rescore(
     from evalsweep.orchestrator.errors import usage
     from evalsweep.orchestrator.planning import rescore as sources
     from evalsweep.orchestrator.planning.options import RunOptions
+    from evalsweep.orchestrator.sweeps.launch import Launch
 
     if run is not None and column is None and label is None:
         fill = partial(sources.from_run, name=run)
@@ -93,4 +96,4 @@ def rescore(
     else:
         raise usage("Say which outputs to score.", "Use `--run RUN`, or `--use-case NAME --column NAME`.")
     options = RunOptions(max_cost=max_cost, no_cache=no_cache, **asdict(gates))
-    return streams.launch(app, options, summary, output, fill)
+    return streams.show(app, Launch(app.workspace, options, fill), summary, output)

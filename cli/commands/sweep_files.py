@@ -63,7 +63,7 @@ def merge(
 
     with ExitStack() as stack:
         exports = [Export(_rereadable(name, stack), "standard input" if name == "-" else name) for name in file]
-        return merging.merge(app.workspace, exports, RunOptions(**asdict(gates)).given(GATE_FLAGS), app.warn)
+        return merging.merge(app.workspace, exports, RunOptions(**asdict(gates)).given(GATE_FLAGS), app.warn).checked()
 
 
 def _rereadable(name: str, stack: ExitStack) -> Path:

@@ -3,7 +3,6 @@
 import signal
 import sys
 import threading
-from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -13,8 +12,6 @@ import msgspec
 from evalsweep.cli.framework.app import App
 from evalsweep.cli.output import events, printing
 from evalsweep.orchestrator.errors import usage
-from evalsweep.orchestrator.planning.options import RunOptions
-from evalsweep.orchestrator.planning.planner import Planner
 from evalsweep.orchestrator.records.results import Result
 from evalsweep.orchestrator.reports.run_file import RunFile, result_lines
 from evalsweep.orchestrator.store.state import SweepSummary
@@ -26,20 +23,16 @@ from evalsweep.providers.records import Json
 CSV_COLUMNS = "run use_case model prompt case repeat status score output cost_usd latency_ms cached error.message"
 
 
-def launch(
-    app: App,
-    options: RunOptions,
-    summary: bool,
-    file: str | None,
-    fill: Callable[[Planner], None] = Planner.add_selection,
-) -> SweepSummary | Detached | Estimate:
+def show(app: App, launch: Launch, summary: bool, file: str | None) -> SweepSummary | Detached | Estimate:
+    """Starts the launch, and prints its results and events as they come. With `summary`, only the events."""
+    options = launch.options
     if file and options.detach:
         raise usage("A detached run writes no --output.", "Leave it out, and use `evals report --output FILE` later.")
     with ExitStack() as stack:
         stream = SweepPrinter(app, summary, stack)
         if file and not (app.dry_run or options.explain):
             app.copy_to = RunFile(Path(file))
-        outcome = app.wait(Launch(app.workspace, options, stream.emit, stream.catch_signals).start(fill))
+        outcome = app.wait(launch.start(stream.emit, stream.catch_signals))
     return outcome.checked() if isinstance(outcome, Ending) else outcome
 
 

@@ -135,7 +135,7 @@ class _Invocation:
         with _explained(workspace.root), ExitStack() as stack:
             if (output := self.options.get("output")) and not (workspace.dry_run or options.explain):
                 self.file = stack.enter_context(closing(RunFile(Path(output))))
-            outcome = await Launch(workspace, options, self._emit, lambda: self.interrupts).start(self.inputs.fill)
+            outcome = await Launch(workspace, options, self.inputs.fill).start(self._emit, lambda: self.interrupts)
             if isinstance(outcome, Estimate):
                 return Sweep(None, "planned", warnings=outcome.warnings, estimate=outcome)
             if isinstance(outcome, Detached):

@@ -24,6 +24,8 @@ MOST_VALUES = 4_000_000  # in a line: `{},` takes 3 bytes in a file and 72 in me
 
 
 class ExportHeader(Struct):
+    """The first line of an export."""
+
     format: int
     kind: Literal["evals-sweep"]
 

@@ -5,10 +5,9 @@ import shutil
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import closing
-from dataclasses import asdict
 
 import msgspec
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from evalsweep.orchestrator.analysis import gate_setup, gates
 from evalsweep.orchestrator.errors import EvalsError, Exit
@@ -19,14 +18,24 @@ from evalsweep.orchestrator.store import folders, formats, journal
 from evalsweep.orchestrator.store.folders import SweepFolder
 from evalsweep.orchestrator.store.plan import Plan
 from evalsweep.orchestrator.store.queries import RunFilter, Store
-from evalsweep.orchestrator.store.state import SweepState
+from evalsweep.orchestrator.store.state import SweepState, SweepSummary
 from evalsweep.orchestrator.store.tally import ERROR, PENDING
+from evalsweep.orchestrator.sweeps.endings import Ending, conclude
 from evalsweep.orchestrator.workspace.root import Workspace
 from evalsweep.providers.records import Json
 
 
-def merge(workspace: Workspace, exports: list[Export], gate_flags: Json, warn: Callable[[str], None]) -> Json:
-    """Raises `EvalsError`, with the summary as its data, if the stored sweep is unfinished or fails a gate."""
+class MergeSummary(SweepSummary, omit_defaults=True, kw_only=True):
+    """The merged sweep, and what the merge did to the store."""
+
+    shards: int
+    created: bool
+    updated: bool
+    dry_run: bool = False
+
+
+def merge(workspace: Workspace, exports: list[Export], gate_flags: Json, warn: Callable[[str], None]) -> Ending:
+    """The sweep is stored even if it is unfinished or fails a gate."""
     shards, store = Shards(exports, warn), Store(workspace.root, warn)
     plan = shards.whole_plan()
     stored = SweepFolder(workspace.root, plan.id)
@@ -45,12 +54,10 @@ def merge(workspace: Workspace, exports: list[Export], gate_flags: Json, warn: C
                 created, updated = _effect(state, stored)
                 if created or updated:
                     _publish(draft, stored)
-    data: Json = msgspec.to_builtins(state.summary())
-    data |= {"shards": len(shards.exports), "created": created, "updated": updated}
-    if error:
-        error.data = data | ({"dry_run": True} if workspace.dry_run else {})
-        raise error
-    return data
+    fields, count = asdict(state.summary()), len(shards.exports)
+    return Ending(
+        MergeSummary(**fields, shards=count, created=created, updated=updated, dry_run=workspace.dry_run), error
+    )
 
 
 def _check_run_ids_free(plan: Plan, store: Store) -> None:
@@ -102,13 +109,8 @@ def _shortfall(state: SweepState, shards: Shards, intake: Importer) -> EvalsErro
 
 
 def _conclude(state: SweepState, error: EvalsError | None, at: str, warn: Callable[[str], None]) -> EvalsError | None:
-    is_gated = any(use_case.gate for use_case in state.plan.use_cases)
     with closing(journal.Writer(state.sweep.journal)) as writer:
-        for gated in gates.decide(state, warn) if is_gated else ():
-            state.apply(gated)
-            writer.append(gated)
-        error = error or gates.failure(state)
-        writer.append(journal.Ended(at, asdict(error) if error else None))
+        error = conclude(state, error, warn, lambda entry: state.apply(entry, writer.append(entry)), at)
         writer.sync()
     return error
 

@@ -8,6 +8,8 @@ FORMAT = 1
 
 
 class Header(msgspec.Struct):
+    """What every stored file starts with."""
+
     format: int
 
 

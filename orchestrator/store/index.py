@@ -31,6 +31,8 @@ CREATE TABLE results (
 
 
 class Index:
+    """Answers SQL questions about the stored sweeps. It can always be made again from their journals."""
+
     def __init__(self, root: Path, warn: Callable[[str], None]) -> None:
         self.root, self.warn = root, warn
         self.database = Database(root / ".evals" / "index.db", SCHEMA, version=1)

@@ -71,11 +71,15 @@ class Batched(Struct, tag="batch", omit_defaults=True):
 
 
 class Dropped(Struct, tag="dropped"):
+    """A race stopped this run, since another had beaten it."""
+
     run: str
     beaten_by: str
 
 
 class Gated(Struct, tag="gate"):
+    """The outcome of a run's gate."""
+
     run: str
     outcome: Literal["passed", "failed"]
     detail: GateDetail

@@ -40,6 +40,8 @@ class RunLimits(Struct, kw_only=True):
 
 
 class UseCasePlan(Struct, omit_defaults=True, kw_only=True):
+    """A use case's settings as they stood when the sweep was planned."""
+
     name: str
     cases: int  # how many the snapshot holds
     content: str  # a digest of the snapshot
@@ -60,6 +62,8 @@ class UseCasePlan(Struct, omit_defaults=True, kw_only=True):
 
 
 class RunPlan(Struct, omit_defaults=True):
+    """One model with one prompt on one use case."""
+
     id: str
     use_case: int  # a position in `Plan.use_cases`
     model: str
@@ -68,6 +72,8 @@ class RunPlan(Struct, omit_defaults=True):
 
 
 class Plan(Struct, omit_defaults=True, kw_only=True):
+    """What a sweep asks, of which models, and how the replies are scored."""
+
     format: int
     id: str
     started_at: str

@@ -31,6 +31,8 @@ _WORST_FIRST: tuple[RunStatus, ...] = ("running", "interrupted", "error", "faile
 
 
 class SweepSummary(Struct, omit_defaults=True, kw_only=True):
+    """A sweep's status, spending and runs."""
+
     sweep: str
     status: RunStatus
     cost_usd: float | None  # all that was spent, judges included

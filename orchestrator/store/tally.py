@@ -44,6 +44,8 @@ class Spend:
 
 
 class Tally:
+    """The status and score of each of a run's trials."""
+
     def __init__(self, plan: Plan, run: RunPlan, labels: Labels) -> None:
         self.plan, self.run, self.labels = plan, run, labels
         size = plan.use_cases[run.use_case].cases * plan.repeat

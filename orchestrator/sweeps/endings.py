@@ -9,7 +9,6 @@ from evalsweep.orchestrator.analysis import gates
 from evalsweep.orchestrator.errors import EvalsError, Exit, from_call
 from evalsweep.orchestrator.store import journal
 from evalsweep.orchestrator.store.folders import SweepFolder
-from evalsweep.orchestrator.store.plan import now
 from evalsweep.orchestrator.store.state import SweepState, SweepSummary
 
 if TYPE_CHECKING:
@@ -96,15 +95,19 @@ def shortfall(scheduler: "Scheduler") -> EvalsError | None:
 
 
 def conclude(
-    state: SweepState, error: EvalsError | None, warn: Callable[[str], None], write: Callable[[journal.Entry], None]
+    state: SweepState,
+    error: EvalsError | None,
+    warn: Callable[[str], None],
+    write: Callable[[journal.Entry], None],
+    at: str,
 ) -> EvalsError | None:
     """Decides the gates, and journals them and the end. Returns `error`, or else that of a failed gate."""
     plan = state.plan
     is_gated = not plan.shard and any(use_case.gate for use_case in plan.use_cases)  # shards are gated once merged
     for gated in gates.decide(state, warn) if is_gated else ():
         write(gated)
-    error = resumable(error, state.sweep) if error else gates.failure(state)
-    write(journal.Ended(now(), asdict(replace(error, data=None)) if error else None))
+    error = error or gates.failure(state)
+    write(journal.Ended(at, asdict(replace(error, data=None)) if error else None))
     return error
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass, field
 
 from filelock import FileLock
 from msgspec import Struct
@@ -41,18 +40,19 @@ class Detached(Struct):
 Outcome = Ending | Detached | Estimate
 
 
-@dataclass
 class Launch:
-    """Plans a sweep and stores it, or finds the one to resume, and then hands it to a session."""
+    """Plans a sweep and stores it, or finds the one to resume, and then hands it to a session.
+    `fill` adds the use cases and runs to the plan."""
 
-    workspace: Workspace
-    options: RunOptions
-    emit: Emit
-    catch_signals: Callable[[], Interrupts]  # called once there is a sweep to stop gently
-    notes: list[str] = field(default_factory=list)  # warnings, held back until after `start`
+    def __init__(
+        self, workspace: Workspace, options: RunOptions, fill: Callable[[Planner], None] = Planner.add_selection
+    ) -> None:
+        self.workspace, self.options, self.fill = workspace, options, fill
+        self.notes: list[str] = []  # warnings, held back until after the `start` event
 
-    async def start(self, fill: Callable[[Planner], None] = Planner.add_selection) -> Outcome:
-        """`fill` adds the use cases and runs to the plan."""
+    async def start(self, emit: Emit, catch_signals: Callable[[], Interrupts]) -> Outcome:
+        """`emit` gets results and events. `catch_signals` is called once there is a sweep to stop gently."""
+        self.emit, self.catch_signals = emit, catch_signals
         root, options = self.workspace.root, self.options
         if options.resume is not None:
             return await self._resume(Store(root, self.notes.append).sweep(options.resume))
@@ -63,7 +63,7 @@ class Launch:
         with ExitStack() as claim:
             with folders.draft(root, sweep.id, self._only_looking) as draft, ExitStack() as turn:
                 planner = Planner(self.workspace, options, draft, self.notes.append)
-                fill(planner)
+                self.fill(planner)
                 plan, keys = planner.finish(), planner.models.keys
                 if self._only_looking:
                     return await estimate(SweepState(draft), keys, options, planner.sources, self.notes)

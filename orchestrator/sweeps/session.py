@@ -88,9 +88,9 @@ class Session:
     async def run(self, warnings: list[str]) -> Ending:
         with closing(self.writer):
             self._begin(warnings)
-            error = await self._work()
+            error = (cause := await self._work()) and endings.resumable(cause, self.sweep)
             try:
-                error = endings.conclude(self.state, error, self.events.warn, self._write)
+                error = endings.conclude(self.state, error, self.events.warn, self._write, now())
                 self.writer.sync()
             except OSError as failure:
                 error = endings.resumable(endings.store_failure(failure), self.sweep)

@@ -17,8 +17,6 @@ SEPARATORS = (",", "\t", ";", "|")
 Cells = Sequence[str]
 Record = tuple[Cells, int, int]  # with its first and last line
 
-csv.field_size_limit(limits.CASE)
-
 
 def name_of(cell: str) -> str:
     return fold(cell.replace("\ufeff", "")) if len(cell) < 1000 else cell
@@ -131,6 +129,7 @@ def _head(lines: Iterator[str]) -> list[str]:
 
 
 def delimited(path: Path, known: Set[str]) -> Iterator[Row]:
+    csv.field_size_limit(max(csv.field_size_limit(), limits.CASE))  # csv has no limit for one reader alone
     with closing(read_lines(path)) as lines:
         head = _head(lines)
         separators = sorted(SEPARATORS, key=lambda one: one != "\t") if path.suffix.lower() == ".tsv" else SEPARATORS

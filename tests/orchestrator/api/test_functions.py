@@ -104,7 +104,7 @@ def test_plain_callables_run_side_by_side_and_async_ones_keep_one_loop(evals):
 
     assert not evalsweep.run(cases=ROWS, models=lambda messages, case: together.wait(30)).runs[0].errors
     for _ in range(2):
-        evalsweep.run(cases=ROWS, models=[remembers, lambda messages, case: remembers(messages, case)])
+        evalsweep.run(cases=ROWS, models=[remembers, lambda turns, case: remembers([], case)])
     assert len(loops) == 1
 
 
@@ -315,7 +315,7 @@ before = state()
 import evalsweep
 assert not [name for name in sys.modules if name.startswith("evalsweep.")]
 from evalsweep import *
-assert state() == before, (before, state())
+assert not (changed := [now for then, now in zip(before, state()) if then != now]), changed
 """
 
 
