@@ -33,6 +33,12 @@ class Mapping(dict[str, Any]):
         self.lines: dict[str, int] = {}
 
 
+class UnknownKey(EvalsError):
+    """Settings hold a key that nothing reads."""
+
+    key = ""
+
+
 def line_of(value: Any, key: str | None = None) -> int | None:
     return value.lines.get(key or "", value.line) if isinstance(value, Mapping) else None
 
@@ -124,7 +130,9 @@ def _struct(value: dict[str, Any], cls: Any, line: int | None) -> Any:
         if key not in fields:
             names = near(key, fields)
             advice = f"Use one of: {', '.join(names)}."
-            raise EvalsError("unknown_key", f"Unknown key '{key}'.", advice, alternatives=names, line=where)
+            unknown = UnknownKey("unknown_key", f"Unknown key '{key}'.", advice, alternatives=names, line=where)
+            unknown.key = key
+            raise unknown
         if item is not None:
             arguments[fields[key].name] = _checked(item, fields[key].type, f"`{key}`", where)
     for key, field in fields.items():

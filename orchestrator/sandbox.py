@@ -4,12 +4,13 @@ Only loops, calls, filters and operators are checked, so plain `{{ variables }}`
 
 import re
 import threading
-from collections.abc import Callable, Iterable, Sized
+from collections.abc import Callable, Iterable
 from functools import wraps
 from time import thread_time
 from typing import Any
 
-from jinja2 import StrictUndefined, nodes, pass_context
+from jinja2 import Undefined, nodes, pass_context
+from jinja2.filters import make_attrgetter
 from jinja2.runtime import Context
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.utils import Namespace
@@ -21,14 +22,18 @@ STRIKES, HURRIED_SECONDS = 3, 0.01
 _MOST_BITS = 100_000
 _ITEM = 32  # what one item of a list counts for, in characters
 _LARGE = 1_000_000
+# These take any value for text, and would spell a list, a mapping, a boolean or null as Python does.
+_TEXT_FILTERS = re.compile(
+    "capitalize|center|e|escape|forceescape|indent|lower|replace|safe|string|striptags|title|trim|truncate|upper|word.+"
+)
 
 
 class Runaway(Exception):
-    pass
+    """A template went past one of the bounds."""
 
 
 class Overtime(Runaway):
-    pass
+    """A template ran for too long."""
 
 
 class _Budget(threading.local):
@@ -133,14 +138,23 @@ def _counted(result: Any) -> Any:
     return result
 
 
-def _bounded(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+def _bounded(name: str, function: Callable[..., Any], environment: "Sandbox") -> Callable[..., Any]:
     at = int(hasattr(function, "jinja_pass_arg"))  # such a filter is handed Jinja's context first
+    takes_text = _TEXT_FILTERS.fullmatch(name)
 
     @wraps(function)
     def bounded(*given: Any, **named: Any) -> Any:
         subject, arguments = given[at], given[at + 1 :]
-        if name == "join" and not isinstance(subject, Sized):
-            subject = list(subject)
+        if name == "join":
+            if (key := named.pop("attribute", arguments[1] if arguments[1:] else None)) is not None:
+                subject, arguments = map(make_attrgetter(environment, key), subject), arguments[:1]
+            subject = subject if isinstance(subject, str) else list(subject)
+            _step(_size(subject))
+            subject = subject if isinstance(subject, str) else [*map(environment.printed, subject)]
+        elif takes_text:
+            subject = environment.printed(subject)
+        if name in ("format", "replace"):
+            arguments = environment.formattable(arguments)
         _step(_growth(name, subject, [*arguments, *named.values()]))
         return _counted(function(*given[:at], subject, *arguments, **named))
 
@@ -177,18 +191,25 @@ class _Namespace(Namespace):
 
 
 class Sandbox(ImmutableSandboxedEnvironment):
+    """Runs a template that may come from anyone. `printed` gives the text of a value, wherever one is needed."""
+
     intercepted_binops = frozenset({"*", "**", "+", "%"})
     concat = staticmethod(lambda pieces: _counted(joined(pieces)))
 
-    def __init__(self, finalize: Callable[[Any], Any]) -> None:
-        super().__init__(undefined=StrictUndefined, finalize=finalize)
-        self.filters = {name: _bounded(name, one) for name, one in self.filters.items()} | {"_checked": _checked}
+    def __init__(self, printed: Callable[[Any], Any], undefined: type[Undefined]) -> None:
+        super().__init__(undefined=undefined, finalize=printed)
+        self.printed = printed
+        self.filters = {name: _bounded(name, one, self) for name, one in self.filters.items()} | {"_checked": _checked}
         self.globals["namespace"] = _Namespace
         del self.globals["lipsum"]
 
     def guarded(self, tree: nodes.Template) -> nodes.Template:
         _Guard().visit(tree).set_lineno(1).set_environment(self)
         return tree
+
+    def formattable(self, values: Iterable[Any]) -> tuple[Any, ...]:
+        """For `%` and `format`, which need numbers to stay numbers."""
+        return tuple(self.printed(one) if one is None or isinstance(one, list | dict) else one for one in values)
 
     def getattr(self, obj: Any, attribute: str) -> Any:
         """`order.items` is the user's key, not the mapping's method."""
@@ -202,6 +223,11 @@ class Sandbox(ImmutableSandboxedEnvironment):
                 given = (list(given[0]), *given[1:])
                 growth = _growth("join", given[0], [owner])
             else:
+                if method.__name__ == "format" and not re.search(r"\{\w*[.\[]", str(owner)):  # unless it looks inside
+                    given, named = (
+                        self.formattable(given),
+                        dict(zip(named, self.formattable(named.values()), strict=True)),
+                    )
                 growth = _growth(method.__name__, owner, [*given, *named.values()])
         _step(growth if growth > MOST_CHARACTERS else 0)
         return _counted(super().call(context, function, *given, **named))
@@ -215,5 +241,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
             repeated, times = (right, left) if isinstance(left, int) else (left, right)
             _step(_size(repeated) * times if isinstance(times, int) else 0)
         else:
+            if operator == "%" and isinstance(left, str) and "%(" not in left:
+                right = self.formattable(right if isinstance(right, tuple) else [right])
             _step(_formatted(left, [right]) if operator == "%" else _size(left) + _size(right))
         return super().call_binop(context, operator, left, right)

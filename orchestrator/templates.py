@@ -3,14 +3,15 @@
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import ItemsView, Iterator, KeysView, ValuesView
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import jinja2
 import msgspec
 from jinja2 import meta
+from jinja2.utils import missing
 
 from evalsweep.orchestrator import sandbox
 from evalsweep.orchestrator.errors import EvalsError, near
@@ -20,6 +21,7 @@ from evalsweep.providers.records import ImagePart, Json, Message, TextPart
 LIMIT = "template_limit"  # the code of the error for a template that runs away
 # Stands where an image or a conversation goes. It is random so that no case's text can hold it.
 _MARK = f"\x00{int.from_bytes(os.urandom(12))}:"
+_VIEWS = (KeysView, ValuesView, ItemsView)
 _MARKED = re.compile(rf"{_MARK}([0-9]+)\x00")
 
 
@@ -52,20 +54,41 @@ def _as_written(text: str, value: Any = None) -> Any:
 def _in_json(value: Any) -> Any:
     if isinstance(value, _Written):
         return msgspec.Raw(value.text.lower().encode())
-    return str(_printed(value))
+    return list(value) if isinstance(value, _VIEWS) else str(_printed(value))
 
 
 def _printed(value: Any) -> Any:
     if isinstance(value, str | _Turns):
         return value
-    if isinstance(value, bool | list | dict):
+    if isinstance(value, (bool, list, tuple, dict, *_VIEWS)):
         return msgspec.json.format(msgspec.json.encode(value, enc_hook=_in_json), indent=0).decode()
     if not isinstance(value, jinja2.Undefined) and (callable(value) or isinstance(value, Iterator)):
         raise TypeError("it prints a function or a sequence that was not read; add () or `| list`")
     return "" if value is None else value
 
 
-_ENVIRONMENT = sandbox.Sandbox(_printed)
+class UndefinedVariable(EvalsError):
+    """A template used a variable that the case lacks."""
+
+    name = ""  # blank where it lacks only a key or an item of one
+
+
+class _MissingName(jinja2.UndefinedError):
+    def __init__(self, name: str, message: str) -> None:
+        super().__init__(message)
+        self.name = name
+
+
+class _Undefined(jinja2.StrictUndefined):
+    """Fails with the variable's name as a field."""
+
+    def __init__(self, hint: str | None = None, obj: Any = missing, name: Any = None, exc: Any = None) -> None:
+        is_variable = obj is missing and isinstance(name, str)
+        failure: Any = partial(_MissingName, name if is_variable else "")
+        super().__init__(hint, obj, name, exc or failure)
+
+
+_ENVIRONMENT = sandbox.Sandbox(_printed, _Undefined)
 
 
 @lru_cache(maxsize=4096)
@@ -74,8 +97,25 @@ def fold(name: str) -> str:
     return "_".join(name.casefold().split())
 
 
+@lru_cache(maxsize=4096)
+def identifier(name: str) -> str:
+    """As `fold`, and with punctuation as `_` too, since a template can't spell `user-query` or `price ($)`."""
+    return re.sub(r"[\W_]+", "_", name.casefold()).strip("_") or name
+
+
+def names_in(*sources: str) -> frozenset[str]:
+    """The `identifier` of each variable that these templates read."""
+    return frozenset(identifier(name) for source in sources for name in compiled(source).names)
+
+
+def names_in_prompt(prompt: Prompt) -> frozenset[str]:
+    return names_in(*(turn["content"] for turn in prompt.messages))
+
+
 @dataclass(slots=True)
 class Compiled:
+    """A template that is ready to be filled."""
+
     template: jinja2.Template
     names: frozenset[str]  # of the variables that it uses
     overruns: int = 0  # on how many cases in a row it has run out of time
@@ -161,15 +201,14 @@ def _fill(source: str, case: Case, extra: Json) -> str:
     for name, text in case.written.items():
         known[name] = _as_written(text, known[name])
     known |= extra
-    if missing := names - known.keys():
-        folded = {fold(name): value for name, value in known.items()}
-        known |= {name: folded[fold(name)] for name in missing if fold(name) in folded}
+    if lacking := names - known.keys():
+        known |= {name: known[column] for name in lacking if (column := _column_for(name, known, case))}
     sandbox.begin(overruns)
     program.overruns = 0
     try:
         return sandbox.joined(template.root_render_func(template.new_context(_ENVIRONMENT.globals | known, True)))
     except jinja2.UndefinedError as error:
-        raise _undefined(source, case, str(error), names - known.keys()) from None
+        raise _undefined(source, case, str(error), error.name if isinstance(error, _MissingName) else "") from None
     except sandbox.Runaway as error:
         program.overruns = overruns + isinstance(error, sandbox.Overtime)
         raise _too_much(case, str(error)) from None
@@ -180,14 +219,29 @@ def _fill(source: str, case: Case, extra: Json) -> str:
         raise EvalsError("invalid_template", message[:300], "Correct the template or the case.") from None
 
 
-def _undefined(source: str, case: Case, cause: str, missing: frozenset[str]) -> EvalsError:
-    name = next((name for name in sorted(missing) if f"'{name}'" in cause), "")
+def _column_for(name: str, known: Json, case: Case) -> str | None:
+    """The variable that a template means by another spelling."""
+    if folded := [column for column in known if fold(column) == fold(name)]:
+        return folded[-1]
+    alike = [column for column in known if identifier(column) == identifier(name)]
+    if len(alike) > 1:
+        message = f"Case '{case.id}': {{{{ {name} }}}} could be '{alike[0]}' or '{alike[1]}'."
+        raise EvalsError("invalid_case", message, "Rename one of the columns.", alternatives=alike)
+    return alike[0] if alike else None
+
+
+def _undefined(source: str, case: Case, cause: str, name: str) -> UndefinedVariable:
     lines = (n for n, text in enumerate(source.split("\n"), 1) if name and re.search(rf"{{.*\b{name}\b", text))
     advice = "Use a variable that the case has, or add this one to the case."
     if name in ("expected", "tags", "group", "scorers"):
         advice = f"`{name}` is reserved, and is not a variable. Put the value in a column of another name."
-    message = f"Case '{case.id}': {cause}."
-    return EvalsError("undefined_variable", message, advice, alternatives=near(name, case.vars), line=next(lines, None))
+    elif identifier(name) in map(identifier, case.meta):
+        advice = f"No model or judge sees `{name}@meta`. Take it out of the template, or `@meta` off its name."
+    elif spelt := next((column for column in case.vars if not column.isidentifier() and column in source), None):
+        advice = f"Write '{spelt}' as {{{{ {identifier(spelt)} }}}}."
+    error = UndefinedVariable("undefined_variable", f"Case '{case.id}': {cause}.", advice)
+    error.name, error.alternatives, error.line = name, near(name, case.vars), next(lines, None)
+    return error
 
 
 def _too_much(case: Case, what: str) -> EvalsError:

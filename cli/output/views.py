@@ -5,7 +5,7 @@ from typing import Any
 
 RUN_FIELDS = (
     "id use_case model prompt status score ci passed failed errors unscored cached cost_usd judge_cost_usd pending"
-    " truncated partial gate gate_detail by_scorer by_tag model_ids sweep started_at"
+    " truncated unparsed partial gate gate_detail by_scorer by_tag model_ids sweep started_at"
 )
 RESULT_FIELDS = (
     "run use_case model prompt case repeat status score output scores usage cost_usd latency_ms attempts cached"
@@ -25,7 +25,11 @@ def sweep(data: Any) -> None:
         return _preview(data)
     runs = data["runs"]
     shared = [name for name in ("use_case", "prompt") if len({run[name] for run in runs}) == 1]
-    counts = [name for name in ("errors", "pending", "unscored", "truncated") if any(run.get(name) for run in runs)]
+    counts = [
+        name
+        for name in ("errors", "pending", "unscored", "truncated", "unparsed")
+        if any(run.get(name) for run in runs)
+    ]
     eventful = any(run["status"] not in ("passed", "failed") for run in runs)
     columns = ["id", "use_case", "model", "prompt", "score", "ci", "gate", *["status"] * eventful, *counts]
     columns += ["passed", "failed", "cost_usd", *["cached"] * any(run["cached"] for run in runs)]

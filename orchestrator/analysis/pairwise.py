@@ -18,7 +18,7 @@ from evalsweep.orchestrator.escaping import clipped
 from evalsweep.orchestrator.records.cases import Case, digest
 from evalsweep.orchestrator.records.comparisons import JudgedComparison, Regression
 from evalsweep.orchestrator.records.results import Answer, Result
-from evalsweep.orchestrator.scoring.structured import unfenced
+from evalsweep.orchestrator.scoring.verdicts import reason_in, sole_object
 from evalsweep.orchestrator.store.queries import Store
 from evalsweep.orchestrator.store.tally import Spend
 from evalsweep.orchestrator.templates import fold
@@ -39,16 +39,10 @@ class Preference(msgspec.Struct):
 
 
 def verdict_of(reply: Reply, *answers: str) -> Preference | None:
-    """Only a reply that is one verdict and nothing else, and that was not copied from an answer."""
-    text = unfenced(reply.text)
-    if text.count('"winner"') > 1 or any("".join(text.split()) in "".join(answer.split()) for answer in answers):
-        return None
-    try:
-        verdict = msgspec.json.decode(text, type=Preference)
-    except (msgspec.DecodeError, RecursionError):
-        return None
-    verdict.winner = verdict.winner.strip().lower()
-    return verdict if verdict.winner in _FOR_SECOND else None
+    """Only a reply that holds one verdict, which was not copied from an answer."""
+    found = sole_object(reply.text, ("winner",), *answers) or {}
+    winner = str(found.get("winner")).strip().lower()
+    return Preference(winner, reason_in(found)) if winner in _FOR_SECOND else None
 
 
 @dataclass

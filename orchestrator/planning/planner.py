@@ -14,6 +14,7 @@ from evalsweep.orchestrator.errors import EvalsError, usage
 from evalsweep.orchestrator.planning import selection, settings
 from evalsweep.orchestrator.planning.options import GATE_FLAGS, RunOptions
 from evalsweep.orchestrator.records.cases import Prompt, digest
+from evalsweep.orchestrator.scoring.grader import is_measured
 from evalsweep.orchestrator.scoring.version import SCORING_VERSION
 from evalsweep.orchestrator.store import formats
 from evalsweep.orchestrator.store.folders import SweepFolder, cases_file
@@ -80,7 +81,7 @@ class Planner:
                 line = msgspec.json.encode(found.case) + b"\n"
                 snapshot.write(line)
                 content.update(line)
-                count, scored = count + 1, scored + bool(scorers)
+                count, scored = count + 1, scored + is_measured(found.case, use_case.config.scorers, scorers)
         if not count:
             return None
         for doubt in use_case.doubts.values():

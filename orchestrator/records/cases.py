@@ -1,7 +1,8 @@
 """What is asked: test cases and prompts."""
 
 import hashlib
-from typing import Any
+from collections.abc import Collection
+from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct
@@ -15,6 +16,8 @@ def digest(value: Any, length: int = 12) -> str:
 
 
 class Case(Struct, omit_defaults=True):
+    """One test case: its variables, its golden and its labels."""
+
     id: str
     vars: Json
     expected: str | None = None
@@ -24,11 +27,31 @@ class Case(Struct, omit_defaults=True):
     written: dict[str, str] = {}  # the spelling of variables such as 1.10, which a number forgets
     images: dict[str, ImagePart] = {}  # the message part of each variable that names an image file
     chats: list[str] = []  # the variables that hold earlier turns of a conversation
+    listed: Literal["list", "any"] | None = None  # `expected` is a list's JSON; with "any", of the accepted answers
+    meta: Json = {}  # the NAME@meta columns, which are for people alone
+    withheld: list[str] = []  # the variables that a judge of an output recorded elsewhere is not shown
 
     def row(self) -> Json:
-        """The flat row that the user wrote, with the golden as `expected`."""
-        reserved = {"expected": self.expected, "tags": self.tags, "group": self.group}
+        """The flat row that the user's code receives, with the golden as `expected`."""
+        reserved = {"expected": self.accepted() or self.expected, "tags": self.tags, "group": self.group}
         return {"id": self.id, **self.vars, **reserved}
+
+    def accepted(self) -> list[str]:
+        """The answers of `expected@any`, if that is the golden."""
+        return msgspec.json.decode(self.expected, type=list[str]) if self.listed == "any" and self.expected else []
+
+    def with_golden(self, text: str | None) -> "Case":
+        return msgspec.structs.replace(self, expected=text, listed=None)
+
+    def narrowed(self, names: Collection[str]) -> "Case":
+        """The case as it would be with these columns as its only variables."""
+        return msgspec.structs.replace(
+            self,
+            vars={name: value for name, value in (self.meta | self.vars).items() if name in names},
+            written={name: text for name, text in self.written.items() if name in names},
+            images={name: image for name, image in self.images.items() if name in names},
+            chats=[name for name in self.chats if name in names],
+        )
 
     def question(self) -> str:
         """Changes when a variable does."""
@@ -36,12 +59,14 @@ class Case(Struct, omit_defaults=True):
 
     def content(self) -> str:
         """Changes when the question or its golden does."""
-        return digest([*self._asked(), self.expected and self.expected.strip()], 8)
+        return digest([*self._asked(), self.accepted() or (self.expected and self.expected.strip())], 8)
 
     def _asked(self) -> list[Any]:
         return [self.vars, self.written, self.images, sorted(self.chats)]
 
 
 class Prompt(Struct):
+    """One version of a use case's prompt."""
+
     version: str
     messages: list[dict[str, str]]  # {role, content}, with content a template

@@ -9,6 +9,9 @@ from evalsweep.providers.records import Reply, ToolCall, Usage
 
 Share = Annotated[float, Meta(ge=0, le=1)]
 ResultStatus = Literal["pass", "fail", "error", "unscored"]
+# Why a score may say more about the set-up than about the answer: no answer was found in the output, only typography
+# decided it, or a list was compared as text.
+Doubt = Literal["unparsed", "typography", "list_golden"]
 
 
 class Answer(Struct, omit_defaults=True):
@@ -27,19 +30,26 @@ class Answer(Struct, omit_defaults=True):
 
 
 class Score(Struct, omit_defaults=True):
+    """What one scorer made of one reply."""
+
     name: str
     score: Share | None  # null when the scorer broke
     passed: bool | None = msgspec.field(name="pass")
     reason: str
     raw: str | None = None  # a judge's reply that held no verdict
+    doubt: Doubt | None = None
 
 
 class Failure(Struct, omit_defaults=True):
+    """Why a trial is an error."""
+
     code: str
     message: str
 
 
 class Result(Struct, omit_defaults=True, kw_only=True):
+    """One finished trial, as it is stored and printed."""
+
     run: str
     use_case: str
     model: str

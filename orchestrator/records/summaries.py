@@ -65,6 +65,7 @@ class RunSummary(Struct, omit_defaults=True, kw_only=True):
     judge_cost_usd: float | msgspec.UnsetType | None = msgspec.UNSET
     pending: int = 0
     truncated: int = 0
+    unparsed: int = 0  # outputs in which a scorer found no answer
     partial: bool = False
     gate: Literal["passed", "failed"] | None = None
     gate_detail: GateDetail | None = None

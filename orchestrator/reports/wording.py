@@ -105,6 +105,8 @@ def notices(report: Report) -> list[str]:
         found.append(f"The race dropped {counted(len(dropped), 'run')} after {seen}, and saved {saved}.")
     if truncated := sum(run.truncated for run in runs):
         found.append(f"The token limit cut off {counted(truncated, 'answer')}.")
+    if unparsed := sum(run.unparsed for run in runs):
+        found.append(f"The scorers found no answer in {counted(unparsed, 'output')}.")
     return found
 
 

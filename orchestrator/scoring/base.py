@@ -1,5 +1,6 @@
 """What every scorer is, and what it is given."""
 
+import json
 import math
 import re
 from collections.abc import Callable, Iterator
@@ -11,8 +12,9 @@ from typing import Protocol, TypeVar
 from msgspec import Struct
 
 from evalsweep.orchestrator.errors import EvalsError
+from evalsweep.orchestrator.escaping import clipped
 from evalsweep.orchestrator.records.cases import Case
-from evalsweep.orchestrator.records.results import Answer, Share
+from evalsweep.orchestrator.records.results import Answer, Doubt, Share
 from evalsweep.orchestrator.scoring.patterns import compile_pattern
 from evalsweep.orchestrator.scoring.resources import Resources
 from evalsweep.providers.records import NonNegative, Reply, Request
@@ -23,6 +25,8 @@ LONG_OUTPUT = 10_000  # characters
 
 
 class Ask(Protocol):
+    """How a scorer calls a model."""
+
     async def __call__(self, model: str, request: Request, usable: Callable[[Reply], bool]) -> Answer:
         """Asks a model through its lane, cache and budget, and raises `CallError` if that fails.
         A reply that is not `usable` is returned all the same, but never reused."""
@@ -46,9 +50,12 @@ class ScoringContext:
 
 @dataclass(slots=True)
 class Verdict:
+    """What a scorer measured, before `threshold` and `negate` apply."""
+
     score: float
     reason: str
     passed: bool | None = None  # None leaves it to the threshold
+    doubt: Doubt | None = None
 
 
 class ScorerError(Exception):
@@ -60,7 +67,9 @@ class ScorerError(Exception):
 
 
 class Scorer(Struct, kw_only=True, omit_defaults=True, tag_field="type"):
-    """Subclasses raise ValueError from `__post_init__` for settings that can't work."""
+    """The settings that every scorer has, and what it must do.
+
+    Subclasses raise ValueError from `__post_init__` for settings that can't work."""
 
     name: str | None = None
     weight: NonNegative = 1.0
@@ -78,6 +87,11 @@ class Scorer(Struct, kw_only=True, omit_defaults=True, tag_field="type"):
     def type(self) -> str:
         return str(self.__struct_config__.tag)
 
+    @property
+    def compares_golden(self) -> bool:
+        """Whether it holds the output against one golden, and so against each of `expected@any` in turn."""
+        return False
+
     def applies(self, case: Case) -> bool:
         """False where there is nothing to compare with, such as a case with no golden."""
         return True
@@ -93,6 +107,11 @@ class Scorer(Struct, kw_only=True, omit_defaults=True, tag_field="type"):
         """The workspace files that its scores depend on."""
         return []
 
+    def variants(self, case: Case) -> list[Case]:
+        """The case with each golden that the output may be measured against."""
+        accepted = case.accepted() if self.compares_golden else []
+        return [case.with_golden(text) for text in accepted] or [case]
+
     async def measure(self, context: ScoringContext) -> Verdict:
         raise NotImplementedError
 
@@ -103,7 +122,10 @@ class Scorer(Struct, kw_only=True, omit_defaults=True, tag_field="type"):
             yield
         except ValueError as error:
             message = f"Case '{case.id}', scorer '{self.name or self.type}': {error}"
-            raise EvalsError("invalid_case", message, "Correct its golden, or give it `scorers` of its own.") from None
+            advice = "Correct its golden, or give it `scorers` of its own."
+            if golden_items(case):
+                advice += " If it lists the accepted answers, name its column `expected@any`."
+            raise EvalsError("invalid_case", message, advice) from None
 
 
 class Comparing(Scorer, kw_only=True):
@@ -115,11 +137,27 @@ class Comparing(Scorer, kw_only=True):
         super().__post_init__()
         check_literal(self.value or "")
 
+    @property
+    def compares_golden(self) -> bool:
+        return self.value is None
+
     def applies(self, case: Case) -> bool:
         return self.value is not None or case.expected is not None
 
     def wanted(self, case: Case) -> str:
         return self.value if self.value is not None else (case.expected or "").strip()
+
+
+def golden_items(case: Case) -> list[str]:
+    """The texts in a golden that is a plain list. A cell or a file can only write one as JSON, with each in quotes."""
+    if not (case.expected or "").lstrip().startswith("["):
+        return []
+    try:
+        as_written = str if case.listed else None
+        items = json.loads(case.expected or "", parse_int=as_written, parse_float=as_written)
+    except (ValueError, RecursionError):
+        return []
+    return [item for item in items if item.strip()] if all(isinstance(item, str) for item in items) else []
 
 
 def check_literal(value: str) -> None:
@@ -133,4 +171,4 @@ def check_literal(value: str) -> None:
 
 def quoted(text: str, most: int = 60) -> str:
     """Text for a reason: on one line, and short."""
-    return repr(text if len(text) <= most else text[: most - 1] + "…")
+    return repr(clipped(text, most))

@@ -31,6 +31,8 @@ def _as_config_errors() -> Iterator[None]:
 
 
 class OwnCode(Scorer, kw_only=True, dict=True):
+    """A scorer that runs the user's code, and hands it the whole case."""
+
     timeout: Positive = 30.0
     concurrency: Count | None = None
 

@@ -10,9 +10,11 @@ from evalsweep.orchestrator.errors import EvalsError
 from evalsweep.orchestrator.records.cases import Case
 from evalsweep.orchestrator.records.results import Answer, Failure, ResultStatus, Score
 from evalsweep.orchestrator.scoring import patterns, registry
-from evalsweep.orchestrator.scoring.base import Ask, Scorer, ScorerError, ScoringContext, quoted
+from evalsweep.orchestrator.scoring.base import Ask, Scorer, ScorerError, ScoringContext, Verdict, golden_items, quoted
 from evalsweep.orchestrator.scoring.resources import Resources
-from evalsweep.orchestrator.scoring.text import Exact
+from evalsweep.orchestrator.scoring.similarity import Similarity
+from evalsweep.orchestrator.scoring.structured import unfenced
+from evalsweep.orchestrator.scoring.text import Exact, Regex
 from evalsweep.providers.errors import CallError
 from evalsweep.providers.records import Json, Request
 from evalsweep.providers.secrets.keys import Keys
@@ -23,6 +25,8 @@ LONGEST_REASON, LONGEST_RAW = 2000, 20_000  # characters
 
 
 class Grade(msgspec.Struct):
+    """What all of a case's scorers made of one reply."""
+
     status: ResultStatus
     score: float | None
     scores: list[Score]
@@ -46,8 +50,29 @@ def scorers_for(case: Case, configured: list[Json]) -> list[tuple[str, Scorer]]:
     return [(label, scorer) for label, scorer in chosen if scorer.applies(case)]
 
 
+def _has_weights(case: Case, configured: list[Json]) -> bool:
+    """Where no scorer has a weight, none is a mere check."""
+    return any(settings.get("weight", 1) for settings in case.scorers or configured or [{}])
+
+
+def is_measured(case: Case, configured: list[Json], applying: list[Scorer]) -> bool:
+    """Whether the scorers that apply give the case a score even if it passes them all."""
+    return any(scorer.weight for scorer in applying) or bool(applying and not _has_weights(case, configured))
+
+
+async def _best(scorer: Scorer, context: ScoringContext) -> Verdict:
+    """Against the golden, or against whichever of the accepted answers suits the output best."""
+    if context.case.listed == "any":
+        verdicts = [await scorer.measure(replace(context, case=case)) for case in scorer.variants(context.case)]
+        return max(verdicts, key=lambda verdict: (verdict.score, verdict.doubt is not None))
+    verdict = await scorer.measure(context)
+    if isinstance(scorer, Exact | Regex | Similarity) and scorer.compares_golden and golden_items(context.case):
+        verdict.doubt = verdict.doubt if unfenced(context.output).startswith("[") else "list_golden"
+    return verdict
+
+
 class Grader:
-    """One serves a whole sweep."""
+    """Scores replies. One serves a whole sweep."""
 
     def __init__(self, root: Path, keys: Keys, callables: Callables | None = None) -> None:
         self.keys, self.resources = keys, Resources(root, keys, callables)
@@ -62,21 +87,27 @@ class Grader:
         scores = [await self._score(label, scorer, context) for label, scorer in scorers]
         if broken := next((score for score in scores if score.score is None), None):
             return Grade("error", None, scores, Failure("scorer_error", f"{broken.name}: {broken.reason}"))
+        passed = all(score.passed for score in scores)
         weights = [scorer.weight for _, scorer in scorers]
-        if not any(weights):
+        if not _has_weights(case, configured):
             weights = [1.0] * len(weights)
+        if any(not (weight or score.passed) for weight, score in zip(weights, scores, strict=True)):
+            return Grade("fail", 0.0, scores)  # or no gate, which reads only scores, would see the failed check
+        if not any(weights):
+            return Grade("unscored", None, scores)
         total = sum(weight * (score.score or 0.0) for weight, score in zip(weights, scores, strict=True))
-        status: ResultStatus = "pass" if all(score.passed for score in scores) else "fail"
-        return Grade(status, min(1.0, total / sum(weights)), scores)
+        return Grade("pass" if passed else "fail", min(1.0, total / sum(weights)), scores)
 
     async def _score(self, label: str, scorer: Scorer, context: ScoringContext) -> Score:
         try:
             if scorer.extract is not None:
                 part = await patterns.extract(scorer.extract, context.output, self.resources)
                 if part is None:
-                    return Score(label, 0.0, False, f"nothing to extract with {quoted(scorer.extract)}")
+                    return Score(
+                        label, 0.0, False, f"nothing to extract with {quoted(scorer.extract)}", doubt="unparsed"
+                    )
                 context = replace(context, output=part)
-            verdict = await scorer.measure(context)
+            verdict = await _best(scorer, context)
         except TimeoutError:
             return Score(label, None, None, f"the pattern ran for over {patterns.DEADLINE:g} s")
         except (ScorerError, CallError, CodeError, EvalsError, ValueError, RecursionError) as error:
@@ -85,8 +116,8 @@ class Grader:
         passed = verdict.score >= scorer.threshold if verdict.passed is None else verdict.passed
         reason = self.keys.scrub(verdict.reason)[:LONGEST_REASON]
         if scorer.negate:
-            return Score(label, 1 - verdict.score, not passed, f"negated: {reason}")
-        return Score(label, verdict.score, passed, reason)
+            return Score(label, 1 - verdict.score, not passed, f"negated: {reason}", doubt=verdict.doubt)
+        return Score(label, verdict.score, passed, reason, doubt=verdict.doubt)
 
     async def aclose(self) -> None:
         """Ends whatever the scorers started."""

@@ -55,7 +55,7 @@ class Judge(Scorer, tag="judge", kw_only=True):
             return templates.render(self.rubric, case, **({} if case.expected is None else {"expected": case.expected}))
         except EvalsError as error:
             error.message, error.line = f"In the rubric of scorer '{self.name or self.type}': {error}", None
-            if "'expected'" in error.message and error.code == "undefined_variable":
+            if isinstance(error, templates.UndefinedVariable) and error.name == "expected":
                 error.suggestion = "Give the case a golden, or take `expected` out of the rubric."
             raise
 
@@ -106,10 +106,12 @@ def _material(context: ScoringContext) -> dict[str, str]:
     if context.request:
         question = "\n\n".join(f"{turn.role}: {turn.text}" for turn in context.request.messages)
     else:  # recorded elsewhere, with no prompt
-        variables = {name: value for name, value in context.case.vars.items() if value != context.answer.reply.text}
+        shown = (item for item in context.case.vars.items() if item[0] not in context.case.withheld)
+        variables = {name: value for name, value in shown if value != context.answer.reply.text}
         question = json.dumps(variables, ensure_ascii=False) if variables else ""
     calls = [
         f"Tool call: {msgspec.json.encode(call.without_id()).decode()}" for call in context.answer.reply.tool_calls
     ]
-    given = {"question": question, "reference": context.case.expected}
+    reference = f"Any one of: {context.case.expected}" if context.case.listed == "any" else context.case.expected
+    given = {"question": question, "reference": reference}
     return {name: text for name, text in given.items() if text} | {"answer": "\n".join([context.output, *calls])}

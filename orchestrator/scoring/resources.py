@@ -17,6 +17,8 @@ Pool = TypeVar("Pool", FunctionPool, CommandPool)
 
 
 class Resources:
+    """The child processes and the thread that a sweep's scorers work in."""
+
     def __init__(self, root: Path, keys: Keys, callables: Callables | None = None) -> None:
         self.keys, self.callables = keys, callables or {}
         self.refusing_schemas: set[str] = set()  # judges' models

@@ -9,12 +9,14 @@ from typing import Any, Literal
 
 import msgspec
 
+from evalsweep.orchestrator.escaping import clipped
 from evalsweep.orchestrator.records.cases import Case
 from evalsweep.orchestrator.records.results import Share
 from evalsweep.orchestrator.scoring.base import Scorer, ScoringContext, Verdict, quoted
 from evalsweep.providers.records import Json, ToolCall
 
 _ABSENT: Any = object()
+_TOOL_NAME = re.compile(r"[\w.:/-]+")
 _FENCE = re.compile(r"^[ \t]*```", re.MULTILINE)
 
 
@@ -55,8 +57,7 @@ def _at(value: Any, path: str) -> Any:
 
 
 def _shown(value: Any, most: int = 60) -> str:
-    text = "nothing" if value is _ABSENT else json.dumps(value, ensure_ascii=False)
-    return text if len(text) <= most else text[: most - 1] + "…"
+    return "nothing" if value is _ABSENT else clipped(json.dumps(value, ensure_ascii=False), most)
 
 
 @lru_cache(maxsize=256)
@@ -85,6 +86,10 @@ class JsonOutput(Scorer, tag="json", kw_only=True):
             raise ValueError("`match: exact` compares the whole output, so it takes no `fields`.")
         if self.schema is not None:
             _validator(msgspec.json.encode(self.schema))
+
+    @property
+    def compares_golden(self) -> bool:
+        return bool(self.match or self.fields)
 
     def applies(self, case: Case) -> bool:
         return case.expected is not None or self.schema is not None or not (self.match or self.fields)
@@ -135,6 +140,8 @@ class JsonOutput(Scorer, tag="json", kw_only=True):
 
 
 class WantedCall(msgspec.Struct, forbid_unknown_fields=True):
+    """A tool call that a reply must make."""
+
     name: str
     arguments: Json | None = None  # None accepts any
 
@@ -152,6 +159,10 @@ class ToolCalled(Scorer, tag="tool-call", kw_only=True):
         if self.arguments is not None and self.tool is None:
             raise ValueError("`arguments` needs `tool`, the tool's name.")
 
+    @property
+    def compares_golden(self) -> bool:
+        return self.tool is None
+
     def applies(self, case: Case) -> bool:
         return self.tool is not None or case.expected is not None
 
@@ -161,11 +172,13 @@ class ToolCalled(Scorer, tag="tool-call", kw_only=True):
 
     def _wanted(self, case: Case) -> list[WantedCall]:
         golden = (case.expected or "").strip()
-        if self.tool is not None or re.fullmatch(r"[\w.:/-]+", golden):
+        if self.tool is not None or _TOOL_NAME.fullmatch(golden):
             return [WantedCall(self.tool or golden, self.arguments)]
         try:
             calls = parse(unfenced(golden))
-            return msgspec.convert(calls if isinstance(calls, list) else [calls], list[WantedCall])
+            listed = calls if isinstance(calls, list) else [calls]
+            named = [{"name": one} if isinstance(one, str) and _TOOL_NAME.fullmatch(one) else one for one in listed]
+            return msgspec.convert(named, list[WantedCall])
         except (ValueError, msgspec.ValidationError):
             raise ValueError(
                 f"{quoted(golden)} is not a tool's name, {{name, arguments}} or a list of those."

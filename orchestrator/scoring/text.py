@@ -1,29 +1,64 @@
 """Scorers that look at the output as text."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Literal
 from unicodedata import normalize
 
 from evalsweep.orchestrator.records.cases import Case
-from evalsweep.orchestrator.scoring.base import Comparing, Scorer, ScoringContext, Verdict, check_literal, quoted
+from evalsweep.orchestrator.scoring.base import (
+    Comparing,
+    Scorer,
+    ScoringContext,
+    Verdict,
+    check_literal,
+    golden_items,
+    quoted,
+)
 from evalsweep.orchestrator.scoring.patterns import compile_pattern, search
 
+_TYPED = {
+    "'": "‘’‚‛ʼ′‹›",
+    '"': "“”„‟″«»",
+    "-": "‐‑‒–—―−",
+    " ": "\u00a0\u2007\u202f\u2002\u2003\u2004\u2005\u2006\u2008\u2009\u200a",
+    "": "\u00ad\u200b\u200c\u200d\u2060\ufeff",
+}
+_TYPOGRAPHY = {ord(character): typed for typed, characters in _TYPED.items() for character in characters}
+Spelling = Callable[[str], str]
 
-def _comparable(text: str, ignore_case: bool) -> str:
-    """Without the differences that nobody can see: line ends, and whether an accent is a character of its own."""
-    return normalize("NFC", (text.casefold() if ignore_case else text).replace("\r\n", "\n"))
+
+def _compared(scorer: "Exact | Contains", texts: list[str], compare: Callable[[Spelling], Verdict]) -> Verdict:
+    """`compare` is given a way to spell the `texts` without the differences that don't count. Line ends, and whether an
+    accent is a character of its own, never do."""
+
+    def visible(text: str) -> str:
+        return normalize("NFC", (text.casefold() if scorer.ignore_case else text).replace("\r\n", "\n"))
+
+    def typed(text: str) -> str:
+        return visible(text.translate(_TYPOGRAPHY) or text)
+
+    verdict = compare(typed if scorer.normalize else visible)
+    if not (verdict.score or scorer.normalize or all(map(str.isascii, texts))) and compare(typed).score:
+        verdict.doubt = "typography"
+    return verdict
 
 
 class Exact(Comparing, tag="exact", kw_only=True):
     """The output equals `value` or the golden, outer white space aside."""
 
     ignore_case: bool = False
+    normalize: Literal["typography"] | None = None
 
     async def measure(self, context: ScoringContext) -> Verdict:
         wanted, got = self.wanted(context.case).strip(), context.output.strip()
-        if _comparable(got, self.ignore_case) == _comparable(wanted, self.ignore_case):
-            return Verdict(1.0, f"equals {quoted(wanted)}")
-        return Verdict(0.0, f"expected {quoted(wanted)}, got {quoted(got)}")
+
+        def compare(spelt: Spelling) -> Verdict:
+            if spelt(got).strip() == spelt(wanted).strip():
+                return Verdict(1.0, f"equals {quoted(wanted)}")
+            return Verdict(0.0, f"expected {quoted(wanted)}, got {quoted(got)}")
+
+        return _compared(self, [got, wanted], compare)
 
 
 class Contains(Scorer, tag="contains", kw_only=True):
@@ -32,6 +67,7 @@ class Contains(Scorer, tag="contains", kw_only=True):
     value: list[str] | None = None
     match: Literal["all", "any"] = "all"
     ignore_case: bool = False
+    normalize: Literal["typography"] | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -40,16 +76,24 @@ class Contains(Scorer, tag="contains", kw_only=True):
         for text in self.value or ():
             check_literal(text)
 
+    @property
+    def compares_golden(self) -> bool:
+        return self.value is None
+
     def applies(self, case: Case) -> bool:
         return self.value is not None or case.expected is not None
 
     async def measure(self, context: ScoringContext) -> Verdict:
-        wanted = self.value or [(context.case.expected or "").strip()]
-        output = _comparable(context.output, self.ignore_case)
-        found = [text for text in wanted if _comparable(text, self.ignore_case) in output]
-        if len(found) == len(wanted) or (found and self.match == "any"):
-            return Verdict(1.0, f"contains {', '.join(map(quoted, found))}")
-        return Verdict(0.0, f"lacks {', '.join(quoted(text) for text in wanted if text not in found)}")
+        wanted = self.value or golden_items(context.case) or [(context.case.expected or "").strip()]
+
+        def compare(spelt: Spelling) -> Verdict:
+            output = spelt(context.output)
+            found = [text for text in wanted if spelt(text) in output]
+            if len(found) == len(wanted) or (found and self.match == "any"):
+                return Verdict(1.0, f"contains {', '.join(map(quoted, found))}")
+            return Verdict(0.0, f"lacks {', '.join(quoted(text) for text in wanted if text not in found)}")
+
+        return _compared(self, [context.output, *wanted], compare)
 
 
 class Regex(Comparing, tag="regex", kw_only=True):

@@ -1,33 +1,55 @@
-"""Reads a judge's reply. Whatever is not plainly a verdict of its own is none."""
+"""Reads a judge's reply. Whatever is not plainly one verdict of its own is none."""
 
 import json
 import re
-from contextlib import suppress
+from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 from evalsweep.orchestrator.scoring.base import Verdict
-from evalsweep.orchestrator.scoring.structured import unfenced
 from evalsweep.providers.records import Json
 
-_FLAT_OBJECT = re.compile(r"\{[^{}]*\}")
+_OBJECT_START = re.compile(r'\{\s*"')
+_ESCAPE = re.compile(r'\\(?:["\\/bfnrt]|u[0-9a-fA-F]{4})|(\\)')
+_MOST_OBJECTS = 200  # each may be read to the end of the text
 
 
 def read_verdict(reply: str, candidate: str) -> Verdict | None:
-    """The reply must be one object, bare or fenced. One found in prose could be a quotation."""
-    text = unfenced(reply)
-    try:
-        found = json.loads(text, object_pairs_hook=_without_repeats)
-    except (ValueError, RecursionError):
+    found = sole_object(reply, ("pass", "score"), candidate)
+    if found is None:
         return None
-    if not isinstance(found, dict):
-        return None
-    passed, reason = found.get("pass"), found.get("reason")
+    passed = found.get("pass")
     score = found.get("score", passed)
     if not (isinstance(score, int | float) and 0 <= score <= 1 and isinstance(passed, bool | None)):
         return None
-    if (passed, score) in ((True, 0), (False, 1)) or _is_copied(text, found, candidate):
+    if (passed, score) in ((True, 0), (False, 1)):
         return None
-    return Verdict(float(score), reason if reason and isinstance(reason, str) else "the judge gave no reason", passed)
+    return Verdict(float(score), reason_in(found) or "the judge gave no reason", passed)
+
+
+def reason_in(verdict: Json) -> str:
+    reason = verdict.get("reason")
+    return (
+        reason.encode(errors="replace").decode() if isinstance(reason, str) else ""
+    )  # half a character can't be stored
+
+
+def sole_object(reply: str, keys: tuple[str, ...], *answers: str) -> Json | None:
+    """The one JSON object in the reply that has any of `keys`, whatever prose or fence is around it.
+
+    There is none if the rest of the reply holds part of another, or if one of the judged `answers` holds it too."""
+    text = _mended(reply)
+    for found, start, end in _objects(text):
+        if found.keys().isdisjoint(keys):
+            continue
+        has_rival = re.search(rf"""["'](?:reason|{"|".join(keys)})\\?["']\s*:""", text[:start] + text[end:])
+        return None if has_rival or any(_is_copied(found, text[start:end], one) for one in answers) else found
+    return None
+
+
+def _mended(text: str) -> str:
+    """A backslash that starts no JSON escape, as in LaTeX or a path, stands for itself."""
+    return _ESCAPE.sub(lambda found: "\\\\" if found[1] else found[0], text)
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> Json:
@@ -36,9 +58,26 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> Json:
     return found
 
 
-def _is_copied(text: str, verdict: Json, candidate: str) -> bool:
-    for match in _FLAT_OBJECT.finditer(candidate):
-        with suppress(ValueError, RecursionError):
-            if json.loads(match[0]) == verdict:
-                return True
-    return "".join(text.split()) in "".join(candidate.split())
+_DECODER = json.JSONDecoder(strict=False, object_pairs_hook=_without_repeats)  # not strict: a line break may be raw
+
+
+def _objects(text: str) -> Iterator[tuple[Json, int, int]]:
+    """Each object, inner ones too, with its start and end."""
+    for opening in islice(_OBJECT_START.finditer(text), _MOST_OBJECTS):
+        try:
+            found, end = _DECODER.raw_decode(text, opening.start())
+        except (ValueError, RecursionError):
+            continue
+        yield found, opening.start(), end
+
+
+def _is_copied(verdict: Json, written: str, answer: str) -> bool:
+    if _bare(written) in _bare(answer):
+        return True
+    flat = re.findall(r"\{[^{}]*\}", _mended(answer))
+    return any(found == verdict for text in flat for found, _, _ in _objects(text))
+
+
+def _bare(text: str) -> str:
+    """Without what a quotation may change."""
+    return re.sub(r"""[\s"'\\]""", "", text).casefold()

@@ -5,15 +5,17 @@ from array import array
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import get_args
 
 from evalsweep.orchestrator.intervals import score_interval
-from evalsweep.orchestrator.records.results import Result
+from evalsweep.orchestrator.records.results import Doubt, Result
 from evalsweep.orchestrator.records.summaries import RunStatus, RunSummary, Slice
 from evalsweep.orchestrator.store.plan import Plan, RunPlan
 
 STATUSES = ("pending", "pass", "fail", "error", "unscored", "elsewhere")
 PENDING, PASS, FAIL, ERROR, UNSCORED, ELSEWHERE = range(len(STATUSES))  # elsewhere: in another shard
 _CACHED, _TRUNCATED = 1, 2
+_DOUBTS: dict[Doubt, int] = {doubt: 4 << place for place, doubt in enumerate(get_args(Doubt))}
 
 
 @dataclass
@@ -68,6 +70,13 @@ class Tally:
             self.scores[trial] = result.score
             for score in result.scores:
                 self.by_scorer[score.name][trial] = score.score or 0.0
+                if score.doubt:
+                    self._marks[trial] |= _DOUBTS[score.doubt]
+
+    def doubts(self) -> Counter[Doubt]:
+        """How many results have each."""
+        marks = Counter(self._marks)
+        return Counter({doubt: _having(marks, bit) for doubt, bit in _DOUBTS.items()})
 
     def to_do(self, trial: int) -> bool:
         return not self.dropped and self.status[trial] in (PENDING, ERROR)
@@ -110,10 +119,11 @@ class Tally:
             failed=self.status.count(FAIL),
             errors=self.status.count(ERROR),
             unscored=self.status.count(UNSCORED),
-            cached=marks[_CACHED] + marks[_CACHED | _TRUNCATED],
+            cached=_having(marks, _CACHED),
             cost_usd=self.spend.usd,
             pending=0 if self.dropped else self.status.count(PENDING),
-            truncated=marks[_TRUNCATED] + marks[_CACHED | _TRUNCATED],
+            truncated=_having(marks, _TRUNCATED),
+            unparsed=_having(marks, _DOUBTS["unparsed"]),
             partial=use_case.partial or self.dropped or self.plan.shard is not None,
             by_scorer={
                 name: _slice(array("d", (mean for _, mean in self.case_means(scores))))
@@ -125,6 +135,10 @@ class Tally:
         if self.judge_spend.calls:
             summary.judge_cost_usd = self.judge_spend.usd
         return summary
+
+
+def _having(marks: Counter[int], bit: int) -> int:
+    return sum(count for mark, count in marks.items() if mark & bit)
 
 
 def _slice(means: "array[float]") -> Slice:

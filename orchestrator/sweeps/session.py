@@ -2,6 +2,7 @@
 
 import sqlite3
 import time
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import AsyncExitStack, closing, suppress
 from functools import partial
@@ -23,6 +24,8 @@ from evalsweep.orchestrator.execution.scheduler import Scheduler, TrialSource
 from evalsweep.orchestrator.execution.trial import Record, TrialRunner
 from evalsweep.orchestrator.planning import settings
 from evalsweep.orchestrator.planning.options import RunOptions
+from evalsweep.orchestrator.records.results import Doubt
+from evalsweep.orchestrator.scoring import doubts
 from evalsweep.orchestrator.scoring.grader import Grader
 from evalsweep.orchestrator.scoring.version import SCORING_VERSION
 from evalsweep.orchestrator.store import journal
@@ -218,6 +221,9 @@ class Session:
             events.warn(f"{error.message} {error.suggestion}", code=error.code)
         if truncated := sum(run.truncated for run in ending.summary.runs):
             events.warn(f"{truncated} replies were cut off at the token limit. Raise max_tokens.")
+        counts = sum((tally.doubts() for tally in self.state.tallies.values()), Counter[Doubt]())
+        for warning in doubts.warnings(ending.summary.runs, counts):
+            events.warn(warning)
         unfinished = {"resume": f"evals run --resume {self.plan.id}"} if error and error.exit != Exit.GATE else {}
         events.post("end", sweep=self.plan.id, status=ending.summary.status, **self.state.progress(), **unfinished)
         with suppress(OSError):  # a reader that left now has missed nothing that is not stored

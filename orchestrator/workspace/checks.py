@@ -6,7 +6,7 @@ from evalsweep.orchestrator import templates
 from evalsweep.orchestrator.errors import EvalsError
 from evalsweep.orchestrator.records.cases import Case, Prompt
 from evalsweep.orchestrator.scoring.base import Scorer
-from evalsweep.orchestrator.scoring.grader import scorers_for
+from evalsweep.orchestrator.scoring.grader import is_measured, scorers_for
 from evalsweep.orchestrator.workspace import cases, goldens, prompts
 from evalsweep.orchestrator.workspace.cases import Located
 from evalsweep.orchestrator.workspace.config import UseCase
@@ -41,7 +41,8 @@ def check_case(use_case: UseCase, found: Located, used: Iterable[Prompt]) -> lis
     scorers = [scorer for _, scorer in scorers_for(found.case, use_case.config.scorers)]
     for scorer in scorers:
         try:
-            scorer.check(found.case, workspace.root)
+            for variant in scorer.variants(found.case):
+                scorer.check(variant, workspace.root)
         except EvalsError as error:
             if error.code == templates.LIMIT:
                 use_case.doubt("runaway", f"some trials will be errors. {error}")
@@ -56,8 +57,8 @@ def _is_filler(case: Case, prompt: Prompt) -> bool:
     """A spreadsheet's row of totals, units or notes. It is only doubted, since an empty input can be a fair test."""
     if "" not in case.vars.values():
         return False
-    names = {templates.fold(name) for turn in prompt.messages for name in templates.compiled(turn["content"]).names}
-    blanks = [value == "" for name, value in case.vars.items() if templates.fold(name) in names]
+    names = templates.names_in_prompt(prompt)
+    blanks = [value == "" for name, value in case.vars.items() if templates.identifier(name) in names]
     return any(blanks) and (all(blanks) or "total" in case.id.casefold().split())
 
 
@@ -86,7 +87,7 @@ def validate(workspace: Workspace, names: list[str]) -> Json:
             scorers = check_case(use_case, found, versions)
             named.update(model for scorer in scorers for model in scorer.models())
             orphans.discard(found.case.id)
-            count, unscored = count + 1, unscored + (not scorers)
+            count, unscored = count + 1, unscored + (not is_measured(found.case, use_case.config.scorers, scorers))
         _check_names(use_case, models, named)
         doubts = {
             "has no cases": not count,

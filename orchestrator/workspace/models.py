@@ -83,9 +83,9 @@ class Models:
 def _settings(workspace: Workspace) -> Settings:
     try:
         return load_settings(workspace)
-    except EvalsError as error:
+    except conversion.UnknownKey as error:
         # The near name for `api_key` is `api_key_env`, which would invite the user to paste the key there.
-        if error.code == "unknown_key" and SECRET_NAME.search(error.message.rstrip("'.")):
+        if SECRET_NAME.search(error.key):
             error.message += " A key is never written in evals.yaml."
             error.suggestion = key_checks.ADVICE
         raise

@@ -115,3 +115,33 @@ def test_a_template_that_runs_away_on_some_cases_fails_those_alone(evals, monkey
     )
     results = evals("run --use-case u --model echo", status=None).by_case
     assert [results[str(n)]["status"] for n in range(5)] == ["error", "error", "unscored", "error", "unscored"]
+
+
+@pytest.mark.parametrize(
+    ("source", "text"),
+    [
+        ("{{ rows | join(' ') }}", '{"k": 1} {"k": 2}'),
+        ("{{ [true, none, ['a']] | join('|') }}", 'true||["a"]'),
+        ("{{ [{'a': order}] | join(',', attribute='a') }} {{ rows | join('+', 'k') }}", '{"items": 2} 1+2'),
+        ("{{ 'a' ~ order }}", 'a{"items": 2}'),
+        ("{{ items | string }} {{ items | upper }} {{ items | trim }}", '["x", "y"] ["X", "Y"] ["x", "y"]'),
+        ("{{ rows | map('string') | first }} {{ 'a' | replace('a', items) }}", '{"k": 1} ["x", "y"]'),
+        ("{{ '%s' % items }} {{ '%s' | format(items) }} {{ '{}'.format(items) }}", " ".join(['["x", "y"]'] * 3)),
+        ("{{ '%(items)d' % order }} {{ '{0[1]}'.format(items) }}", "2 y"),
+        ("{{ rows[0].keys() }} {{ rows[0] | dictsort | first }}", '["k"] ["k", 1]'),
+    ],
+)
+def test_a_value_is_json_wherever_it_becomes_text(source, text):
+    assert templates.render(source, Case("a", VALUES)) == text
+
+
+def test_a_template_spells_punctuation_as_an_underscore(evals):
+    evals.write("use-cases/u/cases/c.csv", "User-Query,Price ($),doc.title\na,b,c\n")
+    prompt = evals.write("use-cases/u/prompts/v1.txt", "{{ user_query }}{{ price }}{{ doc_title }}")
+    assert evals("run --use-case u --model echo").results[0]["output"] == "abc"
+    assert list(evals("test-case list").data[0]["vars"]) == ["user-query", "price_($)", "doc.title"]
+    prompt.write_text("{{ user-query }}")
+    assert "{{ user_query }}" in evals.fails("validate", code="undefined_variable")["suggestion"]
+    prompt.write_text("{{ a_b }}")
+    evals.write("use-cases/u/cases/c.csv", "a-b,a.b\n1,2\n")
+    assert evals.fails("validate", code="invalid_case")["alternatives"] == ["a-b", "a.b"]

@@ -101,7 +101,7 @@ def _check_size(file: IO[bytes]) -> None:
 
 
 def _records(sheet: Any, budget: _SizeCount) -> Iterator[Record]:
-    with sheet._get_source() as source:
+    with sheet._get_source() as source:  # private, so pyproject.toml bounds the version
         xml = source.read()
     uncalculated: dict[int, list[tuple[int, str]]] = {}
     for name in map(bytes.decode, _UNCALCULATED.findall(xml)):

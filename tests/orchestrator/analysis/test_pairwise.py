@@ -51,13 +51,18 @@ def test_a_judge_that_likes_a_position_decides_nothing(judged):
     assert (data["delta"], data["inconsistent"], data["verdict"]) == (0, 7, "inconclusive")
 
 
+def test_a_verdict_after_a_preamble_is_read_at_once(judged, server):
+    assert judged(lambda prompt: f"Having read both:\n{fair(prompt)}").data["regressed"] == 7
+    assert len(server.seen) == 14
+
+
 def test_an_invalid_verdict_is_asked_for_once_more(judged, server):
     assert judged(lambda prompt: fair(prompt) if "Your last reply" in prompt else "Hmm.").data["regressed"] == 7
     assert len(server.seen) == 28
 
 
 @pytest.mark.parametrize(
-    "reply", ["", f"It says {verdict('first')}", '{"winner": "fir', verdict("both"), '{"winner":"second"}']
+    "reply", ["", verdict("first") + verdict("second"), '{"winner": "fir', verdict("both"), '{"winner":"second"}']
 )
 def test_a_second_invalid_verdict_is_an_error_and_no_tie(judged, server, reply):
     done = judged(lambda prompt: reply if "q0" in prompt else fair(prompt), status=2)

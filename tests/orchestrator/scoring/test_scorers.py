@@ -222,6 +222,8 @@ def test_tool_calls(evals, served):
         ([("weather", '{"city": ')], in_oslo, scorer, "fail"),
         ([oslo], [in_oslo, in_oslo], scorer, "fail"),
         ([oslo, rome], [{"name": "weather"}, in_oslo], scorer, "pass"),
+        ([send, oslo], ["weather", "send"], scorer, "pass"),
+        ([oslo], [in_oslo, "send"], scorer, "fail"),
         ([], "[]", scorer, "pass"),
         ([send], "[]", scorer, "fail"),
         ([oslo], None, scorer | {"tool": "weather", "arguments": {"city": "Oslo"}}, "fail"),
