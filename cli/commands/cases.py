@@ -8,7 +8,7 @@ from evalsweep.cli.framework.registry import SET_UP, command, group
 
 group("test-case", "The inputs of a use case.", SET_UP)
 CaseId = Annotated[str, flags.text("The case's id.", "ID", "--id")]
-FIELDS = "id vars expected tags group scorers file line"
+FIELDS = "id vars expected expected_any tags group scorers meta file line"
 
 
 @command(
@@ -47,6 +47,8 @@ def add(
     if values if file is not None else not variables:
         raise usage("Give a file of cases, or one case.", "Use `--file FILE` alone, or `--id ID --input FILE`.")
     given = case_edits.from_values(owner, values) if file is None else case_edits.from_file(owner, file)
+    for doubt in owner.doubts.values():
+        app.warn(doubt)
     counts = case_edits.add(owner, given, force)
     if counts["replaced"] and (shadowed := sorted(given.keys() & goldens.files(owner).keys())):
         app.warn(f"A golden file still wins over `expected` for: {', '.join(shadowed[:5])}.")

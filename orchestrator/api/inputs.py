@@ -18,7 +18,7 @@ from evalsweep.orchestrator.scoring.base import Scorer
 from evalsweep.orchestrator.workspace import prompts
 from evalsweep.orchestrator.workspace.config import UseCase, load_settings
 from evalsweep.orchestrator.workspace.formats.parsing import parse_json, reading
-from evalsweep.orchestrator.workspace.formats.rows import Row
+from evalsweep.orchestrator.workspace.formats.tables import Row
 from evalsweep.orchestrator.workspace.root import Workspace, checked_name
 from evalsweep.providers.records import CALLABLE, ModelSpec
 from evalsweep.providers.usercode.apps import MOST_CHILDREN

@@ -1,5 +1,6 @@
 """A use case's test cases, one at a time."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,30 +13,55 @@ from evalsweep.orchestrator.workspace.columns import Columns, text_or_none
 from evalsweep.orchestrator.workspace.config import UseCase
 from evalsweep.orchestrator.workspace.formats import readers
 from evalsweep.orchestrator.workspace.formats.parsing import reading
-from evalsweep.orchestrator.workspace.formats.rows import Row
+from evalsweep.orchestrator.workspace.formats.tables import Row
 from evalsweep.orchestrator.workspace.root import visible
 
 
 @dataclass(slots=True)
 class Located:
+    """A case, and where it is written."""
+
     case: Case
     file: Path
     row: Row
+    is_repeat: bool = False  # of an earlier row with no id
 
 
 def in_file(columns: Columns, file: Path, name: str, rows: list[Row] | None = None) -> Iterator[Located]:
-    """The file's cases, or those of `rows` as if the file held them."""
+    """The file's cases, or those of `rows` as if the file held them.
+
+    A row with no id that repeats an earlier one is a case too, whose id ends in its number, as in `-2`."""
+    repeats = Counter[int]()
+    short: list[int] = []
+    repeated: list[int] = []
     with reading(name):
-        for row in readers.rows(file, columns.known) if rows is None else rows:
+        for row in readers.rows(file, columns.clues) if rows is None else rows:
             try:
-                case = columns.case(row.values)
+                found = Located(case := columns.case(row.values), file, row)
             except EvalsError as error:
                 if error.path is None and not isinstance(row.values, Mapping):  # its line was counted within a cell
                     error.line = None
                 if row.sheet:
                     error.message = f"Sheet '{row.sheet}': {error}"
                 raise error.at(name, row.line) from None
-            yield Located(case, file, row)
+            if not columns.given_id(row.values):
+                repeats[key := hash((case.id, case.expected))] += 1
+                if repeats[key] > 1:
+                    case.id, found.is_repeat = f"{case.id}-{repeats[key]}", True
+                    repeated.append(row.line)
+            if row.is_short:
+                short.append(row.line)
+            yield found
+    if short:
+        cause = "rows leave out their last cells, which are taken as blank. A line break in a cell needs quotes"
+        columns.use_case.doubt("short", f"in {name}, {cause}. See {_lines(short)}.")
+    if repeated:
+        cause = "rows repeat earlier ones, and each counts as a case of its own"
+        columns.use_case.doubt("repeated", f"in {name}, {cause}. See {_lines(repeated)}.")
+
+
+def _lines(numbers: list[int]) -> str:
+    return f"line {numbers[0]}" + f" and {len(numbers) - 1:,} more" * (len(numbers) > 1)
 
 
 def _in_folder(columns: Columns) -> Iterator[Located]:
@@ -67,7 +93,7 @@ def as_written(columns: Columns) -> Iterator[Located]:
 
 def duplicate(found: Located, name: str, first_place: str) -> EvalsError:
     message = f"Two cases have the id '{found.case.id}'. The first is at {first_place}."
-    advice = "Give each case an id of its own. Rows with no id must differ in a variable."
+    advice = "Give each case an id of its own. Rows with no id must differ in a variable, or be alike and in one file."
     return EvalsError("duplicate_id", message, advice, path=name, line=found.row.line)
 
 
@@ -75,7 +101,7 @@ def load(use_case: UseCase) -> Iterator[Located]:
     columns, golden_files = Columns(use_case), goldens.files(use_case) if use_case.given_rows is None else {}
     for found in as_written(columns):
         if path := golden_files.get(found.case.id):
-            found.case.expected = text_or_none(goldens.read(use_case, path))
+            found.case = found.case.with_golden(text_or_none(goldens.read(use_case, path)))
         yield found
     columns.check_renames(accept_ours=use_case.given_rows is not None)
 

@@ -1,6 +1,7 @@
 """Turns a row into a test case: which key is the id, the golden or a variable."""
 
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from evalsweep.orchestrator.conversion import Plain, as_text, native
@@ -8,10 +9,11 @@ from evalsweep.orchestrator.errors import EvalsError, near
 from evalsweep.orchestrator.records.cases import Case, digest
 from evalsweep.orchestrator.scoring import registry
 from evalsweep.orchestrator.templates import fold
-from evalsweep.orchestrator.workspace import attachments
+from evalsweep.orchestrator.workspace import attachments, prompts
 from evalsweep.orchestrator.workspace.config import UseCase
 from evalsweep.orchestrator.workspace.formats import limits
 from evalsweep.orchestrator.workspace.formats.parsing import parse_json, parse_yaml
+from evalsweep.orchestrator.workspace.formats.readers import Clues
 from evalsweep.providers.records import Json
 
 RESERVED = ("id", "expected", "tags", "group", "scorers")
@@ -24,13 +26,17 @@ class _Layout:
     reserved: dict[str, str] = field(default_factory=dict)
     variables: dict[str, str] = field(default_factory=dict)
     attached: dict[tuple[str, str], str] = field(default_factory=dict)  # by name and kind
+    meta: dict[str, str] = field(default_factory=dict)
+    accepted: str | None = None  # the key of `expected@any`
 
 
 class Columns:
+    """Makes cases of a use case's rows, under the names that `columns` in its config.yaml gives."""
+
     def __init__(self, use_case: UseCase) -> None:
         self.use_case = use_case
         self.renames = {ours.strip(): fold(theirs) for ours, theirs in use_case.config.columns.items()}
-        self.known = {*RESERVED, "input", *self.renames.values()}
+        self.clues = Clues({*RESERVED, "input", *self.renames.values()}, partial(prompts.names_read, use_case))
         self.seen: set[str] = set()
         self._layouts: dict[tuple[str, ...], _Layout] = {}
         self._scorers: dict[str, list[Json] | None] = {}
@@ -44,17 +50,28 @@ class Columns:
             else:
                 _set_typed(case, name, value)
         if "expected" in reserved:
-            case.expected = text_or_none(values[reserved["expected"]])
+            case.expected = text_or_none(golden := values[reserved["expected"]])
+            case.listed = "list" if isinstance(golden, list) else None
         if layout.attached:
             self._attach(case, layout, values)
+        if layout.accepted is not None:
+            _set_accepted(case, layout.accepted, values[layout.accepted])
+        for name, key in layout.meta.items():
+            typed = native(_shallow(values[key]))
+            is_respelt = isinstance(values[key], Plain) and as_text(typed) != values[key]
+            case.meta[name] = str(values[key]) if is_respelt else typed
         if "group" in reserved:
             case.group = _label("group", values[reserved["group"]])
         if "tags" in reserved:
             case.tags = _tags(values[reserved["tags"]])
         if "scorers" in reserved:
             case.scorers = self._own_scorers(values[reserved["scorers"]])
-        case.id = ("id" in reserved and _label("id", values[reserved["id"]])) or _id_from_content(case)
+        case.id = self.given_id(values) or _id_from_content(case)
         return case
+
+    def given_id(self, values: dict[str, Any]) -> str | None:
+        reserved = (self._layouts.get(keys := tuple(values)) or self._layout(keys)).reserved
+        return _label("id", values[reserved["id"]]) if "id" in reserved else None
 
     def _layout(self, keys: tuple[str, ...]) -> _Layout:
         if len(self._layouts) > 1000:
@@ -63,6 +80,7 @@ class Columns:
         folded = set(map(fold, keys))
         self.seen |= folded
         renamed = {fold(ours) for ours, theirs in self.renames.items() if theirs in folded}
+        renamed |= {"expected"} if "expected@any" in renamed else set()
         for key in keys:
             names = [ours for ours, theirs in self.renames.items() if theirs == fold(key)]
             # A column that only labels the case stays a variable too.
@@ -70,6 +88,8 @@ class Columns:
                 names.append(key.strip())
             for name in names:
                 _place(layout, name, key)
+        if twice := layout.meta.keys() & {*layout.variables, *(name for name, _ in layout.attached)}:
+            raise EvalsError("invalid_case", f"'{min(twice)}' is both a variable and @meta.", "Remove or rename one.")
         return layout
 
     def _attach(self, case: Case, layout: _Layout, values: dict[str, Any]) -> None:
@@ -112,7 +132,17 @@ class Columns:
 
 def _place(layout: _Layout, name: str, key: str) -> None:
     stem, _, kind = (part.strip(" _") for part in name.rpartition("@"))
-    if stem and (kind := kind.lower()) in attachments.KINDS:
+    kind = kind.lower()
+    if stem and kind == "meta":
+        if fold(stem) in RESERVED:
+            raise EvalsError("invalid_case", f"`{fold(stem)}` can't be given as '{name}'.", "Rename that column.")
+        first = layout.meta.setdefault(stem, key)
+    elif stem and kind == "any":
+        if fold(stem) != "expected":
+            advice = f"Name it `expected@any`, or add `columns: {{expected@any: {stem}}}` to config.yaml."
+            raise EvalsError("invalid_case", f"Only `expected` can end in @any, and '{name}' can't.", advice)
+        first = layout.accepted = layout.accepted or key
+    elif stem and kind in attachments.KINDS:
         stem = fold(stem) if fold(stem) in RESERVED else stem
         if stem in RESERVED and (stem, kind) != ("expected", "file"):
             raise EvalsError("invalid_case", f"`{stem}` can't be given as '{name}'.", "Rename that column.")
@@ -138,6 +168,22 @@ def _set_typed(case: Case, name: str, value: Any) -> None:
     case.vars[name] = typed = native(_shallow(value))
     if isinstance(value, Plain | list | dict) and (text := as_text(value)) != as_text(typed):
         case.written[name] = text
+
+
+def _set_accepted(case: Case, key: str, value: Any) -> None:
+    """From a list, from a list that is written in a cell, or from one answer. A comma may be part of an answer."""
+    advice = 'Write the accepted answers as a list, such as ["Paris", "Lutetia"].'
+    if isinstance(value, str) and value.lstrip().startswith("["):
+        try:
+            value = _items(value)
+        except EvalsError:
+            raise EvalsError("invalid_case", f"'{key}' starts with [ but is no list.", advice) from None
+    if isinstance(value, dict):
+        raise EvalsError("invalid_case", f"'{key}' is a mapping, not a list.", advice)
+    if answers := [text for item in (value if isinstance(value, list) else [value]) if (text := text_or_none(item))]:
+        if case.expected is not None:
+            raise EvalsError("invalid_case", f"'expected' is given twice, once as '{key}'.", "Leave one blank.")
+        case.expected, case.listed = as_text(list(dict.fromkeys(answers))), "any"
 
 
 def text_or_none(value: Any) -> str | None:

@@ -13,7 +13,7 @@ from evalsweep.orchestrator.records.summaries import Gate
 from evalsweep.orchestrator.scoring import registry
 from evalsweep.orchestrator.scoring.base import Scorer
 from evalsweep.orchestrator.workspace.formats.parsing import parse_yaml, read_text, reading
-from evalsweep.orchestrator.workspace.formats.rows import Row
+from evalsweep.orchestrator.workspace.formats.tables import Row
 from evalsweep.orchestrator.workspace.root import SETTINGS_FILE, Workspace
 from evalsweep.providers.records import CAP_NAMES, Count, Json, ModelSpec, Positive, Tool
 from evalsweep.providers.vendors import PROVIDERS
@@ -23,7 +23,7 @@ _NUMERIC_PARAMS = (*CAP_NAMES, "temperature", "top_p", "top_k", "seed", "frequen
 
 
 class Defaults(Struct, omit_defaults=True, frozen=True):
-    """Each stands in for the flag of the same name."""
+    """`defaults` in evals.yaml. Each applies where the flag of the same name is not given."""
 
     concurrency: Count | None = None
     rpm: Positive | None = None
@@ -37,11 +37,15 @@ class Defaults(Struct, omit_defaults=True, frozen=True):
 
 
 class Settings(Struct, omit_defaults=True):
+    """The content of evals.yaml."""
+
     models: dict[str, ModelSpec] = {}
     defaults: Defaults = Defaults()
 
 
 class UseCaseConfig(Struct, omit_defaults=True):
+    """The content of a use case's config.yaml."""
+
     description: str | None = None
     models: list[str] = []
     prompt: str | None = None
@@ -107,6 +111,8 @@ def parse_config(text: str) -> tuple[UseCaseConfig, list[Scorer]]:
 
 
 class UseCase:
+    """One folder under use-cases/, with its config.yaml read and checked."""
+
     def __init__(self, workspace: Workspace, name: str, must_exist: bool = True) -> None:
         self.workspace, self.name = workspace, name
         self.folder = workspace.use_case(name) if must_exist else workspace.root / "use-cases" / name

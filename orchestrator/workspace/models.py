@@ -16,6 +16,8 @@ from evalsweep.providers.vendors import pinned, spec_for_name
 
 
 class Models:
+    """The models that a workspace can name: those in evals.yaml, its adapters, and PROVIDER:MODEL."""
+
     def __init__(self, workspace: Workspace, strict: bool = True) -> None:
         """Unless `strict`, a broken adapter is an error only for whoever resolves a model that uses it."""
         self.workspace, self.keys = workspace, Keys(workspace.root)

@@ -1,6 +1,7 @@
 """Prompt versions: VERSION.txt is one user message, and VERSION.yaml a conversation."""
 
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
@@ -17,6 +18,8 @@ CHAT_SUFFIXES = (".yaml", ".yml")
 
 
 class Turn(Struct):
+    """One message of a chat prompt, or of a case's conversation."""
+
     role: Literal["system", "user", "assistant"]
     content: str
 
@@ -88,6 +91,15 @@ def load(use_case: UseCase, version: str) -> Prompt:
     path = path_of(use_case, version)
     with reading(use_case.workspace.name_of(path)):
         return parse(version, read(use_case, path), path.suffix.lower() in CHAT_SUFFIXES)
+
+
+def names_read(use_case: UseCase) -> set[str]:
+    """The variables that any of its prompts reads. A broken prompt is reported where it is used."""
+    names: set[str] = set()
+    for path in visible(use_case.folder / "prompts"):
+        with suppress(EvalsError):
+            names |= templates.names_in_prompt(load(use_case, path.stem))
+    return names
 
 
 def line_of_failure(use_case: UseCase, path: Path, case: Case) -> int | None:

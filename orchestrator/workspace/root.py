@@ -41,6 +41,8 @@ def check_unlike(kind: str, name: str, others: Iterable[str]) -> None:
 
 @dataclass(frozen=True)
 class Workspace:
+    """The folder that holds a user's files. Every edit goes through it, so that none lands outside."""
+
     root: Path
     dry_run: bool = False  # edits are checked and reported, but not made
 

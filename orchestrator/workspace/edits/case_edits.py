@@ -21,12 +21,14 @@ from evalsweep.orchestrator.workspace.config import UseCase
 from evalsweep.orchestrator.workspace.edits import yaml_edits
 from evalsweep.orchestrator.workspace.formats import limits, readers
 from evalsweep.orchestrator.workspace.formats.parsing import parse_json, read_lines, read_text, reading, standard_input
-from evalsweep.orchestrator.workspace.formats.rows import Row
+from evalsweep.orchestrator.workspace.formats.tables import Row
 
 ADDED_FILE = "cases.jsonl"
 
 
 class Given(NamedTuple):
+    """A case that is to be added."""
+
     text: str  # its line in ADDED_FILE
     content: str
     line: int
@@ -38,6 +40,10 @@ def from_file(use_case: UseCase, name: str) -> dict[str, Given]:
     with ExitStack() as stack, reading(label):
         file = Path(name) if Path(name).suffix else _spooled(name, stack)
         for found in cases.in_file(columns, file, label):
+            if found.is_repeat:  # its number would change as other rows come and go
+                id_keys = ("id", columns.renames.get("id"))
+                rest = {key: value for key, value in found.row.values.items() if fold(key) not in id_keys}
+                found.row.values = {"id": found.case.id, **rest}
             found.case, new = _as_stored(columns, found.row)
             if (first := given.setdefault(found.case.id, new)) is not new:
                 raise cases.duplicate(found, label, f"line {first.line}")
@@ -83,7 +89,7 @@ def _spelt_out(role: str, value: Any) -> Any:
     """JSON has no spelling for YAML's `True`, so where that stands for text, it is stored as text."""
     if role == "scorers" and isinstance(value, dict):
         return registry.settings_of(registry.build(value))
-    if role not in RESERVED and not role.endswith("@chat"):
+    if role not in RESERVED and not role.endswith(("@chat", "@any")):
         return value
     if isinstance(value, list) and role != "expected":
         return [_spelt_out(role, item) for item in value]
@@ -96,7 +102,8 @@ def _content(case: Case) -> str:
     """Equal for a case that is the same but for its file's format."""
     texts = {fold(name): case.written.get(name) or as_text(value) for name, value in case.vars.items()}
     texts |= {fold(name): as_text(value) for name, value in case.vars.items() if isinstance(value, bool)}
-    return digest([texts, case.images, case.chats, case.expected, case.tags, case.group, case.scorers], 24)
+    notes = [{fold(name): as_text(value) for name, value in case.meta.items()}, case.accepted()]
+    return digest([texts, case.images, case.chats, case.expected, case.tags, case.group, case.scorers, notes], 24)
 
 
 def add(use_case: UseCase, given: dict[str, Given], force: bool) -> dict[str, int]:
@@ -147,17 +154,17 @@ def _apply(use_case: UseCase, edits: dict[Path, str | None]) -> None:
 
 
 def _without(use_case: UseCase, doomed: Iterable[Located]) -> Iterator[tuple[Path, str | None]]:
-    """The text that each affected file would have without these cases, or None for a file that is one case."""
+    """The text that each affected file would have without these cases, or None where no file is left."""
     by_file = defaultdict(list)
     for found in doomed:
         by_file[found.file].append(found.row)
     for file, rows in by_file.items():
         with reading(use_case.workspace.name_of(file)):
-            text = _cut(file, rows)
+            text = _cut(file, rows, Columns(use_case).clues)
         yield file, text
 
 
-def _cut(file: Path, rows: list[Row]) -> str | None:
+def _cut(file: Path, rows: list[Row], clues: readers.Clues) -> str | None:
     if rows[0].sheet is not None:
         message = "An .xlsx file is never rewritten, as that could lose its formulas and formats."
         advice = f"Change row {rows[0].line} of the sheet '{rows[0].sheet}' in a spreadsheet program."
@@ -166,23 +173,25 @@ def _cut(file: Path, rows: list[Row]) -> str | None:
         gone = {number for row in rows for number in range(row.line, (row.last_line or 0) + 1)}
         return "".join(line for number, line in enumerate(read_lines(file), 1) if number not in gone)
     text = read_text(file, limits.DOCUMENT)
-    positions = {row.position for row in rows if row.position is not None}
+    positions, wrapper = {row.position for row in rows if row.position is not None}, rows[0].wrapper
     if file.suffix.lower() == ".json":
-        return _cut_json(text, positions)
-    if len(positions) == len(rows):
+        return _cut_json(text, positions, wrapper)
+    if wrapper is None and len(positions) == len(rows):
         return yaml_edits.remove(text, None, list, *positions)
-    if sum(1 for _ in readers.rows(file, set())) > len(rows):
+    if sum(1 for _ in readers.rows(file, clues)) > len(rows):
+        if wrapper is not None:
+            return yaml_edits.remove(text, wrapper, list, *positions)
         advice = "Delete it in an editor, or write the cases as one list."
         raise EvalsError("cannot_edit", "The file holds several YAML documents.", advice, line=rows[0].line)
     return None
 
 
-def _cut_json(text: str, positions: set[int]) -> str | None:
-    spans = [(start, end) for _, start, end in readers.json_items(text)]
+def _cut_json(text: str, positions: set[int], wrapper: str | None) -> str | None:
+    spans = [(start, end) for _, start, end in readers.json_items(text, wrapper)]
     before, after = text[: spans[0][0]], text[spans[-1][1] :]
     kept = [number for number in range(len(spans)) if number not in positions]
     if not kept:
-        return "[]\n" if "[" in before else None
+        return "[]\n" if "[" in before and wrapper is None else None
     # Each but the last keeps the comma and the space that follow it.
     items = [text[spans[number][0] : spans[number + 1][0]] for number in kept[:-1]]
     return "".join([before, *items, text[slice(*spans[kept[-1]])], after])

@@ -2,25 +2,33 @@
 
 import re
 from collections.abc import Callable, Iterator, Set
+from dataclasses import dataclass
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 from evalsweep.orchestrator.errors import EvalsError
-from evalsweep.orchestrator.workspace.formats import limits, tables, yaml_values
+from evalsweep.orchestrator.workspace.formats import limits, tables, wrappers, yaml_values
 from evalsweep.orchestrator.workspace.formats.parsing import json_at, not_utf8, parse_json, read_lines, read_text
-from evalsweep.orchestrator.workspace.formats.rows import Row
+from evalsweep.orchestrator.workspace.formats.tables import Row
 
 _SPACE = re.compile(r"[\s\ufeff]*")
-_WRAPPERS = {"cases", "test_cases", "tests", "examples", "data", "rows"}
 
 
-def rows(path: Path, known: Set[str]) -> Iterator[Row]:
-    """`known` holds column names by which a table's header can be told from a title."""
+@dataclass(frozen=True)
+class Clues:
+    """The names by which a header is told from a title, and one case from a wrapper of several."""
+
+    columns: Set[str] = frozenset()  # the reserved ones, `input`, and those that `columns` maps
+    variables: Callable[[], Set[str]] = frozenset  # gives those that the prompts read
+
+
+def rows(path: Path, clues: Clues) -> Iterator[Row]:
     reader = READERS.get(path.suffix.lower())
     if reader is None or path.is_dir():
         advice = f"Move it out of cases/, or save it there as one of {' '.join(READERS)}."
         raise EvalsError("unknown_format", f"{path.name} is not a case file.", advice)
-    return reader(path, known)
+    return reader(path, clues)
 
 
 def suffix_for(start: bytes) -> str:
@@ -28,8 +36,8 @@ def suffix_for(start: bytes) -> str:
     if start.startswith(b"PK\x03\x04"):
         return ".xlsx"
     lines = [line.strip() for line in start.removeprefix(b"\xef\xbb\xbf").splitlines()]
-    first = next((line for line in lines if line and not line.startswith(b"#")), b"")
-    if first.startswith(b"{") and first.endswith(b"}"):
+    first, *others = [line for line in lines if line and not line.startswith(b"#")] or [b""]
+    if first.startswith(b"{") and first.endswith(b"}") and others:
         return ".jsonl"
     if first.startswith((b"{", b"[")):
         return ".json"
@@ -43,20 +51,13 @@ def _case(value: Any, line: int) -> dict[str, Any]:
     return value
 
 
-def _lone_case(value: Any, line: int) -> dict[str, Any]:
-    """A document that is one case, and not a wrapper that would make all its cases count as one."""
-    case = _case(value, line)
-    lists = (key for key, item in case.items() if isinstance(item, list) and item and isinstance(item[0], dict))
-    wrapper = next((key for key in lists if key in _WRAPPERS), None)
-    is_keyed = len(case) > 1 and all(isinstance(item, dict) for item in case.values())
-    if (wrapper or is_keyed) and case.keys().isdisjoint(("id", "input", "expected")):
-        message = f"The cases are inside `{wrapper}`." if wrapper else "The cases are a mapping, not a list."
-        advice = "Make the list of cases the whole file. If this is one case, give it an `id`."
-        raise EvalsError("invalid_case", message, advice, line=line)
+def _one_of_several(value: Any, line: int) -> dict[str, Any]:
+    """A document with others after it, which is one case."""
+    wrappers.refuse_hidden_cases(case := _case(value, line), line)
     return case
 
 
-def _json_lines(path: Path, known: Set[str]) -> Iterator[Row]:
+def _json_lines(path: Path, clues: Clues) -> Iterator[Row]:
     for number, line in enumerate(read_lines(path), 1):
         if text := line.strip().lstrip("\ufeff"):  # joined files have a mark in the middle
             if text[0] != "{" or text[-1] != "}":
@@ -73,58 +74,91 @@ def _explain(text: str, number: int) -> None:
     _case(parse_json(text, number), number)
 
 
-def json_items(text: str) -> Iterator[tuple[Row, int, int]]:
-    """The items of a list, or objects one after another, each with its start and end."""
+def _skip(text: str, index: int) -> int:
+    return _SPACE.match(text, index).end()  # type: ignore[union-attr]
 
-    def skip(index: int) -> int:
-        return _SPACE.match(text, index).end()  # type: ignore[union-attr]
+
+def _start_of(text: str, wanted: str) -> int:
+    """Where a key's value starts, in a text that is known to be a JSON object with that key."""
+    at = _skip(text, 0)
+    while True:
+        key, end = json_at(text, _skip(text, at + 1), 1)
+        start = _skip(text, _skip(text, end) + 1)
+        if key == wanted:
+            return start
+        at = _skip(text, json_at(text, start, 1)[1])
+
+
+def json_items(text: str, wrapper: str | None = None) -> Iterator[tuple[Row, int, int]]:
+    """The items of a list, or objects one after another, each with its start and end."""
 
     def fault(index: int, message: str) -> EvalsError:
         return EvalsError("invalid_json", message, "Correct that line.", line=text.count("\n", 0, index) + 1)
 
-    at, counted, line, position = skip(0), 0, 1, 0
+    at, counted, line, position = _skip(text, 0) if wrapper is None else _start_of(text, wrapper), 0, 1, 0
     if is_list := text.startswith("[", at):
-        at = skip(at + 1)
+        at = _skip(text, at + 1)
     while at < len(text) and not (is_list and text[at] == "]"):
         line, counted = line + text.count("\n", counted, at), at
         value, end = json_at(text, at, line)
-        if end - at > limits.CASE:
-            raise limits.case_too_large(line)
-        yield Row((_case if is_list else _lone_case)(value, line), line, None, position), at, end
-        at, position = skip(end), position + 1
+        yield Row(_case(value, line), line, None, position, wrapper=wrapper), at, end
+        at, position = _skip(text, end), position + 1
         if is_list and text.startswith(",", at):
-            at = skip(at + 1)
+            at = _skip(text, at + 1)
         elif is_list and not text.startswith("]", at):
             raise fault(at, "Bad JSON: a ',' or ']' is missing.")
-    if is_list and (at == len(text) or skip(at + 1) < len(text)):
+    if is_list and wrapper is None and (at == len(text) or _skip(text, at + 1) < len(text)):
         raise fault(at, "Bad JSON: the list must end, and the file with it.")
 
 
-def _json(path: Path, known: Set[str]) -> Iterator[Row]:
-    for row, _, _ in json_items(read_text(path, limits.DOCUMENT)):
+def _json(path: Path, clues: Clues) -> Iterator[Row]:
+    text = read_text(path, limits.DOCUMENT)
+    items, is_list = json_items(text), text.startswith("[", _skip(text, 0))
+    head = [] if is_list else list(islice(items, 2))
+    if len(head) == 1:
+        key = wrappers.key_of_cases(head[0][0].values, clues.columns, clues.variables, head[0][0].line)
+        if key is not None:
+            head, items, is_list = [], json_items(text, key), True
+    for row, start, end in chain(head, items):
+        if end - start > limits.CASE:
+            raise limits.case_too_large(row.line)
+        if not is_list and len(head) > 1:
+            _one_of_several(row.values, row.line)
         yield row
 
 
-def _yaml(path: Path, known: Set[str]) -> Iterator[Row]:
-    found = yaml_values.documents(read_text(path, limits.DOCUMENT), split_lists=True)
-    for position, (value, line, is_item) in enumerate(found):
-        if value is not None:
-            yield Row(_case(value, line), line, None, position) if is_item else Row(_lone_case(value, line), line)
+def _yaml(path: Path, clues: Clues) -> Iterator[Row]:
+    documents = yaml_values.documents(read_text(path, limits.DOCUMENT), split_lists=True)
+    found = ((position, *one) for position, one in enumerate(documents) if one[0] is not None)
+    head = list(islice(found, 2))
+    for position, value, line, is_item in chain(head, found):
+        if is_item:
+            yield Row(_case(value, line), line, None, position)
+        elif len(head) > 1:
+            yield Row(_one_of_several(value, line), line)
+        elif (key := wrappers.key_of_cases(_case(value, line), clues.columns, clues.variables, line)) is None:
+            yield Row(value, line)
+        else:
+            yield from (Row(item, item.line, None, n, wrapper=key) for n, item in enumerate(value[key]))
 
 
-def _workbook(path: Path, known: Set[str]) -> Iterator[Row]:
+def _table(path: Path, clues: Clues) -> Iterator[Row]:
+    return tables.delimited(path, clues.columns)
+
+
+def _workbook(path: Path, clues: Clues) -> Iterator[Row]:
     from evalsweep.orchestrator.workspace.formats import workbooks
 
-    return workbooks.rows(path, known)
+    return workbooks.rows(path, clues.columns)
 
 
-READERS: dict[str, Callable[[Path, Set[str]], Iterator[Row]]] = {
+READERS: dict[str, Callable[[Path, Clues], Iterator[Row]]] = {
     ".jsonl": _json_lines,
     ".ndjson": _json_lines,
     ".json": _json,
     ".yaml": _yaml,
     ".yml": _yaml,
-    ".csv": tables.delimited,
-    ".tsv": tables.delimited,
+    ".csv": _table,
+    ".tsv": _table,
     ".xlsx": _workbook,
 }

@@ -3,19 +3,33 @@
 import csv
 from collections.abc import Iterable, Iterator, Sequence, Set
 from contextlib import closing, suppress
+from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
 from evalsweep.orchestrator.errors import EvalsError
 from evalsweep.orchestrator.templates import fold
 from evalsweep.orchestrator.workspace.formats import limits
 from evalsweep.orchestrator.workspace.formats.parsing import not_utf8, read_lines
-from evalsweep.orchestrator.workspace.formats.rows import Row
 
 HEAD = 30  # the header is looked for in this many rows that are not blank
 SEPARATORS = (",", "\t", ";", "|")
 Cells = Sequence[str]
 Record = tuple[Cells, int, int]  # with its first and last line
+
+
+@dataclass(slots=True)
+class Row:
+    """One case as a file of any format holds it."""
+
+    values: dict[str, Any]
+    line: int
+    last_line: int | None = None  # set where a row is whole lines, which can be cut out
+    position: int | None = None  # set where a row is an item of a list
+    sheet: str | None = None
+    wrapper: str | None = None  # the key of that list, where it is not the whole file
+    is_short: bool = False  # it leaves out its last cells
 
 
 def name_of(cell: str) -> str:
@@ -59,12 +73,15 @@ def to_rows(header: Record, records: Iterable[Record], sheet: str | None = None)
         if is_plain and len(cells) == width:
             yield Row(dict(zip(names, cells, strict=True)), line, last_line, None, sheet)
         else:
-            yield Row(_uneven(names, header[1], cells, line, sheet is not None), line, last_line, None, sheet)
+            values = _uneven(names, header[1], cells, line, sheet is not None)
+            yield Row(values, line, last_line, None, sheet, is_short=sheet is None and len(cells) < extent(names))
 
 
 def _uneven(names: list[str], header_line: int, cells: Cells, line: int, in_sheet: bool) -> dict[str, str]:
     width = extent(names)
-    if not in_sheet and (len(cells) < width or extent(cells) > len(names)):
+    # A footer, a code fence or a line with another separator is not a case that leaves out its last cells.
+    is_stray = len(cells) == 1 < width and (names[0] == "id" or _is_no_cell(cells[0], width))
+    if not in_sheet and (is_stray or extent(cells) > len(names)):
         count = f"{len(cells)} cells" if len(cells) > 1 else f"only the cell {cells[0][:40]!r}"
         message = f"This row has {count}, and the header on line {header_line} has {width}."
         advice = 'Give it a cell for each column, and put "quotes" around text that holds a separator or a line break.'
@@ -79,21 +96,34 @@ def _uneven(names: list[str], header_line: int, cells: Cells, line: int, in_shee
     return values
 
 
+def _is_no_cell(text: str, width: int) -> bool:
+    return text.startswith("```") or any(text.count(separator) == width - 1 for separator in "\t;|")
+
+
 def _records(lines: Iterable[str], separator: str, spaced: bool, skipped: int = 0) -> Iterator[Record]:
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=spaced, strict=True)
+    size, has_ended = 0, False  # these tell apart the faults for which the csv module has one error
+
+    def counted() -> Iterator[str]:
+        nonlocal size, has_ended
+        for text in lines:
+            size += len(text)
+            yield text
+        has_ended = True
+
+    reader = csv.reader(counted(), delimiter=separator, skipinitialspace=spaced, strict=True)
     line = skipped + 1
     try:
         for cells in reader:
             last_line = skipped + reader.line_num
-            if last_line > line and sum(map(len, cells)) > limits.CASE:
+            if size > limits.CASE:
                 raise limits.case_too_large(line)
             if cells and (cells[0].strip() or extent(cells)):
                 yield cells, line, last_line
-            line = last_line + 1
-    except csv.Error as error:
-        if "field limit" in str(error):
+            line, size = last_line + 1, 0
+    except csv.Error:
+        if size > limits.CASE:
             raise limits.case_too_large(line) from None
-        cause = "is never closed" if "end of data" in str(error) else "has more text after its closing quote"
+        cause = "is never closed" if has_ended else "has more text after its closing quote"
         advice = 'Put quotes around the whole cell, and write each quote inside it twice: "say ""hi"" now".'
         raise EvalsError("invalid_table", f"A cell that starts with a quote {cause}.", advice, line=line) from None
 

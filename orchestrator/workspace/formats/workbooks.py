@@ -15,8 +15,7 @@ from openpyxl.utils import range_boundaries  # type: ignore[import-untyped]
 from evalsweep.orchestrator.conversion import Plain
 from evalsweep.orchestrator.errors import EvalsError
 from evalsweep.orchestrator.workspace.formats import limits, tables
-from evalsweep.orchestrator.workspace.formats.rows import Row
-from evalsweep.orchestrator.workspace.formats.tables import Record
+from evalsweep.orchestrator.workspace.formats.tables import Record, Row
 
 # openpyxl's streaming reader reports neither of these.
 _MERGED = re.compile(rb'<(?:\w+:)?mergeCell ref="([A-Z]{1,3}[0-9]+:[A-Z]{1,3}[0-9]+)"')

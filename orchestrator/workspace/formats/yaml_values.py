@@ -30,7 +30,10 @@ def documents(text: str, split_lists: bool = False) -> Iterator[tuple[Any, int, 
         raise EvalsError("invalid_yaml", f"Bad YAML: {error.reason}.", advice, line=line) from None
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        if "nesting depth" in str(error.problem):  # libyaml looks ahead, and so meets its own limit before ours
+        read = text[: error.problem_mark.index] if error.problem_mark else ""
+        if (
+            sum(map(read.count, "[{")) - sum(map(read.count, "]}")) > limits.DEPTH
+        ):  # libyaml's look-ahead got there first
             raise limits.too_deep(line) from None
         for mark in filter(None, (error.context_mark, error.problem_mark)):
             builder.check_spaces(mark.line + 1)

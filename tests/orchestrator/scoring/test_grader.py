@@ -75,3 +75,24 @@ def test_outputs_with_no_answer_are_counted_and_many_are_warned_of(evals, scorer
 def test_a_symbolic_golden_equals_only_its_own_symbols(evals):
     rows = [("2", r"\sqrt{2}", "fail"), ("It is √2.", r"\sqrt{2}", "pass"), (r"\boxed{7 \pi}", "7π", "pass")]
     assert_statuses(evals, "number", rows)
+
+
+@pytest.mark.parametrize(
+    ("scorer", "accepted", "output", "score"),
+    [
+        ("exact", ["a", "b"], "b", 1),
+        ("exact", ["a", "b"], '["a", "b"]', 0),
+        ("exact", "a, b", "a, b", 1),
+        ({"type": "exact", "negate": True}, ["a", "b"], "b", 0),
+        ("contains", ["a", "b"], "b!", 1),
+        ("regex", ["^a", "b$"], "cb", 1),
+        ("number", [1, "1/2"], "0.5", 1),
+        ("multiple-choice", ["A", "C"], "C", 1),
+        ({"type": "similarity", "metric": "token-f1"}, ["z", "x y"], "x q", 0.5),
+        ({"type": "json", "match": "fields"}, [{"a": 1}, {"a": 2}], '{"a": 2}', 1),
+    ],
+)
+def test_the_best_of_the_accepted_answers_counts(evals, scorer, accepted, output, score):
+    evals.use_case([{"input": output, "expected@any": accepted}], scorers=[scorer])
+    done = evals(RUN)
+    assert (done.run["score"], done.warnings) == (score, [])

@@ -88,7 +88,7 @@ def test_the_header_is_told_from_titles_and_data(evals, text, variables):
         ("c.csv", "id,Input,input \n1,a,b\n", "invalid_table", 1, "Two columns are named 'input'"),
         ("c.csv", "id,,expected\n1,a,b\n", "invalid_table", 2, "Column 2 holds 'a'"),
         ("c.csv", 'id,input\n1,"a\nb"\n2,c, d\n', "invalid_table", 4, "3 cells"),
-        ("c.csv", "id,input,expected\n1,a\n", "invalid_table", 2, "2 cells"),
+        ("c.csv", "input,expected\na,b\nc;d\n", "invalid_table", 3, "only the cell 'c;d'"),
         ("c.csv", "question\nplain\nyes, or no\n", "invalid_table", 3, "2 cells"),
         ("c.csv", 'id,input\n1,"a\n2,b\n', "invalid_table", 2, "never closed"),
         ("c.tsv", 'id\tinput\n1\t"a" he said\n', "invalid_table", 2, "after its closing quote"),
@@ -117,7 +117,15 @@ def test_the_header_is_told_from_titles_and_data(evals, text, variables):
         ("c.json", '[\n{"id": 1}\n{"id": 2}]', "invalid_json", 3, "missing"),
         ("c.json", '[\n{"id": 1},\n', "invalid_json", 3, "must end"),
         ("c.json", '[\n{"id": 1},\n{"id":\n oops}]', "invalid_json", 4, "column"),
-        ("c.json", '{"version": 1, "cases": [{"input": "a"}]}', "invalid_case", 1, "inside `cases`"),
+        ("c.json", '{"train": [{"q": "a"}], "test": [{"q": "b"}]}', "invalid_case", 1, "`train` or `test`"),
+        ("c.json", '{"id": "suite", "cases": [{"input": "a"}]}', "invalid_case", 1, "unclear"),
+        ("c.yaml", "ticket: a\norders: [{sku: 1}]\n", "invalid_case", 1, "unclear"),
+        ("c.json", '{"data": {"cases": [{"input": "a"}]}}', "invalid_case", 1, "inside `data`"),
+        ("c.yaml", "name: a\nquestions: [b, c]\n", "invalid_case", 1, "inside `questions`"),
+        ("c.csv", "input,expected,expected@any\na,b,c\n", "invalid_case", 2, "given twice"),
+        ("c.csv", "input,answers@any\na,b\n", "invalid_case", 2, "Only `expected`"),
+        ("c.csv", "input,expected@any\na,[b\n", "invalid_case", 2, "no list"),
+        ("c.csv", "input,note,note@meta\na,b,c\n", "invalid_case", 2, "both"),
         ("c.yaml", "a: {input: x}\nb: {input: y}\n", "invalid_case", 1, "a mapping"),
         ("c.yaml", "- id: a\n  input: x\n  id: b\n", "invalid_yaml", 3, "twice"),
         ("c.yaml", "- id: a\n  input: {{ x }}\n", "invalid_yaml", 2, "key"),
@@ -243,3 +251,72 @@ def test_an_added_case_keeps_true_where_it_is_text(evals):
     evals("test-case add --file c.yaml")
     assert evals("test-case list").data == written
     assert (written[0]["tags"], written[0]["scorers"][0]) == (["True"], {"type": "exact", "value": "True"})
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "line"),
+    [
+        ("c.json", '{"v": [1], "x": "[", "questions": [\n{"id": "a", "q": 1},\n{"id": "b", "q": 2}\n], "n": 2}', 3),
+        ("c.json", '{"qs": [{"id": "a", "q": 1}, {"id": "b", "q": 2}]}', 1),
+        ("c.yaml", "# kept\nname: Quiz\nqs:\n  - {id: a, q: 1}\n  - id: b\n    q: 2\n", 5),
+    ],
+)
+def test_a_wrapped_list_is_its_cases_which_can_be_added_and_deleted(evals, name, text, line):
+    assert load(evals, name, text) == [case("a", q=1), case("b", q=2)]
+    assert evals("test-case show --id b").data["line"] == line
+    assert evals("test-case add --file -", stdin=text).data["unchanged"] == 2
+    evals("test-case delete --id a --yes")
+    assert evals("test-case list").data == [case("b", q=2)]
+    assert (evals.root / FOLDER / name).read_text().startswith(text[:8])
+    evals("test-case delete --id b --yes")
+    assert evals("test-case list").data == []
+
+
+@pytest.mark.parametrize(
+    "document",
+    [
+        {"input": "a", "examples": [{"input": "b"}, {"input": "c"}]},
+        {"id": "a", "question": "b", "tests": [{"input": 1}, {"input": 2}]},
+        {"question": "a", "passages": [{"text": "b"}, {"text": "c"}]},
+        {"messages": [{"role": "user", "content": "a"}, {"role": "user", "content": "b"}]},
+        {"docs": [{"text": "a"}, {"text": "b"}]},
+        {"ticket": "a", "orders": [{"sku": 1}, {"sku": 2}]},
+    ],
+)
+def test_an_object_with_a_cases_own_keys_is_one_case(evals, document):
+    evals.write("use-cases/u/prompts/v1.txt", "{{ ticket }} {{ docs }}")
+    assert len(load(evals, "c.json", json.dumps(document))) == 1
+
+
+def test_repeated_and_short_rows_load_with_one_warning(evals):
+    text = "input,expected,note\nleak,fuel,\nfire,engine\nleak,fuel,\nice\nleak,fuel,\n"
+    rows = load(evals, "c.csv", text)
+    first = rows[0]["id"]
+    assert [rows[2]["id"], rows[4]["id"], rows[1]["vars"]["note"]] == [f"{first}-2", f"{first}-3", ""]
+    evals.write("use-cases/u/prompts/v1.txt", "{{ input }}")
+    warnings = evals("validate").data["warnings"]
+    assert [warning.rpartition("See ")[2] for warning in warnings[-2:]] == ["line 3 and 1 more.", "line 4 and 1 more."]
+    (evals.root / FOLDER / "c.csv").unlink()
+    added = evals("test-case add --file -", stdin=text)
+    assert (added.data["added"], len(added.warnings), evals("test-case list").data) == (5, 2, rows)
+    assert evals("test-case add --file -", stdin=text).data["unchanged"] == 5
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("c.jsonl", '{"id": "a", "input": "True", "answers": ["x, y", true, 1.10, "True", ""]}'),
+        ("c.yaml", "- {id: a, input: 'True', expected: other, answers: ['x, y', true, 1.10, True]}"),
+        ("c.csv", "id,input,answers\na,True,\"['x, y', true, 1.10, 'True']\"\n"),
+    ],
+)
+def test_accepted_answers_in_any_format(evals, name, text):
+    evals.write("use-cases/u/config.yaml", "columns: {expected@any: answers}")
+    evals.write("use-cases/u/prompts/v1.txt", "{{ input }}")
+    (row,) = load(evals, name, text)
+    assert (row["expected_any"], row["vars"]) == (["x, y", "true", "1.10", "True"], {"input": "True"})
+    (evals.root / FOLDER / name).rename(evals.root / name)
+    evals("test-case add --file", name)
+    assert evals("run --use-case u --model echo").run["score"] == 1
+    evals("golden update --test-id a --text '[other'")
+    assert evals("run --use-case u --model echo").run["score"] == 0
