@@ -4,11 +4,14 @@ No index is contacted: the dependencies are linked from the environment that run
 """
 
 import json
+import os
 import subprocess
 import sys
 import sysconfig
+import tarfile
 import tomllib
 import venv
+import zipfile
 from importlib import metadata
 from pathlib import Path
 from urllib.parse import quote
@@ -23,6 +26,7 @@ ROOT = Path(__file__).parents[1]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 PIP = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
 OFFLINE = ["--no-index", "--no-build-isolation"]
+FOLDERS = ("cli", "orchestrator", "providers")
 IMPORT_ALL = """
 import importlib, pkgutil
 import evalsweep
@@ -30,6 +34,24 @@ for module in pkgutil.walk_packages(evalsweep.__path__, "evalsweep."):
     if not any(part in module.name for part in ("cluster", "mcp", "pytest", "__main__")):
         importlib.import_module(module.name)
 """
+needs_checkout = pytest.mark.skipif(not (ROOT / ".git").exists(), reason="not a git checkout")
+
+
+def build(target, source, folder):
+    command = [sys.executable, "-m", "hatchling", "build", "--target", target, "--directory", folder]
+    subprocess.run(command, cwd=source, check=True, capture_output=True)
+    (built,) = folder.iterdir()
+    return built
+
+
+def contents(wheel):
+    with zipfile.ZipFile(wheel) as archive:
+        return {name: archive.read(name) for name in archive.namelist()}
+
+
+@pytest.fixture(scope="module")
+def sdist(tmp_path_factory):
+    return build("sdist", ROOT, tmp_path_factory.mktemp("sdist"))
 
 
 def link(requirements, site, extras=("",)):
@@ -75,8 +97,38 @@ def try_the_packaged_files(evals, installed):
     assert run["by_scorer"]["python"]["score"] > 0
 
 
-def test_a_wheel_without_extras(evals, tmp_path):
-    subprocess.run([*PIP, "wheel", *OFFLINE, "--no-deps", "--wheel-dir", tmp_path, ROOT], check=True)
+def test_the_wheel_holds_all_of_evalsweep_and_nothing_else(tmp_path):
+    names = set(contents(build("wheel", ROOT, tmp_path)))
+    assert {name.partition("/")[0] for name in names} == {"evalsweep", f"evalsweep-{__version__}.dist-info"}
+    assert {"evalsweep/py.typed", "evalsweep/cli/agent/guide.md", "evalsweep/cli/demo_files/evals.yaml"} <= names
+    source = {
+        Path(folder, name).relative_to(ROOT / "src").as_posix()
+        for folder, _, files in os.walk(ROOT / "src/evalsweep", followlinks=True)
+        for name in files
+        if not name.endswith(".pyc")
+    }
+    assert {name for name in names if name.startswith("evalsweep/")} == source
+
+
+def test_the_sdist_holds_no_links(sdist):
+    with tarfile.open(sdist) as archive:
+        assert {member.type for member in archive} == {tarfile.REGTYPE}
+
+
+@needs_git
+@needs_checkout
+def test_a_checkout_whose_links_are_text_files_gives_the_same_wheel(tmp_path):
+    wheels = []
+    for links in ("true", "false"):
+        clone = tmp_path / links
+        subprocess.run(["git", "clone", "--quiet", "--config", f"core.symlinks={links}", ROOT, clone], check=True)
+        wheels.append(contents(build("wheel", clone, clone / "dist")))
+    assert all((tmp_path / "false/src/evalsweep" / name).is_file() for name in FOLDERS)
+    assert wheels[0] == wheels[1]
+
+
+def test_a_wheel_from_the_sdist_without_extras(evals, sdist, tmp_path):
+    subprocess.run([*PIP, "wheel", *OFFLINE, "--no-deps", "--no-cache-dir", "--wheel-dir", tmp_path, sdist], check=True)
     installed = install(tmp_path / "env", next(tmp_path.glob("*.whl")), [])
     try_the_packaged_files(evals, installed)
     for words in (["mcp"], ["run", "--use-case", "triage", "--model", "echo", "--cluster", "local"]):
@@ -84,14 +136,23 @@ def test_a_wheel_without_extras(evals, tmp_path):
 
 
 @needs_git
-@pytest.mark.skipif(not (ROOT / ".git").exists(), reason="not a git checkout")
-def test_a_git_url_with_extras(evals, tmp_path):
+@needs_checkout
+def test_a_git_url_with_extras_beside_a_users_own_cli_and_providers(evals, tmp_path, monkeypatch):
     extras = PROJECT["project"]["optional-dependencies"]
     requirements = [*PROJECT["build-system"]["requires"], *extras["mcp"], *extras["cluster"]]
     installed = install(
         tmp_path / "env", f"evalsweep[mcp,cluster] @ git+file://localhost{quote(str(ROOT))}", requirements
     )
     try_the_packaged_files(evals, installed)
+    evals.write("cli.py", "from providers import WORD\n\ndef answer(messages, case):\n    return WORD\n")
+    evals.write("providers/__init__.py", "WORD = 'billing'\n")
+    monkeypatch.setenv("PYTHONPATH", str(evals.root))
+    subprocess.run(
+        [installed.python, "-c", f"import cli\n{IMPORT_ALL}\nassert cli.answer([], {}) == 'billing'"], check=True
+    )
+    evals.models(own={"provider": "python", "function": "cli.py:answer"})
+    (run,) = json.loads(installed("run", "--use-case", "triage", "--model", "own", "--limit", "2"))["data"]["runs"]
+    assert run["by_scorer"]["python"]["score"] == 1
     installed("mcp")
     line = installed("run", "--use-case", "triage", "--model", "echo", "--limit", "2", "--cluster", "local")
     assert json.loads(line)["data"]["runs"][0]["errors"] == 0
