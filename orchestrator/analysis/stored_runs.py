@@ -8,7 +8,7 @@ from typing import cast
 from evalsweep.orchestrator.analysis import pairing
 from evalsweep.orchestrator.intervals import score_interval
 from evalsweep.orchestrator.records.cases import Case
-from evalsweep.orchestrator.records.comparisons import ComparedRun, Latency
+from evalsweep.orchestrator.records.comparisons import ComparedRun, LatencyPercentiles
 from evalsweep.orchestrator.records.results import Result
 from evalsweep.orchestrator.records.summaries import RunSummary
 from evalsweep.orchestrator.store import journal
@@ -90,9 +90,9 @@ def bought_for(result: Result) -> float | None:
     return result.cost_usd if result.original_cost_usd is None else result.original_cost_usd
 
 
-def _percentiles(ordered: list[int]) -> Latency | None:
+def _percentiles(ordered: list[int]) -> LatencyPercentiles | None:
     """By nearest rank, so each is a latency that was seen."""
-    return Latency(*(ordered[math.ceil(len(ordered) * n / 100) - 1] for n in (50, 95))) if ordered else None
+    return LatencyPercentiles(*(ordered[math.ceil(len(ordered) * n / 100) - 1] for n in (50, 95))) if ordered else None
 
 
 def load(store: Store, runs: Sequence[RunSummary]) -> list[StoredRun]:

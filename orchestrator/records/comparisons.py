@@ -9,7 +9,7 @@ from evalsweep.orchestrator.records.summaries import RunStatus
 Verdict = Literal["better", "worse", "inconclusive"]
 
 
-class Latency(Struct):
+class LatencyPercentiles(Struct):
     """The median and the 95th percentile of a run's latencies, in milliseconds."""
 
     p50: int
@@ -27,7 +27,7 @@ class ComparedRun(Struct, omit_defaults=True, kw_only=True):
     score: float | None = None  # None where a judge compared the outputs
     ci: tuple[float, float] | None = None
     cost_usd: float | None
-    latency_ms: Latency | None
+    latency_ms: LatencyPercentiles | None
     k: int | None = None  # the number of repeats. With one, this and the rest are None.
     pass_at_k: float | None = None  # the share of cases that passed at least once
     pass_all_k: float | None = None  # and that passed every time
