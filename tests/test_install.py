@@ -34,6 +34,11 @@ for module in pkgutil.walk_packages(evalsweep.__path__, "evalsweep."):
     if not any(part in module.name for part in ("cluster", "mcp", "pytest", "__main__")):
         importlib.import_module(module.name)
 """
+USE_THE_API = """
+import cli, evalsweep
+sweep = evalsweep.run(cases=[{"input": "?", "expected": "billing"}], prompt="{{ input }}", models=[cli.answer])
+assert sweep.runs[0].score == 1
+"""
 needs_checkout = pytest.mark.skipif(not (ROOT / ".git").exists(), reason="not a git checkout")
 
 
@@ -147,9 +152,7 @@ def test_a_git_url_with_extras_beside_a_users_own_cli_and_providers(evals, tmp_p
     evals.write("cli.py", "from providers import WORD\n\ndef answer(messages, case):\n    return WORD\n")
     evals.write("providers/__init__.py", "WORD = 'billing'\n")
     monkeypatch.setenv("PYTHONPATH", str(evals.root))
-    subprocess.run(
-        [installed.python, "-c", f"import cli\n{IMPORT_ALL}\nassert cli.answer([], {}) == 'billing'"], check=True
-    )
+    subprocess.run([installed.python, "-c", USE_THE_API], check=True)
     evals.models(own={"provider": "python", "function": "cli.py:answer"})
     (run,) = json.loads(installed("run", "--use-case", "triage", "--model", "own", "--limit", "2"))["data"]["runs"]
     assert run["by_scorer"]["python"]["score"] == 1
