@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from evalsweep.orchestrator.calls.pacing.concurrency import AdaptiveConcurrency
-from evalsweep.orchestrator.calls.pacing.rates import Ceiling, HeaderBucket, LearnedRate, Mark
+from evalsweep.orchestrator.calls.pacing.rates import BucketReading, Ceiling, HeaderBucket, LearnedRate
 from evalsweep.providers.errors import CallError, Fault
 from evalsweep.providers.records import Quota, Reply
 
@@ -23,7 +23,7 @@ class Ticket:
     depth: int  # calls in flight, this one included
     load: Load
     charges: dict[str, float]
-    marks: dict[str, Mark]
+    marks: dict[str, BucketReading]
     deeper: bool  # than the service is known to allow
 
 

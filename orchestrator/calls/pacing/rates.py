@@ -26,8 +26,8 @@ class Ceiling:
         self.free_at = start + amount / self.rate
 
 
-class Mark(NamedTuple):
-    """Where a mirror stood when a request went."""
+class BucketReading(NamedTuple):
+    """Where a `HeaderBucket` stood when a request was sent."""
 
     expected: float  # the level that the response should report, less the corrections so far
     own: float  # all that we had spent
@@ -50,7 +50,7 @@ class HeaderBucket:
         self.level, self.filled_at = min(level, size), now
         self.crowd = 1.0  # what everyone spends for each unit that we do
         self._corrections = self._own = self._assumed = self._just_sent = 0.0
-        self._seen = Mark(0.0, 0.0, 0.0, 0.0)  # of the newest request that was answered
+        self._seen = BucketReading(0.0, 0.0, 0.0, 0.0)  # of the newest request that was answered
 
     def _refill(self, now: float) -> None:
         # A shade slow, because our clock and the network's delay are not the service's.
@@ -64,17 +64,17 @@ class HeaderBucket:
         shortfall = min(amount + margin, self.size) - self.level
         return shortfall / self.rate if shortfall > 1e-6 else 0.0
 
-    def spend(self, now: float, amount: float) -> Mark:
+    def spend(self, now: float, amount: float) -> BucketReading:
         self._refill(now)
         expected = self.level - amount - self._corrections
-        mark = Mark(expected, self._own + amount, self._assumed + amount, self._just_sent)
+        mark = BucketReading(expected, self._own + amount, self._assumed + amount, self._just_sent)
         self.level -= amount * self.crowd
         self._assumed += amount * self.crowd
         self._own += amount
         self._just_sent += amount
         return mark
 
-    def observe(self, now: float, quota: Quota, charged: float, mark: Mark | None) -> None:
+    def observe(self, now: float, quota: Quota, charged: float, mark: BucketReading | None) -> None:
         self._refill(now)
         self.rate, self.size = quota.per_second, max(self.size, quota.remaining + charged)
         if mark is None or mark.own <= self._seen.own:
