@@ -63,7 +63,8 @@ class Scrubbed:
 
 def scrub_reply(reply: Reply, keys: Keys) -> Reply:
     for field in ("text", "reasoning", "refusal", "finish_reason", "model"):
-        setattr(reply, field, keys.scrub(getattr(reply, field)))
+        if text := getattr(reply, field):
+            setattr(reply, field, keys.scrub(text))
     reply.tool_calls = [
         ToolCall(keys.scrub(call.name), keys.scrub(call.arguments), keys.scrub(call.id) or f"call_{position}")
         for position, call in enumerate(reply.tool_calls)

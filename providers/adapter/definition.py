@@ -123,7 +123,7 @@ class Location(Struct, frozen=True):
         return Location(self.definition, f"{self.dotted}.{key}".lstrip("."), self.step)
 
     def mark(self, error: CallError) -> CallError:
-        """Leaves alone an error that already knows a closer location."""
+        """Leaves alone an error that already knows a more exact location."""
         if error.path is None:
             dotted, lines = self.dotted, self.definition.lines
             while dotted and dotted not in lines:

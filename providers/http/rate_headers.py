@@ -5,7 +5,6 @@ import re
 import time
 from collections.abc import Mapping
 from datetime import UTC
-from email.utils import parsedate_to_datetime
 
 from evalsweep.providers.records import Quota
 
@@ -48,6 +47,8 @@ def retry_after(headers: Mapping[str, str]) -> float | None:
     hint = headers.get("retry-after", "")
     if (wait := _number(hint)) is not None:
         return wait
+    from email.utils import parsedate_to_datetime  # slow to import, and only an error needs it
+
     try:
         date = parsedate_to_datetime(hint)
         return max(0.0, date.replace(tzinfo=date.tzinfo or UTC).timestamp() - time.time())

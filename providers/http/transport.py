@@ -7,7 +7,7 @@ import base64
 import ipaddress
 import os
 import ssl
-import urllib.request
+import sys
 import zlib
 from collections.abc import Mapping
 from contextlib import suppress
@@ -223,6 +223,10 @@ def _public_certificates() -> ssl.SSLContext:
 
 
 def _proxy_for(url: URL) -> URL | None:
+    if sys.platform == "linux" and not any(name.lower().endswith("_proxy") for name in os.environ):
+        return None  # there is no system setting to read either, and urllib.request is slow to import
+    import urllib.request
+
     proxies = urllib.request.getproxies()
     kind = url.scheme if url.scheme in proxies else "all"
     address = proxies.get(kind)

@@ -108,7 +108,7 @@ def _usage(usage: Any) -> Usage | None:
         reasoning = token_count(usage, "completion_tokens_details", "reasoning_tokens")
         # Some services, such as xAI and Gemini's own Chat endpoint, count reasoning in the total alone.
         unlisted = max(0, token_count(usage, "total_tokens") - prompt - output)
-        read = next(filter(None, (token_count(usage, *path) for path in _CACHED_TOKENS)), 0)
+        read = max([token_count(usage, *path) for path in _CACHED_TOKENS if path[0] in usage], default=0)
         written = token_count(usage, "prompt_tokens_details", "cache_write_tokens")
     except ValueError:
         return None

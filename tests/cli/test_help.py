@@ -29,7 +29,7 @@ def test_help_at_every_level_loads_nothing_heavy():
     statuses, loaded = json.loads(done.stdout.splitlines()[-1])
     assert statuses == [0]
     assert "typer" in loaded
-    heavy = {"httpx", "rich", "scipy", "orchestrator", "providers", "msgspec", "pydantic", "yaml", "anyio", "mcp"}
+    heavy = {"aiohttp", "rich", "scipy", "orchestrator", "providers", "msgspec", "pydantic", "yaml", "anyio", "mcp"}
     assert heavy & set(loaded) == set()
 
 
