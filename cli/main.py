@@ -3,18 +3,34 @@
 import gc
 import os
 import sys
-from io import TextIOWrapper
+from io import BufferedWriter, FileIO, TextIOWrapper
 from itertools import pairwise
+from typing import TYPE_CHECKING
 
 import typer
 
 from evalsweep.cli.framework import tree
 from evalsweep.cli.framework.app import App, Text
 
+if TYPE_CHECKING:
+    from _typeshed import ReadableBuffer
+
+
+class _Unfailing(FileIO):
+    """Standard error. What can't be written there is dropped, since no work depends on anyone reading it."""
+
+    def write(self, data: "ReadableBuffer", /) -> int:
+        try:
+            return super().write(data)
+        except OSError:
+            return memoryview(data).nbytes
+
 
 def start() -> None:
     """The entry point of the `evals` program."""
     gc.set_threshold(20_000)  # calls in flight are not garbage, and the default would scan them again and again
+    if sys.stderr and isinstance(getattr(sys.stderr.buffer, "raw", sys.stderr.buffer), FileIO):  # not Windows' console
+        sys.stderr = TextIOWrapper(BufferedWriter(_Unfailing(2, "w", closefd=False)), line_buffering=True)
     sys.exit(main(sys.argv[1:]))
 
 

@@ -22,9 +22,14 @@ class Events:
     def __init__(self, log: Path | None = None, on_warning: Callable[[str], None] | None = None) -> None:
         self.log, self.on_warning = log, on_warning
         self.outbox: list[Result | Json] = []
+        self.waiting_characters = 0  # of the results in the outbox, and of those that are being shown
         self._counts: dict[tuple[str, str], Json] = {}
         self._warned: set[str] = set()
         self._folded_at = float("-inf")
+
+    def add(self, result: Result) -> None:
+        self.outbox.append(result)
+        self.waiting_characters += len(result.output or "") + len(result.reasoning or "")
 
     def post(self, event: str, **fields: Any) -> None:
         line = {"event": event, **fields}

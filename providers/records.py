@@ -113,6 +113,17 @@ class Request(Struct, omit_defaults=True):
     case: Json | None = None  # the variables, for the user's own app alone
     embed: list[str] = []  # texts to embed, in place of messages
 
+    @property
+    def size(self) -> int:
+        """Characters of text and images."""
+        size = 0
+        for message in self.messages:
+            if isinstance(message.content, str):
+                size += len(message.content)
+            else:
+                size += sum(len(part.data if isinstance(part, ImagePart) else part.text) for part in message.content)
+        return size
+
 
 class Usage(Struct, omit_defaults=True):
     """Tokens in buckets that do not overlap, so that their sum is the total."""
@@ -166,6 +177,12 @@ class Reply(Struct, omit_defaults=True):
     ttft_ms: int | None = None
     embeddings: list[list[float]] = []
     quotas: list[Quota] = []  # for the limiter; never stored
+
+    @property
+    def size(self) -> int:
+        """About how many characters it holds."""
+        calls = len(str([call.arguments for call in self.tool_calls])) if self.tool_calls else 0
+        return len(self.text) + len(self.reasoning or "") + calls
 
 
 class Provider(Protocol):

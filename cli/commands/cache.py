@@ -19,7 +19,7 @@ def _opened(app: App) -> "closing[Cache]":
     from evalsweep.orchestrator.workspace.config import load_settings
 
     days = load_settings(app.workspace).defaults.cache_days or RunLimits().cache_days
-    return closing(Cache(app.workspace.root, days, app.warn))
+    return closing(Cache(app.workspace.root, days, app.warn, app.dry_run))
 
 
 @command(
@@ -49,4 +49,4 @@ def clear(
     """Empty the cache. Stored runs keep their outputs."""
     app.confirm("cached replies that were paid for", yes or expired)
     with _opened(app) as cache:
-        return {"deleted": cache.clear(model, expired, app.dry_run)}
+        return {"deleted": cache.clear(model, expired)}

@@ -43,14 +43,17 @@ def show(app: App, sweep_id: flags.SweepId = "latest") -> Any:
     """Show a sweep's progress and scores, running or not."""
     from evalsweep.orchestrator.sweeps import background
 
-    return background.overview(app.store.sweep(sweep_id))
+    overview = background.overview(app.store.sweep(sweep_id))
+    overview.warn_of_damage(app.warn)
+    return overview
 
 
 @command(
     "sweep wait",
     "evals sweep wait --id latest --timeout 60",
     output=f"{views.SWEEP_FIELDS} {views.RUN_FIELDS}",
-    errors="sweep_not_found wait_timeout interrupted cancelled trial_errors max_cost_reached batch_pending gate_failed",
+    errors="sweep_not_found wait_timeout damaged_journal interrupted cancelled"
+    " trial_errors max_cost_reached batch_pending gate_failed",
     rows="runs",
     view=views.sweep,
 )
@@ -62,7 +65,9 @@ def wait(
     """Wait for a sweep to end, and exit as its run would have."""
     from evalsweep.orchestrator.sweeps import background
 
-    return app.wait(background.wait(app.store.sweep(sweep_id), timeout)).checked()
+    ending = app.wait(background.wait(app.store.sweep(sweep_id), timeout))
+    ending.summary.warn_of_damage(app.warn)
+    return ending.checked()
 
 
 @command(
@@ -125,7 +130,7 @@ def delete(app: App, sweep_id: flags.SweepId, yes: flags.Yes = False) -> Any:
 @command(
     "sweep prune",
     "evals sweep prune --before 30d --yes",
-    output="deleted sweeps",
+    output="deleted sweeps drafts",
     errors="confirmation_required sweep_running",
     writes=True,
 )
@@ -134,7 +139,10 @@ def prune(
     before: Annotated[str, flags.text("A date, or an age such as 30d.", "DATE")],
     yes: flags.Yes = False,
 ) -> Any:
-    """Delete the sweeps that began before a date, unless they are running or have batch jobs out."""
+    """Delete the sweeps that began before a date, unless they are running or have batch jobs out.
+
+    It also removes the drafts that killed processes left."""
+    from evalsweep.orchestrator.store.folders import remove_leftovers
     from evalsweep.orchestrator.sweeps import background
 
     old = [sweep for sweep in app.store.idle_before(flags.moment("--before", before)) if not background.has_jobs(sweep)]
@@ -142,4 +150,5 @@ def prune(
         app.confirm(f"{len(old)} sweeps and their runs", yes)
     for sweep in () if app.dry_run else old:
         sweep.delete()
-    return {"deleted": len(old), "sweeps": [sweep.id for sweep in old]}
+    drafts = remove_leftovers(app.workspace.root, app.dry_run)
+    return {"deleted": len(old), "sweeps": [sweep.id for sweep in old]} | ({"drafts": drafts} if drafts else {})

@@ -35,6 +35,7 @@ def export(
     if path.is_dir():
         raise IsADirectoryError(21, "Is a directory", output)
     shown = background.overview(sweep)
+    shown.warn_of_damage(app.warn)
     if not app.dry_run:
         with replacing(path) as file:
             export_file.write(sweep, Keys(app.workspace.root), file)

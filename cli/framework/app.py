@@ -49,6 +49,7 @@ class App:
     dry_run: bool = False
     copy_to: Any = None  # the `RunFile` of `run --output`, which gets the envelope too
     streamed: bool = False  # rows were printed as they came
+    _warned: set[str] = field(default_factory=set)
 
     @property
     def style(self) -> str:
@@ -93,7 +94,9 @@ class App:
     def warn(self, message: str) -> None:
         from evalsweep.cli.output import events
 
-        events.show({"event": "warning", "message": message}, self.watched)
+        if message not in self._warned:
+            self._warned.add(message)
+            events.show({"event": "warning", "message": message}, self.watched)
 
     def confirm(self, what: str, yes: bool) -> None:
         from evalsweep.orchestrator.errors import EvalsError

@@ -20,6 +20,7 @@ from evalsweep.orchestrator.sweeps.estimate import Estimate
 from evalsweep.orchestrator.sweeps.launch import Detached, Launch
 from evalsweep.providers.records import Json
 
+HANG_UP = getattr(signal, "SIGHUP", None)
 CSV_COLUMNS = "run use_case model prompt case repeat status score output cost_usd latency_ms cached error.message"
 
 
@@ -77,12 +78,15 @@ class SweepPrinter:
         interrupts = Interrupts()
 
         def note(number: int, frame: Any) -> None:
+            if number == HANG_UP and interrupts.signals:  # a closing terminal and its shell each send one
+                return
             interrupts.signals.append(number)
             if interrupts.at_once:
                 signal.signal(number, signal.SIG_DFL)
 
         if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM):
+            is_shielded = HANG_UP is None or signal.getsignal(HANG_UP) == signal.SIG_IGN  # as by nohup
+            for number in (signal.SIGINT, signal.SIGTERM, *([] if is_shielded else [signal.SIGHUP])):
                 self.stack.callback(signal.signal, number, signal.signal(number, note))
         return interrupts
 

@@ -11,7 +11,7 @@ RESULT_FIELDS = (
     "run use_case model prompt case repeat status score output scores usage cost_usd latency_ms attempts cached"
     " error finish_reason reasoning tool_calls refusal ttft_ms model_id original_cost_usd"
 )
-SWEEP_FIELDS = "sweep status cost_usd judge_cost_usd saved_calls runs"
+SWEEP_FIELDS = "sweep status cost_usd judge_cost_usd saved_calls damaged_lines runs"
 STREAM_FIELDS = f"type {SWEEP_FIELDS} {RUN_FIELDS} {RESULT_FIELDS}"
 PREVIEW_FIELDS = (
     "total calls cache_hits input_tokens output_tokens worst_cost_usd seconds models warnings settings request"

@@ -1,7 +1,6 @@
 """Lists the trials that a sweep has yet to do, a few at a time, with what the journal and the cache hold of each."""
 
 from collections.abc import AsyncGenerator, Callable, Iterable, Iterator
-from itertools import islice
 
 from evalsweep.orchestrator.calls import pricing
 from evalsweep.orchestrator.calls.requests import request_for
@@ -13,7 +12,7 @@ from evalsweep.orchestrator.records.results import Failure
 from evalsweep.orchestrator.store.plan import RunPlan
 from evalsweep.orchestrator.store.state import SweepState
 
-CHUNK = 100  # trials for each look-up in the cache
+CHUNK, CHUNK_BYTES = 100, 2**20  # the most for one look-up in the cache
 _NO_OUTPUT = Failure("no_output", "No output is stored for this case.")
 
 
@@ -24,14 +23,25 @@ class PendingTrials:
         self.state, self.plan, self.engine, self.order = state, state.plan, engine, order
 
     async def __call__(self, model: str) -> AsyncGenerator[Trial]:
-        spec, trials = self.plan.models[model], self._unfinished(model)
-        while chunk := list(islice(trials, CHUNK)):
-            hits = await self.engine.cached(spec, [trial.key for trial in chunk if trial.key and not trial.steps])
-            for hit in hits.values() if self.plan.batch else ():
-                hit.price_usd = pricing.batch_price(spec.price, hit.reply) or hit.price_usd
-            for trial in chunk:
-                trial.hit = None if trial.steps else hits.get(trial.key or "")
-                yield trial
+        spec, cache = self.plan.models[model], self.engine.cache
+        for chunk in _batches(self._unfinished(model), lambda trial: trial.size):
+            sizes = await cache.sizes([trial.key for trial in chunk if trial.key and not trial.steps])
+            for part in _batches(chunk, lambda trial: sizes.get(trial.key or "", 0)):  # noqa: B023
+                hits = await self.engine.cached(spec, [trial.key for trial in part if trial.key and trial.key in sizes])
+                for found in hits.values() if self.plan.batch else ():
+                    found.price_usd = pricing.batch_price(spec.price, found.reply) or found.price_usd
+                for trial in part:  # a copy gets the reply, or the chunk would keep all of them alive
+                    hit = None if trial.steps else hits.get(trial.key or "")
+                    yield Trial(
+                        trial.run,
+                        trial.number,
+                        trial.case,
+                        trial.request,
+                        [*trial.steps],
+                        trial.key,
+                        hit,
+                        trial.failure,
+                    )
 
     def _unfinished(self, model: str) -> Iterator[Trial]:
         """Case by case, so that a model's runs stay level with each other."""
@@ -59,3 +69,14 @@ class PendingTrials:
             if not trial.steps:
                 trial.failure = failure
             yield trial
+
+
+def _batches(trials: Iterable[Trial], size_of: Callable[[Trial], int]) -> Iterator[list[Trial]]:
+    batch, size = [], 0
+    for trial in trials:
+        batch.append(trial)
+        if len(batch) == CHUNK or (size := size + size_of(trial)) > CHUNK_BYTES:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch

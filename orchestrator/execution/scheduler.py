@@ -1,6 +1,5 @@
 """Decides which trial starts next, and when no more do. It feeds each model only as fast as its lane takes calls."""
 
-from collections import Counter
 from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing
 from typing import Protocol
@@ -41,7 +40,7 @@ class Scheduler:
         self.halted_by: EvalsError | None = None
         self.last_failure: Failure | None = None
         self._is_stopping = False
-        self._active: Counter[str] = Counter()
+        self._memory, self._active = runner.memory, runner.memory.active
         clients = self.engine.clients
         self._room = {
             run.model: clients[run.model].lane.room if run.model in clients else Signal()
@@ -82,8 +81,8 @@ class Scheduler:
                 if not await self._turn(trial):
                     return
                 if not self.state.tallies[trial.run.id].dropped:
-                    self._active[model] += 1
-                    tasks.start_soon(self._do, trial)
+                    self._memory.start(model, size := trial.size)
+                    tasks.start_soon(self._do, trial, size)
 
     async def _turn(self, trial: Trial) -> bool:
         """Waits until the trial may start. False if it never will."""
@@ -98,7 +97,7 @@ class Scheduler:
         return False
 
     def _has_room(self, model: str, needs_call: bool) -> bool:
-        if len(self.events.outbox) > MOST_WAITING:
+        if len(self.events.outbox) > MOST_WAITING or not self._memory.fits(model):
             return False
         if not needs_call:
             return self._active[model] < MOST_WAITING
@@ -106,10 +105,10 @@ class Scheduler:
         waiting = min(MOST_WAITING, 24 + client.replies)  # a model that has yet to answer gets few trials to fail on
         return client.lane.waiting < QUEUED and self._active[model] < client.lane.limiter.window.size + waiting
 
-    async def _do(self, trial: Trial) -> None:
+    async def _do(self, trial: Trial, size: int) -> None:
         try:
             result = await self.runner.run(trial)
-            self.events.outbox.append(result)
+            self.events.add(result)
             self.last_failure = result.error or self.last_failure
             for rule in self.rules:
                 for decision in rule.observe(trial.run.id, trial.number):
@@ -118,5 +117,5 @@ class Scheduler:
         except Halted:
             pass
         finally:
-            self._active[trial.run.model] -= 1
+            self._memory.end(trial.run.model, size)
             self._room[trial.run.model].fire()

@@ -10,6 +10,7 @@ from msgspec.structs import astuple, replace
 from evalsweep.orchestrator.calls.client import Call
 from evalsweep.orchestrator.calls.requests import cache_key
 from evalsweep.orchestrator.engine import Engine, Usable, readable
+from evalsweep.orchestrator.execution.memory import MemoryLimit
 from evalsweep.orchestrator.records.cases import Case
 from evalsweep.orchestrator.records.results import Answer, Failure, Result
 from evalsweep.orchestrator.scoring.grader import Grade, Grader
@@ -41,6 +42,12 @@ class Trial:
         return None if self.steps else self.request
 
     @property
+    def size(self) -> int:
+        """About how many characters its request and its stored replies hold."""
+        size = self.request.size if self.request else 0
+        return size + sum(step.reply.size for step in self.steps) if self.steps else size
+
+    @property
     def needs_call(self) -> bool:
         return not (self.hit or self.failure or self.next_request() is None)
 
@@ -50,6 +57,7 @@ class TrialRunner:
 
     def __init__(self, state: SweepState, engine: Engine, grader: Grader, record: Record) -> None:
         self.state, self.plan, self.engine, self.grader, self.record = state, state.plan, engine, grader, record
+        self.memory = MemoryLimit(engine)
 
     async def run(self, trial: Trial) -> Result:
         """Raises `Halted`, and leaves the trial to do, if the sweep stops or the run is dropped first."""
@@ -79,6 +87,7 @@ class TrialRunner:
                 self.engine.cache.put(key, model, answer)
             self.record(journal.Replied(trial.run.id, trial.number, answer, len(trial.steps)))
             trial.steps.append(answer)
+            self.memory.replied(model, answer.reply)
 
         if hit:
             keep(hit)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import closing
 from datetime import datetime
 from typing import Any, cast
 
@@ -15,9 +16,10 @@ from evalsweep.orchestrator.exports.sanitizing import sealed
 from evalsweep.orchestrator.records.cases import Case
 from evalsweep.orchestrator.records.results import Result
 from evalsweep.orchestrator.store import formats
-from evalsweep.orchestrator.store.folders import SweepFolder, cases_file
+from evalsweep.orchestrator.store.folders import SweepFolder
 from evalsweep.orchestrator.store.journal import Dropped, Ended, Held, Judged, Replied, Scored
 from evalsweep.orchestrator.store.plan import Plan, timestamp
+from evalsweep.orchestrator.store.snapshots import SnapshotWriter
 
 # What a reader of the sweep will keep in memory, in bytes. A small file can describe a huge sweep.
 MOST_MEMORY, PER_RUN, PER_TRIAL, PER_SCORE, PER_NAME = 2**29, 10_000, 40, 8, 100
@@ -119,8 +121,7 @@ class Importer:
     def _store_cases(self, export: Export, use_case: str, cases: Iterator[Case]) -> None:
         ids = self.case_ids[use_case] = []
         runs = sum(name[0] == use_case for name in self._run_ids)
-        with cases_file(self.draft.folder, self._position(use_case)).open("wb") as snapshot:
-            snapshot.write(formats.HEADER_LINE)
+        with closing(SnapshotWriter(self.draft.folder, self._position(use_case))) as snapshot:
             for case in cases:
                 if not _can_be_rendered(case):
                     raise export.refusal("is not a valid export: a case's conversation is malformed")
@@ -129,7 +130,7 @@ class Importer:
                 for tag in case.tags:
                     self._charge_once(export, ("tag", use_case, tag), PER_NAME * runs)
                 ids.append(case.id)
-                snapshot.write(msgspec.json.encode(case) + b"\n")
+                snapshot.add(case)
         if len(set(ids)) < len(ids):
             raise export.refusal("is not a valid export: it holds a case twice")
 

@@ -124,13 +124,19 @@ def _effect(new: SweepState, stored: SweepFolder) -> tuple[bool, bool]:
         if old.plan.runs != new.plan.runs or not (_keeps(old, new) and _keeps(new, old)):
             raise _conflict(f"Sweep {stored.id} ran here, and differs from this export.", stored.id)
         return False, False
-    if not (same_questions(old.plan, new.plan) and _same_files(old, new, "cases-*") and _keeps(old, new)):
+    if not (same_questions(old.plan, new.plan) and _same_cases(old, new) and _keeps(old, new)):
         raise _conflict(f"Sweep {stored.id} is already here, and holds what these exports do not.", stored.id)
-    return False, not _same_files(old, new, "*")
+    return False, not _same_files(old, new)
 
 
-def _same_files(old: SweepState, new: SweepState, pattern: str) -> bool:
-    names = [path.name for path in new.sweep.folder.glob(pattern)]
+def _same_cases(old: SweepState, new: SweepState) -> bool:
+    positions = range(len(new.plan.use_cases))
+    pairs = (pair for at in positions for pair in zip(old.sweep.cases(at), new.sweep.cases(at), strict=True))
+    return all(msgspec.json.encode(one) == msgspec.json.encode(other) for one, other in pairs)
+
+
+def _same_files(old: SweepState, new: SweepState) -> bool:
+    names = [path.name for path in new.sweep.folder.iterdir()]
     return filecmp.cmpfiles(old.sweep.folder, new.sweep.folder, names, shallow=False)[0] == names
 
 

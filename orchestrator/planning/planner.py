@@ -3,10 +3,10 @@
 import hashlib
 import subprocess
 from collections.abc import Callable, Iterable
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 
-import msgspec
 from msgspec.structs import replace
 
 from evalsweep.orchestrator.analysis import gate_setup
@@ -17,9 +17,10 @@ from evalsweep.orchestrator.records.cases import Prompt, digest
 from evalsweep.orchestrator.scoring.grader import is_measured
 from evalsweep.orchestrator.scoring.version import SCORING_VERSION
 from evalsweep.orchestrator.store import formats
-from evalsweep.orchestrator.store.folders import SweepFolder, cases_file
+from evalsweep.orchestrator.store.folders import SweepFolder
 from evalsweep.orchestrator.store.plan import Plan, RunPlan, UseCasePlan, new_id, now
 from evalsweep.orchestrator.store.queries import Store
+from evalsweep.orchestrator.store.snapshots import SnapshotWriter
 from evalsweep.orchestrator.workspace import prompts
 from evalsweep.orchestrator.workspace.cases import Located
 from evalsweep.orchestrator.workspace.checks import COLUMNS_HINT, check_case
@@ -72,15 +73,12 @@ class Planner:
         content, count, scored = hashlib.sha256(), 0, 0
         judges: set[str] = set()
         files: set[str] = set()
-        with cases_file(self.draft.folder, len(self.plan.use_cases)).open("wb") as snapshot:
-            snapshot.write(formats.HEADER_LINE)
+        with closing(SnapshotWriter(self.draft.folder, len(self.plan.use_cases))) as snapshot:
             for found in cases:
                 for scorer in (scorers := check_case(use_case, found, used)):
                     judges.update(scorer.models())
                     files.update(scorer.files())
-                line = msgspec.json.encode(found.case) + b"\n"
-                snapshot.write(line)
-                content.update(line)
+                content.update(snapshot.add(found.case))
                 count, scored = count + 1, scored + is_measured(found.case, use_case.config.scorers, scorers)
         if not count:
             return None

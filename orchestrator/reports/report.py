@@ -34,6 +34,7 @@ class Report:
         self.store = store
         self.state, self.running = state.read(sweep)
         self.plan, self.summary = self.state.plan, self.state.summary(self.running)
+        self.summary.warn_of_damage(store.index.warn)
         for run in self.summary.runs:
             run.sweep, run.started_at = self.plan.id, self.plan.started_at
         positions = range(len(self.plan.use_cases))

@@ -3,7 +3,7 @@
 import os
 import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 
@@ -11,13 +11,13 @@ import msgspec
 from filelock import FileLock, Timeout
 
 from evalsweep.orchestrator.errors import EvalsError, Exit
-from evalsweep.orchestrator.files import store_folder, write_atomic
+from evalsweep.orchestrator.files import DISK_FULL, UNWRITABLE, store_folder, write_atomic
 from evalsweep.orchestrator.records.cases import Case
-from evalsweep.orchestrator.store import formats
+from evalsweep.orchestrator.store import formats, snapshots
 from evalsweep.orchestrator.store.plan import Plan
 
 JOURNAL = "journal.ndjson"
-_CASES = msgspec.json.Decoder(Case)
+ROOMY = 2**28  # free bytes
 
 
 def sweeps_folder(root: Path) -> Path:
@@ -29,8 +29,32 @@ def sweep_ids(root: Path) -> list[str]:
     return [name for name in os.listdir(folder) if not name.startswith(".")] if folder.is_dir() else []
 
 
-def cases_file(folder: Path, use_case: int) -> Path:
-    return folder / f"cases-{use_case}.ndjson"
+def _shared_files(root: Path) -> Path:
+    return root / ".evals" / "files"
+
+
+def _lock(root: Path, name: str) -> FileLock:
+    # Outside the sweep's folder, so that it can be held while the folder is moved or removed.
+    return FileLock(root / ".evals" / "locks" / f"{name}.lock", thread_local=False)
+
+
+def _is_held(lock: FileLock) -> bool:
+    try:
+        with lock.acquire(timeout=0.02, poll_interval=0.005):
+            return False
+    except Timeout:
+        return True
+    except OSError as error:
+        if error.errno not in UNWRITABLE:
+            raise
+    with suppress(ImportError, FileNotFoundError), open(lock.lock_file, "rb") as file:  # which needs no writing
+        import fcntl
+
+        try:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+    return False
 
 
 class SweepFolder:
@@ -62,30 +86,12 @@ class SweepFolder:
 
     def cases(self, use_case: int, order: Iterable[int] | None = None) -> Iterator[tuple[int, Case]]:
         """The snapshot's cases with their positions, in the files' order unless one is given."""
-        path = cases_file(self.folder, use_case)
-        try:
-            with path.open("rb") as file:
-                formats.check(file.readline(), str(path))
-                if order is None:
-                    yield from enumerate(map(_CASES.decode, file))
-                    return
-                offsets = [file.tell()]
-                for line in file:
-                    offsets.append(offsets[-1] + len(line))
-                for position in order:
-                    file.seek(offsets[position])
-                    yield position, _CASES.decode(file.readline())
-        except (FileNotFoundError, msgspec.DecodeError, UnicodeDecodeError):
-            raise formats.damaged(str(path)) from None
-
-    def _lock(self) -> FileLock:
-        # Outside the folder, so that it can be held while the folder is moved or removed.
-        return FileLock(self.root / ".evals" / "locks" / f"{self.id}.lock", thread_local=False)
+        return snapshots.read(self.folder, use_case, order)
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
         """Makes this the only process that runs or changes the sweep. A kill frees the claim."""
-        lock = self._lock()
+        lock = _lock(self.root, self.id)
         try:
             lock.acquire(timeout=0.5)  # long enough to outwait `is_running`
         except Timeout:
@@ -98,11 +104,7 @@ class SweepFolder:
             lock.release()
 
     def is_running(self) -> bool:
-        try:
-            with self._lock().acquire(timeout=0.02, poll_interval=0.005):
-                return False
-        except Timeout:
-            return True
+        return _is_held(_lock(self.root, self.id))
 
     def save(self, plan: Plan) -> None:
         """Completes a draft whose snapshots are written."""
@@ -114,27 +116,61 @@ class SweepFolder:
     def publish(self) -> "SweepFolder":
         """Moves a draft into the store in one step."""
         stored = SweepFolder(self.root, self.id)
+        snapshots.share_files(self.folder, _shared_files(self.root))
         self.folder.rename(stored.folder)
         return stored
 
     def delete(self) -> None:
         with self.claimed():
             doomed = self.folder.with_name(f".deleted-{self.id}")
-            self.folder.rename(doomed)
+            try:
+                self.folder.rename(doomed)  # so that no reader finds half a sweep
+            except OSError as error:
+                if error.errno not in DISK_FULL:
+                    raise
+                doomed = self.folder
             shutil.rmtree(doomed)
+        snapshots.drop_unshared_files(_shared_files(self.root))
 
 
 @contextmanager
 def draft(root: Path, sweep_id: str, dry_run: bool = False) -> Iterator[SweepFolder]:
     """A sweep that nothing else sees, and that leaves no trace unless it is published."""
+    name = f".draft-{sweep_id}-{os.urandom(3).hex()}"
+    folder = (_scratch_folder() if dry_run else store_folder(root) / "sweeps") / name
+    with ExitStack() as stack:
+        if not dry_run:
+            lock = _lock(root, name)  # tells `remove_leftovers` that this draft is in use
+            stack.callback(Path(lock.lock_file).unlink, missing_ok=True)
+            stack.enter_context(lock)
+        stack.callback(shutil.rmtree, folder, ignore_errors=True)
+        folder.mkdir(parents=True)
+        yield SweepFolder(root, sweep_id, folder)
+
+
+def _scratch_folder() -> Path:
+    """The temporary folder or, if its disk is full or read-only, the one that Linux keeps in memory."""
     import tempfile
 
-    parent = None if dry_run else store_folder(root) / "sweeps"
-    if parent:
-        parent.mkdir(exist_ok=True)
-    folder = Path(parent or tempfile.gettempdir(), f".draft-{sweep_id}-{os.urandom(3).hex()}")
-    folder.mkdir()
-    try:
-        yield SweepFolder(root, sweep_id, folder)
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)
+    in_memory = Path("/dev/shm")
+    if not os.access(in_memory, os.W_OK):
+        return Path(tempfile.gettempdir())
+    with suppress(FileNotFoundError):  # none of the usual folders can be written to
+        if shutil.disk_usage(usual := tempfile.gettempdir()).free >= min(ROOMY, shutil.disk_usage(in_memory).free):
+            return Path(usual)
+    return in_memory
+
+
+def remove_leftovers(root: Path, dry_run: bool) -> int:
+    """Removes what killed processes left half planned or half deleted, and returns how many folders that was."""
+    found = 0
+    for folder in [*sweeps_folder(root).glob(".draft-*"), *sweeps_folder(root).glob(".deleted-*")]:
+        lock = _lock(root, folder.name.removeprefix(".deleted-").removesuffix("-replaced"))
+        if not _is_held(lock):
+            found += 1
+            if not dry_run:
+                shutil.rmtree(folder, ignore_errors=True)
+                Path(lock.lock_file).unlink(missing_ok=True)
+    if not dry_run:
+        snapshots.drop_unshared_files(_shared_files(root))
+    return found

@@ -16,15 +16,16 @@ class Header(msgspec.Struct):
 HEADER_LINE = msgspec.json.encode(Header(FORMAT)) + b"\n"
 
 
-def check(document: bytes, path: str) -> None:
-    """`document` is a JSON object with a `format`: a whole file, or the first line of one."""
+def check(document: bytes, path: str, newest: int = FORMAT) -> int:
+    """Returns the format of `document`, which is a whole JSON file or the first line of one."""
     try:
         found = msgspec.json.decode(document, type=Header).format
     except msgspec.DecodeError:
         raise damaged(path) from None
-    if found > FORMAT:
-        message = f"{path} has format {found}, and this version of evals reads up to format {FORMAT}."
+    if found > newest:
+        message = f"{path} has format {found}, and this version of evals reads up to format {newest}."
         raise EvalsError("newer_format", message, "Upgrade evalsweep. The file was left untouched.", path=path)
+    return found
 
 
 def damaged(path: str) -> EvalsError:

@@ -11,13 +11,13 @@ import msgspec
 
 from evalsweep.orchestrator.errors import EvalsError
 from evalsweep.orchestrator.store import state
-from evalsweep.orchestrator.store.database import Database
+from evalsweep.orchestrator.store.database import Database, is_unwritable
 from evalsweep.orchestrator.store.folders import JOURNAL, SweepFolder, sweep_ids, sweeps_folder
 from evalsweep.orchestrator.store.tally import STATUSES
 
 T = TypeVar("T")
 SCHEMA = """
-CREATE TABLE sweeps (id TEXT PRIMARY KEY, signature TEXT, started_at TEXT, summary BLOB);
+CREATE TABLE sweeps (id TEXT PRIMARY KEY, signature TEXT, started_at TEXT, damaged INTEGER, summary BLOB);
 CREATE TABLE runs (
     id TEXT PRIMARY KEY, sweep TEXT, position INTEGER, started_at TEXT,
     use_case TEXT, model TEXT, prompt TEXT, status TEXT, score REAL, summary BLOB
@@ -35,7 +35,8 @@ class Index:
 
     def __init__(self, root: Path, warn: Callable[[str], None]) -> None:
         self.root, self.warn = root, warn
-        self.database = Database(root / ".evals" / "index.db", SCHEMA, version=1)
+        self.database = Database(root / ".evals" / "index.db", SCHEMA, version=2)
+        self._reported: set[bytes] = set()
         self.unreadable: dict[str, EvalsError] = {}  # sweeps that the last question left out
 
     def rows(self, *queries: tuple[str, Any]) -> list[list[Any]]:
@@ -45,9 +46,16 @@ class Index:
 
         def ask(db: sqlite3.Connection) -> list[list[Any]]:
             self._catch_up(db)
+            self._report_damage(db)
             return [db.execute(*query).fetchall() for query in queries]
 
-        return self._run(ask)
+        try:
+            return self._run(ask)
+        except (sqlite3.Error, OSError) as error:
+            if not is_unwritable(error):
+                raise
+        with closing(self.database.copy_in_memory()) as copy:  # the journals can still be read
+            return ask(copy)
 
     def add(self, ended: state.SweepState) -> None:
         """For the process that holds the sweep's claim, and so knows its whole journal."""
@@ -61,7 +69,13 @@ class Index:
 
     def _run(self, work: Callable[[sqlite3.Connection], T]) -> T:
         with closing(self.database):
-            return self.database.use(work)
+            return self.database.use(work, on_damage=lambda _: self.database.discard())
+
+    def _report_damage(self, db: sqlite3.Connection) -> None:
+        for (summary,) in db.execute("SELECT summary FROM sweeps WHERE damaged").fetchall():
+            if summary not in self._reported:
+                self._reported.add(summary)
+                msgspec.json.decode(summary, type=state.SweepSummary).warn_of_damage(self.warn)
 
     def _catch_up(self, db: sqlite3.Connection) -> None:
         known = {row[0]: row[1] for row in db.execute("SELECT id, signature FROM sweeps")}
@@ -95,8 +109,8 @@ def _store(db: sqlite3.Connection, found: state.SweepState, signature: str | Non
         columns = (run.id, sweep_id, position, started_at, run.use_case, run.model, run.prompt, run.status, run.score)
         db.execute("REPLACE INTO runs VALUES (?,?,?,?,?,?,?,?,?,?)", (*columns, msgspec.json.encode(run)))
         db.executemany("REPLACE INTO results VALUES (?,?,?,?)", _result_rows(found, run.id))
-    row = (sweep_id, signature, started_at, msgspec.json.encode(summary))
-    db.execute("REPLACE INTO sweeps VALUES (?,?,?,?)", row)
+    row = (sweep_id, signature, started_at, summary.damaged_lines, msgspec.json.encode(summary))
+    db.execute("REPLACE INTO sweeps VALUES (?,?,?,?,?)", row)
     db.commit()
 
 

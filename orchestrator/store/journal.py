@@ -1,9 +1,12 @@
 """The append-only record of a sweep. Each line is one entry, written with one system call."""
 
 import os
+import shutil
+import tempfile
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
-from typing import Literal
+from typing import IO, Literal
 
 import msgspec
 from msgspec import Struct
@@ -14,12 +17,15 @@ from evalsweep.orchestrator.store import formats
 from evalsweep.orchestrator.store.plan import RunLimits
 from evalsweep.providers.records import Json
 
+RESERVE = 8 * 2**20  # bytes, for the replies that are in flight when the disk fills
 
-class Began(Struct, tag="began"):
+
+class Began(Struct, tag="began", omit_defaults=True):
     """A process took up the sweep."""
 
     at: str
     pace: RunLimits
+    damaged_lines: int = 0  # that it found, and made up for
 
 
 class Replied(Struct, tag="reply", omit_defaults=True):
@@ -96,8 +102,8 @@ Entry = Began | Replied | Judged | Scored | Held | Batched | Dropped | Gated | E
 _DECODER: msgspec.json.Decoder[Entry] = msgspec.json.Decoder(Entry)
 
 
-def read(path: Path) -> Iterator[tuple[int, Entry]]:
-    """Each entry with its offset. A torn or damaged line is passed over, which leaves its trial to do."""
+def read(path: Path) -> Iterator[tuple[int, Entry | None]]:
+    """Each entry with its offset, or None for a damaged line. A last line that a kill tore is passed over."""
     with path.open("rb") as file:
         offset = len(header := file.readline())
         formats.check(header, str(path))
@@ -106,7 +112,7 @@ def read(path: Path) -> Iterator[tuple[int, Entry]]:
                 if line.endswith(b"\n"):
                     yield offset, _DECODER.decode(line)
             except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-                pass
+                yield offset, None
             offset += len(line)
 
 
@@ -126,27 +132,50 @@ class Writer:
         self._size = path.stat().st_size
         self._encode = msgspec.json.Encoder().encode
         self._failure: OSError | None = None
+        self._reserve: IO[bytes] | None = None
 
     def append(self, entry: Entry) -> int:
         """Returns the entry's offset."""
         if self._failure:  # a line after a torn one would be joined to it
             raise self._failure
         line, offset = self._encode(entry) + b"\n", self._size
-        self._size += len(line)
+        size = len(line)
         try:
             while line:
                 line = line[self._file.write(line) :]
         except OSError as error:
             self._failure = error
             raise
+        self._size += size
         if isinstance(entry, Batched):  # a job that a power cut made us forget would be paid for twice
             self.sync()
         return offset
+
+    def reserve(self) -> None:
+        """Sets a little of the disk aside, in a file with no name, so that a kill leaves nothing behind."""
+        with suppress(OSError):
+            folder = Path(self._file.name).parent
+            size = min(RESERVE, shutil.disk_usage(folder).free // 4)
+            self._reserve = tempfile.TemporaryFile(dir=folder, buffering=0)  # noqa: SIM115
+            if hasattr(os, "posix_fallocate"):
+                os.posix_fallocate(self._reserve.fileno(), 0, size)
+            else:
+                self._reserve.write(bytes(size))
+
+    def use_reserve(self) -> None:
+        """Frees the reserve. After a failure, it also cuts off the torn line, so that more can be written."""
+        if self._reserve:
+            self._reserve.close()
+        if self._failure:
+            self._file.truncate(self._size)
+            self._failure = None
 
     def sync(self) -> None:
         os.fsync(self._file.fileno())
 
     def close(self) -> None:
+        if self._reserve:
+            self._reserve.close()
         self._file.close()
 
 

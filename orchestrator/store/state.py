@@ -3,13 +3,13 @@
 import sys
 from array import array
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import cast
 
 from msgspec import Struct
 
 from evalsweep.orchestrator.records.results import Answer, Result
-from evalsweep.orchestrator.records.summaries import RunStatus, RunSummary
+from evalsweep.orchestrator.records.summaries import GateDetail, RunStatus, RunSummary
 from evalsweep.orchestrator.store import formats, journal
 from evalsweep.orchestrator.store.folders import SweepFolder
 from evalsweep.orchestrator.store.journal import (
@@ -38,7 +38,14 @@ class SweepSummary(Struct, omit_defaults=True, kw_only=True):
     cost_usd: float | None  # all that was spent, judges included
     judge_cost_usd: float | None = None
     saved_calls: int = 0  # by --race
+    damaged_lines: int = 0  # of the journal, that no resume has made up for
     runs: list[RunSummary]
+
+    def warn_of_damage(self, warn: Callable[[str], None]) -> None:
+        if self.damaged_lines:
+            lines = "a damaged line" if self.damaged_lines == 1 else f"{self.damaged_lines} damaged lines"
+            advice = f"`evals run --resume {self.sweep}` makes up for that."
+            warn(f"The journal of sweep {self.sweep} has {lines}, so results or costs may be missing. {advice}")
 
 
 class SweepState:
@@ -53,6 +60,7 @@ class SweepState:
         self.gates: dict[str, Gated] = {}
         self.batches: dict[str, Batched] = {}
         self.ended: Ended | None = None
+        self.damaged_lines = self._made_up_for = 0
         # Offsets in the journal, or 0 for none.
         self.reply_at = {run: array("q", [0]) * len(tally.status) for run, tally in self.tallies.items()}
         self.result_at = {run: array("q", offsets) for run, offsets in self.reply_at.items()}
@@ -60,8 +68,10 @@ class SweepState:
         self._judged: dict[tuple[str, int], dict[str, Answer]] = {}
         try:
             for offset, entry in journal.read(sweep.journal):
-                if self._belongs(entry):
+                if entry and self._belongs(entry):
                     self.apply(entry, offset)
+                else:
+                    self.damaged_lines += 1
         except FileNotFoundError:
             raise formats.damaged(str(sweep.journal)) from None
 
@@ -96,6 +106,7 @@ class SweepState:
                 self.gates[entry.run] = entry
             case Began():
                 self.pace, self.ended, self.gates = entry.pace, None, {}
+                self._made_up_for = entry.damaged_lines
             case Ended():
                 self.ended = entry
 
@@ -161,6 +172,8 @@ class SweepState:
         for run in runs:
             if gated := self.gates.get(run.id):
                 run.gate, run.gate_detail = gated.outcome, gated.detail
+            if run.gate == "passed" and (run.pending or run.errors):  # what it was decided on has been damaged since
+                run.gate, run.gate_detail = "failed", GateDetail(reason="The run has lost results since it was gated.")
         judges = [tally.judge_spend for tally in self.tallies.values() if tally.judge_spend.calls]
         spends = [tally.spend for tally in self.tallies.values() if tally.spend.calls] + judges
         return SweepSummary(
@@ -169,6 +182,7 @@ class SweepState:
             cost_usd=_total([spend.usd for spend in spends]),
             judge_cost_usd=_total([spend.usd for spend in judges]),
             saved_calls=sum(tally.status.count(0) for tally in self.tallies.values() if tally.dropped),
+            damaged_lines=max(0, self.damaged_lines - self._made_up_for),
             runs=runs,
         )
 

@@ -89,18 +89,25 @@ async def wait(sweep: SweepFolder, timeout: float | None) -> Ending:
 
 
 def ending(found: SweepState) -> Ending:
-    if found.ended is None:
+    """As the journal tells it. Whatever its last line says, a sweep with trials to do is no success."""
+    summary, ended = found.summary(), found.ended
+    error = EvalsError(**ended.error) if ended and ended.error else None
+    if ended is None:
         error = interrupted(Exit.UNFINISHED)
-        error.suggestion = f"Continue with `{suggested(found.sweep, 'run --resume')}`."
-        return Ending(found.summary(), error)
-    return Ending(found.summary(), EvalsError(**found.ended.error) if found.ended.error else None)
+    elif (not error or error.exit == Exit.GATE) and summary.status in ("interrupted", "error"):
+        message = f"The journal of sweep {found.plan.id} is damaged, and has lost results since the sweep ended."
+        error = EvalsError("damaged_journal", message, "", Exit.UNFINISHED, retryable=True)
+    else:
+        return Ending(summary, error)
+    error.suggestion = f"Continue with `{suggested(found.sweep, 'run --resume')}`."
+    return Ending(summary, error)
 
 
 def replay(found: SweepState, emit: Emit) -> Ending:
     """Shows a finished sweep's results and end as if it had just run."""
     for run in found.tallies:
         results = (result for _, result in found.results(run))
-        while chunk := list(islice(results, 1000)):
+        while chunk := list(islice(results, 20)):
             emit([*chunk])
     emit([{"event": "end", "sweep": found.plan.id, "status": found.summary().status, **found.progress()}])
     return ending(found)

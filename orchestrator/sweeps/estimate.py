@@ -75,6 +75,7 @@ async def estimate(state: SweepState, keys: Keys, options: RunOptions, sources: 
             raise
         notes.append(error.message)
     async with Engine(state.sweep.root, state.pace, Events(on_warning=notes.append)) as engine:
+        engine.cache.dry_run = True
         names = dict.fromkeys(run.model for run in plan.runs)
         models = {name: await _of_model(state, name, engine) for name in names}
     if plan.judges:

@@ -26,7 +26,8 @@ from evalsweep.orchestrator.workspace.models import Models
 from evalsweep.orchestrator.workspace.root import Workspace
 from evalsweep.providers.secrets.keys import Keys
 
-CUT_SHORT = ("interrupted", "output_closed", "write_failed", "batch_pending")  # the process ended, not the sweep
+# The process ended, or its journal was damaged, but the sweep did not end.
+CUT_SHORT = ("interrupted", "output_closed", "write_failed", "batch_pending", "damaged_journal")
 
 
 class Detached(Struct):
@@ -143,4 +144,4 @@ def _was_cut_short(found: SweepState) -> bool:
     """Not so a cancelled sweep, which only --resume starts again."""
     if any(job.cancelled for job in found.open_batches()):
         return False
-    return found.ended is None or (found.ended.error or {}).get("code") in CUT_SHORT
+    return (error := background.ending(found).error) is not None and error.code in CUT_SHORT

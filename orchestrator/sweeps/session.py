@@ -22,6 +22,7 @@ from evalsweep.orchestrator.execution.pending import PendingTrials
 from evalsweep.orchestrator.execution.race import Race, case_order
 from evalsweep.orchestrator.execution.scheduler import Scheduler, TrialSource
 from evalsweep.orchestrator.execution.trial import Record, TrialRunner
+from evalsweep.orchestrator.files import DISK_FULL
 from evalsweep.orchestrator.planning import settings
 from evalsweep.orchestrator.planning.options import RunOptions
 from evalsweep.orchestrator.records.results import Doubt
@@ -87,12 +88,16 @@ class Session:
         check_runnable(self.plan, self.limits, keys, options)
         self.events = Events(sweep.event_log)
         self.writer = journal.Writer(sweep.journal)
+        self._unwritten: list[journal.Entry] = []  # what was paid for after the disk filled
 
     async def run(self, warnings: list[str]) -> Ending:
         with closing(self.writer):
             self._begin(warnings)
             error = (cause := await self._work()) and endings.resumable(cause, self.sweep)
             try:
+                self.writer.use_reserve()
+                for entry in self._unwritten:
+                    self._write(entry)
                 error = endings.conclude(self.state, error, self.events.warn, self._write, now())
                 self.writer.sync()
             except OSError as failure:
@@ -106,7 +111,10 @@ class Session:
 
     def _begin(self, warnings: list[str]) -> None:
         self.sweep.cancel_marker.unlink(missing_ok=True)
-        self._write(journal.Began(now(), self.limits))
+        if damaged := self.state.summary().damaged_lines if self.state.damaged_lines else 0:
+            warnings = [*warnings, f"Damaged lines in the journal: {damaged}. What they held is done again."]
+        self._write(journal.Began(now(), self.limits, self.state.damaged_lines))
+        self.writer.reserve()
         counts = self.state.progress()
         self.events.post(
             "start", sweep=self.plan.id, total=counts["total"], done=counts["done"], models=counts["models"]
@@ -175,11 +183,15 @@ class Session:
         self.state.apply(entry, self.writer.append(entry))
 
     def _record(self, entry: journal.Entry) -> None:
-        """As `_write`, for work under way: a journal that can't be written stops the sweep."""
+        """As `_write`, for work under way: a journal that can't be written stops the sweep.
+        Replies in flight are still waited for, and go into the reserve when nothing else is competing for it."""
         try:
             self._write(entry)
         except OSError as error:
-            self.scheduler.stop(endings.store_failure(error))
+            is_bought = isinstance(entry, journal.Replied | journal.Judged) and not entry.answer.cached
+            if is_bought or (isinstance(entry, journal.Held) and entry.usd < 0):
+                self._unwritten.append(entry)
+            self.scheduler.stop_calling(endings.store_failure(error))
             raise Halted from None
 
     async def _watch(self) -> None:
@@ -197,22 +209,32 @@ class Session:
         while True:
             await anyio.sleep(TICK)
             if self.events.outbox:
-                try:
-                    # In a thread, so that a slow reader can't make paid calls time out.
-                    await anyio.to_thread.run_sync(lambda: self.emit(self.events.take()))
-                except OSError as error:
-                    self.scheduler.stop(endings.closed_pipe(error))
+                size, items = self.events.waiting_characters, self.events.take()
+                try:  # in a thread, so that a slow reader can't make paid calls time out
+                    with anyio.CancelScope(shield=True):  # or the end of the sweep could drop what was taken
+                        await anyio.to_thread.run_sync(self.emit, items)
+                except OSError as error:  # a terminal that is closed also sends a signal
+                    stop = self.scheduler.stop_calling if error.errno in DISK_FULL else self.scheduler.stop
+                    stop(self.interrupts.reason(self.sweep) or endings.closed_pipe(error))
+                del items
+                self.events.waiting_characters -= size
                 self.scheduler.wake()
 
     async def _save(self) -> None:
+        cache, saved_at = self.scheduler.engine.cache, time.monotonic()
         while True:
-            await anyio.sleep(SAVE_EVERY)
-            with anyio.CancelScope(shield=True):
-                await self.scheduler.engine.cache.flush()
-            try:
-                await anyio.to_thread.run_sync(self.writer.sync)
-            except OSError as error:
-                self.scheduler.stop(endings.store_failure(error))
+            await anyio.sleep(TICK)
+            is_due = time.monotonic() - saved_at >= SAVE_EVERY
+            if is_due or cache.unwritten_bytes > 2**20:
+                with anyio.CancelScope(shield=True):
+                    await cache.flush()
+                self.scheduler.wake()
+            if is_due:
+                saved_at = time.monotonic()
+                try:
+                    await anyio.to_thread.run_sync(self.writer.sync)
+                except OSError as error:
+                    self.scheduler.stop_calling(endings.store_failure(error))
 
     def _announce(self, ending: Ending) -> None:
         events, error = self.events, ending.error

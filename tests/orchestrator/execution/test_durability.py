@@ -70,7 +70,7 @@ def test_a_resume_uses_the_saved_plan_and_pays_for_no_stored_reply(evals, served
     evals.fails("run --resume latest --model echo", code="usage")
 
 
-@pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
+@pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGHUP, 143)])
 def test_the_first_signal_keeps_the_calls_in_flight_and_starts_no_more(evals, served, number, status):
     evals.use_case(30)
     release = hold_after(served, 0)
@@ -83,6 +83,18 @@ def test_the_first_signal_keeps_the_calls_in_flight_and_starts_no_more(evals, se
     assert (len(stopped.results), len(served.seen), stopped.run["status"]) == (4, 4, "interrupted")
     assert f"evals run --resume {stopped.data['sweep']}" in stopped.envelope["suggestion"]
     assert (evals("run --resume latest").run["passed"], len(served.seen)) == (30, 30)
+
+
+def test_a_run_under_nohup_or_with_no_reader_of_its_events_goes_on(evals, served):
+    evals.use_case(3)
+    release = hold_after(served, 0)
+    process = evals.start(RUN, preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_IGN))
+    until(lambda: served.seen)
+    process.stderr.close()
+    process.send_signal(signal.SIGHUP)
+    release.set()
+    with process:
+        assert (len(process.stdout.readlines()), process.wait()) == (4, 0)
 
 
 def test_the_second_signal_leaves_though_calls_hang(evals, served):

@@ -63,13 +63,13 @@ def test_every_stored_file_carries_its_format(evals):
 def test_a_newer_format_is_refused_by_name_and_left_untouched(evals, name):
     evals.use_case(1)
     path = folder_of(evals, done := evals(RUN)) / name
-    path.write_text(path.read_text().replace('"format": 1', '"format": 2').replace('"format":1', '"format":2'))
+    path.write_text(path.read_text().replace('"format": 1', '"format": 9').replace('"format":1', '"format":9'))
     before = evals.files()
     evals("rebuild")
-    assert "format 2" in evals.fails(f"run --resume {done.data['sweep']}", code="newer_format")["error"]
+    assert "format 9" in evals.fails(f"run --resume {done.data['sweep']}", code="newer_format")["error"]
     evals.fails("run --resume latest", code="newer_format")
     evals.fails(f"query results --run {done.run['id']}", code="newer_format")
-    assert "format 2" in evals("query runs").warnings[0]
+    assert "format 9" in evals("query runs").warnings[0]
     evals("sweep prune --before 2999-01-01 --yes")
     assert evals.files() == before
 
