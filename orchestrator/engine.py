@@ -14,7 +14,7 @@ from evalsweep.orchestrator.calls.budget import Budget, Ledger
 from evalsweep.orchestrator.calls.client import Call, Halted, ModelClient
 from evalsweep.orchestrator.calls.lane import Lane
 from evalsweep.orchestrator.calls.pacing.limiter import Limiter
-from evalsweep.orchestrator.calls.requests import cache_key, is_cached
+from evalsweep.orchestrator.calls.requests import cache_key, code_digest, is_cached
 from evalsweep.orchestrator.errors import EvalsError, Exit, from_call
 from evalsweep.orchestrator.events import Events
 from evalsweep.orchestrator.records.results import Answer
@@ -68,6 +68,9 @@ class Engine:
         self.budget.on_run_out.append(self.halt)
         self.clients: dict[str, ModelClient] = {}
         self._lanes: dict[tuple[str, str], Lane] = {}
+        self.root = root
+        self.shipped_files: Mapping[str, str] = {}  # the texts that remote workers run, in place of the workspace's
+        self._code: dict[tuple[str | None, ...], str | None] = {}  # each app's files, read once as its process does
         self._closing = AsyncExitStack()
         self._closing.push_async_callback(self.cache.aclose)
 
@@ -101,7 +104,11 @@ class Engine:
 
     def key_for(self, spec: ModelSpec, request: Request, repeat: int = 0) -> str | None:
         """The request's key in the cache, or None if its replies are not cached."""
-        return cache_key(spec, request, repeat) if self.limits.cache and is_cached(spec) else None
+        if not (self.limits.cache and is_cached(spec)):
+            return None
+        if (app := (spec.provider, spec.function, str(spec.command))) not in self._code:
+            self._code[app] = code_digest(spec, self.root, self.shipped_files)
+        return cache_key(spec, request, repeat, self._code[app])
 
     async def cached(self, spec: ModelSpec, keys: Sequence[str], own: bool = False) -> dict[str, Answer]:
         """The replies that the cache has, at the model's present price. `own` includes those bought since it opened."""

@@ -13,7 +13,8 @@ group("sweep", "Follow, stop, move and delete sweeps.", RUN)
 @command(
     "sweep list",
     "evals sweep list",
-    output="sweep started_at status use_cases models runs cost_usd",
+    output="sweep started_at status use_cases models runs cost_usd passed failed",
+    columns="sweep started_at status use_cases models runs cost_usd",
 )
 def list_(app: App) -> Any:
     """List the sweeps, newest first."""
@@ -26,6 +27,8 @@ def list_(app: App) -> Any:
             "models": sorted({run.model for run in summary.runs}),
             "runs": len(summary.runs),
             "cost_usd": summary.cost_usd,
+            "passed": sum(run.passed for run in summary.runs),
+            "failed": sum(run.failed for run in summary.runs),
         }
         for started_at, summary in app.store.sweeps()
     ]

@@ -15,6 +15,7 @@ from evalsweep.cli.output.events import write_lines
 from evalsweep.orchestrator import escaping
 from evalsweep.orchestrator.errors import EvalsError, near
 from evalsweep.orchestrator.records.summaries import BREAKDOWNS
+from evalsweep.orchestrator.reports.outcomes import for_people
 from evalsweep.providers.records import Json
 
 LONGEST_TEXT = 200
@@ -138,7 +139,7 @@ def _as_text(app: App, data: Any) -> None:
         return
     rows = data if isinstance(data, list) else data.get(command.rows) or [data]
     columns = list(dict.fromkeys(name for row in rows for name in row)) or app.fields or list(command.output)
-    table = [[row.get(name) for name in columns] for row in rows]
+    table = [[row.get(name) for name in columns] for row in (rows if app.style == "csv" else map(for_people, rows))]
     if app.style == "csv":
         write_csv([columns, *table])
     else:

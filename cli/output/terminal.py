@@ -11,6 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from evalsweep.orchestrator import escaping
+from evalsweep.orchestrator.reports.outcomes import for_people
 from evalsweep.providers.records import Json
 
 LONGEST_CELL = 120
@@ -68,6 +69,7 @@ def formatted(name: str, value: Any) -> str:
 def table(rows: Sequence[Json], columns: Sequence[str] = (), whole: bool = False) -> None:
     """Of `columns`, only those that some row has a value for. The last ones make way on a narrow screen.
     A long text is clipped, unless `whole`."""
+    rows = [for_people(row) for row in rows]
     names = [name for name in columns if any(row.get(name) not in (None, [], {}) for row in rows)]
     names = names or list(dict.fromkeys(name for row in rows for name in row))
     texts = {name: [_cell(name, row, whole) for row in rows] for name in names}
@@ -104,6 +106,7 @@ def _cell(name: str, row: Json, whole: bool) -> Text:
 def show(data: Any, columns: Sequence[str] = (), rows: str | None = None, whole: bool = False) -> None:
     if isinstance(data, list):
         return table(data, columns, whole) if data else say("None found.")
+    data = for_people(data)
     tables = {name: value for name, value in data.items() if _is_table(value)}
     grid = Table.grid(padding=(0, 2))
     grid.add_column(style="bold", no_wrap=True)

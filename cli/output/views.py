@@ -30,7 +30,7 @@ def sweep(data: Any) -> None:
         for name in ("errors", "pending", "unscored", "truncated", "unparsed")
         if any(run.get(name) for run in runs)
     ]
-    eventful = any(run["status"] not in ("passed", "failed") for run in runs)
+    eventful = any(map(_is_eventful, runs))
     columns = ["id", "use_case", "model", "prompt", "score", "ci", "gate", *["status"] * eventful, *counts]
     columns += ["passed", "failed", "cost_usd", *["cached"] * any(run["cached"] for run in runs)]
     terminal.table(runs, [name for name in columns if name not in shared])
@@ -58,6 +58,11 @@ def sweep(data: Any) -> None:
     elif failing := next((run for run in runs if run["failed"]), None):
         terminal.say(f"See failures: evals query results --run {failing['id']} --status fail", "dim")
     return None
+
+
+def _is_eventful(run: Any) -> bool:
+    """Whether its status says something that its score does not."""
+    return run["status"] not in ("passed", "failed") or run["score"] is None
 
 
 def _mean(run: Any, scorer: str) -> str:
@@ -88,7 +93,7 @@ def runs(rows: Any) -> None:
     from evalsweep.cli.output import terminal
 
     shared = len({row["use_case"] for row in rows}) == 1
-    eventful = any(row["status"] not in ("passed", "failed") for row in rows)
+    eventful = any(map(_is_eventful, rows))
     first = ["id", *["use_case"] * (not shared), "model", "prompt", "score", *["status"] * eventful]
     terminal.show(rows, [*first, "ci", "started_at", "gate", "cost_usd"])
     if shared:

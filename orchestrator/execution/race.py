@@ -2,6 +2,7 @@
 
 import math
 import random
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import permutations
@@ -15,6 +16,7 @@ SEED = 20261225
 STAKES = (0.04, 0.12, 0.25, 0.5, 0.8)  # small ones suit small differences
 LEAD = 32  # trials that a run may always be ahead by; later it is a quarter of those done
 OVERTAKE = 8  # leads' worth of cases that may start while one slow call holds up the evidence
+MOST_ERRORS = 0.1  # the share of cases on which a run may have erred, where its rival did not, and still drop it
 
 
 def case_order(cases: int) -> list[int]:
@@ -61,6 +63,7 @@ class Heat:
         bets = 1 if all(self._leads_group) else 2
         self._bets = {pair: [Bet(goal) for _ in range(bets)] for pair in permutations(runs, 2)}
         self._winning: dict[tuple[str, str], None] = {}
+        self._errors = Counter[tuple[str, str]]()  # cases on which the first has no score, and the second has
 
     def finish(self, run: str, place: int, score: float) -> None:
         entrant = self.live[run]
@@ -69,13 +72,19 @@ class Heat:
         while entrant.unbroken < self.cases and (own := entrant.scores[entrant.unbroken]) is not None:
             for rival, other in self.live.items():
                 if other.unbroken > entrant.unbroken:
-                    self._settle(run, rival, entrant.unbroken, own - (other.scores[entrant.unbroken] or 0.0))
+                    self._settle(run, rival, entrant.unbroken, own, other.scores[entrant.unbroken] or 0.0)
             entrant.unbroken += 1
         self._move_limit()
 
-    def _settle(self, run: str, rival: str, place: int, difference: float) -> None:
-        if abs(difference) > NOISE:  # false for NaN too
-            for pair, gain in (((run, rival), difference), ((rival, run), -difference)):
+    def _settle(self, run: str, rival: str, place: int, own: float, other: float) -> None:
+        """A run may err on just the cases that it would fail, so a missing score is the worst for each bet."""
+        if math.isnan(own) and math.isnan(other):
+            return
+        for pair, first, second in (((run, rival), own, other), ((rival, run), other, own)):
+            if math.isnan(first):
+                self._errors[pair] += 1
+            gain = (0.0 if math.isnan(first) else first) - (1.0 if math.isnan(second) else second)
+            if abs(gain) > NOISE:
                 for bet in self._bets[pair][: 2 if self._leads_group[place] else 1]:
                     bet.settle(gain)
                 if all(bet.won for bet in self._bets[pair]):
@@ -86,7 +95,9 @@ class Heat:
         found = []
         winning, self._winning = self._winning, {}
         for winner, loser in winning:
-            if winner in self.live and loser in self.live and started[loser] < self.cases:
+            if winner not in self.live or loser not in self.live or started[loser] >= self.cases:
+                continue
+            if self._errors[winner, loser] <= MOST_ERRORS * min(self.live[run].unbroken for run in (winner, loser)):
                 self.remove(loser)
                 found.append((loser, winner))
         return found

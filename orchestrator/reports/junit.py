@@ -50,6 +50,7 @@ def _suite(suite: Suite, run: RunSummary, counts: Counter[str], gate: GateLine |
         "sweep": report.plan.id,
         "run": run.id,
         "status": run.status,
+        "outcome": wording.outcome(run),
         "score": wording.marked_score(run),
         "ci": wording.interval(run.ci),
     }

@@ -61,7 +61,7 @@ def _table(rows: list[list[str]], numbers: range = range(0)) -> str:
 def _gate(line: GateLine) -> str:
     name = _text(f"{line.run.use_case} / {wording.label(line.run)}", 160)
     reason = f": {_text(line.reason, 600)}" if line.reason else ""
-    return f"- {ICONS[line.outcome]} **{line.outcome}**, {name}, {wording.marked_score(line.run)}{reason}\n"
+    return f"- {ICONS[line.outcome]} **{line.outcome}**, {name}, {wording.gated_score(line.run)}{reason}\n"
 
 
 def _scores(found: Findings) -> str:

@@ -46,7 +46,7 @@ def pieces(suite: Suite, found: Findings, parts: Parts) -> Iterator[str]:
             "index": index,
             "id": run.id,
             "label": wording.label(run),
-            "score": wording.score(run.score),
+            "score": wording.run_score(run),
             "caveat": wording.caveat(run),
             "against": verdicts.get(run.id, {}),
         }

@@ -8,6 +8,7 @@ from evalsweep.orchestrator.analysis.rounding import counted
 from evalsweep.orchestrator.records.cases import Case
 from evalsweep.orchestrator.records.results import Result
 from evalsweep.orchestrator.records.summaries import RunSummary
+from evalsweep.orchestrator.reports.outcomes import status_in_words
 from evalsweep.orchestrator.reports.report import Report, finished
 
 LONGEST_TEXT = 20_000
@@ -57,8 +58,21 @@ def caveat(run: RunSummary) -> str:
     return ", ".join(mark for mark, applies in marks.items() if applies)
 
 
+def outcome(run: RunSummary) -> str:
+    return status_in_words({"status": run.status, "passed": run.passed, "failed": run.failed})
+
+
+def run_score(run: RunSummary) -> str:
+    return outcome(run) if run.score is None and run.status == "passed" else score(run.score)
+
+
 def marked_score(run: RunSummary) -> str:
-    return f"{score(run.score)} ({caveat(run)})" if caveat(run) else score(run.score)
+    return f"{run_score(run)} ({caveat(run)})" if caveat(run) else run_score(run)
+
+
+def gated_score(run: RunSummary) -> str:
+    """For beside a gate, which can pass although cases fail."""
+    return marked_score(run) + f", {outcome(run)}" * (run.status == "failed")
 
 
 def count_columns(runs: list[RunSummary]) -> dict[str, str]:
@@ -103,6 +117,8 @@ def notices(report: Report) -> list[str]:
         saved = counted(report.summary.saved_calls, "call")
         seen = counted(sum(map(finished, dropped)), "result")
         found.append(f"The race dropped {counted(len(dropped), 'run')} after {seen}, and saved {saved}.")
+        if any(suite.plan.gate and run in dropped for suite in report.suites for run in suite.runs):
+            found.append("A dropped run is not gated.")
     if truncated := sum(run.truncated for run in runs):
         found.append(f"The token limit cut off {counted(truncated, 'answer')}.")
     if unparsed := sum(run.unparsed for run in runs):

@@ -13,6 +13,7 @@ import msgspec
 from evalsweep.orchestrator.analysis import changes
 from evalsweep.orchestrator.backends import choice
 from evalsweep.orchestrator.backends.batch import support as batch
+from evalsweep.orchestrator.backends.cluster import LOCAL
 from evalsweep.orchestrator.calls.budget import Ledger, check_bounded
 from evalsweep.orchestrator.calls.client import Halted
 from evalsweep.orchestrator.engine import Engine
@@ -153,6 +154,7 @@ class Session:
             ledger = JournalLedger(self.state, self._record)
             engine = Engine(self.sweep.root, self.limits, self.events, ledger, plan.shards)
             await stack.enter_async_context(engine)
+            engine.shipped_files = {} if self.options.cluster in (None, LOCAL) else plan.files
             engine.add({name: plan.models[name] for name in plan.called_models()}, backend.connect)
             self.scheduler = self._scheduler(engine, backend.grader)
             async with anyio.create_task_group() as chores:

@@ -14,8 +14,8 @@ function make(tag, className, ...children) {
   return element;
 }
 
-const spelt = (score) => (score > 0 && score < 1 ? Math.min(Math.max(score, 0.001), 0.999) : score).toFixed(3);
-const fraction = (score) => (score > 0 && score < 1 ? ` ${spelt(score)}` : "");
+const formatted = (score) => (score > 0 && score < 1 ? Math.min(Math.max(score, 0.001), 0.999) : score).toFixed(3);
+const fraction = (score) => (score > 0 && score < 1 ? ` ${formatted(score)}` : "");
 const badge = (status, text) => make("b", status, `${GLYPHS[status]} ${text}`);
 const caveat = (run) => run.caveat && [" ", make("span", "caveat", run.caveat)];
 const said = (trial) => [trial.output, trial.refusal, ...(trial.tool_calls ?? [])].filter(Boolean).join("\n");
@@ -71,7 +71,7 @@ function detailRow(item, runs, baseline) {
     const trials = item.trials[run.index];
     const views = trials.map((trial, repeat) => trialView(trial, item, trials.length > 1 ? `repeat ${repeat}` : ""));
     const before = item.baseline?.[run.index] ?? null;
-    const earlier = baseline && make("p", "soft", `In ${baseline}: ${before === null ? "no score for this case as it is now" : spelt(before)}`);
+    const earlier = baseline && make("p", "soft", `In ${baseline}: ${before === null ? "no score for this case as it is now" : formatted(before)}`);
     return make("article", "card", make("h3", "", run.label), earlier, views);
   });
   const cell = make("td", "", make("div", "", facts, make("div", "cards", cards)));

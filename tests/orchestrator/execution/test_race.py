@@ -64,6 +64,23 @@ def test_errors_are_no_evidence_and_a_resume_takes_up_the_evidence_so_far(evals,
     assert bad["failed"] < 60
 
 
+def test_a_run_that_answers_only_what_it_gets_right_drops_no_healthy_one(evals, server):
+    evals.use_case(200)
+    hard = [n for n in range(200) if n % 5 < 3]
+    script(evals, server, healthy=[n for n in range(200) if n % 5], picky=[], broken={"picky": hard})
+    assert {name: run["status"] for name, run in run_all(evals, "--race", status=2).items()} == {
+        "healthy": "failed",
+        "picky": "error",
+    }
+
+
+def test_a_few_errors_do_not_keep_a_winner_from_dropping_a_loser(evals, server):
+    evals.use_case(120)
+    script(evals, server, good=[], bad=ALL, broken={"good": case_order(120)[:2]})
+    assert run_all(evals, "--race --fail-under 0.5", status=2)["bad"]["status"] == "dropped"
+    assert "not gated" in evals("report --format markdown").out
+
+
 def test_a_model_that_is_stopped_holds_up_no_other(evals, served):
     evals.use_case(100)
     evals.models(good=served.model("good"), bad=served.model("bad"), spent=served.model("spent"))
