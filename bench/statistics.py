@@ -1,7 +1,14 @@
 """The simulations behind docs/statistics.md: `python -m bench.statistics`. All are seeded; none is timed.
 
-The tests run the same functions with fewer rounds."""
+Name `tidy`, `alarms`, `properties` or `margins` for that part alone. The tests run the same code with fewer rounds."""
 
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from tests.support import designs
 from tests.support.samples import (
     KINDS,
     LADDER,
@@ -17,8 +24,12 @@ from tests.support.samples import (
     score_coverage,
 )
 
+SEEDS = range(1000, 1150)  # a design each. The tests use others.
+SCREENING = 40  # sweeps of each design
+STAGES = ((12, 200), (3, 1000)), ((2, 200),)  # designs and sweeps of each: of those with a test, and those without
 
-def main() -> None:
+
+def tidy_designs() -> None:
     for measure, rounds in (
         (score_coverage, 500),
         (difference_coverage, 40),
@@ -38,6 +49,46 @@ def main() -> None:
         ("eight tied, in groups", grouped, [0.7] * 8),
     ):
         print(f"  {name:22}", *(f"{figure:7.1%}" for figure in races(kind, scores, 2000, 300)), flush=True)
+
+
+def worst_false_alarms(folder: Path) -> None:
+    """The worst of many noisy rates overstates, so the suspects of each stage are measured afresh in the next."""
+    drawn = [designs.Design.drawn(folder, seed) for seed in SEEDS]
+    counts = np.array([design.false_alarms(SCREENING, seed=1) for design in drawn])
+    for kind, name in enumerate(("with a test", "too small for a test")):
+        found = {
+            design: count for design, count in zip(drawn, counts[:, kind], strict=True) if 2 * count[1] > SCREENING
+        }
+        failed, sweeps = counts[:, kind].sum(axis=0)
+        print(f"{len(found)} designs {name}: {failed / sweeps:.1%} of {sweeps:,} sweeps failed a gate", flush=True)
+        for stage, (most, rounds) in enumerate(STAGES[kind], start=2):
+            suspects = sorted(found, key=lambda design: -found[design][0] / found[design][1])[:most]
+            found = {design: design.false_alarms(rounds, seed=stage)[kind] for design in suspects}
+        for design, (failed, sweeps) in found.items():
+            print(f"  {failed / sweeps:.1%} of {sweeps:,}, {design}", flush=True)
+
+
+def properties(folder: Path) -> None:
+    for broken in (designs.saved_by_a_worse_result, designs.changed_by_an_unchanged_run):
+        times, tries = np.sum([broken(designs.Design.drawn(folder, seed), seed) for seed in SEEDS], axis=0)
+        print(f"{broken.__name__}: {times} of {tries:,} times", flush=True)
+
+
+def margins() -> None:
+    rates = [designs.drops_ruled_out(seed, 1000) for seed in SEEDS]
+    print(f"the true difference is ruled out: {np.mean(rates):.1%} on average, {max(rates):.1%} in the worst design")
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as name:
+        parts = {
+            "tidy": tidy_designs,
+            "alarms": lambda: worst_false_alarms(Path(name)),
+            "properties": lambda: properties(Path(name)),
+            "margins": margins,
+        }
+        for part in sys.argv[1:] or parts:
+            parts[part]()
 
 
 if __name__ == "__main__":

@@ -57,9 +57,10 @@ class Baseline(Struct, kw_only=True):
     repeat: Annotated[int, Meta(ge=1)] | None = None  # the first files did not record it
     scorer_files: dict[str, str] = {}  # a digest of each
     cases: dict[str, CaseScore]
+    checks: dict[str, CaseScore] = {}  # see `pairing.check_scores`
 
     def __post_init__(self) -> None:
-        if any(case.repeats and len(case.repeats) != self.repeat for case in self.cases.values()):
+        if any(case.repeats and len(case.repeats) != self.repeat for case in (self.cases | self.checks).values()):
             raise ValueError("a case lists another number of repeats than `repeat`")
 
     def summary(self, use_case: str, name: str, path: str) -> BaselineSummary:
@@ -100,6 +101,7 @@ def of_state(state: SweepState, run: RunSummary) -> Baseline:
         # The first plans did not say which of their files were the scorers'.
         scorer_files=plan.file_digests() if plan.scoring == 1 else plan.scorer_files.get(run.use_case, {}),
         cases={case: scores[case] for case in sorted(scores) if scores[case].gap != "unscored"},
+        checks=dict(sorted(pairing.check_scores(state, run.id, scores).items())),
     )
 
 
@@ -169,11 +171,14 @@ def _text(baseline: Baseline) -> str:
             entry.pop()
         return entry
 
+    def block(name: str, cases: Json) -> str:
+        entries = ",\n    ".join(members({case_id: trimmed(list(entry)) for case_id, entry in cases.items()}))
+        return f'"{name}": {{\n    {entries}\n  }}'
+
     head = msgspec.to_builtins(baseline)
-    entries = head.pop("cases")
-    cases = ",\n    ".join(members({case_id: trimmed(list(entry)) for case_id, entry in entries.items()}))
+    blocks = [block(name, cases) for name in ("cases", "checks") if (cases := head.pop(name))]
     scored_by = {name: value for name in ("scorers", "scoring", "repeat", "scorer_files") if (value := head.pop(name))}
-    lines = [*members(head), ", ".join(members(scored_by)), f'"cases": {{\n    {cases}\n  }}']
+    lines = [*members(head), ", ".join(members(scored_by)), *blocks]
     return "{\n  " + ",\n  ".join(lines) + "\n}\n"
 
 
@@ -211,7 +216,7 @@ def _if_same(workspace: Workspace, path: Path, new: Baseline, force: bool) -> Ba
         return None
     if old and old.repeat is None and not force:  # it was written before these were recorded
         cases = {case_id: replace(case, repeats=()) for case_id, case in new.cases.items()}
-        new = replace(new, scoring=old.scoring, repeat=None, scorer_files={}, cases=cases)
+        new = replace(new, scoring=old.scoring, repeat=None, scorer_files={}, cases=cases, checks={})
     return old if old and old == replace(new, run=old.run, started_at=old.started_at) else None
 
 

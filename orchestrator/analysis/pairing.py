@@ -46,6 +46,18 @@ def case_scores(state: SweepState, run: str) -> dict[str, CaseScore]:
     return found
 
 
+def check_scores(state: SweepState, run: str, scores: Scores) -> dict[str, CaseScore]:
+    """The cases that only checks of weight 0 apply to, each with the share of its repeats that passed them.
+
+    `scores` sets those aside as unscored. A gate needs them, or it would see such a case only once it fails."""
+    repeat, passed, found = state.plan.repeat, state.tallies[run].only_checked, {}
+    for position, (case_id, case) in enumerate(scores.items()):
+        if case.gap == "unscored" and any(trials := passed[position * repeat : (position + 1) * repeat]):
+            repeats = () if all(trials) else tuple(sorted(map(float, trials)))
+            found[case_id] = msgspec.structs.replace(case, score=sum(trials) / repeat, gap=None, repeats=repeats)
+    return found
+
+
 def outputs_column(run: RunPlan) -> str | None:
     """The folded name of the cases' column that the run's outputs came from, if they did."""
     source = run.source or ""

@@ -72,7 +72,8 @@ class Findings:
 
     def in_baseline(self, run: RunSummary, case_id: str) -> float | None:
         """The case's score in the baseline that gates this run, unless the case was edited since."""
-        before = self._reference and self._reference.for_run(run).cases.get(case_id)
+        baseline = self._reference and self._reference.for_run(run)
+        before = baseline and (baseline.cases.get(case_id) or baseline.checks.get(case_id))
         if not before or before.gap or pairing.is_edited(before, self._scores[run.id][case_id]):
             return None
         return before.score

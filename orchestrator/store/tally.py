@@ -53,6 +53,7 @@ class Tally:
         size = plan.use_cases[run.use_case].cases * plan.repeat
         self.status = bytearray(size)
         self.scores = array("d", [math.nan]) * size
+        self.only_checked = bytearray(size)  # 1 where a trial passed its checks of weight 0, and nothing measured it
         self._marks = bytearray(size)
         self.by_scorer: defaultdict[str, array[float]] = defaultdict(lambda: array("d", [math.nan]) * size)
         self.model_ids: set[str] = set()
@@ -64,6 +65,7 @@ class Tally:
     def add(self, trial: int, result: Result) -> None:
         self.status[trial] = STATUSES.index(result.status)
         self._marks[trial] = _CACHED * result.cached | _TRUNCATED * (result.finish_reason == "length")
+        self.only_checked[trial] = result.status == "unscored" and bool(result.scores)
         if result.model_id:
             self.model_ids.add(result.model_id)
         if result.score is not None:

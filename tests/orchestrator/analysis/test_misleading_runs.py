@@ -145,6 +145,19 @@ def test_runs_that_all_collapse_do_not_save_each_other(evals, server):
     assert ([run["gate"] for run in done.data["runs"]], "among 2 gated" in done.warnings[0]) == (["failed"] * 2, True)
 
 
+def test_a_check_counts_in_the_gate_on_cases_that_nothing_else_scores(evals, server):
+    scorers = [{"type": "exact"}, {"type": "contains", "value": "wrong", "negate": True, "weight": 0}]
+    evals.use_case(rows(30, expected=lambda n: f"q{n}" if n < 10 else None), scorers=scorers)
+    script(evals, server, good=[], slip=[20], bad=range(10, 30))
+    pin(evals, "--model good")
+    detail = evals("run --use-case u --model good --baseline main --strict").run["gate_detail"]
+    assert (detail["cases"], "left_out" in detail) == (10, False)
+    evals("run --use-case u --model slip --baseline main --strict", status=3)
+    assert evals("run --use-case u --model bad --baseline main", status=3).run["gate_detail"]["regressed"] == 20
+    pin(evals, "--model bad")
+    assert evals("run --use-case u --model good --baseline main").run["gate_detail"]["improved"] == 20
+
+
 def test_a_third_runs_gaps_do_not_reorder_two_others(evals, server):
     evals.use_case(20)
     script(evals, server, a=[18, 19], b=range(9), c=[], broken={"c": range(9)})
