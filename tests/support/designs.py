@@ -123,7 +123,8 @@ class UseCaseDesign:
     def __str__(self):
         return (
             f"{len(self.groups)} cases in {self.groups[-1] + 1}, {self.blank.sum()} blank, {self.scorers},"
-            f" {self.shape}, skill {self.skill}, sameness {self.sameness}, own luck {self.own_luck}, errors {self.errors}"
+            f" {self.shape}, skill {self.skill}, sameness {self.sameness}, own luck {self.own_luck},"
+            f" errors {self.errors}"
         )
 
 
