@@ -7,6 +7,7 @@ from evalsweep.orchestrator.analysis import changes, pairing, selection_bias, st
 from evalsweep.orchestrator.analysis.paired import Difference
 from evalsweep.orchestrator.analysis.rounding import NOISE, rounded
 from evalsweep.orchestrator.records.comparisons import Comparison, Regression, SliceChange
+from evalsweep.orchestrator.records.results import Result
 from evalsweep.orchestrator.store.queries import Store
 
 Pairs = list[tuple[float, float]]
@@ -74,12 +75,17 @@ class PairedRuns:
         ids = sorted(drops, key=lambda case: drops[case][1] - drops[case][0])[:limit]
         rows = []
         for case, before, after in zip(self.b.cases(ids), self.a.results(ids), self.b.results(ids), strict=True):
-            best, worst = max(before, key=lambda r: r.score or 0), min(after, key=lambda r: r.score or 0)
+            best, worst = max(before, key=_score), min(after, key=_score)
             a, b = (round(score, 6) for score in drops[case.id])
             reason = "; ".join(score.reason for score in worst.scores if not score.passed) or None
             texts = {"expected": case.expected, "output_a": best.output, "output_b": worst.output, "reason": reason}
             rows.append(Regression(case=case.id, score_a=a, score_b=b, **texts))
         return rows
+
+
+def _score(result: Result) -> float:
+    """A result with none passed the checks that apply to its case."""
+    return 1.0 if result.score is None else result.score
 
 
 def _breakdown(slices: dict[str, Pairs]) -> dict[str, SliceChange]:

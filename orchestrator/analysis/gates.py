@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from evalsweep.orchestrator.analysis import baselines, changes, pairing, references
-from evalsweep.orchestrator.analysis.baselines import LATEST, NONE, Baseline
+from evalsweep.orchestrator.analysis.baselines import LATEST, NONE
 from evalsweep.orchestrator.analysis.references import Reference
 from evalsweep.orchestrator.analysis.rounding import ALPHA, NOISE, beside, counted, least_p_value
 from evalsweep.orchestrator.errors import EvalsError, Exit
@@ -94,9 +94,13 @@ def _pair(check: _Check, state: SweepState, reference: Reference, warn: Callable
     from evalsweep.orchestrator.analysis.paired import Difference
 
     run, repeat, baseline = check.run, state.plan.repeat, reference.for_run(check.run)
-    scores, unmoved = _comparable_scores(state, run.id, baseline)
-    before = baseline.cases | {case: score for case, score in baseline.checks.items() if case not in unmoved}
-    ids, left_out = pairing.in_common([before, scores])
+    scores = pairing.case_scores(state, run.id)
+    checks = pairing.check_scores(state, run.id, scores)
+    if baseline.repeat is None:
+        single_scores = {score for case in scores.values() for score in case.repeats or [case.score]}
+        baseline = baselines.with_inferred_repeats(baseline, single_scores)
+    before, after = pairing.with_checks([(baseline.cases, baseline.checks), (scores, checks)])
+    ids, left_out = pairing.in_common([before, after])
     kept = sum(case in baseline.cases for case in ids)
     by_name = reference.name != LATEST and not baseline.run.startswith(reference.name)
     check.against = f"baseline {reference.name if by_name else baseline.run}"
@@ -111,33 +115,14 @@ def _pair(check: _Check, state: SweepState, reference: Reference, warn: Callable
     if state.plan.only_failed == baseline.run and "unmatched" in left_out:
         check.note(False, f"the cases were chosen for having failed in {check.against}, so they give no verdict on it")
         return
-    if baseline.repeat is None:
-        single_scores = {score for case in ids for score in scores[case].repeats or [scores[case].score]}
-        baseline = baselines.with_inferred_repeats(baseline, single_scores)
-        before |= baseline.cases
     if baseline.repeat is None and repeat > 1:
         unknown = f"The file of {check.against} does not say how many repeats it had, so the test assumes {repeat}."
         warn(f"{unknown} {_how_to_remake(run, reference, repeat)}")
-    check.difference = Difference.between(before, scores, ids, (baseline.repeat or repeat, repeat))
+    check.difference = Difference.between(before, after, ids, (baseline.repeat or repeat, repeat))
     figures = check.difference.fields()
     del figures["verdict"]  # it knows nothing of the tolerance or the other runs
-    regressed = [case for case in ids if scores[case].score - before[case].score < -NOISE]
+    regressed = [case for case in ids if after[case].score - before[case].score < -NOISE]
     check.detail = replace(check.detail, **figures, regressed_cases=regressed[:5])
-
-
-def _comparable_scores(state: SweepState, run: str, baseline: Baseline) -> tuple[pairing.Scores, set[str]]:
-    """The run's scores, and the cases left out of them for having passed mere checks both times.
-
-    A case that only checks apply to counts where they failed in either run."""
-    scores, unmoved = pairing.case_scores(state, run), set()
-    for case_id, case in pairing.check_scores(state, run, scores).items():
-        before = baseline.checks.get(case_id) or baseline.cases.get(case_id)
-        if case_id in baseline.checks and baseline.checks[case_id].score == case.score == 1:
-            unmoved.add(case_id)
-            del scores[case_id]
-        elif before and (case_id in baseline.checks or before.score == 0):
-            scores[case_id] = case
-    return scores, unmoved
 
 
 def _check_scoring(check: _Check, state: SweepState, reference: Reference, warn: Callable[[str], None]) -> None:

@@ -122,8 +122,8 @@ class Difference:
         """What an inconclusive comparison could have found, and what would settle it."""
         if self.verdict != "inconclusive":
             return {}
-        moved = float(np.abs(self.sums).sum())
-        squares = float((self.sums**2).sum())
+        samples = np.array(self.thinned or [self.sums])
+        moved, squares = float(np.abs(samples).sum(axis=1).mean()), float((samples**2).sum(axis=1).mean())
         step = squares / moved if moved else float((self.sizes**2).sum()) / self.cases  # of a typical difference
         spread = Z_POWER * math.sqrt(squares / self.cases)
         found = max(spread / math.sqrt(self.cases) + step / self.cases, Z_POWER**2 * step / self.cases)

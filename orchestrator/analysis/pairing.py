@@ -49,13 +49,22 @@ def case_scores(state: SweepState, run: str) -> dict[str, CaseScore]:
 def check_scores(state: SweepState, run: str, scores: Scores) -> dict[str, CaseScore]:
     """The cases that only checks of weight 0 apply to, each with the share of its repeats that passed them.
 
-    `scores` sets those aside as unscored. A gate needs them, or it would see such a case only once it fails."""
+    `scores` sets those aside as unscored. See `with_checks`."""
     repeat, passed, found = state.plan.repeat, state.tallies[run].only_checked, {}
     for position, (case_id, case) in enumerate(scores.items()):
         if case.gap == "unscored" and any(trials := passed[position * repeat : (position + 1) * repeat]):
             repeats = () if all(trials) else tuple(sorted(map(float, trials)))
             found[case_id] = msgspec.structs.replace(case, score=sum(trials) / repeat, gap=None, repeats=repeats)
     return found
+
+
+def with_checks(runs: Sequence[tuple[Scores, Scores]]) -> list[Scores]:
+    """From each run's scores and `check_scores`, its scores with those cases on which any of the runs failed a check.
+
+    Such a case scores 0 where it fails and nothing where it passes, so it would otherwise never be compared."""
+    failed = {case_id for _, checks in runs for case_id, case in checks.items() if case.score < 1}
+    failed |= {case_id for scores, _ in runs for case_id, case in scores.items() if not (case.gap or case.score)}
+    return [{**scores, **{case: checks[case] for case in checks if case in failed}} for scores, checks in runs]
 
 
 def outputs_column(run: RunPlan) -> str | None:

@@ -11,12 +11,14 @@ from evalsweep.orchestrator.store.queries import Store
 
 
 def was_chosen_by(store: Store, run: StoredRun, other: StoredRun) -> bool:
-    """Also through retries of retries, and through rescoring either run."""
+    """Also through retries of retries, through rescoring either run, and through the cache."""
     if not run.summary.partial or other.scores.keys() <= run.scores.keys():
         return False
     if run.plan.scoring == 1:  # the first plans did not record `only_failed`
         return other.plan.started_at < run.plan.started_at and run.scores.keys() == other.failures()
     choosers = {plan.only_failed for plan in _ancestors(store, run.summary.id, True).values() if plan.only_failed}
+    if choosers and other.summary.cached and run.scores.keys() <= other.failures():  # the same replies again
+        return True
     outputs = _ancestors(store, other.summary.id).keys()
     return any(outputs & _ancestors(store, chooser).keys() for chooser in choosers)
 

@@ -24,7 +24,8 @@ class StoredRun:
         self.summary, self.sweep, self.plan = summary, state.sweep, state.plan
         self.tally, self._result_at = state.tallies[summary.id], state.result_at[summary.id]
         self.use_case = self.plan.use_cases[self.tally.run.use_case]
-        self.scores = pairing.case_scores(state, summary.id)
+        self.scores: pairing.Scores = pairing.case_scores(state, summary.id)
+        self.checks = pairing.check_scores(state, summary.id, self.scores)
         self.positions = {case_id: position for position, case_id in enumerate(self.scores)}
 
     def cases(self, ids: Sequence[str]) -> Iterator[Case]:
@@ -96,7 +97,7 @@ def _percentiles(ordered: list[int]) -> LatencyPercentiles | None:
 
 
 def load(store: Store, runs: Sequence[RunSummary]) -> list[StoredRun]:
-    """Reads each sweep once, and keeps only these runs of it."""
+    """Makes them ready to be compared with each other. Reads each sweep once, and keeps only these runs of it."""
     by_sweep = defaultdict(list)
     for run in runs:
         stored = run if run.sweep else store.run(run.id)
@@ -105,6 +106,9 @@ def load(store: Store, runs: Sequence[RunSummary]) -> list[StoredRun]:
     for together in by_sweep.values():
         state = SweepState(store.sweep_of(together[0]))
         found |= {run.id: StoredRun(run, state) for run in together}
+    comparable = pairing.with_checks([(run.scores, run.checks) for run in found.values()])
+    for loaded, scores in zip(found.values(), comparable, strict=True):
+        loaded.scores = scores
     return [found[run.id] for run in runs]
 
 

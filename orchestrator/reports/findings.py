@@ -62,11 +62,13 @@ class Findings:
         found: dict[str, dict[str, str]] = defaultdict(dict)
         if not 1 < len(runs) <= MOST_PAIRED:
             return found
-        scores = self._scores
+        state = self.suite.report.state
+        scores = {run: (self._scores[run], pairing.check_scores(state, run, self._scores[run])) for run in runs}
         for a, b in combinations(runs, 2):
-            ids, _ = pairing.in_common([scores[a], scores[b]])
+            first, second = pairing.with_checks([scores[a], scores[b]])
+            ids, _ = pairing.in_common([first, second])
             if ids:
-                difference = Difference.between(scores[a], scores[b], ids)
+                difference = Difference.between(first, second, ids)
                 found[b][a], found[a][b] = _verdict(difference, 1), _verdict(difference, -1)
         return found
 

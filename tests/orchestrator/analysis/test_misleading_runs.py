@@ -101,10 +101,11 @@ def test_a_retry_of_failures_gives_no_verdict_against_the_run_that_chose_them(ev
     evals.use_case(30)
     script(evals, server, m=range(15), other=range(15, 30))
     a = evals("run --use-case u --model m").run
+    cached = evals("run --use-case u --model m").run
     rescored = evals(f"rescore --run {a['id']}").run
     script(evals, server, m=[0, *range(15, 30)], other=range(15, 30))
     b = evals(f"run --only-failed {a['id']} --no-cache").run
-    for pair in ((b, a), (rescored, b), (a, evals(f"rescore --run {b['id']}").run), (a, b)):
+    for pair in ((b, a), (rescored, b), (cached, b), (a, evals(f"rescore --run {b['id']}").run), (a, b)):
         data = compare(evals, *pair).data
         assert (data["verdict"], data["p_value"], data["ci"], data["cases"]) == ("inconclusive", 1, [-1, 1], 15)
     named = evals(f"compare runs --run-a {a['id']} --run-b m/v1")
@@ -145,17 +146,20 @@ def test_runs_that_all_collapse_do_not_save_each_other(evals, server):
     assert ([run["gate"] for run in done.data["runs"]], "among 2 gated" in done.warnings[0]) == (["failed"] * 2, True)
 
 
-def test_a_check_counts_in_the_gate_on_cases_that_nothing_else_scores(evals, server):
+def test_a_check_counts_on_cases_that_nothing_else_scores(evals, server):
     scorers = [{"type": "exact"}, {"type": "contains", "value": "wrong", "negate": True, "weight": 0}]
     evals.use_case(rows(30, expected=lambda n: f"q{n}" if n < 10 else None), scorers=scorers)
     script(evals, server, good=[], slip=[20], bad=range(10, 30))
     pin(evals, "--model good")
     detail = evals("run --use-case u --model good --baseline main --strict").run["gate_detail"]
-    assert (detail["cases"], "left_out" in detail) == (10, False)
+    assert detail["cases"] == 10
     evals("run --use-case u --model slip --baseline main --strict", status=3)
     assert evals("run --use-case u --model bad --baseline main", status=3).run["gate_detail"]["regressed"] == 20
     pin(evals, "--model bad")
     assert evals("run --use-case u --model good --baseline main").run["gate_detail"]["improved"] == 20
+    ranked = evals("compare models").data
+    assert ([row["model"] for row in ranked["ranking"]], ranked["cases"]) == (["good", "slip", "bad"], 30)
+    assert evals("compare runs --run-a good/v1 --run-b bad/v1").data["verdict"] == "worse"
 
 
 def test_a_third_runs_gaps_do_not_reorder_two_others(evals, server):
