@@ -152,8 +152,10 @@ class Race:
         return slice(position * self.repeat, (position + 1) * self.repeat)
 
     def _score(self, run: str, position: int) -> float:
-        """NaN if any repeat is an error or unscored."""
-        return sum(self.state.tallies[run].scores[self._trials(position)]) / self.repeat
+        """NaN if any repeat is an error or has no scorer. One that only checks apply to scores 1 by passing them."""
+        tally, trials = self.state.tallies[run], self._trials(position)
+        scores = zip(tally.only_checked[trials], tally.scores[trials], strict=True)
+        return sum(passed or score for passed, score in scores) / self.repeat
 
     def may_start(self, run: str, trial: int) -> bool:
         """False while this run is too far ahead of its rivals. Asked again after each result."""

@@ -2,7 +2,7 @@
 
 Only the models are simulated: each trial draws one of a few outputs, all of which were scored beforehand."""
 
-from contextlib import aclosing
+from contextlib import aclosing, closing
 from dataclasses import dataclass
 from functools import cache
 from itertools import product
@@ -21,9 +21,10 @@ from evalsweep.orchestrator.records.summaries import Gate
 from evalsweep.orchestrator.scoring.grader import Grade, Grader
 from evalsweep.orchestrator.scoring.version import SCORING_VERSION
 from evalsweep.orchestrator.store import formats
-from evalsweep.orchestrator.store.folders import SweepFolder, cases_file
+from evalsweep.orchestrator.store.folders import SweepFolder
 from evalsweep.orchestrator.store.journal import Scored
 from evalsweep.orchestrator.store.plan import Plan, RunLimits, RunPlan, UseCasePlan
+from evalsweep.orchestrator.store.snapshots import SnapshotWriter
 from evalsweep.orchestrator.store.state import SweepState
 from evalsweep.providers.records import Reply
 from evalsweep.providers.secrets.keys import Keys
@@ -145,14 +146,11 @@ class Design:
         sweep, planned = SweepFolder(self.folder, name, self.folder / name), []
         sweep.folder.mkdir(parents=True, exist_ok=True)
         for position, design in enumerate(self.use_cases):
-            cases = [
-                Case(f"c{n}", {}, None if blank else GOLDEN, group=f"g{group}")
-                for n, (group, blank) in enumerate(zip(design.groups, design.blank, strict=True))
-            ]
-            content = formats.HEADER_LINE + msgspec.json.Encoder().encode_lines(cases)
-            cases_file(sweep.folder, position).write_bytes(content)
-            scorers = SCORERS[design.scorers]
-            planned.append(UseCasePlan(name=f"u{position}", cases=len(cases), content="", prompts={}, scorers=scorers))
+            with closing(SnapshotWriter(sweep.folder, position)) as snapshot:
+                for n, (group, blank) in enumerate(zip(design.groups, design.blank, strict=True)):
+                    snapshot.add(Case(f"c{n}", {}, None if blank else GOLDEN, group=f"g{group}"))
+            count, scorers = len(design.groups), SCORERS[design.scorers]
+            planned.append(UseCasePlan(name=f"u{position}", cases=count, content="", prompts={}, scorers=scorers))
         runs = [RunPlan(f"r{position}", position, "m", "v1") for position in range(len(planned))]
         about = {"format": formats.FORMAT, "id": name, "started_at": "", "git_commit": None, "scoring": SCORING_VERSION}
         sweep.save(Plan(**about, use_cases=planned, models={}, runs=runs, repeat=repeat, pace=RunLimits()))

@@ -74,6 +74,13 @@ def test_a_run_that_answers_only_what_it_gets_right_drops_no_healthy_one(evals, 
     }
 
 
+def test_a_failed_check_is_evidence_where_nothing_else_scores_a_case(evals, server):
+    scorers = [{"type": "exact"}, {"type": "contains", "value": "wrong", "negate": True, "weight": 0}]
+    evals.use_case(rows(120, expected=lambda n: None if n % 2 else f"q{n}"), scorers=scorers)
+    script(evals, server, good=[], bad=range(1, 120, 2))
+    assert run_all(evals, "--race")["bad"]["status"] == "dropped"
+
+
 def test_a_few_errors_do_not_keep_a_winner_from_dropping_a_loser(evals, server):
     evals.use_case(120)
     script(evals, server, good=[], bad=ALL, broken={"good": case_order(120)[:2]})
