@@ -3,13 +3,14 @@
 import argparse
 import sys
 
-from bench import cluster, faults, growth, overhead, peers, quota
+from bench import cluster, faults, growth, memory, overhead, peers, quota
 
 PARTS = {
     "quota": quota.rows,
     "faults": faults.rows,
     "overhead": overhead.rows,
     "growth": growth.rows,
+    "memory": memory.rows,
     "cluster": cluster.rows,
     "peers": peers.rows,
 }

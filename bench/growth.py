@@ -38,7 +38,12 @@ def large_sweeps() -> Iterator[Row]:
     for name, few in small.items():
         ratio = large[name].seconds / few.seconds
         measured = f"{few.seconds:.1f} s and {large[name].seconds:.1f} s, {ratio:.1f}×; {large[name].peak_mb:.0f} MB"
-        yield Row(name, measured, f"≤ {LARGE // SMALL}×", ratio <= LARGE / SMALL)
+        yield Row(
+            name,
+            measured,
+            f"≤ {LARGE // SMALL}×, ≤ {MOST_MB} MB",
+            ratio <= LARGE / SMALL and large[name].peak_mb <= MOST_MB,
+        )
 
 
 def _copy_sweep(root: Path, times: int) -> None:

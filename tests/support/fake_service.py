@@ -46,6 +46,7 @@ class Behaviour:
     refuse: str = ""  # always refuse: "key" (401) or "quota" (429 that never clears)
     accuracy: float = -1.0  # share of prompts holding `answer=X` that get X; the rest get "wrong"
     noise: float = 0.2  # share of those prompts whose luck is this model's own, not the case's
+    padding: float = 0.0  # spaces after each answer
     workers: float = 0.0  # requests worked on at once; more wait in a queue, as on a local server
 
 
@@ -209,7 +210,7 @@ class Connection(asyncio.Protocol):
             model.counts["faulted"] += 1
             return self.fail(model.random.choice(FAULTS), anthropic)
         prompt = text_of(request["messages"][-1]["content"])
-        text = model.answer(prompt)
+        text = model.answer(prompt) + " " * int(model.behaviour.padding)
         model.counts["served"] += 1
         model.seen.add(hash(prompt))
         model.last = time.time()
