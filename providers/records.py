@@ -3,7 +3,8 @@
 import json
 from typing import Annotated, Any, Literal, Protocol
 
-from msgspec import Meta, Struct
+from msgspec import UNSET, Meta, Struct
+from msgspec.structs import replace
 
 Json = dict[str, Any]
 Positive = Annotated[float, Meta(gt=0)]
@@ -86,11 +87,34 @@ class ImagePart(Struct, tag="image", tag_field="type"):
     data: str  # base64
 
 
-class Message(Struct):
+class ToolCall(Struct, omit_defaults=True):
+    """A model's request to run a tool and, once it has been run, its `result` or its `error`."""
+
+    name: str
+    arguments: Any  # parsed JSON, or the model's text where that was not JSON
+    id: str | None = None  # ties a tool's result to its call; results and scorers don't show it
+    result: Any = UNSET  # None is a result too
+    error: str | None = None
+
+    @property
+    def is_answered(self) -> bool:
+        return self.result is not UNSET or self.error is not None
+
+    def without_id(self) -> "ToolCall":
+        """Services draw ids at random, so with them equal answers would look different."""
+        return replace(self, id=None)
+
+
+class Message(Struct, omit_defaults=True):
     """One turn of a conversation. Users' code gets it as a dict with the same keys."""
 
-    role: str  # system, user or assistant
+    role: str  # system, user, assistant or tool
     content: str | list[TextPart | ImagePart]
+    tool_calls: list[ToolCall] = []  # of an assistant; a tool message follows for each
+    tool_call_id: str | None = None  # these three are of a tool message
+    name: str | None = None
+    is_error: bool = False
+    native: Any = None  # an assistant's `Reply.native`, which is sent in place of the fields above
 
     @property
     def parts(self) -> list[TextPart | ImagePart]:
@@ -112,6 +136,9 @@ class Request(Struct, omit_defaults=True):
     schema: Json | None = None
     case: Json | None = None  # the variables, for the user's own app alone
     embed: list[str] = []  # texts to embed, in place of messages
+    multi_step: bool = False  # the reply may be sent back as history, so keep it as it came, and cache the prompt
+    session: str | None = None  # for the user's own app: the same in all of one trial's requests
+    state: Any = None  # for the user's own app: the trial's state
 
     @property
     def size(self) -> int:
@@ -143,24 +170,22 @@ class Usage(Struct, omit_defaults=True):
         return self.output_tokens + self.reasoning_tokens
 
 
-class ToolCall(Struct, omit_defaults=True):
-    """A model's request to run a tool."""
-
-    name: str
-    arguments: Any  # parsed JSON, or the model's text where that was not JSON
-    id: str | None = None  # ties a tool's result to its call; results and scorers don't show it
-
-    def without_id(self) -> "ToolCall":
-        """Services draw ids at random, so with them equal answers would look different."""
-        return ToolCall(self.name, self.arguments)
-
-
 class Quota(Struct):
     """One rate limit as a response's headers describe it."""
 
     unit: str  # requests, tokens, input-tokens or output-tokens
     per_second: float
     remaining: float
+
+
+class AppReport(Struct, omit_defaults=True):
+    """What the user's own app returned besides its answer."""
+
+    context: list[Any] | None = None  # what it retrieved: texts, or objects with an `id`
+    messages: list[Json] | None = None  # its own transcript
+    state: Any = None
+    metadata: Any = None
+    ignored_keys: list[str] = []  # that mean nothing to us, to warn of
 
 
 class Reply(Struct, omit_defaults=True):
@@ -176,13 +201,19 @@ class Reply(Struct, omit_defaults=True):
     cost_usd: float | None = None  # only where the service states it
     ttft_ms: int | None = None
     embeddings: list[list[float]] = []
+    native: Any = None  # for a `multi_step` request: the turn as the service sent it, signatures included
+    report: AppReport | None = None
     quotas: list[Quota] = []  # for the limiter; never stored
 
     @property
     def size(self) -> int:
         """About how many characters it holds."""
         calls = len(str([call.arguments for call in self.tool_calls])) if self.tool_calls else 0
-        return len(self.text) + len(self.reasoning or "") + calls
+        return len(self.text) + len(self.reasoning or "") + calls + (len(str(self.report)) if self.report else 0)
+
+    def as_message(self) -> Message:
+        """The reply as history for the same model's next request."""
+        return Message("assistant", self.text, self.tool_calls, native=self.native)
 
 
 class Provider(Protocol):

@@ -210,7 +210,7 @@ class Connection(asyncio.Protocol):
             model.counts["faulted"] += 1
             return self.fail(model.random.choice(FAULTS), anthropic)
         prompt = text_of(request["messages"][-1]["content"])
-        text = model.answer(prompt) + " " * int(model.behaviour.padding)
+        text = model.answer(prompt) + " " * int(model.does.padding)
         model.counts["served"] += 1
         model.seen.add(hash(prompt))
         model.last = time.time()
