@@ -88,6 +88,7 @@ def of_run(store: Store, run: RunSummary) -> Baseline:
 
 def of_state(state: SweepState, run: RunSummary) -> Baseline:
     plan, scores = state.plan, pairing.case_scores(state, run.id)
+    checks = pairing.check_scores(state, run.id, scores)
     return Baseline(
         format=formats.FORMAT,
         run=run.id,
@@ -100,8 +101,8 @@ def of_state(state: SweepState, run: RunSummary) -> Baseline:
         repeat=plan.repeat,
         # The first plans did not say which of their files were the scorers'.
         scorer_files=plan.file_digests() if plan.scoring == 1 else plan.scorer_files.get(run.use_case, {}),
-        cases={case: scores[case] for case in sorted(scores) if scores[case].gap != "unscored"},
-        checks=dict(sorted(pairing.check_scores(state, run.id, scores).items())),
+        cases={case: pairing.storable(scores[case]) for case in sorted(scores) if scores[case].gap != "unscored"},
+        checks={case: pairing.storable(checks[case]) for case in sorted(checks)},
     )
 
 
@@ -206,6 +207,12 @@ def put(workspace: Workspace, store: Store, run_name: str, name: str, partial: b
     return summary
 
 
+def _with_digests_of(old: dict[str, CaseScore], new: dict[str, CaseScore]) -> dict[str, CaseScore]:
+    """A column that nothing reads changes a case's first digest, but is no difference."""
+    unedited = (case_id for case_id in old.keys() & new.keys() if not pairing.is_edited(old[case_id], new[case_id]))
+    return new | {case_id: replace(new[case_id], content=old[case_id].content) for case_id in unedited}
+
+
 def _if_same(workspace: Workspace, path: Path, new: Baseline, force: bool) -> Baseline | None:
     """The baseline that is there, if only the run's id and time differ: rewriting it would be noise in a diff."""
     try:
@@ -217,6 +224,10 @@ def _if_same(workspace: Workspace, path: Path, new: Baseline, force: bool) -> Ba
     if old and old.repeat is None and not force:  # it was written before these were recorded
         cases = {case_id: replace(case, repeats=()) for case_id, case in new.cases.items()}
         new = replace(new, scoring=old.scoring, repeat=None, scorer_files={}, cases=cases, checks={})
+    if old and not force:
+        new = replace(
+            new, cases=_with_digests_of(old.cases, new.cases), checks=_with_digests_of(old.checks, new.checks)
+        )
     return old if old and old == replace(new, run=old.run, started_at=old.started_at) else None
 
 

@@ -8,13 +8,11 @@ from collections.abc import Mapping, Sequence
 import msgspec
 from msgspec import Struct
 
+from evalsweep.orchestrator.analysis.identity import RunInputs
 from evalsweep.orchestrator.errors import EvalsError
-from evalsweep.orchestrator.records.cases import Case
 from evalsweep.orchestrator.records.results import Share
-from evalsweep.orchestrator.store.plan import RunPlan
 from evalsweep.orchestrator.store.state import SweepState
 from evalsweep.orchestrator.store.tally import ELSEWHERE, ERROR, PENDING, UNSCORED
-from evalsweep.orchestrator.templates import fold
 
 REASONS = ("unmatched", "edited", "errored", "pending", "unscored")  # a case counts under the first that fits
 
@@ -23,10 +21,17 @@ class CaseScore(Struct, array_like=True, omit_defaults=True, gc=False):
     """One case's score in one run, with what tells whether it can be set against another run's."""
 
     score: Share  # the mean over repeats
-    content: str  # digests with spaces between them; a case that shares none with its namesake was edited
+    content: str  # digests with spaces between them, which `is_edited` reads
     group: str | None = None
     gap: str | None = None  # why the score is not to be used: errored, pending or unscored
     repeats: tuple[Share, ...] = ()  # each repeat's score, lowest first, unless they are all the same
+
+
+class _WithSpareColumns(CaseScore, kw_only=True):
+    """The score of a case that has columns which its run did not read, and the way to look that case up."""
+
+    inputs: RunInputs
+    position: int
 
 
 Scores = Mapping[str, CaseScore]
@@ -35,14 +40,18 @@ Scores = Mapping[str, CaseScore]
 def case_scores(state: SweepState, run: str) -> dict[str, CaseScore]:
     """By id, in the snapshot's order. One repeat that is missing or an error sets the whole case aside."""
     tally, repeat, found = state.tallies[run], state.plan.repeat, {}
-    column = outputs_column(tally.run)
+    inputs = RunInputs(state.sweep, state.plan, tally.run)
     for position, case in state.sweep.cases(tally.run.use_case):
         trials = slice(position * repeat, (position + 1) * repeat)
         gap = _gap(tally.status[trials])
         score = 0.0 if gap else min(1.0, math.fsum(tally.scores[trials]) / repeat)
         varied = repeat > 1 and not gap and len(set(tally.scores[trials])) > 1
         repeats = tuple(sorted(tally.scores[trials])) if varied else ()
-        found[case.id] = CaseScore(score, _content(case, column), case.group, gap, repeats)
+        content, has_spare = inputs.digests(case)
+        fields = (score, content, case.group, gap, repeats)
+        found[case.id] = (
+            _WithSpareColumns(*fields, inputs=inputs, position=position) if has_spare else CaseScore(*fields)
+        )
     return found
 
 
@@ -67,12 +76,6 @@ def with_checks(runs: Sequence[tuple[Scores, Scores]]) -> list[Scores]:
     return [{**scores, **{case: checks[case] for case in checks if case in failed}} for scores, checks in runs]
 
 
-def outputs_column(run: RunPlan) -> str | None:
-    """The folded name of the cases' column that the run's outputs came from, if they did."""
-    source = run.source or ""
-    return fold(source.removeprefix("column ")) if source.startswith("column ") else None
-
-
 def _gap(statuses: bytearray) -> str | None:
     if ERROR in statuses:
         return "errored"
@@ -81,16 +84,19 @@ def _gap(statuses: bytearray) -> str | None:
     return "unscored" if UNSCORED in statuses else None
 
 
-def _content(case: Case, column: str | None) -> str:
-    """New outputs in the column that is being scored are no edit of the case."""
-    if column is None:
-        return case.content()
-    inputs = {name: value for name, value in case.vars.items() if fold(name) != column}
-    return f"{case.content()} {msgspec.structs.replace(case, vars=inputs).content()}"
-
-
 def is_edited(one: CaseScore, other: CaseScore) -> bool:
-    return one.content != other.content and set(one.content.split()).isdisjoint(other.content.split())
+    """Whether the golden differs, or a column that either run read."""
+    if one.content == other.content or not set(one.content.split()).isdisjoint(other.content.split()):
+        return False
+    return not any(
+        isinstance(ours, _WithSpareColumns) and ours.inputs.could_have_been(ours.position, set(theirs.content.split()))
+        for ours, theirs in ((other, one), (one, other))
+    )
+
+
+def storable(case: CaseScore) -> CaseScore:
+    """Without the way back to its run's snapshot."""
+    return CaseScore(*msgspec.structs.astuple(case)[: len(CaseScore.__struct_fields__)])
 
 
 def in_common(runs: Sequence[Scores], gaps: Sequence[str] = REASONS) -> tuple[list[str], dict[str, int]]:

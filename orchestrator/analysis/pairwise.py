@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import msgspec
 
 from evalsweep.orchestrator.analysis import changes, pairing, selection_bias, stored_runs
+from evalsweep.orchestrator.analysis.identity import outputs_column
 from evalsweep.orchestrator.analysis.paired import Difference
 from evalsweep.orchestrator.analysis.rounding import counted
 from evalsweep.orchestrator.analysis.stored_runs import StoredRun
@@ -186,5 +187,5 @@ def _task(case: Case, *runs: StoredRun) -> str:
     wordings = {"\n".join(f"{turn.role}: {turn.text}" for turn in request.messages) for request in requests if request}
     if wordings:
         return "\n\nThe same task, in other words:\n\n".join(sorted(wordings, key=digest))
-    outputs = {pairing.outputs_column(run.tally.run) for run in runs}
-    return msgspec.json.encode({name: value for name, value in case.vars.items() if fold(name) not in outputs}).decode()
+    hidden = {*(outputs_column(run.tally.run) for run in runs), *map(fold, case.withheld)}
+    return msgspec.json.encode({name: value for name, value in case.vars.items() if fold(name) not in hidden}).decode()

@@ -4,8 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import aclosing
 
-from msgspec.structs import replace
-
+from evalsweep.orchestrator.analysis.identity import Question, RunInputs
 from evalsweep.orchestrator.errors import EvalsError, not_found, usage
 from evalsweep.orchestrator.records.cases import Case
 from evalsweep.orchestrator.records.results import Result
@@ -46,12 +45,15 @@ async def promote(
     run = store.run(name)
     if use_case not in (None, run.use_case):
         raise usage(f"Run {run.id} is of the use case '{run.use_case}'.", "Leave out --use-case, or name another run.")
-    asked = {case.id: (case.question(), results) for case, results in _trials(store, run) if not ids or case.id in ids}
+    state = SweepState(store.sweep_of(run))
+    inputs = RunInputs(state.sweep, state.plan, state.plan.run(run.id))
+    trials = ((case, results) for case, results in _trials(state, run) if not ids or case.id in ids)
+    asked = {case.id: (inputs.question(case), results) for case, results in trials}
     if missing := next((case_id for case_id in ids if case_id not in asked), None):
         raise not_found("test case", missing, [], f"See `evals query results --run {run.id}`.")
     with workspace.editing():
         owner = UseCase(workspace, run.use_case)
-        wanted, skipped = await _choose(owner, asked, only_missing)
+        wanted, skipped = await _choose(owner, inputs, asked, only_missing)
         left = [{"reason": why, "count": len(some), "test_ids": some[:5]} for why, some in skipped.items() if some]
         if not wanted:
             causes = "; ".join(f"for {len(skipped[why])}, {text}" for why, text in REASONS.items() if skipped[why])
@@ -67,7 +69,7 @@ async def promote(
 
 
 async def _choose(
-    use_case: UseCase, asked: dict[str, tuple[str, list[Result | None]]], only_missing: bool
+    use_case: UseCase, inputs: RunInputs, asked: dict[str, tuple[Question, list[Result | None]]], only_missing: bool
 ) -> tuple[list[tuple[Case, str]], dict[str, list[str]]]:
     """Today's cases with their new goldens, and the ids that were skipped for each reason."""
     root, wanted = use_case.workspace.root, []
@@ -78,7 +80,7 @@ async def _choose(
             try:
                 if only_missing and case.expected is not None:
                     wanted.append((case, case.expected))
-                elif question != case.question():
+                elif not inputs.still_asks(case, question):
                     raise _Skip("edited")
                 else:
                     wanted.append((case, await _golden(use_case, case, results, resources)))
@@ -88,9 +90,8 @@ async def _choose(
     return wanted, skipped
 
 
-def _trials(store: Store, run: RunSummary) -> Iterator[tuple[Case, list[Result | None]]]:
+def _trials(state: SweepState, run: RunSummary) -> Iterator[tuple[Case, list[Result | None]]]:
     """Each case that the run was to ask, with the result of each repeat."""
-    state = SweepState(store.sweep_of(run))
     results, repeat = dict(state.results(run.id)), state.plan.repeat
     for position, case in state.sweep.cases(state.plan.run(run.id).use_case):
         if state.plan.includes(case.id):
@@ -100,8 +101,8 @@ def _trials(store: Store, run: RunSummary) -> Iterator[tuple[Case, list[Result |
 async def _golden(use_case: UseCase, case: Case, results: list[Result | None], resources: Resources) -> str:
     """Where the scorers compare only an extracted part with the golden, that part is the golden."""
     outputs, configured = [_output(result) for result in results], use_case.config.scorers
-    without = {label for label, _ in scorers_for(replace(case, expected=None), configured)}
-    comparing = [one for label, one in scorers_for(replace(case, expected="?"), configured) if label not in without]
+    without = {label for label, _ in scorers_for(case.with_golden(None), configured)}
+    comparing = [one for label, one in scorers_for(case.with_golden("?"), configured) if label not in without]
     extracts = {scorer.extract for scorer in comparing}
     try:
         if len(extracts) == 1 and (pattern := extracts.pop()):
@@ -111,7 +112,7 @@ async def _golden(use_case: UseCase, case: Case, results: list[Result | None], r
             raise _Skip("empty" if "" in texts else "disagree")
         text = texts.pop()
         for scorer in comparing:
-            scorer.check(replace(case, expected=text), use_case.workspace.root)
+            scorer.check(case.with_golden(text), use_case.workspace.root)
     except (EvalsError, TimeoutError):
         raise _Skip("unusable") from None
     if "\r" in text or text.startswith("\ufeff"):  # a golden file would not give these back

@@ -29,7 +29,7 @@ class Run(RunSummary, kw_only=True):
     def rows(self) -> list[dict[str, Any]]:
         """One flat dict for each result, in the cases' order, with the case's variables and its golden as `expected`.
 
-        A variable that is named like another column is under `vars.NAME`."""
+        A NAME@meta column is under NAME. A variable that is named like another column is under `vars.NAME`."""
         state = SweepState(SweepFolder(self.workspace, self.sweep or ""))
         cases, position, case = state.sweep.cases(state.plan.run(self.id).use_case), -1, None
         columns = [name for name in spreadsheet.columns([self]) if name != "variables"]
@@ -38,7 +38,8 @@ class Run(RunSummary, kw_only=True):
             while case is None or position < trial // state.plan.repeat:
                 position, case = next(cases)
             flat = spreadsheet.row(self, case, result)
-            variables = {f"vars.{name}" if name in columns else name: value for name, value in case.vars.items()}
+            given = case.vars | case.meta
+            variables = {f"vars.{name}" if name in columns else name: value for name, value in given.items()}
             rows.append({name: flat.get(name) for name in columns} | variables)
         return rows
 

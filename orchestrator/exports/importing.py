@@ -193,10 +193,11 @@ def _is_coherent(result: Result) -> bool:
 
 
 def _can_be_rendered(case: Case) -> bool:
-    """Whether its conversations have the shape that a case file would have given them."""
+    """Whether its conversations and accepted answers have the shape that a case file would have given them."""
     try:
         chats = msgspec.convert([case.vars[name] for name in case.chats], list[list[dict[str, str]]])
-    except (KeyError, msgspec.ValidationError):
+        case.accepted()
+    except (KeyError, msgspec.DecodeError):
         return False
     return all(turn.keys() == _TURN_FIELDS for turns in chats for turn in turns)
 

@@ -4,14 +4,17 @@ from array import array
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 
+from evalsweep.orchestrator import templates
+from evalsweep.orchestrator.analysis.identity import RunInputs, outputs_column
 from evalsweep.orchestrator.conversion import as_text
 from evalsweep.orchestrator.errors import EvalsError, near
 from evalsweep.orchestrator.planning.planner import Planner
 from evalsweep.orchestrator.records.results import Answer
+from evalsweep.orchestrator.scoring.grader import is_judged
 from evalsweep.orchestrator.store import formats, journal
 from evalsweep.orchestrator.store.state import SweepState
 from evalsweep.orchestrator.templates import fold
-from evalsweep.orchestrator.workspace import cases
+from evalsweep.orchestrator.workspace import cases, prompts
 from evalsweep.orchestrator.workspace.cases import Located
 from evalsweep.orchestrator.workspace.config import UseCase
 from evalsweep.providers.records import ModelSpec, Reply
@@ -27,8 +30,9 @@ def from_run(planner: Planner, name: str) -> None:
     use_case, repeat = UseCase(planner.workspace, summary.use_case), old.plan.repeat
     # A reply that was never scored, because its sweep was stopped, has been paid for all the same.
     offsets = array("q", map(max, old.result_at[summary.id], old.reply_at[summary.id]))
+    inputs, old_model = RunInputs(old.sweep, old.plan, old_run), old.plan.models[old_run.model]
     asked = {
-        case.id: (position, case.question())
+        case.id: (position, inputs.question(case))
         for position, case in old.sweep.cases(old_run.use_case)
         if any(offsets[position * repeat : (position + 1) * repeat])
     }
@@ -40,21 +44,23 @@ def from_run(planner: Planner, name: str) -> None:
         for found in cases.load(use_case):
             today += 1
             position, question = asked.get(found.case.id, (0, None))
-            if question == found.case.question():
+            if question and inputs.still_asks(found.case, question):
                 positions.append(position)
                 yield found
 
-    planned = planner.add_use_case(use_case, unchanged(), [])
+    before, chosen = old.plan.use_cases[old_run.use_case], unchanged()
+    if old_run.prompt not in before.prompts:
+        chosen = _withholding(planner, use_case, chosen, outputs_column(old_run) or old_model.model)
+    planned = planner.add_use_case(use_case, chosen, [])
     if not planned:
         message = f"Run {summary.id} has no output for any case that is in '{use_case.name}' today."
         raise EvalsError("no_cases", message, f"Run it afresh with `evals run --use-case {use_case.name}`.")
     if len(positions) < today:
         planner.warn(f"Only {len(positions)} of today's {today} cases have an output in run {summary.id}.")
-    before = old.plan.use_cases[old_run.use_case]
     planned.partial = planned.cases < today
     planned.prompts = {version: prompt for version, prompt in before.prompts.items() if version == old_run.prompt}
     planned.tools, planned.schema, planner.plan.repeat = before.tools, before.schema, repeat
-    planner.plan.models.setdefault(old_run.model, old.plan.models[old_run.model])
+    planner.plan.models.setdefault(old_run.model, old_model)
     run = planner.add_run(old_run.model, old_run.prompt, source=summary.id)
     numbers = [position * repeat + count for position in positions for count in range(repeat)]
     entries = journal.read_at(old.sweep.journal, [offsets[number] for number in numbers if offsets[number]])
@@ -90,18 +96,43 @@ def from_column(planner: Planner, use_case_name: str, column: str, label: str | 
     def with_outputs() -> Iterator[Located]:
         for found in cases.load(use_case):
             names.update(found.case.vars)
+            if fold(column.removesuffix("@meta")) in map(fold, found.case.meta):
+                message = f"'{column}' is a @meta column, which no scorer may see."
+                raise EvalsError("column_not_found", message, "Take `@meta` off its name to score it.")
             key = next((name for name in found.case.vars if fold(name) == fold(column)), "")
             value = found.case.written.get(key, found.case.vars.get(key))
             answers.append(None if value is None else Answer(Reply(as_text(value)), reused=True))
             yield found
 
-    if not planner.add_use_case(use_case, with_outputs(), []) or not any(answers):
+    if not planner.add_use_case(use_case, _withholding(planner, use_case, with_outputs(), column), []) or not any(
+        answers
+    ):
         message, advice = f"No case has the column '{column}'.", "Name the column that holds the outputs."
         raise EvalsError("column_not_found", message, advice, alternatives=near(column, names))
     planner.plan.repeat = 1
     planner.plan.models.setdefault(label, ModelSpec(provider=RECORDED, model=column))
     run = planner.add_run(label, RECORDED, source=f"column {column}")
     _prefill(planner, run.id, enumerate(answers))
+
+
+def _withholding(planner: Planner, use_case: UseCase, chosen: Iterator[Located], column: str) -> Iterator[Located]:
+    """A recorded output has no prompt to show a judge, and a column such as a person's verdict would give the game
+    away. So the judge is shown what the default prompt reads or, where there is none, all but the outputs."""
+    prompt = prompts.load(use_case, prompts.default_version(use_case)) if prompts.versions(use_case) else None
+    read = None if prompt is None else templates.names_in_prompt(prompt)
+    shown: dict[str, None] = {}
+    for found in chosen:
+        case = found.case
+        unread = set() if read is None else {name for name in case.vars if templates.identifier(name) not in read}
+        case.withheld = [name for name in case.vars if name in unread or fold(name) == fold(column)]
+        if read is None and is_judged(case, use_case.config.scorers):
+            shown |= dict.fromkeys(name for name in case.vars if name not in case.withheld)
+        yield found
+    if shown:
+        planner.warn(
+            f"'{use_case.name}' has no prompt, so the judge is shown these columns: {', '.join(shown)}. "
+            "To keep a label or a note from it, end that column's name in @meta."
+        )
 
 
 def _prefill(planner: Planner, run: str, answers: Iterable[tuple[int, Answer | None]]) -> None:

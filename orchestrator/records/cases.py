@@ -40,6 +40,9 @@ class Case(Struct, omit_defaults=True):
         """The answers of `expected@any`, if that is the golden."""
         return msgspec.json.decode(self.expected, type=list[str]) if self.listed == "any" and self.expected else []
 
+    def meta_columns(self) -> Json:
+        return {f"{name}@meta": value for name, value in self.meta.items()}
+
     def with_golden(self, text: str | None) -> "Case":
         return msgspec.structs.replace(self, expected=text, listed=None)
 

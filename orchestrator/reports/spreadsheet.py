@@ -49,7 +49,7 @@ def row(run: RunSummary, case: Case, result: Result) -> dict[str, Any]:
         "expected": case.expected,
         "reason": wording.reason(result),
         "error_code": result.error and result.error.code,
-        "variables": case.vars | case.written,
+        "variables": case.vars | case.written | case.meta_columns(),
         "tags": ", ".join(case.tags),
         "group": case.group,
         "tool_calls": msgspec.to_builtins(result.tool_calls) or None,

@@ -30,7 +30,7 @@ class Parts:
         self.room = IMAGE_ROOM
 
     def of(self, case: Case) -> Iterator[Part]:
-        for name, value in (case.vars | case.written).items():
+        for name, value in (case.vars | case.written | case.meta_columns()).items():
             if image := case.images.get(name):
                 yield self._image(name, _text(value), f"data:{image.media_type};base64,{image.data}")
             elif isinstance(value, list) and value and all(map(_is_turn, value)):

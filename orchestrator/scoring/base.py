@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Set
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -98,6 +98,10 @@ class Scorer(Struct, kw_only=True, omit_defaults=True, tag_field="type"):
 
     def check(self, case: Case, root: Path) -> None:
         """Raises `EvalsError`, before any call is made, if this case could never be scored."""
+
+    def variables(self) -> Set[str] | None:
+        """The `templates.identifier` of each variable that it reads, or None if it is handed them all."""
+        return frozenset()
 
     def models(self) -> list[str]:
         """The models that it asks."""

@@ -31,10 +31,12 @@ _OPTIONS = rf"""{_NOUN} (?P<options> {_OPTION} (?:
 _ADVERB = r"(?i: (?: (?:[a-z]+ly|therefore|thus|indeed|then|still|most|either|both) ,?\ ){0,2} )"
 _AT_MARK = re.compile(rf"[\s>,:-]* {_ADVERB} (?: {_OPTIONS} | (?P<small>[b-z]) (?=[.,]\s|\ because) )", _FLAGS)
 _BRACKETED = re.compile(r"\((?:[Oo]ption |[Cc]hoice )?([A-Z])\)|\b(?:[Oo]ption|[Cc]hoice) ([A-Z])\b")
-_LABEL = re.compile(r"^[ \t>#-]*\(?([A-Za-z])(?:[.):]\s|\)| [-–—] |[.:]?[ \t\r]*$)", re.MULTILINE)
+_LABEL = re.compile(
+    r"^[ \t>#-]*\(?([A-Za-z])(?:[.):]\s|\)| [-–—] |,? (?:because|since)\b|[.:]?[ \t\r]*$)", re.MULTILINE
+)
 _ENDORSED = re.compile(
     rf"""{_OPTIONS} (?: \)?\ [^.,;:\n]{{0,40}}? )?? (?:
-        \ (?:is|are|must\ be|seems|looks)\ {_ADVERB} (?:the\ |my\ )? (?:correct|right|best|answer)\b
+        \ (?:is|are|must\ be|seems|looks)\ {_ADVERB} (?:the\ |my\ )? (?:correct|right|best|answer|most\ \w+)\b
         | \ (?:fits|matches)\ best | (?:选项)?是?正确
     )""",
     _FLAGS,
@@ -64,6 +66,8 @@ def chosen(output: str) -> Letters:
         return {alone[1].upper()}
     if found := marks.marked(text, _at_mark):
         letters, start = set().union(*found.readings), found.mark.start
+        if found.mark.is_supposed:
+            letters = _endorsed(text[found.mark.end :]) or letters
     elif label := _LABEL.match(text):
         letters, start = _unmarked(text), label.start()
     else:

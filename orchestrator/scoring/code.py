@@ -42,6 +42,9 @@ class OwnCode(Scorer, kw_only=True, dict=True):
             with _as_config_errors():
                 vars(self).update(sources=self.find_sources(root), root=root)
 
+    def variables(self) -> None:
+        return None
+
     def files(self) -> list[str]:
         """Known once a case has been checked."""
         return list(vars(self).get("sources", ()))
@@ -101,6 +104,9 @@ class CallableScorer(Scorer, tag=CALLABLE, kw_only=True):
 
     function: str  # its name among the callables
     source: str | None = None  # a digest of its code
+
+    def variables(self) -> None:
+        return None
 
     async def measure(self, context: ScoringContext) -> Verdict:
         function, keys = context.resources.callables[self.function], context.resources.keys

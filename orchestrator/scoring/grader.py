@@ -50,6 +50,19 @@ def scorers_for(case: Case, configured: list[Json]) -> list[tuple[str, Scorer]]:
     return [(label, scorer) for label, scorer in chosen if scorer.applies(case)]
 
 
+def variables_read(settings: list[Json]) -> frozenset[str] | None:
+    """The `templates.identifier` of each variable that these scorers read, or None if that may be any."""
+    try:
+        each = [scorer.variables() for _, scorer in _labelled(msgspec.json.encode(settings))]
+    except EvalsError:  # an imported sweep may hold settings that can't be built here
+        return None
+    return None if None in each else frozenset(name for names in each for name in names or ())
+
+
+def is_judged(case: Case, configured: list[Json]) -> bool:
+    return any(settings.get("type") == "judge" for settings in case.scorers or configured)
+
+
 def _has_weights(case: Case, configured: list[Json]) -> bool:
     """Where no scorer has a weight, none is a mere check."""
     return any(settings.get("weight", 1) for settings in case.scorers or configured or [{}])

@@ -43,6 +43,9 @@ class Judge(Scorer, tag="judge", kw_only=True):
     def wants_score(self) -> bool:
         return self.graded or self.threshold != THRESHOLD
 
+    def variables(self) -> frozenset[str]:
+        return templates.names_in(self.rubric)
+
     def models(self) -> list[str]:
         return [self.model]
 

@@ -22,7 +22,7 @@ _MARK = re.compile(
     | (?P<rule> ^\#{{4}} ) (?= [^\n]{{1,20}} $ ) (?! \ *\d+[.)]\ )
     | (?P<final> \bfinal[\ _] | 最终 | 最終 )? (?:
         (?<![^\W_]) answer (?: \ (?:choice|option|letter|here|then|therefore) | \ (?:to|for)\ [^.:\n]{{1,60}}? )?
-        | (?: \b(?:correct|right|best|my|the)\ | ^\W* | (?<=final\ ) ) (?:choice|option|letter)
+        | (?: \b(?:correct|right|best|my|the)\ | ^[^\w\n]{{0,8}} | (?<=final\ ) ) (?:choice|option|letter)
         | (?<=final\ ) result
         | \b(?:respuesta|resposta|risposta|réponse|antwort|antwoord|ответ) (?:\ (?:corre\w+|finale?))?
         | 答案 | 正确选项 | 正解 | 答え | 정답
@@ -44,15 +44,21 @@ _NOT_ITS_OWN = re.compile(
     r"(?:some|many|people|students|one might|you might) (?:\w+ ){0,3}(?:think|say|believe|assume|guess)|"
     r"(?:if|whether|suppose|assuming)(?: the)?(?: correct)? $)|错误的?$"
 )
-_SUPPOSED = re.compile(r"(?i)\b(?:if|unless|without|otherwise|had|were|would|could|might)\b")
+_SUPPOSED = re.compile(r"(?i)\b(?:if|unless|without|otherwise|had|was|were|would|could|might)\b")
+_CONDITION = re.compile(r"(?i)\b(?:if|unless|only (?:when|for|in))\b")
+_PLAIN_LEAD = re.compile(
+    r"(?i)(?:[\W\d_]|[^\x00-\x7f]|(?:the|my|our|correct(?:ed)?|right|best|real|true|actual|revised|new|final|only|most"
+    r"|[a-z]+ly|I|we|think|believe|conclude|see|find|now|this|that|which|means|makes|it|here|overall|la|le|a|die)\b)*+"
+)
 _CONCLUDES = re.compile(r"(?i)\b(?:so|therefore|thus|hence|correct)\b")
 _OR = re.compile(r"(?i)[\s$,*]*(?:or|and|或|和)[\s$*]*")
 _SECOND_THOUGHT = re.compile(
-    r"""(?: (?<=[.!?…,;:—–\n]) | (?<=\ -) | (?<=but) ) [\s*(]{0,9} (?:
+    r"""(?: (?<=[.!?…,;:—–\n]) | (?<=\ -) | (?<=but) | (?<=wait) | (?<=actually) ) [\s*(]{0,9} (?:
         (?P<withdrawal> no (?=\s?[,.:;!—–-]|\ wait) | correction | scratch\ that | oops | sorry | my\ (?:mistake|bad)
             | I\ (?:meant?|was\ wrong|mis(?:read|calculated|counted)|made\ an?\ (?:mistake|error))
             | (?:that|this) (?:['’]s|\ is|\ was)\ (?:wrong|incorrect|not\ (?:right|correct)) )
-        | wait | actually | hmm+ | on\ (?:second\ thoughts?|reflection) | let\ me\ re\w+ | (?:or\ )?rather (?=,)
+        | wait | hold\ on | (?:edit|update)(?=:) | actually | hmm+
+        | on\ (?:second\ thoughts?|reflection) | let\ me\ re\w+ | (?:or\ )?rather (?=,)
     ) \b | 不对 | 等等 | 更正""",
     re.VERBOSE | re.IGNORECASE,
 )
@@ -69,6 +75,13 @@ class Mark:
     is_final: bool = False
     is_supposed: bool = False  # as in "without tax, the answer would be"
     concludes: bool = False  # as in "so the answer is"
+    is_qualified: bool = False  # other words lead up to it, as in "it is easy to think the answer is"
+
+    def replaces(self, earlier: "Mark") -> bool:
+        """A later mark wins, unless it is less direct, or follows a final one without being a conclusion."""
+        if (self.is_supposed, self.is_qualified) > (earlier.is_supposed, earlier.is_qualified):
+            return False
+        return self.is_final or self.concludes or not earlier.is_final
 
 
 @dataclass(slots=True)
@@ -103,18 +116,19 @@ def _marks(text: str) -> Iterator[Mark]:
             yield Mark(inside.strip()[:REACH], start, end, is_enclosed=True, is_final=True)
             continue
         before = sentence_before(text, start)
+        lead = _CLAUSE_END.split(before)[-1]
         is_mere_word = found["heading"] is not None and len(before.split()) > 2
-        if is_mere_word or _NOT_ITS_OWN.search(_CLAUSE_END.split(before)[-1]):
+        if is_mere_word or _NOT_ITS_OWN.search(lead):
             continue
         rest = text[end : end + REACH].lstrip(" \t\r\n*:\"'")
         is_final, words = bool(found["final"] or found["rule"]), before + found[0]
-        is_supposed = not is_final and bool(_SUPPOSED.search(words))
-        yield Mark(rest, start, end, False, is_final, is_supposed, bool(_CONCLUDES.search(words)))
+        is_supposed = not is_final and bool(_SUPPOSED.search(words) or _CONDITION.search(sentence_after(rest, 0)))
+        is_qualified = not (is_final or _PLAIN_LEAD.fullmatch(lead))
+        yield Mark(rest, start, end, False, is_final, is_supposed, bool(_CONCLUDES.search(words)), is_qualified)
 
 
 def marked(text: str, read: Callable[[Mark], T | None]) -> Marked[T] | None:
-    """The last mark at which `read` finds an answer. A supposed answer never replaces a plain one, and a final one is
-    replaced only by another, or by a conclusion."""
+    """The mark that counts, of those at which `read` finds an answer."""
     kept: Marked[T] | None = None
     for mark in _marks(text):
         if (reading := read(mark)) is None:
@@ -123,7 +137,7 @@ def marked(text: str, read: Callable[[Mark], T | None]) -> Marked[T] | None:
             kept = Marked(mark, [reading])
         elif mark.is_enclosed and _OR.fullmatch(text, kept.mark.end, mark.start):
             kept = Marked(mark, [*kept.readings, reading])
-        elif mark.is_supposed <= kept.mark.is_supposed and (mark.is_final or mark.concludes or not kept.mark.is_final):
+        elif mark.replaces(kept.mark):
             kept = Marked(mark, [reading])
     return kept
 

@@ -21,7 +21,7 @@ _THIN = "\u202f"
 # Applied in order, they leave one spelling of each sign, space and power.
 _RESPELLINGS = [
     (r"(?<=\w)—(?=\d)", " "),  # this dash joins clauses
-    (r"(?<![\w)] )− (?=\d)|[‐‑‒–—―−﹣˗➖]", "-"),
+    (r"(?:(?<![\w)] )−|(?<=[:=] )-) (?=[$€£]?\d)|[‐‑‒–—―−﹣˗⁻➖]", "-"),
     (r"\{,\}|(?<=\d),\\[!,](?: (?=\d{3}))?", ","),
     (r"(?<=\d) ?(?:\\[,;:! ]|\\thinspace ?|~) ?(?=\d{3})", _THIN),
     (r"\\!|(?<=-)\\[,;: ]|\\(?=[$%])", ""),
@@ -64,7 +64,7 @@ _LEAD_IN = re.compile(
     re.VERBOSE,
 )
 _WORKING = re.compile(r"(?:[^=≈,;A-Za-z]|[A-Za-z\\]++(?! [A-Za-z]{2}))*+[=≈]")  # as in "6 boxes * 7 ="
-_OR = re.compile(r"[%$*]*,? \(?(?:or|to) (?:maybe |perhaps |possibly )?[$*]*|或者?")
+_OR = re.compile(r"[%$*]*(?:,? \(?or| to) (?:maybe |perhaps |possibly )?[$*]*|或者?")
 _DENIED = re.compile(r"(?:\bnot|n['’]t|rather than|instead of) [$*]*\Z")
 _BOLD = re.compile(r"\*\*([^*\n]{1,60})\*\*")
 _REVISED = re.compile(r"(?i)\A(?=[-$*\d.,/]+[^\s\d]?(?: \w+)?(?:[.!]|, not|$))|\b(?:it|that)(?:['’]s| is| should be) ")
@@ -193,6 +193,8 @@ def _enclosed(text: str, point: str) -> Reading | None:
     found = list(_numbers(text, point))
     if not found:
         return None
+    if re.search(r"\d!|[<>≤≥≠]|\\[lgn]eq?\b", text):  # in prose these may be punctuation
+        return Reading(None, text)
     if len(found) > 1 and not re.fullmatch(
         r"(?!.*\b(?:and|or)\b)[^,]*[A-Za-z]{2}.*", text[found[0].end() : found[1].start()]
     ):
@@ -237,11 +239,16 @@ def _unmarked(text: str, point: str) -> Reading | None:
         return None
     sentence = marks.sentence_before(text, last[-1].start()) + marks.sentence_after(text, last[-1].start())
     bold = [match for part in _BOLD.finditer(sentence) for match in _numbers(part[1], point)]
-    if len(bold) == 1 and "=" not in sentence.rpartition("**")[2] and not sentence.lstrip("-# ").startswith("**"):
+    if (
+        len(bold) == 1
+        and "=" not in sentence.rpartition("**")[2]
+        and not re.match(r"[-#\s]*\*\*[^*]*(?::\*\*|\*\*:)", sentence)
+    ):
         return _reading(bold[0], point)
     reading = _reading(last[-1], point)
     between = text[last[-2].end() : last[-1].start()] if len(last) > 1 else ""
-    if " to " not in between and between and _is_hedge(_reading(last[-2], point), between, reading):
+    is_range = between.rstrip("$") == " and " and text.endswith(("between ", "between $"), 0, last[-2].start())
+    if is_range or (between and " to " not in between and _is_hedge(_reading(last[-2], point), between, reading)):
         return Reading(None, text[last[-2].start() : last[-1].end()])
     return reading
 

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from array import array
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
@@ -64,6 +65,7 @@ class SweepFolder:
         self.root, self.id = root, sweep_id
         self.folder = folder or sweeps_folder(root) / sweep_id
         self.journal = self.folder / JOURNAL
+        self._offsets: dict[int, array[int]] = {}  # of the lines of each snapshot, which never changes
 
     @property
     def event_log(self) -> Path:
@@ -86,7 +88,11 @@ class SweepFolder:
 
     def cases(self, use_case: int, order: Iterable[int] | None = None) -> Iterator[tuple[int, Case]]:
         """The snapshot's cases with their positions, in the files' order unless one is given."""
-        return snapshots.read(self.folder, use_case, order)
+        return snapshots.read(self.folder, use_case, order, self._offsets.setdefault(use_case, array("q")))
+
+    def case_at(self, use_case: int, position: int) -> Case:
+        ((_, case),) = self.cases(use_case, [position])
+        return case
 
     @contextmanager
     def claimed(self) -> Iterator[None]:

@@ -4,9 +4,10 @@ import filecmp
 import hashlib
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, MutableSequence
 from contextlib import suppress
 from functools import lru_cache
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -66,8 +67,12 @@ class SnapshotWriter:
                 self._file.write(msgspec.json.encode(formats.Header(WITH_FILES)))
 
 
-def read(folder: Path, use_case: int, order: Iterable[int] | None = None) -> Iterator[tuple[int, Case]]:
-    """The cases with their positions, in the files' order unless one is given."""
+def read(
+    folder: Path, use_case: int, order: Iterable[int] | None, offsets: MutableSequence[int]
+) -> Iterator[tuple[int, Case]]:
+    """The cases with their positions, in the files' order unless one is given.
+
+    An order needs the `offsets` of the lines. They are filled in if empty, for the caller to keep."""
     path = _path(folder, use_case)
     try:
         with path.open("rb") as file:
@@ -76,9 +81,8 @@ def read(folder: Path, use_case: int, order: Iterable[int] | None = None) -> Ite
             if order is None:
                 yield from enumerate(map(decode, file))
                 return
-            offsets = [file.tell()]
-            for line in file:
-                offsets.append(offsets[-1] + len(line))
+            if not offsets:
+                offsets.extend(list(accumulate(map(len, file), initial=file.tell())))
             for position in order:
                 file.seek(offsets[position])
                 yield position, decode(file.readline())

@@ -53,7 +53,7 @@ def test_the_settings_of_a_gate(evals, pinned, flags, status):
 
 
 def test_edited_cases_are_not_in_common(evals, pinned):
-    evals.use_case(rows(20, note=lambda n: "new")[:3] + rows(20)[3:])
+    evals.use_case(rows(20, input=lambda n: f"Say q{n}")[:3] + rows(20)[3:])
     assert "(3 edited)" in gate(evals, "--model good --baseline main", 3)["reason"]
 
 
