@@ -85,7 +85,9 @@ class Database:
     def _open(self) -> sqlite3.Connection:
         # SQLite does not wait for a lock while it switches to WAL, so first openers take turns.
         with self._file_lock():
-            connection = self._connection = sqlite3.connect(self.path, timeout=60, check_same_thread=False)
+            # A cached statement keeps the last values that it was given, which can be megabytes of replies.
+            connection = sqlite3.connect(self.path, timeout=60, check_same_thread=False, cached_statements=0)
+            self._connection = connection
             self._inode = self.path.stat().st_ino
             connection.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;")
             (found,) = connection.execute("PRAGMA user_version").fetchone()
