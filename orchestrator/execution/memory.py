@@ -5,8 +5,9 @@ from collections import Counter
 from evalsweep.orchestrator.engine import Engine
 from evalsweep.providers.records import Reply
 
-MOST_BYTES = 48 * 2**20
-COPIES = 3  # of a text at a time: as it is, as JSON, and in a buffer on its way
+MOST_BYTES = 56 * 2**20
+# How many times over a text is held. A reply also goes to the journal, the cache, the scorers and the output.
+REQUEST_COPIES, REPLY_COPIES = 2.5, 7
 
 
 class MemoryLimit:
@@ -21,11 +22,11 @@ class MemoryLimit:
 
     def fits(self, model: str) -> bool:
         """A model with no trial under way may always have one, however large, once the waiting texts are gone."""
-        waiting = COPIES * (self.engine.events.waiting_characters + self.engine.cache.unwritten_bytes)
+        waiting = REPLY_COPIES * (self.engine.events.waiting_characters + self.engine.cache.unwritten_bytes)
         if not self.active[model]:
             return waiting < MOST_BYTES
         coming = sum([self.active[name] * size for name, size in self._usual.items()])
-        return waiting + COPIES * (self._known + coming) < MOST_BYTES
+        return waiting + REQUEST_COPIES * self._known + REPLY_COPIES * coming < MOST_BYTES
 
     def start(self, model: str, size: int) -> None:
         self.active[model] += 1

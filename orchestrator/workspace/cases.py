@@ -1,8 +1,11 @@
 """A use case's test cases, one at a time."""
 
+from array import array
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 from evalsweep.orchestrator.conversion import Mapping
@@ -80,15 +83,29 @@ def _in_folder(columns: Columns) -> Iterator[Located]:
 
 
 def as_written(columns: Columns) -> Iterator[Located]:
-    """Every case, without golden files applied. Only the ids are kept in memory."""
-    seen: set[str] = set()
-    for found in _in_folder(columns):
-        if found.case.id in seen:
-            first = next(other for other in _in_folder(columns) if other.case.id == found.case.id)
-            name_of = columns.use_case.workspace.name_of
-            raise duplicate(found, name_of(found.file), f"{name_of(first.file)}:{first.row.line}")
-        seen.add(found.case.id)
+    """Every case, without golden files applied. Only a hash of each id is kept in memory."""
+    seen = _Hashes()
+    for count, found in enumerate(_in_folder(columns)):
+        for other in () if seen.add(found.case.id) else islice(_in_folder(columns), count):
+            if other.case.id == found.case.id:
+                name_of = columns.use_case.workspace.name_of
+                raise duplicate(found, name_of(found.file), f"{name_of(other.file)}:{other.row.line}")
         yield found
+
+
+class _Hashes:
+    """A set of texts' hashes in about 10 bytes each, where a set of a million ids would take 100 MB."""
+
+    def __init__(self) -> None:
+        self._buckets = [array("q") for _ in range(256)]
+
+    def add(self, text: str) -> bool:
+        """Whether the hash is new."""
+        bucket = self._buckets[(found := hash(text)) % 256]
+        if (at := bisect_left(bucket, found)) < len(bucket) and bucket[at] == found:
+            return False
+        bucket.insert(at, found)
+        return True
 
 
 def duplicate(found: Located, name: str, first_place: str) -> EvalsError:
