@@ -62,10 +62,10 @@ def as_text(value: Any) -> str:
 
 def as_json(value: Any) -> str:
     """JSON on one line, with each number as it was written."""
-    return msgspec.json.format(msgspec.json.encode(value, enc_hook=_spelt), indent=0).decode()
+    return msgspec.json.format(msgspec.json.encode(value, enc_hook=_plain_as_json), indent=0).decode()
 
 
-def _spelt(value: Plain) -> Any:
+def _plain_as_json(value: Plain) -> Any:
     return msgspec.Raw(value.encode()) if JSON_NUMBER.fullmatch(value) else native(value)
 
 

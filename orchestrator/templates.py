@@ -237,8 +237,8 @@ def _undefined(source: str, case: Case, cause: str, name: str) -> UndefinedVaria
         advice = f"`{name}` is reserved, and is not a variable. Put the value in a column of another name."
     elif identifier(name) in map(identifier, case.meta):
         advice = f"No model or judge sees `{name}@meta`. Take it out of the template, or `@meta` off its name."
-    elif spelt := next((column for column in case.vars if not column.isidentifier() and column in source), None):
-        advice = f"Write '{spelt}' as {{{{ {identifier(spelt)} }}}}."
+    elif header := next((column for column in case.vars if not column.isidentifier() and column in source), None):
+        advice = f"Write '{header}' as {{{{ {identifier(header)} }}}}."
     error = UndefinedVariable("undefined_variable", f"Case '{case.id}': {cause}.", advice)
     error.name, error.alternatives, error.line = name, near(name, case.vars), next(lines, None)
     return error

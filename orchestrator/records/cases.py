@@ -51,9 +51,9 @@ class Case(Struct, omit_defaults=True):
         return msgspec.structs.replace(
             self,
             vars={name: value for name, value in (self.meta | self.vars).items() if name in names},
-            written={name: text for name, text in self.written.items() if name in names},
-            images={name: image for name, image in self.images.items() if name in names},
-            chats=[name for name in self.chats if name in names],
+            written=self.written and {name: text for name, text in self.written.items() if name in names},
+            images=self.images and {name: image for name, image in self.images.items() if name in names},
+            chats=self.chats and [name for name in self.chats if name in names],
         )
 
     def question(self) -> str:

@@ -49,6 +49,8 @@ class Slice(Struct):
 
 
 class RunSummary(Struct, omit_defaults=True, kw_only=True):
+    """The counts and the score of one model with one prompt on one use case."""
+
     id: str
     use_case: str
     model: str

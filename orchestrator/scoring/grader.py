@@ -79,7 +79,7 @@ async def _best(scorer: Scorer, context: ScoringContext) -> Verdict:
         verdicts = [await scorer.measure(replace(context, case=case)) for case in scorer.variants(context.case)]
         return max(verdicts, key=lambda verdict: (verdict.score, verdict.doubt is not None))
     verdict = await scorer.measure(context)
-    if isinstance(scorer, Exact | Regex | Similarity) and scorer.compares_golden and golden_items(context.case):
+    if golden_items(context.case) and isinstance(scorer, Exact | Regex | Similarity) and scorer.compares_golden:
         verdict.doubt = verdict.doubt if unfenced(context.output).startswith("[") else "list_golden"
     return verdict
 
@@ -102,9 +102,9 @@ class Grader:
             return Grade("error", None, scores, Failure("scorer_error", f"{broken.name}: {broken.reason}"))
         passed = all(score.passed for score in scores)
         weights = [scorer.weight for _, scorer in scorers]
-        if not _has_weights(case, configured):
+        if not any(weights) and not _has_weights(case, configured):
             weights = [1.0] * len(weights)
-        if any(not (weight or score.passed) for weight, score in zip(weights, scores, strict=True)):
+        if not passed and any(not (weight or score.passed) for weight, score in zip(weights, scores, strict=True)):
             return Grade("fail", 0.0, scores)  # or no gate, which reads only scores, would see the failed check
         if not any(weights):
             return Grade("unscored", None, scores)

@@ -5,7 +5,7 @@ import re
 from collections import deque
 from collections.abc import Iterator
 from decimal import Context, Decimal
-from functools import cache
+from functools import cache, lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -34,6 +34,7 @@ _RESPELLINGS = [
     (r"(?i)(?<![\d)] )\b(?:negative|minus) (?=[$€£]?\d)", "-"),
     (r"-\*\*(?=[$\d])", "**-"),
 ]
+_NEEDS_WORK = ("\\", "{", "~", "^", "**", "- ", "`", "$$", "negative", "minus")
 _SUPERSCRIPT = re.compile(r"[⁺⁻]?[⁰¹²³⁴-⁹]+")
 _LATEX_FRACTION = re.compile(
     r"(?:(\d) ?)?(-?)\\[dtc]?frac ?(?:\{ ?(-?)([\d.,]+) ?\}|(\d)) ?(?:\{ ?(-?)([\d.,]+) ?\}|(\d))"
@@ -106,7 +107,9 @@ def _pattern(point: str) -> re.Pattern[str]:
     )
 
 
-def _respelt(text: str) -> str:
+def _normalized(text: str) -> str:
+    if text.isascii() and not any(map(text.lower().__contains__, _NEEDS_WORK)):  # most goldens, and many outputs
+        return text
     text = _SUPERSCRIPT.sub(lambda found: "^" + normalize("NFKC", found[0]), marks.undressed(text))
     for theirs, ours in _RESPELLINGS:
         text = re.sub(theirs, ours, text)
@@ -130,7 +133,7 @@ def _numbers(text: str, point: str) -> Iterator[re.Match[str]]:
 
 def numbers_in(text: str, point: str = ".", last: int | None = None) -> list[tuple[Decimal, str]]:
     """The value and spelling of each number, or of the `last` few. `point` is the decimal mark."""
-    return [(_value(match, point), match[0]) for match in deque(_numbers(_respelt(text), point), last)]
+    return [(_value(match, point), match[0]) for match in deque(_numbers(_normalized(text), point), last)]
 
 
 def _value(match: re.Match[str], point: str) -> Decimal:
@@ -150,7 +153,7 @@ def _value(match: re.Match[str], point: str) -> Decimal:
 def answer_in(output: str, point: str = ".") -> Reading | None:
     """The first of these decides: a change of mind, a marked answer, the one bold number in the last sentence that has
     numbers, and the last number that is not denied. A box that holds no number leaves only the other marks."""
-    text = _respelt(output)
+    text = _normalized(output)
     found = marks.marked(text, lambda mark: _at_mark(mark, text, point))
     if found is None:
         return None if re.search(r"\\boxed\s*\{\s*[^\s}]", text) else _unmarked(text, point)
@@ -268,6 +271,16 @@ def _symbols(written: str) -> str:
     return re.sub(r"[\s\\{}()$]", "", written).replace("sqrt", "√").replace("pi", "π")
 
 
+@lru_cache(maxsize=4096)
+def _golden(wanted: str, point: str) -> Reading:
+    text = _normalized(wanted.rpartition("####")[2])  # GSM8K puts its working first
+    found = list(islice(_numbers(text, point), 2))
+    if len(found) != 1 or not _value(found[0], point).is_finite():
+        hint = f" The decimal mark is '{point}'; `decimal` changes it." if len(found) > 1 else ""
+        raise ValueError(f"{quoted(wanted)} is not one number.{hint}")
+    return _reading(found[0], point)
+
+
 class Number(Comparing, tag="number", kw_only=True):
     """The number that the output gives as its answer has the value of `value` or the golden."""
 
@@ -280,22 +293,14 @@ class Number(Comparing, tag="number", kw_only=True):
         if not math.isfinite(self.tolerance + self.relative_tolerance):
             raise ValueError("A tolerance must be finite.")
         if self.value is not None:
-            self._read(self.value)
-
-    def _read(self, wanted: str) -> Reading:
-        text = _respelt(wanted.rpartition("####")[2])  # GSM8K puts its working first
-        found = list(islice(_numbers(text, self.decimal), 2))
-        if len(found) != 1 or not _value(found[0], self.decimal).is_finite():
-            hint = f" The decimal mark is '{self.decimal}'; `decimal` changes it." if len(found) > 1 else ""
-            raise ValueError(f"{quoted(wanted)} is not one number.{hint}")
-        return _reading(found[0], self.decimal)
+            _golden(self.value, self.decimal)
 
     def check(self, case: Case, root: Path) -> None:
         with self.reading_golden(case):
-            self._read(self.wanted(case))
+            _golden(self.wanted(case), self.decimal)
 
     async def measure(self, context: ScoringContext) -> Verdict:
-        wanted, spelling = self._read(self.wanted(context.case))
+        wanted, spelling = _golden(self.wanted(context.case), self.decimal)
         answer = await context.compute(lambda: answer_in(context.output, self.decimal))
         if answer is None:
             return Verdict(0.0, f"expected {quoted(spelling)}, got no number", doubt="unparsed")

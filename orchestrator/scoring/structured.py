@@ -207,13 +207,13 @@ class ToolCalled(Scorer, tag="tool-call", kw_only=True):
 
     async def measure(self, context: ScoringContext) -> Verdict:
         calls, wanted = context.answer.reply.tool_calls, self._wanted(context.case)
-        made = ", ".join(map(_spelt, calls[:5])) or "no tool"
+        made = ", ".join(map(_call_text, calls[:5])) or "no tool"
         if unmet := next(self._unmet(calls, wanted), None):
-            return Verdict(0.0, f"expected {_spelt(unmet)}, called {made}")
+            return Verdict(0.0, f"expected {_call_text(unmet)}, called {made}")
         if (self.only or not wanted) and len(calls) > len(wanted):
             return Verdict(0.0, f"expected {len(wanted)} calls, called {made}")
         return Verdict(1.0, f"called {made}")
 
 
-def _spelt(call: ToolCall | WantedCall) -> str:
+def _call_text(call: ToolCall | WantedCall) -> str:
     return call.name if call.arguments is None else f"{call.name}({_shown(call.arguments, 120)})"

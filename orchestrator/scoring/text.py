@@ -25,10 +25,10 @@ _TYPED = {
     "": "\u00ad\u200b\u200c\u200d\u2060\ufeff",
 }
 _TYPOGRAPHY = {ord(character): typed for typed, characters in _TYPED.items() for character in characters}
-Spelling = Callable[[str], str]
+Normalizer = Callable[[str], str]
 
 
-def _compared(scorer: "Exact | Contains", texts: list[str], compare: Callable[[Spelling], Verdict]) -> Verdict:
+def _compared(scorer: "Exact | Contains", texts: list[str], compare: Callable[[Normalizer], Verdict]) -> Verdict:
     """`compare` is given a way to spell the `texts` without the differences that don't count. Line ends, and whether an
     accent is a character of its own, never do."""
 
@@ -52,9 +52,11 @@ class Exact(Comparing, tag="exact", kw_only=True):
 
     async def measure(self, context: ScoringContext) -> Verdict:
         wanted, got = self.wanted(context.case).strip(), context.output.strip()
+        if got == wanted:
+            return Verdict(1.0, f"equals {quoted(wanted)}")
 
-        def compare(spelt: Spelling) -> Verdict:
-            if spelt(got).strip() == spelt(wanted).strip():
+        def compare(normalized: Normalizer) -> Verdict:
+            if normalized(got).strip() == normalized(wanted).strip():
                 return Verdict(1.0, f"equals {quoted(wanted)}")
             return Verdict(0.0, f"expected {quoted(wanted)}, got {quoted(got)}")
 
@@ -86,9 +88,9 @@ class Contains(Scorer, tag="contains", kw_only=True):
     async def measure(self, context: ScoringContext) -> Verdict:
         wanted = self.value or golden_items(context.case) or [(context.case.expected or "").strip()]
 
-        def compare(spelt: Spelling) -> Verdict:
-            output = spelt(context.output)
-            found = [text for text in wanted if spelt(text) in output]
+        def compare(normalized: Normalizer) -> Verdict:
+            output = normalized(context.output)
+            found = [text for text in wanted if normalized(text) in output]
             if len(found) == len(wanted) or (found and self.match == "any"):
                 return Verdict(1.0, f"contains {', '.join(map(quoted, found))}")
             return Verdict(0.0, f"lacks {', '.join(quoted(text) for text in wanted if text not in found)}")

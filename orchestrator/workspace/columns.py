@@ -58,8 +58,8 @@ class Columns:
             _set_accepted(case, layout.accepted, values[layout.accepted])
         for name, key in layout.meta.items():
             typed = native(_shallow(values[key]))
-            is_respelt = isinstance(values[key], Plain) and as_text(typed) != values[key]
-            case.meta[name] = str(values[key]) if is_respelt else typed
+            would_change = isinstance(values[key], Plain) and as_text(typed) != values[key]
+            case.meta[name] = str(values[key]) if would_change else typed
         if "group" in reserved:
             case.group = _label("group", values[reserved["group"]])
         if "tags" in reserved:

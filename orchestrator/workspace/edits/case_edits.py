@@ -77,7 +77,7 @@ def _as_stored(columns: Columns, row: Row) -> tuple[Case, Given]:
     names = {fold(ours): name for ours, name in theirs.items() if fold(name) not in present}
     roles = {name: fold(ours) for ours, name in columns.renames.items()}
     values = {
-        names.get(fold(key), key): _spelt_out(roles.get(fold(key), fold(key)), value)
+        names.get(fold(key), key): _storable(roles.get(fold(key), fold(key)), value)
         for key, value in row.values.items()
     }
     text = as_json(values)
@@ -85,16 +85,16 @@ def _as_stored(columns: Columns, row: Row) -> tuple[Case, Given]:
     return case, Given(text + "\n", _content(case), row.line)
 
 
-def _spelt_out(role: str, value: Any) -> Any:
+def _storable(role: str, value: Any) -> Any:
     """JSON has no spelling for YAML's `True`, so where that stands for text, it is stored as text."""
     if role == "scorers" and isinstance(value, dict):
         return registry.settings_of(registry.build(value))
     if role not in RESERVED and not role.endswith(("@chat", "@any")):
         return value
     if isinstance(value, list) and role != "expected":
-        return [_spelt_out(role, item) for item in value]
+        return [_storable(role, item) for item in value]
     if isinstance(value, dict) and role != "expected":
-        return {key: _spelt_out(role, item) for key, item in value.items()}
+        return {key: _storable(role, item) for key, item in value.items()}
     return str(value) if isinstance(value, str) else value
 
 
