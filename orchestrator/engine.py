@@ -1,5 +1,7 @@
 """The one way to ask a model. Runs, judges, `doctor` and adapter tests all go through an engine."""
 
+import os
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack
@@ -12,6 +14,7 @@ from msgspec.structs import replace
 from evalsweep.orchestrator.calls import pricing
 from evalsweep.orchestrator.calls.budget import Budget, Ledger
 from evalsweep.orchestrator.calls.client import Call, Halted, ModelClient
+from evalsweep.orchestrator.calls.clock import Clock
 from evalsweep.orchestrator.calls.lane import Lane
 from evalsweep.orchestrator.calls.pacing.limiter import Limiter
 from evalsweep.orchestrator.calls.requests import cache_key, code_digest, is_cached
@@ -30,6 +33,7 @@ Usable = Callable[[Reply], bool]
 
 MOST_IN_FLIGHT = 1024
 MOST_ASKED_AT_ONCE = 256
+SPARE_FILES = 160  # for the store, and the pipes of the user's own code
 
 
 def ceilings(specs: list[ModelSpec], limits: RunLimits, shares: int = 1) -> tuple[int, float | None, float | None]:
@@ -45,6 +49,12 @@ def ceilings(specs: list[ModelSpec], limits: RunLimits, shares: int = 1) -> tupl
         rpm and rpm / shares,
         tpm and tpm / shares,
     )
+
+
+def _connections_each(models: int) -> int:
+    """How many the limit on open files leaves to each model."""
+    allowed = os.sysconf("SC_OPEN_MAX") if hasattr(os, "sysconf") else -1
+    return max(1, (allowed - min(SPARE_FILES, allowed // 2)) // max(1, models)) if allowed > 0 else sys.maxsize
 
 
 def readable(answer: Answer, spec: ModelSpec) -> Answer:
@@ -71,7 +81,9 @@ class Engine:
         self.root = root
         self.shipped_files: Mapping[str, str] = {}  # the texts that remote workers run, in place of the workspace's
         self._code: dict[tuple[str | None, ...], str | None] = {}  # each app's files, read once as its process does
+        self._clock = Clock()
         self._closing = AsyncExitStack()
+        self._closing.callback(self._clock.close)
         self._closing.push_async_callback(self.cache.aclose)
 
     async def __aenter__(self) -> Self:
@@ -87,9 +99,12 @@ class Engine:
         for name, spec in models.items():
             endpoint = (spec.base_url or "").removesuffix("/v1")
             by_quota[endpoint, spec.model if endpoint else name].append(name)
+        connections = _connections_each(len(self.clients) + len(models))
         for quota, names in by_quota.items():
-            limiter = Limiter(*ceilings([models[name] for name in names], self.limits, self.shares))
-            lane = self._lanes.setdefault(quota, Lane(limiter))
+            if not (lane := self._lanes.get(quota)):
+                concurrency, rpm, tpm = ceilings([models[name] for name in names], self.limits, self.shares)
+                limiter = Limiter(min(concurrency, connections), rpm, tpm, self.limits.patience)
+                lane = self._lanes[quota] = Lane(limiter, self._clock, self.limits.timeout)
             for name in names:
                 provider = connect(name, models[name])
                 self._closing.push_async_callback(provider.aclose)
@@ -118,7 +133,12 @@ class Engine:
         return found
 
     async def ask(
-        self, model: str, request: Request, usable: Usable, keep: Callable[[Answer], None] | None = None
+        self,
+        model: str,
+        request: Request,
+        usable: Usable,
+        keep: Callable[[Answer], None] | None = None,
+        abandon: Callable[[], None] | None = None,
     ) -> Answer:
         """From the cache, or else from the model. Only a `usable` reply is cached. `keep` gets it as it arrives."""
         client = self.clients[model]
@@ -128,7 +148,9 @@ class Engine:
             if keep:
                 keep(hit)
             return hit
-        answer = await client.ask(Call(request, keep and (lambda answer: keep(readable(answer, client.spec)))))
+        answer = await client.ask(
+            Call(request, keep and (lambda answer: keep(readable(answer, client.spec))), abandon=abandon)
+        )
         read = readable(answer, client.spec)
         if key and usable(read.reply):
             self.cache.put(key, model, answer)

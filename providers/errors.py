@@ -13,7 +13,8 @@ class Fault(Enum):
     THROTTLED = auto()  # a rate limit that will clear
     OVERLOADED = auto()  # too busy or too slow: retry, with fewer in flight
     TRANSIENT = auto()  # retry
-    UNREACHABLE = auto()  # no connection: retry for a few seconds
+    UNREACHABLE = auto()  # no connection: wait for the service
+    CROWDED = auto()  # our own side has no room for one more call: retry when another ends
     REJECTED = auto()  # this request can never work; others may
     REFUSED = auto()  # no request can work until the user changes something
     EXHAUSTED = auto()  # no request can work for a long while
@@ -38,6 +39,7 @@ class CallError(Exception):
     alternatives: Sequence[str] = ()
     retry_after: float | None = None
     quotas: Sequence[Quota] = ()
+    token_limit: float | None = None  # of the quota that a 429 names
     maybe_billed: bool = False  # the service may have done the work
     path: str | None = None
     line: int | None = None

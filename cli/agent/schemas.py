@@ -134,6 +134,7 @@ def _event() -> Json:
         "progress": ["done", "total"],
         "retry": ["model", "count"],
         "throttle": ["model", "count"],
+        "waiting": ["model", "code", "message"],
         "batch": ["model", "job", "status", "count"],
         "warning": ["message"],
         "end": ["sweep", "status"],

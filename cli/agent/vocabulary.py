@@ -325,6 +325,7 @@ BY_TOPIC = {
         Intent("Stay under a rate limit", "--rpm 6000", "ratelimit throttle slow 429 quota requests minute tpm"),
         Intent("Limit the calls at once", "--concurrency 16", "parallel simultaneous threads overload speed faster"),
         Intent("Give up on slow calls", "--timeout 30 --retries 2", "hang stuck deadline seconds attempts"),
+        Intent("Wait out a long outage", "--patience 3600", "down unavailable 503 survive"),
         Intent("Call afresh", "--no-cache", "fresh bypass ignore skip without disable cached"),
         Intent("Stop paying for losers", "--race", "early eliminate losing hopeless", needs=f"{TRIAGE} --all-models"),
         Intent("Half price, within a day", "--batch", "cheaper discount overnight bulk save", needs=PRICED),

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Annotated
 
-from evalsweep.cli.framework.flags import count, positive, share, split, switch, text
+from evalsweep.cli.framework.flags import count, positive, seconds, share, split, switch, text
 
 WHAT, CASES, PACE, GATES, PLACE, OUTPUT = (
     "What to run",
@@ -57,6 +57,7 @@ class PaceFlags:
     tpm: Annotated[float | None, positive("The most tokens a minute to a model.", "N", PACE)] = None
     retries: Annotated[int | None, count("Retries of a failed call; by default 8.", PACE, least=0)] = None
     timeout: Annotated[float | None, positive("Seconds for one attempt; by default 600.", "S", PACE)] = None
+    patience: Annotated[float | None, seconds("How long to wait out an outage; by default 600.", PACE)] = None
     max_cost: MaxCost = None
     no_cache: NoCache = False
 

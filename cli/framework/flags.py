@@ -25,6 +25,11 @@ def positive(description: str, metavar: str, panel: str | None = None) -> Any:
     return Option(help=description, metavar=metavar, rich_help_panel=panel, callback=check)
 
 
+def seconds(description: str, panel: str | None = None) -> Any:
+    check = _within(lambda value: 0 <= value < math.inf, "0 or more")
+    return Option(help=description, metavar="SECONDS", rich_help_panel=panel, callback=check)
+
+
 def share(description: str, panel: str | None = None, metavar: str = "X") -> Any:
     check = _within(lambda value: 0 <= value <= 1, "from 0 to 1, such as 0.8")
     return Option(help=description, metavar=metavar, rich_help_panel=panel, callback=check)

@@ -5,13 +5,13 @@ from typing import Any
 
 RUN_FIELDS = (
     "id use_case model prompt status score ci passed failed errors unscored cached cost_usd judge_cost_usd pending"
-    " truncated unparsed partial gate gate_detail by_scorer by_tag model_ids sweep started_at"
+    " truncated unparsed abandoned_calls partial gate gate_detail by_scorer by_tag model_ids sweep started_at"
 )
 RESULT_FIELDS = (
     "run use_case model prompt case repeat status score output scores usage cost_usd latency_ms attempts cached"
     " error finish_reason reasoning tool_calls refusal ttft_ms model_id original_cost_usd"
 )
-SWEEP_FIELDS = "sweep status cost_usd judge_cost_usd saved_calls damaged_lines runs"
+SWEEP_FIELDS = "sweep status cost_usd judge_cost_usd abandoned_calls saved_calls damaged_lines runs"
 STREAM_FIELDS = f"type {SWEEP_FIELDS} {RUN_FIELDS} {RESULT_FIELDS}"
 PREVIEW_FIELDS = (
     "total calls cache_hits input_tokens output_tokens worst_cost_usd seconds models warnings settings request"
@@ -46,6 +46,7 @@ def sweep(data: Any) -> None:
     for name, label in (
         ("cost_usd", "cost"),
         ("judge_cost_usd", "of which judges"),
+        ("abandoned_calls", "calls abandoned and not in the cost"),
         ("saved_calls", "calls saved"),
     ):
         if data.get(name) is not None:

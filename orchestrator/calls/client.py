@@ -1,33 +1,28 @@
 """Gets one model's replies through its lane. The only retry loop is here."""
 
-import math
-import random
-import time
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 import anyio
 
 from evalsweep.orchestrator.calls import pricing
 from evalsweep.orchestrator.calls.budget import Budget
-from evalsweep.orchestrator.calls.lane import Lane
-from evalsweep.orchestrator.calls.pacing.limiter import Load, Ticket
+from evalsweep.orchestrator.calls.lane import Flight, Lane
+from evalsweep.orchestrator.calls.pacing import retries
+from evalsweep.orchestrator.calls.pacing.health import History
+from evalsweep.orchestrator.calls.pacing.limiter import Load
+from evalsweep.orchestrator.calls.pacing.retries import Action, Decision
 from evalsweep.orchestrator.events import Events
 from evalsweep.orchestrator.records.results import Answer
 from evalsweep.orchestrator.store.plan import RunLimits
+from evalsweep.providers import stopwatch
 from evalsweep.providers.connect import warm_up
 from evalsweep.providers.errors import CallError, Fault
 from evalsweep.providers.records import ModelSpec, Provider, Reply, Request
 
 T = TypeVar("T")
-# Seconds without a reply after which a model is given up.
-NEVER_REACHED, LOST, FAILING, THROTTLED = 3, 10, 5, 65
-
-
-def back_off(failures: int) -> float:
-    """Seconds before another attempt: random, so that calls which failed together don't come back together."""
-    return random.uniform(0.1, min(8, 0.5 * 2 ** min(failures - 1, 4)))
+WORTH_SAYING = 3.0  # seconds that a whole lane waits
 
 
 class Halted(Exception):
@@ -41,8 +36,9 @@ class Call:
     request: Request
     keep: Callable[[Answer], None] | None = None  # journals the reply the moment it arrives
     wanted: Callable[[], bool] = lambda: True
+    abandon: Callable[[], None] | None = None  # journals an attempt that timed out, and may be billed
+    history: History = field(default_factory=History)
     attempts: int = 0
-    strikes: int = 0  # failed attempts that count against --retries
 
 
 class ModelClient:
@@ -61,37 +57,85 @@ class ModelClient:
         self.name, self.spec, self.provider, self.lane = name, spec, provider, lane
         self.limits, self.budget, self.events = limits, budget, events
         self.stopped_by: CallError | None = None
-        self.replies = 0
+        self.rejections = retries.Rejections()
         self._halted = False
         self._over = anyio.Event()
-        self._failing_since = math.inf
-        self._given_up = 0  # calls that ran out of retries since the last reply
+        self._announced: float | None = None  # the start of the trouble that was last told of
+
+    @property
+    def is_in_doubt(self) -> bool:
+        """Whether its failures may be those of one part of the suite, so that a case from another part would tell."""
+        return not self.stopped_by and (self.lane.health.is_in_doubt or self.rejections.is_in_doubt)
 
     async def ask(self, call: Call) -> Answer:
         """Raises the last attempt's `CallError` if none worked."""
-        return await self._retrying(call, lambda: self.attempt(call))
-
-    async def retrying(self, step: Callable[[], Awaitable[T]]) -> T:
-        """For a request that is no call to the model, such as a batch job's status."""
-
-        async def attempt() -> T:
-            if self._halted:
-                raise Halted
-            return await step()
-
-        return await self._retrying(Call(Request([])), attempt)
-
-    async def _retrying(self, call: Call, attempt: Callable[[], Awaitable[T]]) -> T:
-        failures = 0
         while True:
             try:
-                return await attempt()
+                return await self.attempt(call)
             except CallError as error:
-                if not self._should_retry(call, error):
+                if self.stopped_by:
                     raise
+                decision = await self._decide(call, error)
+            if decision.action is Action.STOP:
+                self.stop(decision.error)
+            if decision.action in (Action.STOP, Action.FAIL):
+                raise decision.error
+            self._count(decision.error)
+            self._announce(decision.error)
+            if decision.wait:
+                await self.sleep(decision.wait)
+            if decision.action is Action.RETRY_LAST and self.lane.is_busy and not self.is_over:
+                await self.lane.idle.wait()
+
+    async def _decide(self, call: Call, error: CallError) -> Decision:
+        lane, limits = self.lane, self.limits
+        if self.rejections.is_hopeless(call.history, error):
+            return Decision(Action.STOP, replace(error, message=f"Every request is rejected. {error.message}"))
+        while True:
+            now = lane.clock.now()
+            decision = retries.decide(now, lane.limiter, call.history, error, limits.retries, limits.last_try)
+            if decision.action is not Action.RECONSIDER:
+                return decision
+            await self.sleep(decision.wait)
+            if self.is_over or not (lane.is_busy or lane.health.is_down):
+                return Decision(Action.FAIL, error)
+
+    def _count(self, error: CallError) -> None:
+        is_held_back = error.fault in (Fault.THROTTLED, Fault.CROWDED)
+        self.events.count("throttle" if is_held_back else "retry", self.name, error)
+
+    def _announce(self, error: CallError) -> None:
+        """Says once that the lane is waiting for its service."""
+        health = self.lane.health
+        if self._announced == health.failing_since or not (health.is_down or error.fault is Fault.THROTTLED):
+            return
+        waited = self.lane.clock.now() - health.failing_since
+        if waited + (error.retry_after or 0.0) >= WORTH_SAYING and (health.has_replied or error.retry_after):
+            self._announced = health.failing_since
+            message = f"Waiting up to {health.patience:g} s for model '{self.name}': {error.message[:200]}"
+            self.events.post("waiting", model=self.name, code=error.code, message=message)
+
+    async def retrying(self, step: Callable[[], Awaitable[T]]) -> T:
+        """For a request that takes no turn in the lane, such as a batch job's status."""
+        failures = 0
+        while not self._halted:
+            try:
+                return await step()
+            except CallError as error:
                 failures += 1
-                wait = self._back_off(error, failures)
+                if (
+                    hopeless := error
+                    if error.fault.stops_model
+                    else retries.beyond_patience(error, self.limits.patience)
+                ):
+                    self.stop(hopeless)
+                if self.stopped_by or not error.fault.worth_retrying or failures > self.limits.retries:
+                    raise
+                self._count(error)
+                wait = retries.back_off(failures)
+                wait = min(wait, 1.0) if error.fault is Fault.UNREACHABLE else wait + (error.retry_after or 0.0)
             await self.sleep(wait)
+        raise Halted
 
     @property
     def is_over(self) -> bool:
@@ -122,18 +166,17 @@ class ModelClient:
                 raise replace(self.stopped_by)
 
         check()
-        if not self.replies:
+        if not self.lane.health.has_replied:
             warm_up(self.spec)
         held = await self.budget.reserve(self.spec, call.request, check)
         cost: float | None = 0.0
         try:
             load = Load(pricing.likely_prompt_tokens(call.request), self.spec.max_tokens)
-            ticket = await self.lane.enter(load, check)
+            flight = await self.lane.enter(load, call.history, check)
             call.attempts += 1
             cost = None
-            reply = await self._send(call.request, ticket)
-            latency_ms = round(1000 * (time.monotonic() - ticket.sent_at))
-            answer = Answer(reply, latency_ms, pricing.cost(self.spec.price, reply), call.attempts)
+            reply, latency = await self._send(call, flight)
+            answer = Answer(reply, round(1000 * latency), pricing.cost(self.spec.price, reply), call.attempts)
             if call.keep:
                 call.keep(answer)
             cost = answer.price_usd
@@ -144,55 +187,37 @@ class ModelClient:
         finally:
             self.budget.settle(held, cost)
 
-    async def _send(self, request: Request, ticket: Ticket) -> Reply:
+    async def _send(self, call: Call, flight: Flight) -> tuple[Reply, float]:
+        """The reply, and its latency in seconds."""
         outcome: Reply | CallError | None = None
+        self.rejections.began(call.history)
+        stopwatch.current.set(flight.preparation)
         try:
-            with anyio.move_on_after(self.limits.timeout):
-                outcome = await self.provider.complete(request)
+            async with flight.deadline:
+                outcome = await self.provider.complete(call.request)
         except CallError as error:
             outcome = error
-        except BaseException:
-            self.lane.leave(ticket, None)
-            raise
-        if outcome is None:
-            message = f"No whole reply within {self.limits.timeout:g} s."
+        except TimeoutError:
+            message = f"No whole reply within {self.limits.timeout:g} s. Raise --timeout if it needs longer."
             outcome = CallError(Fault.OVERLOADED, "timeout", message, "Raise --timeout.", maybe_billed=True)
-        self.lane.leave(ticket, outcome)
+        finally:
+            latency = self.lane.leave(flight, outcome)
         if isinstance(outcome, CallError):
-            self._failing_since = min(self._failing_since, time.monotonic())
+            if outcome.code == "timeout":
+                self._abandon(call)
             raise outcome
         outcome.quotas = []
-        self.replies += 1
-        self._failing_since, self._given_up = math.inf, 0
-        return outcome
+        self.rejections.is_cleared = True
+        return outcome, latency
 
-    def _should_retry(self, call: Call, error: CallError) -> bool:
-        limiter, now = self.lane.limiter, time.monotonic()
-        moving = limiter.in_flight > 0 or now - limiter.replied_at < FAILING
-        call.strikes += not (error.fault is Fault.THROTTLED and moving)
-        retry = error.fault.worth_retrying and call.strikes <= self.limits.retries
-        self._given_up += error.fault.worth_retrying and not retry
-        if self._is_hopeless(error, now):
-            self.stop(error)
-        if retry and not self.stopped_by:
-            self.events.count("throttle" if error.fault is Fault.THROTTLED else "retry", self.name, error)
-            return True
-        return False
-
-    def _is_hopeless(self, error: CallError, now: float) -> bool:
-        limiter, failing_for = self.lane.limiter, now - self._failing_since
-        if error.fault is Fault.UNREACHABLE:
-            return failing_for >= (LOST if self.replies else NEVER_REACHED)
-        if error.fault is Fault.THROTTLED:
-            stuck = limiter.setbacks > max(self.limits.retries, 3) and not limiter.in_flight
-            return stuck and now - limiter.replied_at > THROTTLED
-        return error.fault.stops_model or (self._given_up >= 8 and failing_for >= FAILING)
-
-    def _back_off(self, error: CallError, failures: int) -> float:
-        if error.fault is Fault.THROTTLED and self.lane.limiter.sent:
-            return 0.0  # the whole lane waits
-        wait = back_off(failures)
-        return min(wait, 1.5) if error.fault is Fault.UNREACHABLE else wait + (error.retry_after or 0.0)
+    def _abandon(self, call: Call) -> None:
+        self.events.warn(
+            f"Calls to model '{self.name}' were abandoned after {self.limits.timeout:g} s. They may be billed, "
+            "and are not in the cost. Raise --timeout if it needs longer.",
+            code="abandoned_calls",
+        )
+        if call.abandon:
+            call.abandon()
 
     async def sleep(self, seconds: float) -> None:
         """Cut short when the model or the sweep stops."""

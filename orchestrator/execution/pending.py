@@ -1,6 +1,9 @@
 """Lists the trials that a sweep has yet to do, a few at a time, with what the journal and the cache hold of each."""
 
+import math
 from collections.abc import AsyncGenerator, Callable, Iterable, Iterator
+from contextlib import aclosing
+from itertools import zip_longest
 
 from evalsweep.orchestrator.calls import pricing
 from evalsweep.orchestrator.calls.requests import request_for
@@ -16,6 +19,12 @@ CHUNK, CHUNK_BYTES = 100, 2**20  # the most for one look-up in the cache
 _NO_OUTPUT = Failure("no_output", "No output is stored for this case.")
 
 
+def _spread(count: int) -> Iterator[int]:
+    """Each position once, from the last and in steps of the golden ratio, so that any first few cover the range."""
+    step = next(step for step in range(round(0.618 * count), count + 2) if math.gcd(step, count) == 1)
+    return ((count - 1 + turn * step) % count for turn in range(count))
+
+
 class PendingTrials:
     """The usual `TrialSource`. `order` takes a number of cases, and gives their positions in the order to take them."""
 
@@ -23,8 +32,27 @@ class PendingTrials:
         self.state, self.plan, self.engine, self.order = state, state.plan, engine, order
 
     async def __call__(self, model: str) -> AsyncGenerator[Trial]:
+        """In order, except that while a model's failures may be those of one part of the suite, others are tried."""
+        client, scouts, scouted = self.engine.clients.get(model), self._scouts(model), set[tuple[str, int]]()
+        if client and any(tally.spend.calls for tally in self.state.tallies.values() if tally.run.model == model):
+            client.rejections.is_cleared = True
+        async with aclosing(self._looked_up(model, self._unfinished(model))) as trials:
+            async for trial in trials:
+                if client and trial.hit:
+                    client.rejections.is_cleared = True
+                while client and client.is_in_doubt and not self.order and (scout := next(scouts, None)):
+                    if self._place(scout) > self._place(trial):
+                        scouted.add((scout.run.id, scout.number))
+                        yield [found async for found in self._looked_up(model, [scout])][0]
+                if not scouted or (trial.run.id, trial.number) not in scouted:
+                    yield trial
+
+    def _place(self, trial: Trial) -> tuple[int, int]:
+        return trial.run.use_case, trial.number // self.plan.repeat
+
+    async def _looked_up(self, model: str, trials: Iterable[Trial]) -> AsyncGenerator[Trial]:
         spec, cache = self.plan.models[model], self.engine.cache
-        for chunk in _batches(self._unfinished(model), lambda trial: trial.size):
+        for chunk in _batches(trials, lambda trial: trial.size):
             sizes = await cache.sizes([trial.key for trial in chunk if trial.key and not trial.steps])
             for part in _batches(chunk, lambda trial: sizes.get(trial.key or "", 0)):  # noqa: B023
                 hits = await self.engine.cached(spec, [trial.key for trial in part if trial.key and trial.key in sizes])
@@ -41,7 +69,21 @@ class PendingTrials:
                         trial.key,
                         hit,
                         trial.failure,
+                        has_failed=trial.has_failed,
                     )
+
+    def _scouts(self, model: str) -> Iterator[Trial]:
+        """One trial of each case, from the model's use cases in turn, and each far from those before it."""
+        runs = [run for run in self.plan.runs if run.model == model]
+        each = [self._scouts_of([run for run in runs if run.use_case == i]) for i in {run.use_case for run in runs}]
+        return (trial for several in zip_longest(*each) for trial in several if trial and not trial.has_failed)
+
+    def _scouts_of(self, runs: list[RunPlan]) -> Iterator[Trial]:
+        index, repeat = runs[0].use_case, self.plan.repeat
+        for position, case in self.state.sweep.cases(index, _spread(self.plan.use_cases[index].cases)):
+            run, number = runs[position % len(runs)], position * repeat
+            if self.state.tallies[run.id].to_do(number):
+                yield from self._repeats(run, case, [number])
 
     def _unfinished(self, model: str) -> Iterator[Trial]:
         """Case by case, so that a model's runs stay level with each other."""
@@ -67,7 +109,7 @@ class PendingTrials:
             if request and not run.source:
                 trial.key = self.engine.key_for(plan.models[run.model], request, number % plan.repeat)
             if not trial.steps:
-                trial.failure = failure
+                trial.failure, trial.has_failed = failure, self.state.was_sent_in_vain(run.id, number)
             yield trial
 
 

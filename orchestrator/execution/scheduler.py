@@ -8,7 +8,7 @@ import anyio
 from anyio.abc import TaskGroup
 
 from evalsweep.orchestrator.calls.client import Halted
-from evalsweep.orchestrator.calls.lane import Signal
+from evalsweep.orchestrator.calls.lane import QUEUED, Signal
 from evalsweep.orchestrator.errors import EvalsError
 from evalsweep.orchestrator.execution.trial import Trial, TrialRunner
 from evalsweep.orchestrator.records.results import Failure
@@ -17,7 +17,6 @@ from evalsweep.orchestrator.store import journal
 TrialSource = Callable[[str], AsyncGenerator[Trial]]  # a model's trials, in the order to start them
 
 GRACE = 5.0  # seconds for the calls in flight, once the sweep is stopped
-QUEUED = 8  # trials that wait at a lane's door
 MOST_WAITING = 2000  # trials of one model that wait for a retry or a scorer, and results that wait to be shown
 
 
@@ -72,10 +71,10 @@ class Scheduler:
             room.fire()
 
     async def _feed(self, tasks: TaskGroup, model: str) -> None:
-        count = 0
+        count, client = 0, self.engine.clients.get(model)
         async with aclosing(self.source(model)) as trials:
             async for trial in trials:
-                if count % QUEUED == 0:
+                if count % QUEUED == 0 or (client and client.lane.health.is_down):
                     await anyio.lowlevel.checkpoint()  # lets the last few reach the lane and be counted
                 count += 1
                 if not await self._turn(trial):
@@ -102,8 +101,8 @@ class Scheduler:
         if not needs_call:
             return self._active[model] < MOST_WAITING
         client = self.engine.clients[model]
-        waiting = min(MOST_WAITING, 24 + client.replies)  # a model that has yet to answer gets few trials to fail on
-        return client.lane.waiting < QUEUED and self._active[model] < client.lane.limiter.window.size + waiting
+        is_open = client.stopped_by is not None or client.lane.has_room
+        return is_open and self._active[model] < client.lane.limiter.window.size + MOST_WAITING
 
     async def _do(self, trial: Trial, size: int) -> None:
         try:

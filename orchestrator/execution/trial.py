@@ -36,6 +36,7 @@ class Trial:
     hit: Answer | None = None  # what the cache has under `key`
     failure: Failure | None = None  # why it can't go on
     attempts: int = 0  # that led to `failure`
+    has_failed: bool = False  # it was sent before this resume, and ended in an error
 
     def next_request(self) -> Request | None:
         """What the next step asks, or None once the trial is ready to be scored."""
@@ -93,11 +94,15 @@ class TrialRunner:
             keep(hit)
             return
         tally = self.state.tallies[trial.run.id]
-        call = Call(request, keep, lambda: not tally.dropped)
+        call = Call(request, keep, lambda: not tally.dropped, partial(self._abandon, trial))
+        call.history.is_suspect = trial.has_failed
         try:
             await self.engine.clients[model].ask(call)
         except CallError as error:
             trial.failure, trial.attempts = Failure(error.code, error.message), call.attempts
+
+    def _abandon(self, trial: Trial) -> None:
+        self.record(journal.Abandoned(trial.run.id))
 
     async def _ask_for_scorer(self, trial: Trial, model: str, request: Request, usable: Usable) -> Answer:
         key = cache_key(self.plan.models[model], request)
@@ -106,7 +111,7 @@ class TrialRunner:
             self.record(journal.Judged(trial.run.id, trial.number, key if usable(answer.reply) else None, answer))
 
         stored = self.state.stored_verdict(trial.run.id, trial.number, key)
-        return stored or await self.engine.ask(model, request, usable, keep)
+        return stored or await self.engine.ask(model, request, usable, keep, partial(self._abandon, trial))
 
     def _result(self, trial: Trial, answer: Answer | None, grade: Grade) -> Result:
         result = Result(

@@ -14,11 +14,12 @@ from evalsweep.orchestrator.errors import EvalsError
 from evalsweep.orchestrator.exports.sanitizing import Sanitizer
 from evalsweep.orchestrator.store import formats, journal
 from evalsweep.orchestrator.store.folders import SweepFolder
-from evalsweep.orchestrator.store.journal import Dropped, Ended, Held, Judged, Replied, Scored
+from evalsweep.orchestrator.store.journal import Abandoned, Dropped, Ended, Held, Judged, Replied, Scored
 from evalsweep.providers.secrets.keys import Keys
 
 T = TypeVar("T")
-Work = Replied | Judged | Scored | Held | Dropped | Ended  # the rest of a journal means nothing elsewhere
+# The rest of a journal means nothing elsewhere.
+Work = Replied | Judged | Scored | Held | Abandoned | Dropped | Ended
 LONGEST_LINE = 96 * 2**20
 MOST_VALUES = 4_000_000  # in a line: `{},` takes 3 bytes in a file and 72 in memory
 

@@ -17,7 +17,7 @@ from evalsweep.orchestrator.records.cases import Case
 from evalsweep.orchestrator.records.results import Result
 from evalsweep.orchestrator.store import formats
 from evalsweep.orchestrator.store.folders import SweepFolder
-from evalsweep.orchestrator.store.journal import Dropped, Ended, Held, Judged, Replied, Scored
+from evalsweep.orchestrator.store.journal import Abandoned, Dropped, Ended, Held, Judged, Replied, Scored
 from evalsweep.orchestrator.store.plan import Plan, timestamp
 from evalsweep.orchestrator.store.snapshots import SnapshotWriter
 
@@ -141,10 +141,12 @@ class Importer:
                 what = f"case '{case.id[:80]}'" if known.id == case.id else "the ids or the order of the cases"
                 raise different_plans(self._first, export, [f"{what} of '{use_case}'"])
 
-    def _fits(self, entry: Replied | Judged | Scored | Dropped, theirs: Plan, names: dict[str, Any]) -> bool:
+    def _fits(
+        self, entry: Replied | Judged | Scored | Abandoned | Dropped, theirs: Plan, names: dict[str, Any]
+    ) -> bool:
         name = names.get(entry.result.run if isinstance(entry, Scored) else entry.run)
-        if name is None:
-            return False
+        if name is None or isinstance(entry, Abandoned):
+            return name is not None
         if isinstance(entry, Dropped):
             return theirs.shard is None and entry.beaten_by in names
         ids, (position, repeat) = self.case_ids[name[0]], divmod(entry.trial, theirs.repeat)
@@ -156,7 +158,9 @@ class Importer:
         said = (result.use_case, result.model, result.prompt, result.case, result.repeat)
         return said == (*name, ids[position], repeat) and _is_coherent(result)
 
-    def _adopted(self, export: Export, entry: Replied | Judged | Scored | Dropped, names: dict[str, Any]) -> Work:
+    def _adopted(
+        self, export: Export, entry: Replied | Judged | Scored | Abandoned | Dropped, names: dict[str, Any]
+    ) -> Work:
         if isinstance(entry, Judged):  # only a resume needs the key, and readers keep the replies that have one
             return replace(entry, run=self._run_ids[names[entry.run]], key=None)
         if not isinstance(entry, Scored):

@@ -10,7 +10,7 @@ from evalsweep.orchestrator.records.results import Share
 from evalsweep.providers.records import Count
 from evalsweep.providers.usercode.callables import Callables
 
-LIMIT_FLAGS = ("concurrency", "rpm", "tpm", "retries", "timeout", "max_cost")
+LIMIT_FLAGS = ("concurrency", "rpm", "tpm", "retries", "timeout", "patience", "max_cost")
 GATE_FLAGS = ("fail_under", "baseline", "tolerance", "strict", "require_noninferior")
 _ON_RESUME = (*LIMIT_FLAGS, "callables", "no_cache", "resume", "cluster", "detach", "no_wait", "explain")
 _EXCLUSIVE = (
@@ -50,6 +50,7 @@ class RunOptions(Struct, frozen=True, kw_only=True):
     tpm: Amount | None = None
     retries: Annotated[int, Meta(ge=0)] | None = None
     timeout: Amount | None = None
+    patience: Annotated[float, Meta(ge=0, le=1e300)] | None = None
     max_cost: Amount | None = None
     no_cache: bool = False
     fail_under: Share | None = None

@@ -22,7 +22,8 @@ THOROUGH_REPEATS = 3
 
 def flagged(options: RunOptions) -> Json:
     """The fields of `RunLimits` that flags set."""
-    return options.given(LIMIT_FLAGS) | ({"cache": False} if options.no_cache or options.only_failed else {})
+    given = options.given(LIMIT_FLAGS) | ({} if options.retries is None else {"last_try": False})
+    return given | ({"cache": False} if options.no_cache or options.only_failed else {})
 
 
 def with_sources(models: Models, options: RunOptions) -> dict[str, Json]:
@@ -38,15 +39,15 @@ def with_sources(models: Models, options: RunOptions) -> dict[str, Json]:
         source = next((source for source, layer in layers.items() if layer.get(name) is not None), "default")
         return {"value": layers[source][name], "source": source}
 
-    return {name: settle(name) for name in layers["default"]}
+    return {name: settle(name) for name in layers["default"] if name != "last_try"}
 
 
 def limits(models: Models, options: RunOptions) -> RunLimits:
     settled = with_sources(models, options)
-    values: dict[str, Any] = {name: settled[name]["value"] for name in RunLimits.__struct_fields__}
+    values: dict[str, Any] = {name: setting["value"] for name, setting in settled.items() if name != "repeat"}
     # A model's own limit beats the file's default, so only a flag goes into the limits.
     values.update({name: getattr(options, name) for name in LIMITS})
-    return RunLimits(**values)
+    return RunLimits(**values, last_try=settled["retries"]["source"] == "default")
 
 
 def planned_model(models: Models, name: str) -> ModelSpec:

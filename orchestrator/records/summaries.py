@@ -68,6 +68,7 @@ class RunSummary(Struct, omit_defaults=True, kw_only=True):
     pending: int = 0
     truncated: int = 0
     unparsed: int = 0  # outputs in which a scorer found no answer
+    abandoned_calls: int = 0  # timed out, so perhaps billed but not in the cost
     partial: bool = False
     gate: Literal["passed", "failed"] | None = None
     gate_detail: GateDetail | None = None

@@ -59,6 +59,12 @@ class Held(Struct, tag="held"):
     usd: float
 
 
+class Abandoned(Struct, tag="abandoned"):
+    """A call for this run, or for its judge, timed out. It may be billed, at a cost that is not known."""
+
+    run: str
+
+
 class Batched(Struct, tag="batch", omit_defaults=True):
     """A provider's batch job as it now stands. It replaces any earlier entry with its token."""
 
@@ -98,7 +104,7 @@ class Ended(Struct, tag="ended", omit_defaults=True):
     error: Json | None = None
 
 
-Entry = Began | Replied | Judged | Scored | Held | Batched | Dropped | Gated | Ended
+Entry = Began | Replied | Judged | Scored | Held | Abandoned | Batched | Dropped | Gated | Ended
 _DECODER: msgspec.json.Decoder[Entry] = msgspec.json.Decoder(Entry)
 
 

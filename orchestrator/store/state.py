@@ -13,6 +13,7 @@ from evalsweep.orchestrator.records.summaries import GateDetail, RunStatus, RunS
 from evalsweep.orchestrator.store import formats, journal
 from evalsweep.orchestrator.store.folders import SweepFolder
 from evalsweep.orchestrator.store.journal import (
+    Abandoned,
     Batched,
     Began,
     Dropped,
@@ -37,6 +38,7 @@ class SweepSummary(Struct, omit_defaults=True, kw_only=True):
     status: RunStatus
     cost_usd: float | None  # all that was spent, judges included
     judge_cost_usd: float | None = None
+    abandoned_calls: int = 0  # timed out, so perhaps billed but not in the cost
     saved_calls: int = 0  # by --race
     damaged_lines: int = 0  # of the journal, that no resume has made up for
     runs: list[RunSummary]
@@ -83,7 +85,7 @@ class SweepState:
             sizes = {run: len(tally.status) for run, tally in self.tallies.items()}
             fitting = all(0 <= n < sizes.get(run, 0) for run, numbers in entry.trials.items() for n in numbers)
             return fitting and entry.model in self.plan.models
-        return not isinstance(entry, Dropped | Gated) or entry.run in self.tallies
+        return not isinstance(entry, Abandoned | Dropped | Gated) or entry.run in self.tallies
 
     def apply(self, entry: Entry, offset: int = 0) -> None:
         self._remember(offset, entry)
@@ -96,6 +98,8 @@ class SweepState:
                 self.tallies[entry.run].judge_spend.add(entry.answer.spent_usd)
             case Held():
                 self.held_usd += entry.usd
+            case Abandoned():
+                self.tallies[entry.run].abandoned_calls += 1
             case Batched():
                 before = self.batches.get(entry.token)
                 self.held_usd += entry.held_usd - (before.held_usd if before else 0.0)
@@ -129,6 +133,11 @@ class SweepState:
             return []
         entries = journal.read_at(self.sweep.journal, [*self._earlier_at.get((run, trial), ()), last])
         return [cast(Replied, entry).answer for entry in entries]
+
+    def was_sent_in_vain(self, run: str, trial: int) -> bool:
+        """Whether an unfinished trial has an error from calls of its own, and not from its model being stopped."""
+        offset = self.result_at[run][trial]
+        return bool(offset) and cast(Scored, next(journal.read_at(self.sweep.journal, [offset]))).result.attempts > 0
 
     def stored_verdict(self, run: str, trial: int, key: str) -> Answer | None:
         return self._judged.get((run, trial), {}).get(key)
@@ -181,6 +190,7 @@ class SweepState:
             status="running" if running else min((run.status for run in runs), key=_WORST_FIRST.index),
             cost_usd=_total([spend.usd for spend in spends]),
             judge_cost_usd=_total([spend.usd for spend in judges]),
+            abandoned_calls=sum(tally.abandoned_calls for tally in self.tallies.values()),
             saved_calls=sum(tally.status.count(0) for tally in self.tallies.values() if tally.dropped),
             damaged_lines=max(0, self.damaged_lines - self._made_up_for),
             runs=runs,

@@ -58,6 +58,7 @@ class Tally:
         self.by_scorer: defaultdict[str, array[float]] = defaultdict(lambda: array("d", [math.nan]) * size)
         self.model_ids: set[str] = set()
         self.spend, self.judge_spend = Spend(), Spend()
+        self.abandoned_calls = 0
         self.dropped = False
         for position in labels.elsewhere:
             self.status[position * plan.repeat : (position + 1) * plan.repeat] = [ELSEWHERE] * plan.repeat
@@ -126,6 +127,7 @@ class Tally:
             pending=0 if self.dropped else self.status.count(PENDING),
             truncated=_having(marks, _TRUNCATED),
             unparsed=_having(marks, _DOUBTS["unparsed"]),
+            abandoned_calls=self.abandoned_calls,
             partial=use_case.partial or self.dropped or self.plan.shard is not None,
             by_scorer={
                 name: _slice(array("d", (mean for _, mean in self.case_means(scores))))

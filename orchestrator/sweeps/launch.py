@@ -5,6 +5,7 @@ from contextlib import ExitStack
 
 from filelock import FileLock
 from msgspec import Struct
+from msgspec.structs import replace
 
 from evalsweep.orchestrator.errors import EvalsError, usage
 from evalsweep.orchestrator.events import Emit
@@ -113,7 +114,8 @@ class Launch:
         self.emit([{"event": "warning", "message": note} for note in dict.fromkeys(notes)])
 
     def _check_same(self, stored: Plan, plan: Plan) -> None:
-        if (stored.fingerprint(), stored.pace, stored.shard) != (plan.fingerprint(), plan.pace, plan.shard):
+        pace = replace(plan.pace, last_try=stored.pace.last_try)  # older sweeps have none
+        if (stored.fingerprint(), stored.pace, stored.shard) != (plan.fingerprint(), pace, plan.shard):
             message = f"This key started sweep {stored.id}, with other settings or inputs."
             raise EvalsError("idempotency_conflict", message, "Use a new --idempotency-key.")
 

@@ -15,7 +15,7 @@ from evalsweep.orchestrator.scoring.base import Scorer
 from evalsweep.orchestrator.workspace.formats.parsing import parse_yaml, read_text, reading
 from evalsweep.orchestrator.workspace.formats.tables import Row
 from evalsweep.orchestrator.workspace.root import SETTINGS_FILE, Workspace
-from evalsweep.providers.records import CAP_NAMES, Count, Json, ModelSpec, Positive, Tool
+from evalsweep.providers.records import CAP_NAMES, Count, Json, ModelSpec, NonNegative, Positive, Tool
 from evalsweep.providers.vendors import PROVIDERS
 
 T = TypeVar("T")
@@ -30,6 +30,7 @@ class Defaults(Struct, omit_defaults=True, frozen=True):
     tpm: Positive | None = None
     retries: Annotated[int, Meta(ge=0)] | None = None
     timeout: Positive | None = None
+    patience: NonNegative | None = None
     max_cost: Positive | None = None
     repeat: Count | None = None
     cache: bool | None = None

@@ -10,14 +10,16 @@ from evalsweep.providers.errors import CallError, Fault
 from evalsweep.providers.http import rate_headers
 from evalsweep.providers.records import CAP_NAMES
 
-LONGEST_WAIT = 120  # seconds; past this a sweep stops, and is resumed later
+_DAY = 86400  # seconds. Whether a shorter wait is too long is for the caller to say
 _LONGEST_BODY = 20_000  # characters that are searched and shown
 
 _SPENT = re.compile(
     r"insufficient_quota|credit_balance_exhausted|billing_hard_limit_reached|_spend_limit_|"
     r"usage_limit_exceeded|credit balance is too low|You have reached your specified"
 )
-_DAILY = re.compile(r"PerDay|per[ -]day|limit: 0(?![.,]?\d)")  # Gemini's limit of 0 means that the plan has none
+_DAILY = re.compile(r"PerDay|per[ -]day")
+_NO_QUOTA = re.compile(r"limit: 0(?![.,]?\d)")  # Gemini's way to say that the plan has none
+_TOKEN_LIMIT = re.compile(r"input_token_count, limit: (\d{1,15})")  # Gemini's
 _WAIT = re.compile(
     r'(?:"retryDelay":\s*"|(?:try again|retry) (?:in|after) )((?:[\d.]+(?:ms|[smh]| second))+)', re.IGNORECASE
 )
@@ -52,7 +54,7 @@ def classify(
 ) -> CallError:
     message_text, body = _message(body)[:_LONGEST_BODY], body[:_LONGEST_BODY]
     wait = rate_headers.retry_after(headers)
-    if wait is None and status in (429, 503):
+    if wait is None and status in (429, 503) and "PerDay" not in body:  # Gemini's hint leaves out its daily quotas
         wait = _wait_within(body)
     fault, code = _kind(status, body, message_text, wait) or _kind_of_bad_request(body, message_text, params)
     if headers.get("x-should-retry") == "false" and fault.worth_retrying:
@@ -60,7 +62,7 @@ def classify(
     elif headers.get("x-should-retry") == "true" and fault in (Fault.REJECTED, Fault.REFUSED):
         fault = Fault.TRANSIENT
     message = f"HTTP {status}: {message_text}"
-    if fault.worth_retrying and wait is not None and wait > LONGEST_WAIT:
+    if fault.worth_retrying and wait is not None and wait >= _DAY:
         fault, code = Fault.EXHAUSTED, "quota_exhausted"
         message = f"The service asks for a wait of {wait:.0f} s. {message}"
     if code == "auth_failed":
@@ -77,7 +79,10 @@ def classify(
         "quota_exhausted": "Add credit, or wait until the quota renews.",
     }.get(code)
     quotas, gateway_gave_up = rate_headers.quotas(headers), status in (504, 524)
-    return CallError(fault, code, message, advice, retry_after=wait, quotas=quotas, maybe_billed=gateway_gave_up)
+    error = CallError(fault, code, message, advice, retry_after=wait, quotas=quotas, maybe_billed=gateway_gave_up)
+    if status == 429 and (limit := _TOKEN_LIMIT.search(body)):
+        error.token_limit = int(limit[1])
+    return error
 
 
 def blames_model(body: str, model: str) -> bool:
@@ -99,7 +104,9 @@ def _kind(status: int, body: str, message_text: str, wait: float | None) -> tupl
         return Fault.REJECTED, "request_too_large"
     if status == 403 and re.search(r"moderation|flagged", body):
         return Fault.REJECTED, "content_filtered"
-    if (status in (400, 403, 429) and _SPENT.search(body)) or (status == 429 and _DAILY.search(body)):
+    if status in (400, 403, 429) and _SPENT.search(body):
+        return Fault.EXHAUSTED, "quota_exhausted"
+    if status == 429 and (_NO_QUOTA.search(body) or (wait is None and _DAILY.search(body))):
         return Fault.EXHAUSTED, "quota_exhausted"
     if status == 429:
         return Fault.THROTTLED, "rate_limited"

@@ -10,6 +10,12 @@ from evalsweep.providers.records import Quota
 
 _DURATION = re.compile(r"([\d.]+)(ms|s|m|h|d|)")
 _SECONDS = {"ms": 0.001, "s": 1, "": 1, "m": 60, "h": 3600, "d": 86400}
+_UNITS = {
+    "project-requests": "requests",
+    "project-tokens": "tokens",
+    "req-minute": "requests",  # Mistral's
+    "tokens-minute": "tokens",
+}
 _LONGEST_MINUTE = 90  # a limit that takes longer to refill is not per minute
 
 
@@ -20,19 +26,21 @@ def quotas(headers: Mapping[str, str], daily_requests: bool = False) -> list[Quo
         if name.startswith("x-ratelimit-limit-"):
             unit = name.removeprefix("x-ratelimit-limit-")
             remaining = headers.get(f"x-ratelimit-remaining-{unit}")
-            reset = seconds(headers.get(f"x-ratelimit-reset-{unit}", ""))
+            # Azure's reset is in seconds or in milliseconds, but the period beside it is always in seconds.
+            stated = _number(headers.get(f"x-ratelimit-renewalperiod-{unit}"))
+            reset = None if stated else seconds(headers.get(f"x-ratelimit-reset-{unit}", ""))
         elif name.startswith("anthropic-ratelimit-") and name.endswith("-limit"):
             unit = name.removeprefix("anthropic-ratelimit-").removesuffix("-limit")
-            remaining, reset = headers.get(f"anthropic-ratelimit-{unit}-remaining"), None
+            remaining, reset, stated = headers.get(f"anthropic-ratelimit-{unit}-remaining"), None, None
         else:
             continue
-        size, left, unit = _number(limit), _number(remaining), unit.removeprefix("project-")
+        size, left, unit = _number(limit), _number(remaining), _UNITS.get(unit, unit)
         if not size or left is None or unit not in ("requests", "tokens", "input-tokens", "output-tokens"):
             continue  # Azure sends -1 or 0 for "unknown"
         slow = reset is not None and reset > _LONGEST_MINUTE and left < size
-        period = 86400 if daily_requests and unit == "requests" else 60
+        period = stated or (86400 if daily_requests and unit == "requests" else 60)
         quota = Quota(unit, (size - left) / reset if reset and slow and period == 60 else size / period, left)
-        if not quota.per_second:
+        if not 0 < quota.per_second < math.inf:
             continue  # no limit is that slow, and the limiter divides by it
         if unit not in found or quota.per_second < found[unit].per_second:  # a project's limit, or its owner's
             found[unit] = quota

@@ -4,6 +4,7 @@ aiohttp is imported by the first request, so that a run whose replies are all ca
 """
 
 import base64
+import errno
 import ipaddress
 import os
 import ssl
@@ -108,6 +109,9 @@ class HttpClient:
         import aiohttp
         from aiohttp.http import HttpProcessingError
 
+        if isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE):
+            message = "This process has too many open files to make another connection."
+            return CallError(Fault.CROWDED, "too_many_open_files", message, "Raise the limit with `ulimit -n`.")
         if isinstance(error, aiohttp.ClientSSLError | ssl.SSLCertVerificationError):
             advice = "Check the address. For a private CA, point SSL_CERT_FILE at its certificate."
             return CallError(Fault.REFUSED, "bad_certificate", f"TLS failed: {error}", advice)

@@ -117,7 +117,7 @@ class UserApp:
         if not self.pool.slots.value:
             # Sent back to the lane, where waiting counts against neither the deadline nor the latency.
             message = f"All {self.size} processes are busy. The model's `concurrency` allows more."
-            raise CallError(Fault.THROTTLED, "processes_busy", message)
+            raise CallError(Fault.CROWDED, "processes_busy", message)
         with _as_call_errors():
             return _reply(await self.call(request, offered))
 

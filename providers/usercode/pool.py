@@ -13,6 +13,7 @@ from typing import Any
 
 import anyio
 
+from evalsweep.providers import stopwatch
 from evalsweep.providers.records import Json
 from evalsweep.providers.usercode import child as script
 from evalsweep.providers.usercode import locate
@@ -86,7 +87,8 @@ class FunctionPool:
         """Those of `offered` that the function names as parameters are passed too."""
         call = json.dumps([arguments, offered or {}]).encode()
         async with self.slots:
-            worker, answer = await self._loaded_worker(), None
+            with stopwatch.preparing():
+                worker, answer = await self._loaded_worker(), None
             try:
                 with anyio.move_on_after(self.timeout):
                     answer = await self.launcher.wait_for(partial(worker.ask, call))

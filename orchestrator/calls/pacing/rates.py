@@ -25,6 +25,10 @@ class Ceiling:
         start = now if self.free_at is None else max(self.free_at, now - LATENESS)
         self.free_at = start + amount / self.rate
 
+    def refund(self, amount: float) -> None:
+        if self.free_at is not None:
+            self.free_at -= amount / self.rate
+
 
 class BucketReading(NamedTuple):
     """Where a `HeaderBucket` stood when a request was sent."""
@@ -43,7 +47,7 @@ class HeaderBucket:
     processes which know nothing of each other act as one.
     """
 
-    MOST_CROWD = 32
+    MOST_CROWD = 128
 
     def __init__(self, now: float, quota: Quota, size: float, level: float) -> None:
         self.rate, self.size = quota.per_second, size
@@ -57,6 +61,16 @@ class HeaderBucket:
         self.level = min(self.size, self.level + (now - self.filled_at) * self.rate * 0.99)
         self._just_sent *= math.exp((self.filled_at - now) / 0.05)
         self.filled_at = now
+
+    def empty_until(self, now: float, then: float, amount: float) -> None:
+        """The service has room for no more than `amount` before then, as a window has."""
+        self._refill(now)
+        if then > now:
+            self.level = amount - (then - now) * self.rate
+
+    def can_hold(self, amount: float) -> bool:
+        """If not, waiting would not help."""
+        return amount <= max(self.size, 60 * self.rate, 1)
 
     def wait(self, now: float, amount: float) -> float:
         self._refill(now)
@@ -93,26 +107,35 @@ class HeaderBucket:
 class LearnedRate:
     """Requests a second, unlimited until the first 429.
 
-    A service's bucket is empty at each 429, so what it accepted between two of them is its rate. We go
-    just under that, then ever faster, to find out whether the limit has risen or a neighbour has left.
+    A quota of any kind is spent at the end of each spell of 429s, so what was accepted between two such ends is its
+    rate. We go just under that, then ever faster, to find out whether the limit has risen, a neighbour has left, or
+    there never was one. A figure that the next one bears out is trusted for longer.
     """
 
     SAMPLE = 12  # accepted requests that make a measurement
-    SLOWEST = 0.05
+    SLOWEST = 0.1
+    LONGEST_GAP = 6.0  # seconds between the calls that probe a spell
 
     def __init__(self) -> None:
         self.base: float | None = None
         self._recent, self._sent_at = 0.0, -math.inf  # sends in about the last second
-        self._first, self._first_at, self._refused = 0, 0.0, 0  # the 429 that began this measurement, and those since
-        self._growing_from, self._patience = 0.0, 1.0
-        self._free_at, self._slack = 0.0, 0.0
+        self._start: tuple[int, float] | None = None  # of this measurement: the requests accepted until then, and when
+        self._end = (-1, 0.0)  # the same at the last 429
+        self._is_measured = True  # so the next spell starts a new measurement
+        self._spell_at = self._pace = 0.0  # when the last spell began, and how fast we were going
+        self._before = 0.0  # the measurement before this one
+        self._measured = 0.0
+        self._was_long = False  # the spell at its start
         self._falls: list[float] = []  # measurements, each lower than the one before
+        self._growing_from, self._trust = 0.0, 1.0
+        self._free_at, self._slack = 0.0, 0.0
+        self._verdict_takes = 0.0  # seconds to wait after a probe, in which it would be refused
 
     def rate(self, now: float) -> float:
         if self.base is None:
             return math.inf
-        age = max(0.0, now - self._growing_from) / self._patience
-        return self.base * (1 + 0.05 * (age + age**3))
+        age = max(0.0, now - self._growing_from) / self._trust
+        return self.base * (1 + 0.025 * math.expm1(1.6 * min(age, 20)))
 
     def wait(self, now: float) -> float:
         return 0.0 if self.base is None else self._free_at - now
@@ -120,34 +143,54 @@ class LearnedRate:
     def spend(self, now: float) -> None:
         self._recent = self._recent * math.exp(self._sent_at - now) + 1
         self._sent_at = now
-        gap = 1 / self.rate(now)
-        self._free_at = max(self._free_at, now - self._slack) + gap
-        self._slack = max(LATENESS, self._slack - gap / 2)
+        if self.base is not None:
+            gap = 1 / self.rate(now)
+            self._free_at = max(max(self._free_at, now - self._slack) + gap, now + self._verdict_takes - LATENESS)
+            self._slack, self._verdict_takes = max(LATENESS, self._slack - gap / 2), 0.0
 
-    def count_refusal(self, number: int) -> None:
-        self._refused += number > self._first
-
-    def slow_down(self, number: int, sent_at: float, resume_at: float) -> None:
-        """Request `number`, which went at the present rate, got a 429 that was counted."""
-        accepted, elapsed = number - self._first - self._refused, max(sent_at - self._first_at, 1e-6)
-        rate, most = self.rate(sent_at), (accepted + 2) / elapsed
-        if self.base is not None and accepted >= max(self.SAMPLE, 2 * self._refused) and most < 2 * rate:
-            self.base = self._measured(accepted / elapsed)
-            self._patience = max(1.0, (30 if accepted > 24 else 6) / self.base)  # a rough figure is tested sooner
-        else:
-            guess = 0.7 * self._recent if self.base is None else max(min(0.8 * rate, most), rate / 4)
-            self.base = max(guess, self.SLOWEST)
-            self._patience = max(0.25, 4 / self.base)
-        if accepted >= self.SAMPLE or rate == math.inf:
-            self._first, self._first_at, self._refused = number, sent_at, 0
+    def slow_down(self, now: float, accepted: int, sent_at: float, asked: float) -> None:
+        """A request that went at the present rate got a 429, after `accepted` others in all. `asked` is a wait."""
+        is_new_spell = accepted > self._end[0]
+        if is_new_spell:
+            self._begin_spell(sent_at, accepted)
+        self._end = (accepted, sent_at + asked * (asked > 1))  # a wait of 1 s may stand for any shorter one
+        spell = self._end[1] - self._spell_at
+        self.base = max(self.SLOWEST, self._estimate(accepted, spell))
+        lasted = sent_at - self._spell_at
+        gap = max(min(1 / self.base, max(1.0, 0.5 / self.base)), lasted, min(2 * lasted, 0.3))
+        resume_at = max(sent_at + min(gap, self.LONGEST_GAP), now + asked)
         self._growing_from = resume_at
-        self._slack = 0.7 * (resume_at - sent_at)  # what the bucket gains in a pause is ours to spend
-        self._free_at = max(resume_at - self._slack, sent_at + 1 / self.base)
+        self._slack = 0.7 * min(resume_at - sent_at, 1.0) * is_new_spell  # what a bucket gains meanwhile is ours
+        self._free_at = resume_at - self._slack * (asked > 0)
+        self._verdict_takes = 0.0 if is_new_spell else 1.5 * (now - sent_at) + LATENESS
 
-    def _measured(self, rate: float) -> float:
-        self._falls = [*self._falls, rate] if self._falls and rate < 0.98 * self._falls[-1] else [rate]
-        if len(self._falls) <= 3:
-            return 0.96 * rate
-        # Slowing down has not helped, so these 429s are not about our pace.
-        before, self._falls = self._falls[0], []
-        return 2 * before
+    def _begin_spell(self, sent_at: float, accepted: int) -> None:
+        if self._is_measured:
+            self._was_long = self._end[0] >= 0 and self._end[1] - self._spell_at >= 3
+        self._spell_at, self._pace = sent_at, min(self.rate(sent_at), self._recent * (1 if self.base is None else 1.5))
+        self._pace = min(self._pace, accepted or 1)
+        if self._is_measured and self._end[0] >= 0:
+            self._start, self._before = self._end, self._measured
+            is_fall = self._falls and self._measured < 0.98 * self._falls[-1]
+            self._falls = [*self._falls, self._measured] if is_fall else [self._measured]
+
+    def _estimate(self, accepted: int, spell: float) -> float:
+        """Also sets how long the estimate is trusted."""
+        if self._start is None:
+            self._measured, guess = 0.0, 0.7 * self._pace / (1 + min(spell, 3.0) / 2)
+        else:
+            count, elapsed = accepted - self._start[0], max(self._end[1] - self._start[1], 1e-6)
+            self._is_measured, self._measured = count >= self.SAMPLE, count / elapsed
+            if len(self._falls) >= 3 and self._is_measured and self._measured < 0.98 * self._falls[-1]:
+                guess, self._falls = 2 * self._falls[0], []  # slowing down has not helped: pace is not the cause
+            elif self._is_measured and (spell < 3 or self._was_long or self._measured > 0.7 * self._before > 0):
+                rate = 0.96 * min(self._measured, 2 * self._pace)
+                is_borne_out = count > 24 and abs(self._measured - self._before) < 0.1 * rate
+                self._trust = max(2.0, 30 / rate) if is_borne_out else max(0.8, 8 / rate)
+                return rate
+            elif spell < 3 or self._pace < 1:
+                guess = max(min(0.85 * self._pace, (count + 1) / elapsed), self._pace / 4)
+            else:
+                guess = self._pace / 2  # one long spell may have been a passing storm
+        self._trust = max(0.25, min((4 if self._start else 1) / guess, 1.0 if spell > 10 else math.inf))
+        return guess

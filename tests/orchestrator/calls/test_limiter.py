@@ -4,6 +4,7 @@ from statistics import fmean
 
 import pytest
 
+from evalsweep.orchestrator.calls.pacing.health import History
 from evalsweep.orchestrator.calls.pacing.limiter import Limiter, Load
 from evalsweep.providers.records import Quota, Reply
 from tests.support.simulation import World
@@ -55,5 +56,5 @@ def test_configured_limits_are_ceilings_even_where_headers_allow_more():
 @pytest.mark.parametrize(("unit", "reserves"), [("tokens", True), ("input-tokens", False)])
 def test_max_tokens_is_reserved_only_where_the_service_reserves_it(unit, reserves):
     limiter, load = Limiter(100), Load(10, 4000)
-    limiter.succeeded(0.01, limiter.start(0.0, load), Reply("", quotas=[Quota(unit, 100, 2000)]))
+    limiter.succeeded(0.01, limiter.start(0.0, load, History()), Reply("", quotas=[Quota(unit, 100, 2000)]), 0.01)
     assert (limiter.wait(0.01, load) > 0) is reserves

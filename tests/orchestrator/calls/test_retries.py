@@ -14,9 +14,9 @@ RUN = "run --use-case u --all-models"
 @pytest.fixture
 def quick(monkeypatch):
     """Back-off and patience, a tenth as long."""
-    monkeypatch.setattr("evalsweep.orchestrator.calls.client.back_off", lambda failures: 0.02 * failures)
-    for name, seconds in {"NEVER_REACHED": 0.3, "FAILING": 0.5, "THROTTLED": 1}.items():
-        monkeypatch.setattr(f"evalsweep.orchestrator.calls.client.{name}", seconds)
+    monkeypatch.setattr("evalsweep.orchestrator.calls.pacing.retries.back_off", lambda failures: 0.02 * failures)
+    for name, seconds in {"NEVER_REACHED": 0.3, "NEVER_WORKED": 0.5, "NEVER_ADMITTED": 1}.items():
+        monkeypatch.setattr(f"evalsweep.orchestrator.calls.pacing.health.{name}", seconds)
 
 
 def beside_a_healthy_model(evals, server, trouble, cases=100):
@@ -164,10 +164,22 @@ def test_a_stuck_model_does_not_hold_up_another(evals, server):
     assert [run["passed"] for run in evals(RUN).data["runs"]] == [60, 60]
 
 
+def spent_for_days(reset="7200h"):
+    day = {"limit": 1000, "remaining": 0, "reset": reset}
+    return {f"x-ratelimit-{name}-requests": value for name, value in day.items()}
+
+
 def test_a_spent_daily_limit_in_the_headers_stops_the_lane(evals, served):
-    day = {"limit": 1000, "remaining": 0, "reset": "72h"}
-    headers = {f"x-ratelimit-{name}-requests": value for name, value in day.items()}
-    served.respond = lambda request: Response(200, chat_reply(request.prompt), headers)
+    def respond(request):
+        return Response(200 if len(served.seen) == 1 else 429, chat_reply(request.prompt), spent_for_days())
+
+    served.respond = respond
     evals.use_case(50)
     evals.fails(RUN, code="quota_exhausted", status=2)
     assert len(served.seen) < 20
+
+
+def test_no_header_stalls_a_lane_that_the_service_still_answers(evals, served):
+    served.respond = lambda request: Response(200, chat_reply(request.prompt), spent_for_days())
+    evals.use_case(50)
+    assert evals(RUN).run["passed"] == 50

@@ -1,0 +1,29 @@
+"""Lets a provider leave its own preparations out of a call's latency and deadline."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+
+
+@dataclass(slots=True)
+class Preparation:
+    """The time that one call spent on getting ready, such as a child process's imports."""
+
+    seconds: float = 0.0
+    is_under_way: bool = False
+
+
+current: ContextVar[Preparation] = ContextVar("preparation")
+
+
+@contextmanager
+def preparing() -> Iterator[None]:
+    preparation, began = current.get(Preparation()), time.monotonic()
+    preparation.is_under_way = True
+    try:
+        yield
+    finally:
+        preparation.is_under_way = False
+        preparation.seconds += time.monotonic() - began
