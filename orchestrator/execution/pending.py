@@ -43,7 +43,8 @@ class PendingTrials:
                 while client and client.is_in_doubt and not self.order and (scout := next(scouts, None)):
                     if self._place(scout) > self._place(trial):
                         scouted.add((scout.run.id, scout.number))
-                        yield [found async for found in self._looked_up(model, [scout])][0]
+                        async for found in self._looked_up(model, [scout]):
+                            yield found
                 if not scouted or (trial.run.id, trial.number) not in scouted:
                     yield trial
 

@@ -103,7 +103,7 @@ class Slots:
         self.count: int | None = None
         self._met_at = 0.0
         self._trust = 0.0  # seconds
-        self._held: int | None = None  # at the last refusal
+        self.held: int | None = None  # at the last refusal
         self._replies = 0
 
     def wait(self, now: float, in_flight: int) -> float:
@@ -113,9 +113,9 @@ class Slots:
 
     def explains(self, now: float, held: int, replies: int, spread: float, latency: float) -> bool:
         """A call was turned away with `held` others in flight, give or take `spread`. `replies` counts all so far."""
-        is_again = self._held is None or (replies > self._replies and abs(held - self._held) <= spread)
+        is_again = self.held is None or (replies > self._replies and abs(held - self.held) <= spread)
         is_same = held > 0 and (0 <= held - self.count <= 2 + spread if self.count else is_again)
-        self._held, self._replies = held, replies
+        self.held, self._replies = held, replies
         if is_same:
             self.limit_to(now, held, latency)
         else:
@@ -128,7 +128,7 @@ class Slots:
 
     def also_refused(self, held: int) -> None:
         """Refusals of calls that went together come back in any order, and the shallowest tells most."""
-        self._held = min(held, self._held or 0)
+        self.held = min(held, self.held or 0)
         self.count = self.count and max(1, min(held, self.count))
 
     def ramp_from(self, now: float, count: int) -> None:

@@ -157,6 +157,8 @@ class Limiter:
             self._was_overloaded = overload
             if overload and not health.is_down:
                 self._is_one_too_many(now, ticket)
+            elif overload and health.probes and self.in_flight > 0.8 * (self.slots.held or math.inf):
+                self.window.cut(1.2 * self.in_flight + 2, self.sent)  # it is as busy as before: full, and not down
         else:
             health.heard(ticket.number)
         if error and error.code != "timeout" and not error.maybe_billed and "tokens" in self.ceilings:
@@ -219,6 +221,6 @@ class Limiter:
         self._slowed_before = self.sent
         travelling = held * min(0.3, (now - ticket.sent_at) / self._latency) if self._latency else 0.0
         is_explained = self.slots.explains(now, held, self._replies, 0.5 + travelling, self._latency)
-        if self.slots.is_proven:
+        if self.slots.is_proven and self.learned.base is None:
             self.window.cut(1.2 * held + 2, self.sent)
         return is_explained
