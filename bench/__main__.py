@@ -3,10 +3,12 @@
 import argparse
 import sys
 
-from bench import cluster, faults, growth, memory, overhead, peers, quota
+from bench import cluster, faults, growth, memory, overhead, peers, quota, services
 
 PARTS = {
     "quota": quota.rows,
+    "services": services.simulated,
+    "sockets": services.over_sockets,
     "faults": faults.rows,
     "overhead": overhead.rows,
     "growth": growth.rows,

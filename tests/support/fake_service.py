@@ -18,7 +18,7 @@ import subprocess
 import sys
 import time
 import urllib.request
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
@@ -48,25 +48,53 @@ class Behaviour:
     noise: float = 0.2  # share of those prompts whose luck is this model's own, not the case's
     padding: float = 0.0  # spaces after each answer
     workers: float = 0.0  # requests worked on at once; more wait in a queue, as on a local server
+    kind: str = "bucket"  # of the limits; or a "fixed" or "sliding" window of `burst` seconds
+    phase: float = 0.0  # seconds of a fixed window that are gone at the first request
+    account: str = ""  # an earlier model, whose limits and counts this one shares
+    change_at: float = math.inf  # seconds after the first request, when `rpm` is multiplied by `change`
+    change: float = 1.0
+    outage: str = ""  # "429", "500", "503" or "refused", for every request from `outage_at` and for `outage_for`
+    outage_at: float = math.inf
+    outage_for: float = 0.0
+    block: float = 0.0  # so many cases, by the number in their prompts, are quick, and then as many are `slower`
+    slower: float = 1.0
 
 
-class Bucket:
-    """A per-minute limit, refilled continuously."""
+class Allowance:
+    """A quota that holds `span` seconds' worth: a token `bucket`, or a `fixed` or `sliding` window."""
 
-    def __init__(self, per_minute: float, burst: float) -> None:
-        self.limit, self.rate = per_minute, per_minute / 60
-        self.level = self.size = max(1.0, self.rate * burst)
-        self.filled_at = time.monotonic()
+    def __init__(self, kind: str, per_minute: float, span: float, phase: float = 0.0) -> None:
+        self.kind, self.span, self.phase = kind, span, phase
+        self.set(per_minute)
+        self.used, self.seen_at, self.log = 0.0, 0.0, deque()
 
-    def wait_for(self, amount: float) -> float:
-        now = time.monotonic()
-        self.level = min(self.size, self.level + (now - self.filled_at) * self.rate)
-        self.filled_at = now
-        return max(0.0, (min(amount, self.size) - self.level) / self.rate)
+    def set(self, per_minute: float) -> None:
+        self.rate = per_minute / 60
+        self.size = max(1.0, self.rate * self.span)
+
+    def wait(self, now: float, amount: float) -> float:
+        """Seconds until `amount` fits."""
+        if self.kind == "bucket":
+            self.used = max(0.0, self.used - (now - self.seen_at) * self.rate)
+        elif self.kind == "fixed" and (now + self.phase) // self.span > (self.seen_at + self.phase) // self.span:
+            self.used = 0.0
+        while self.log and self.log[0][0] <= now - self.span:
+            self.used -= self.log.popleft()[1]
+        self.seen_at = now
+        if (excess := self.used + min(amount, self.size) - self.size) <= 1e-9:
+            return 0.0
+        if self.kind == "sliding":
+            return self.log[0][0] + self.span - now
+        return excess / self.rate if self.kind == "bucket" else self.span - (now + self.phase) % self.span
+
+    def take(self, now: float, amount: float) -> None:
+        self.used += amount
+        if self.kind == "sliding":
+            self.log.append((now, amount))
 
     def describe(self, unit: str, anthropic: bool) -> dict[str, str]:
-        full_in = (self.size - self.level) / self.rate
-        values = {"limit": f"{self.limit:.0f}", "remaining": str(max(0, int(self.level)))}
+        full_in = self.used / self.rate
+        values = {"limit": f"{60 * self.rate:.0f}", "remaining": str(max(0, int(self.size - self.used)))}
         if anthropic:
             values["reset"] = f"{datetime.now(UTC) + timedelta(seconds=full_in):%Y-%m-%dT%H:%M:%SZ}"
             return {f"anthropic-ratelimit-{unit}-{name}": v for name, v in values.items()}
@@ -86,7 +114,7 @@ class Model:
         pairs = (setting.split("=", 1) for setting in settings.split(",") if setting)
         self.does = does = Behaviour(**{key: kinds[key](value) for key, value in pairs})
         limits = {"requests": does.rpm, "tokens": does.tpm}
-        self.buckets = {unit: Bucket(n, does.burst) for unit, n in limits.items() if n}
+        self.buckets = {unit: Allowance(does.kind, n, does.burst, does.phase) for unit, n in limits.items() if n}
         self.free_at = [0.0] * int(does.workers)
         self.random = random.Random(self.name)
         self.counts: Counter[str] = Counter()
@@ -94,8 +122,10 @@ class Model:
         self.in_flight = self.peak = 0
         self.first = self.last = 0.0
 
-    def delay(self) -> float:
+    def delay(self, prompt: str) -> float:
         work = self.does.latency * self.random.lognormvariate(0, self.does.tail)
+        if self.does.block and (number := re.search(r"\d+", prompt)):
+            work *= self.does.slower ** (int(number[0]) // self.does.block % 2)
         if not self.free_at:
             return work
         now = time.monotonic()
@@ -143,11 +173,15 @@ class Connection(asyncio.Protocol):
 
     transport: asyncio.Transport
 
-    def __init__(self, models: dict[str, Model]) -> None:
-        self.models, self.buffer, self.head = models, b"", b""
+    def __init__(self, listener: "Listener") -> None:
+        self.listener, self.models, self.buffer, self.head = listener, listener.models, b"", b""
 
     def connection_made(self, transport: Any) -> None:
         self.transport = transport
+        self.listener.connections.add(transport)
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self.listener.connections.discard(self.transport)
 
     def data_received(self, data: bytes) -> None:
         self.buffer += data
@@ -181,14 +215,24 @@ class Connection(asyncio.Protocol):
             sent = re.search(r"(?i)(?:bearer|x-api-key:) *(\S+)", self.head.decode())
             return self.send(status, error_body(anthropic, kind, message.format(key=sent and sent[1])))
 
+        now = time.time() - model.first
+        if now >= does.change_at:
+            model.buckets["requests"].set(does.rpm * does.change)
+        if 0 <= now - does.outage_at < does.outage_for:
+            model.counts["throttled" if does.outage == "429" else "faulted"] += 1
+            if does.outage == "refused":
+                return self.listener.go_away(does.outage_at + does.outage_for - now)
+            return self.send(int(does.outage), error_body(anthropic, "unavailable", "try again"))
+
         prompt_tokens = sum(len(text_of(m["content"])) // 4 + 1 for m in request["messages"])
         reserved = request.get("max_completion_tokens") or request.get("max_tokens") or 0
         cost = {"requests": 1, "tokens": prompt_tokens + reserved}
-        wait = max((b.wait_for(cost[unit]) for unit, b in model.buckets.items()), default=0.0)
+        wait = max((b.wait(now, cost[unit]) for unit, b in model.buckets.items()), default=0.0)
         throttled = wait > 0 or 0 < does.slots <= model.in_flight
         headers: dict[str, str] = {}
         for unit, bucket in model.buckets.items():
-            bucket.level -= 0 if throttled else cost[unit]
+            if not throttled:
+                bucket.take(now, cost[unit])
             headers |= bucket.describe(unit, anthropic) if does.headers else {}
         if throttled:
             model.counts["throttled"] += 1
@@ -200,7 +244,9 @@ class Connection(asyncio.Protocol):
         model.peak = max(model.peak, model.in_flight)
         work = (model, request, anthropic, prompt_tokens, headers)
         if does.latency:
-            asyncio.get_running_loop().call_later(model.delay(), self.serve, *work)
+            asyncio.get_running_loop().call_later(
+                model.delay(text_of(request["messages"][-1]["content"])), self.serve, *work
+            )
         else:
             self.serve(*work)
 
@@ -240,6 +286,27 @@ class Connection(asyncio.Protocol):
             self.transport.write(f"HTTP/1.1 {status} -\r\n{head}\r\n".encode() + payload)
 
 
+class Listener:
+    """Accepts connections, except while the service has gone away."""
+
+    def __init__(self, models: dict[str, Model], port: int) -> None:
+        self.models, self.port = models, port
+        self.connections: set[asyncio.Transport] = set()
+
+    async def open(self, after: float = 0.0) -> None:
+        await asyncio.sleep(after)
+        loop = asyncio.get_running_loop()
+        self.server = await loop.create_server(lambda: Connection(self), "127.0.0.1", self.port, backlog=4096)
+        self.port = self.server.sockets[0].getsockname()[1]
+
+    def go_away(self, seconds: float) -> None:
+        if self.server.is_serving():
+            self.server.close()
+            self.returning = asyncio.create_task(self.open(after=seconds))
+        for connection in list(self.connections):
+            connection.abort()
+
+
 @dataclass
 class FakeService:
     """The service in a process of its own."""
@@ -274,10 +341,9 @@ async def main() -> None:
     parser.add_argument("--lifetime", type=float, default=1800)
     options = parser.parse_args()
     models = {model.name: model for model in map(Model, options.model)}
-    server = await asyncio.get_running_loop().create_server(
-        lambda: Connection(models), "127.0.0.1", options.port, backlog=4096
-    )
-    print(f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}", flush=True)
+    listener = Listener({name: models[model.does.account or name] for name, model in models.items()}, options.port)
+    await listener.open()
+    print(f"http://127.0.0.1:{listener.port}", flush=True)
     await asyncio.sleep(options.lifetime)
 
 

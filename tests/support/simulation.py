@@ -12,6 +12,7 @@ from evalsweep.orchestrator.calls.pacing.health import History
 from evalsweep.orchestrator.calls.pacing.limiter import Limiter, Load
 from evalsweep.providers.errors import CallError, Fault
 from evalsweep.providers.records import Quota, Reply, Usage
+from tests.support.fake_service import Allowance
 
 TROUBLES = {
     "429": (Fault.THROTTLED, "rate_limited"),
@@ -19,39 +20,6 @@ TROUBLES = {
     "503": (Fault.OVERLOADED, "overloaded"),
     "refused": (Fault.UNREACHABLE, "unreachable"),
 }
-
-
-class Allowance:
-    """A quota that holds `span` seconds' worth: a token `bucket`, or a `fixed` or `sliding` window."""
-
-    def __init__(self, kind, per_minute, span, phase=0.0):
-        self.kind, self.span, self.phase = kind, span, phase
-        self.set(per_minute)
-        self.used, self.seen_at, self.log = 0.0, 0.0, deque()
-
-    def set(self, per_minute):
-        self.rate = per_minute / 60
-        self.size = max(1.0, self.rate * self.span)
-
-    def wait(self, now, amount):
-        """Seconds until `amount` fits."""
-        if self.kind == "bucket":
-            self.used = max(0.0, self.used - (now - self.seen_at) * self.rate)
-        elif self.kind == "fixed" and (now + self.phase) // self.span > (self.seen_at + self.phase) // self.span:
-            self.used = 0.0
-        while self.log and self.log[0][0] <= now - self.span:
-            self.used -= self.log.popleft()[1]
-        self.seen_at = now
-        if (excess := self.used + min(amount, self.size) - self.size) <= 1e-9:
-            return 0.0
-        if self.kind == "sliding":
-            return self.log[0][0] + self.span - now
-        return excess / self.rate if self.kind == "bucket" else self.span - (now + self.phase) % self.span
-
-    def take(self, now, amount):
-        self.used += amount
-        if self.kind == "sliding":
-            self.log.append((now, amount))
 
 
 class Sender:
@@ -98,16 +66,17 @@ class World:
     patience: float = 600
     seed: int = 0
 
-    def run(self):
-        random.seed(self.seed)  # for the back-off
-        self.random, self.order = random.Random(self.seed), itertools.count()
+    def __post_init__(self):
+        self.random = random.Random(self.seed)
         self.work = [self.latency * self.random.lognormvariate(0, self.tail) for _ in range(self.calls)]
         if self.blocks:
             self.work = [work * self.blocks[1] ** (n // self.blocks[0] % 2) for n, work in enumerate(self.work)]
-        self.phase, self.cost = (
-            self.random.random() * self.burst,
-            {"requests": 1, "tokens": 10 + (self.max_tokens or 0)},
-        )
+        self.phase = self.random.random() * self.burst
+        self.cost = {"requests": 1, "tokens": 10 + (self.max_tokens or 0)}
+
+    def run(self):
+        random.seed(self.seed)  # for the back-off
+        self.order = itertools.count()
         self.buckets = self.allowances()
         self.free_at, self.load = [0.0] * self.workers, Load(10, self.max_tokens)
         self.counts, self.agenda, self.now = Counter(), [], 0.0
@@ -139,7 +108,11 @@ class World:
 
     @property
     def used(self):
-        """The time of a sender that knows the service's limits and meets each exactly, over the time taken."""
+        return self.least_seconds / self.now * self.counts["served"] / self.calls
+
+    @property
+    def least_seconds(self):
+        """The time of a sender that knows the service's limits, and meets each exactly."""
         buckets, now, is_changed = self.allowances(), 0.0, not self.change
         most = min(filter(None, [self.slots, self.workers, self.ceilings[0] * self.clients]))
         free_at, trip = [0.0] * most, 2 * self.distance * (not self.workers)
@@ -157,7 +130,7 @@ class World:
             for unit, bucket in buckets.items():
                 bucket.take(now, self.cost[unit])
             heapq.heapreplace(free_at, now + work + trip)
-        return max(free_at) / self.now * self.counts["served"] / self.calls
+        return max(free_at)
 
     def after(self, delay, step, *arguments):
         heapq.heappush(self.agenda, (self.now + delay, next(self.order), step, arguments))

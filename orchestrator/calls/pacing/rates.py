@@ -101,6 +101,8 @@ class HeaderBucket:
         own, everyone = mark.own - self._seen.own, mark.assumed - self._seen.assumed - error
         weight = 1 - math.exp(-own / max(0.3 * self.rate / self.crowd, 8 * charged, 1))
         self.crowd = min(self.MOST_CROWD, max(1.0, self.crowd + weight * (everyone / own - self.crowd)))
+        if quota.remaining >= 0.8 * self.size:  # it is going to waste, so the others have left
+            self.crowd = max(1.0, self.crowd / 2 ** (own / max(charged, 1) * min(1.0, self.crowd / 16)))
         self._seen = mark
 
 
@@ -150,14 +152,19 @@ class LearnedRate:
 
     def slow_down(self, now: float, accepted: int, sent_at: float, asked: float) -> None:
         """A request that went at the present rate got a 429, after `accepted` others in all. `asked` is a wait."""
-        is_new_spell = accepted > self._end[0]
+        is_overtaken = self.base is not None and sent_at - self._end[1] < 4 * (now - sent_at)
+        is_new_spell = accepted > self._end[0] + 3 * is_overtaken  # calls that go together arrive in any order
         if is_new_spell:
             self._begin_spell(sent_at, accepted)
         self._end = (accepted, sent_at + asked * (asked > 1))  # a wait of 1 s may stand for any shorter one
         spell = self._end[1] - self._spell_at
         self.base = max(self.SLOWEST, self._estimate(accepted, spell))
         lasted = sent_at - self._spell_at
-        gap = max(min(1 / self.base, max(1.0, 0.5 / self.base)), lasted, min(2 * lasted, 0.3))
+        gap = max(
+            min(1 / self.base, max(1.0, 0.5 / self.base)),
+            lasted * (0.3 if self._pace > 10 else 1),
+            min(2 * lasted, 0.3),
+        )
         resume_at = max(sent_at + min(gap, self.LONGEST_GAP), now + asked)
         self._growing_from = resume_at
         self._slack = 0.7 * min(resume_at - sent_at, 1.0) * is_new_spell  # what a bucket gains meanwhile is ours
@@ -187,12 +194,12 @@ class LearnedRate:
                 guess = self._pace / 2  # we were not asking for all that we could get
             elif self._is_measured and (spell < 3 or self._was_long or self._measured > 0.7 * self._before > 0):
                 rate = 0.96 * min(self._measured, 2 * self._pace)
-                is_borne_out = count > 24 and abs(self._measured - self._before) < 0.1 * rate
-                self._trust = max(2.0, 30 / rate) if is_borne_out else max(0.8, 8 / rate)
+                is_borne_out = abs(self._measured - self._before) < 0.1 * rate
+                self._trust = min(max(2.0, 30 / rate), 40.0) if is_borne_out else max(0.8, 4 / rate)
                 return rate
             elif spell < 3 or self._pace < 1:
                 guess = max(min(0.85 * self._pace, (count + 1) / elapsed), self._pace / 4)
             else:
                 guess = self._pace / 2  # one long spell may have been a passing storm
-        self._trust = max(0.25, min((4 if self._start else 1) / guess, 1.0 if spell > 10 else math.inf))
+        self._trust = max(0.25, min((3 if self._start else 1) / guess, 1.0 if spell > 10 else math.inf))
         return guess

@@ -57,4 +57,4 @@ def test_configured_limits_are_ceilings_even_where_headers_allow_more():
 def test_max_tokens_is_reserved_only_where_the_service_reserves_it(unit, reserves):
     limiter, load = Limiter(100), Load(10, 4000)
     limiter.succeeded(0.01, limiter.start(0.0, load, History()), Reply("", quotas=[Quota(unit, 100, 2000)]), 0.01)
-    assert (limiter.wait(0.01, load) > 0) is reserves
+    assert (limiter.wait(0.02, load) > 0) is reserves

@@ -11,14 +11,6 @@ from tests.support.server import Response, chat_reply, refusal
 RUN = "run --use-case u --all-models"
 
 
-@pytest.fixture
-def quick(monkeypatch):
-    """Back-off and patience, a tenth as long."""
-    monkeypatch.setattr("evalsweep.orchestrator.calls.pacing.retries.back_off", lambda failures: 0.02 * failures)
-    for name, seconds in {"NEVER_REACHED": 0.3, "NEVER_WORKED": 0.5, "NEVER_ADMITTED": 1}.items():
-        monkeypatch.setattr(f"evalsweep.orchestrator.calls.pacing.health.{name}", seconds)
-
-
 def beside_a_healthy_model(evals, server, trouble, cases=100):
     evals.models(good=server.model("good"), bad=server.model("bad"))
     evals.use_case(cases)
