@@ -8,19 +8,19 @@ from dataclasses import dataclass
 
 
 @dataclass(slots=True)
-class Preparation:
+class Stopwatch:
     """The time that one call spent on getting ready, such as a child process's imports."""
 
     seconds: float = 0.0
     is_under_way: bool = False
 
 
-current: ContextVar[Preparation] = ContextVar("preparation")
+current: ContextVar[Stopwatch] = ContextVar("preparation")
 
 
 @contextmanager
 def preparing() -> Iterator[None]:
-    preparation, began = current.get(Preparation()), time.monotonic()
+    preparation, began = current.get(Stopwatch()), time.monotonic()
     preparation.is_under_way = True
     try:
         yield

@@ -57,6 +57,7 @@ class Options(TypedDict, total=False):
     tpm: float | None
     retries: int | None
     timeout: float | None
+    patience: float | None
     max_cost: float | None
     no_cache: bool
     fail_under: float | None

@@ -11,7 +11,7 @@ from evalsweep.orchestrator.calls.pacing.health import History
 from evalsweep.orchestrator.calls.pacing.limiter import Limiter, Load, Ticket
 from evalsweep.providers.errors import CallError
 from evalsweep.providers.records import Reply
-from evalsweep.providers.stopwatch import Preparation
+from evalsweep.providers.stopwatch import Stopwatch
 
 QUEUED = 8  # calls that it is worth having at the door
 LONGEST_PREPARATION = 60.0  # seconds, or the timeout if that is longer
@@ -49,7 +49,7 @@ class Flight:
     ticket: Ticket
     timed_from: float
     deadline: asyncio.Timeout = field(default_factory=lambda: asyncio.timeout(None))
-    preparation: Preparation = field(default_factory=Preparation)
+    preparation: Stopwatch = field(default_factory=Stopwatch)
 
 
 class Lane:
