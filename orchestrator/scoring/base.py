@@ -113,8 +113,9 @@ class Scorer(Struct, kw_only=True, omit_defaults=True, tag_field="type"):
 
     def variants(self, case: Case) -> list[Case]:
         """The case with each golden that the output may be measured against."""
-        accepted = case.accepted() if self.compares_golden else []
-        return [case.with_golden(text) for text in accepted] or [case]
+        if case.listed != "any" or not self.compares_golden:
+            return [case]
+        return [case.with_golden(text) for text in case.accepted()] or [case]
 
     async def measure(self, context: ScoringContext) -> Verdict:
         raise NotImplementedError

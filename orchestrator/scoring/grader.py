@@ -70,7 +70,10 @@ def _has_weights(case: Case, configured: list[Json]) -> bool:
 
 def is_measured(case: Case, configured: list[Json], applying: list[Scorer]) -> bool:
     """Whether the scorers that apply give the case a score even if it passes them all."""
-    return any(scorer.weight for scorer in applying) or bool(applying and not _has_weights(case, configured))
+    for scorer in applying:
+        if scorer.weight:
+            return True
+    return bool(applying) and not _has_weights(case, configured)
 
 
 async def _best(scorer: Scorer, context: ScoringContext) -> Verdict:

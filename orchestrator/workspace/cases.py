@@ -40,14 +40,15 @@ def in_file(columns: Columns, file: Path, name: str, rows: list[Row] | None = No
     with reading(name):
         for row in readers.rows(file, columns.clues) if rows is None else rows:
             try:
-                found = Located(case := columns.case(row.values), file, row)
+                case, has_id = columns.case(row.values)
             except EvalsError as error:
                 if error.path is None and not isinstance(row.values, Mapping):  # its line was counted within a cell
                     error.line = None
                 if row.sheet:
                     error.message = f"Sheet '{row.sheet}': {error}"
                 raise error.at(name, row.line) from None
-            if not columns.given_id(row.values):
+            found = Located(case, file, row)
+            if not has_id:
                 repeats[key := hash((case.id, case.expected))] += 1
                 if repeats[key] > 1:
                     case.id, found.is_repeat = f"{case.id}-{repeats[key]}", True

@@ -41,7 +41,8 @@ class Columns:
         self._layouts: dict[tuple[str, ...], _Layout] = {}
         self._scorers: dict[str, list[Json] | None] = {}
 
-    def case(self, values: dict[str, Any]) -> Case:
+    def case(self, values: dict[str, Any]) -> tuple[Case, bool]:
+        """The row's case, and whether the row gave it its id."""
         layout = self._layouts.get(keys := tuple(values)) or self._layout(keys)
         case, reserved = Case("", {}), layout.reserved
         for name, key in layout.variables.items():
@@ -66,12 +67,9 @@ class Columns:
             case.tags = _tags(values[reserved["tags"]])
         if "scorers" in reserved:
             case.scorers = self._own_scorers(values[reserved["scorers"]])
-        case.id = self.given_id(values) or _id_from_content(case)
-        return case
-
-    def given_id(self, values: dict[str, Any]) -> str | None:
-        reserved = (self._layouts.get(keys := tuple(values)) or self._layout(keys)).reserved
-        return _label("id", values[reserved["id"]]) if "id" in reserved else None
+        given_id = _label("id", values[reserved["id"]]) if "id" in reserved else None
+        case.id = given_id or _id_from_content(case)
+        return case, given_id is not None
 
     def _layout(self, keys: tuple[str, ...]) -> _Layout:
         if len(self._layouts) > 1000:

@@ -81,7 +81,7 @@ def _as_stored(columns: Columns, row: Row) -> tuple[Case, Given]:
         for key, value in row.values.items()
     }
     text = as_json(values)
-    case = columns.case(parse_json(text))
+    case, _ = columns.case(parse_json(text))
     return case, Given(text + "\n", _content(case), row.line)
 
 
