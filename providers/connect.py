@@ -2,8 +2,10 @@
 
 from pathlib import Path
 
+from msgspec.structs import astuple, replace
+
 from evalsweep.providers.errors import CallError
-from evalsweep.providers.records import ModelSpec, Provider, Reply, Request, ToolCall
+from evalsweep.providers.records import AppReport, ModelSpec, Provider, Reply, Request, ToolCall
 from evalsweep.providers.secrets.credentials import redacted
 from evalsweep.providers.secrets.keys import Keys
 from evalsweep.providers.simulated import Echo, Mock
@@ -66,9 +68,11 @@ def scrub_reply(reply: Reply, keys: Keys) -> Reply:
         if text := getattr(reply, field):
             setattr(reply, field, keys.scrub(text))
     reply.tool_calls = [
-        ToolCall(keys.scrub(call.name), keys.scrub(call.arguments), keys.scrub(call.id) or f"call_{position}")
+        ToolCall(*keys.scrub(astuple(replace(call, id=call.id or f"call_{position}"))))
         for position, call in enumerate(reply.tool_calls)
     ]
+    reply.native = keys.scrub(reply.native)
+    reply.report = reply.report and AppReport(*keys.scrub(astuple(reply.report)))
     return reply
 
 

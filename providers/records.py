@@ -3,7 +3,7 @@
 import json
 from typing import Annotated, Any, Literal, Protocol
 
-from msgspec import UNSET, Meta, Struct
+from msgspec import UNSET, Meta, Struct, to_builtins
 from msgspec.structs import replace
 
 Json = dict[str, Any]
@@ -40,6 +40,7 @@ class ModelSpec(Struct, kw_only=True, omit_defaults=True):
     concurrency: Count | None = None
     price: Price | None = None
     cache: bool | None = None
+    prompt_cache: bool = True  # ask for it in a trial of many steps, where a service must be asked
     stream: bool = False
     api: Literal["chat", "responses"] = "chat"
     api_version: str | None = None
@@ -127,6 +128,14 @@ class Message(Struct, omit_defaults=True):
             return self.content
         return "".join(part.text for part in self.content if isinstance(part, TextPart))
 
+    @property
+    def size(self) -> int:
+        """About how many characters it holds, with images, tool calls and the native turn."""
+        size = len(str([self.tool_calls, self.native])) if self.tool_calls or self.native else 0
+        if isinstance(self.content, str):
+            return size + len(self.content)
+        return size + sum(len(part.data if isinstance(part, ImagePart) else part.text) for part in self.content)
+
 
 class Request(Struct, omit_defaults=True):
     """What a model is asked. It is part of the cache key, so a new field needs a default."""
@@ -141,15 +150,14 @@ class Request(Struct, omit_defaults=True):
     state: Any = None  # for the user's own app: the trial's state
 
     @property
+    def of_trial(self) -> Json:
+        """Those of `session` and `state` that are set."""
+        return {name: value for name, value in (("session", self.session), ("state", self.state)) if value is not None}
+
+    @property
     def size(self) -> int:
-        """Characters of text and images."""
-        size = 0
-        for message in self.messages:
-            if isinstance(message.content, str):
-                size += len(message.content)
-            else:
-                size += sum(len(part.data if isinstance(part, ImagePart) else part.text) for part in message.content)
-        return size
+        """About how many characters its messages hold."""
+        return sum(message.size for message in self.messages)
 
 
 class Usage(Struct, omit_defaults=True):
@@ -208,8 +216,8 @@ class Reply(Struct, omit_defaults=True):
     @property
     def size(self) -> int:
         """About how many characters it holds."""
-        calls = len(str([call.arguments for call in self.tool_calls])) if self.tool_calls else 0
-        return len(self.text) + len(self.reasoning or "") + calls + (len(str(self.report)) if self.report else 0)
+        rest = sum(len(str(part)) for part in (self.tool_calls, self.native, self.report) if part)
+        return len(self.text) + len(self.reasoning or "") + rest
 
     def as_message(self) -> Message:
         """The reply as history for the same model's next request."""
@@ -227,6 +235,11 @@ class Provider(Protocol):
 
 def system_of(request: Request) -> str:
     return "\n\n".join(message.text for message in request.messages if message.role == "system")
+
+
+def plain_messages(messages: list[Message]) -> list[Json]:
+    """As the user's own code gets them: JSON data, with nothing that is particular to one service."""
+    return [to_builtins(replace(message, native=None)) for message in messages]
 
 
 def as_text(value: Any) -> str:

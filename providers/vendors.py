@@ -83,6 +83,14 @@ VENDORS = {
         prices="groq",
         daily_requests=True,
     ),
+    "deepseek": Vendor(
+        base_url="https://api.deepseek.com",
+        url_env="DEEPSEEK_BASE_URL",
+        domains=("deepseek.com",),
+        key_envs=("DEEPSEEK_API_KEY",),
+        cap_param="max_tokens",
+        prices="deepseek",
+    ),
     "ollama": Vendor(
         base_url="http://localhost:11434/v1",
         url_env="OLLAMA_BASE_URL",
@@ -134,6 +142,11 @@ def host_of(url: str | None) -> str:
 
 def vendor_at(host: str) -> Vendor | None:
     return next((vendor for vendor in VENDORS.values() if vendor.owns(host)), None)
+
+
+def vendor_of(spec: ModelSpec) -> Vendor:
+    """Whose service it is: `openai-compatible` may point at a vendor that has a row."""
+    return vendor_at(host_of(spec.base_url)) or VENDORS[spec.provider]
 
 
 def key_name_for(spec: ModelSpec, host: str, keys: Keys) -> str | None:

@@ -115,7 +115,7 @@ class Inputs:
             advice = "Give a name from evals.yaml, PROVIDER:MODEL, a callable, or a dict of callables by name."
             raise usage(f"A {type(model).__name__} is not a model.", advice)
         self._taken.update(load_settings(self.workspace).models)  # a judge may go by one of these names
-        name = self._register(model, name, "model", "messages, case", ("params", "tools", "schema"))
+        name = self._register(model, name, "model", "messages, case", ("params", "tools", "schema", "session", "state"))
         source = {"source": _source(model)}
         self._models[name] = ModelSpec(
             provider=CALLABLE, model=name, function=name, concurrency=MOST_CHILDREN, args=source

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from evalsweep.orchestrator.records.results import Answer
-from evalsweep.providers.records import ImagePart, Json, ModelSpec, Price, Reply, Request, Usage
+from evalsweep.providers.records import ImagePart, Json, Message, ModelSpec, Price, Reply, Request, Usage
 from evalsweep.providers.vendors import VENDORS, host_of, vendor_at
 from evalsweep.providers.wires import gemini
 from evalsweep.providers.wires.messages import DEFAULT_MAX_TOKENS
@@ -137,11 +137,20 @@ def _size(request: Request) -> tuple[int, int]:
     """Bytes of text, and images."""
     texts, images = list(request.embed), 0
     for message in request.messages:
-        texts.append(message.text)
+        texts.append(_sent_text(message))
         if not isinstance(message.content, str):
             images += sum(isinstance(part, ImagePart) for part in message.content)
     declared = len(msgspec.json.encode([request.tools, request.schema])) if request.tools or request.schema else 0
     return sum(len(text.encode()) for text in texts) + declared, images
+
+
+def _sent_text(message: Message) -> str:
+    """A native turn holds the text and the calls, and its encrypted reasoning is longer than the reasoning was."""
+    if message.native:
+        return msgspec.json.encode(message.native).decode()
+    if message.tool_calls or message.role == "tool":
+        return message.text + msgspec.json.encode([message.tool_calls, message.tool_call_id, message.name]).decode()
+    return message.text
 
 
 def likely_prompt_tokens(request: Request) -> float:
@@ -161,6 +170,11 @@ def worst_cost(spec: ModelSpec, request: Request) -> float | None:
     written = sum(len(value.encode()) for value in spec.params.values() if isinstance(value, str))
     has_tools = bool(request.tools or request.schema or spec.params.keys() & _DECLARATIONS)
     wrapping = 100 + 10 * (len(request.messages) + len(request.embed)) + 1000 * has_tools
+    # A call is spelt out with markup and spaces, and gets a result even if the history has none.
+    calls = [call for message in request.messages for call in message.tool_calls]
+    wrapping += len(msgspec.json.encode(calls)) + 200 * len(calls) + 1000 * (bool(calls) and not has_tools)
+    if spec.params.get("store"):  # reasoning that the service keeps is sent back as its id alone
+        wrapping += (output or 0) * sum(bool(message.native) for message in request.messages)
     prompt = size + declared + written + images * MOST_IMAGE_TOKENS + wrapping
     return _dearest(spec.price, prompt, output or 0)
 

@@ -62,6 +62,11 @@ class Output(Struct, omit_defaults=True):
     input_tokens: str | None = None
     output_tokens: str | None = None
     cost_usd: str | None = None
+    tool_calls: str | None = None
+    context: str | None = None
+    messages: str | None = None
+    state: str | None = None
+    metadata: str | None = None
 
     def __post_init__(self) -> None:
         if (self.input_tokens is None) != (self.output_tokens is None):

@@ -16,7 +16,7 @@ from evalsweep.providers.errors import CallError, Fault
 from evalsweep.providers.http import rate_headers
 from evalsweep.providers.http.error_responses import classify
 from evalsweep.providers.http.transport import HttpClient
-from evalsweep.providers.records import Json, ModelSpec, Quota, Reply, Request
+from evalsweep.providers.records import Json, ModelSpec, Quota, Reply, Request, plain_messages
 from evalsweep.providers.secrets.keys import Keys, variables_in
 
 MOST_MISSES = 8  # replies that a selector may fail on, with none that worked, before the model is stopped
@@ -82,10 +82,11 @@ class Pipeline:
         inputs = self.program.settings | {
             "prompt": "".join(texts("user")[-1:]),
             "system": "\n\n".join(texts("system")),
-            "messages": msgspec.to_builtins(request.messages),
+            "messages": plain_messages(request.messages),
             "case": request.case or {},
             "tools": msgspec.to_builtins(request.tools),
             "schema": request.schema,
+            **request.of_trial,
         }
         for placeholder in self.program.from_case:  # now, so that a later step's mistake costs no job
             placeholder.value(inputs)

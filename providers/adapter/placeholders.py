@@ -10,7 +10,7 @@ from evalsweep.providers.adapter.selectors import Selector, ranked
 from evalsweep.providers.errors import CallError, Fault
 from evalsweep.providers.records import Json, as_text
 
-INPUTS = ("prompt", "system", "messages", "case", "tools", "schema")
+INPUTS = ("prompt", "system", "messages", "case", "tools", "schema", "session", "state")
 SETTINGS = ("args", "params")
 REPLIES = ("reply", "steps")
 _PLACEHOLDER = re.compile(r"\{\{(.*?)\}\}", re.DOTALL)
@@ -57,7 +57,9 @@ class Placeholder:
     def value(self, scope: Json) -> Any:
         try:
             # Only what can explain a miss is passed, which keeps the alternatives to the point.
-            return self.selector.pick({root: scope[root] for root in self.selector.roots}, nullable=not self.is_reply)
+            return self.selector.pick(
+                {root: scope.get(root) for root in self.selector.roots}, nullable=not self.is_reply
+            )
         except CallError as error:
             if not self.is_reply:
                 error.fault, error.code = Fault.REFUSED, "undefined_variable"

@@ -6,12 +6,15 @@ from dataclasses import dataclass
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from evalsweep.providers.adapter.definition import Definition, Location, Output, Poll, Rule
 from evalsweep.providers.adapter.placeholders import Preparation, TextTemplate, map_leaves
 from evalsweep.providers.adapter.requests import RequestBuilder, configured_url, origin_of, prepared_headers
 from evalsweep.providers.adapter.selectors import Selector
-from evalsweep.providers.records import ModelSpec, Reply, Usage, as_text
+from evalsweep.providers.app_reports import REPORTED, ReturnedCall, report_of, unusable
+from evalsweep.providers.records import ModelSpec, Reply, ToolCall, Usage, as_text
+from evalsweep.providers.wires.fields import tool_call
 
 
 @dataclass
@@ -86,7 +89,26 @@ class Program:
         if read is not None and written is not None:
             reply.usage = Usage(round(read), round(written))
         reply.cost_usd = self._amount("cost_usd", value)
+        reply.tool_calls = self._calls(value)
+        reply.report = report_of({name: self._reported(name, value) for name in REPORTED if name in self.output})
         return reply
+
+    def _reported(self, name: str, value: Any) -> Any:
+        found = self.output[name].pick(value, nullable=True)
+        if problem := unusable(name, found):
+            raise self.output[name].failure(value, problem)
+        return found
+
+    def _calls(self, value: Any) -> list[ToolCall]:
+        found = self._reported("tool_calls", value) if "tool_calls" in self.output else None
+        try:
+            calls = [call.as_call() for call in msgspec.convert(found or [], list[ReturnedCall])]
+        except msgspec.ValidationError as problem:
+            error = self.output["tool_calls"].failure(value, f"is not a list of calls ({problem})")
+            error.suggestion = "Give each a name and arguments, as in steps[].{name: tool, arguments: input}."
+            raise error from None
+        # Most services give arguments as JSON text.
+        return [replace(call, arguments=tool_call(call.name, call.arguments, None).arguments) for call in calls]
 
     def _amount(self, name: str, value: Any) -> float | None:
         found = self.output[name].pick(value, nullable=True) if name in self.output else None

@@ -4,6 +4,7 @@ import json
 import math
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, Protocol
 
 import msgspec
@@ -14,7 +15,7 @@ from evalsweep.providers.http import rate_headers, streaming
 from evalsweep.providers.http.addresses import addresses
 from evalsweep.providers.http.error_responses import classify, status_within
 from evalsweep.providers.http.model_list import ModelList
-from evalsweep.providers.http.transport import HttpClient, HttpRequest
+from evalsweep.providers.http.transport import HttpClient, HttpRequest, HttpResponse
 from evalsweep.providers.http.urls import parse_url
 from evalsweep.providers.reasoning import without_model_tags
 from evalsweep.providers.records import Json, ModelSpec, Reply, Request
@@ -34,6 +35,8 @@ class Wire(Protocol):
     def new_stream(self) -> Callable[[], streaming.Stream]: ...
     def body(self, spec: ModelSpec, request: Request) -> Json: ...
     def reply(self, body: Json) -> Reply: ...
+    def native(self, body: Json) -> Any:
+        """The model's turn in a reply, as `body` takes it back in `Message.native`."""
 
 
 WIRES: dict[str | None, Wire] = {"chat": chat, "responses": responses, "messages": messages, "gemini": gemini}
@@ -80,7 +83,7 @@ class Service:
         """What is sent for one whole, unstreamed reply."""
         return embeddings.body(self.spec, request.embed) if request.embed else self.wire.body(self.spec, request)
 
-    def parse(self, body: Json, embedded: int = 0) -> Reply:
+    def parse(self, body: Json, embedded: int = 0, multi_step: bool = False) -> Reply:
         """Raises `CallError` for a body that holds an error or is no reply."""
         try:
             if isinstance(body, list):  # Gemini wraps some errors so
@@ -88,6 +91,8 @@ class Service:
             if body.get("error"):
                 raise ErrorInReply(body["error"])
             reply = embeddings.reply(body, embedded) if embedded else self.wire.reply(body)
+            if multi_step:
+                reply.native = self.wire.native(body) or None
         except _UNREADABLE as error:
             raise self._failure(error, body) from None
         if self.wire is responses and not self._is_hosted and _used_up(reply, self.spec.max_tokens):
@@ -103,13 +108,13 @@ class Service:
         elif request.embed:
             url = self._embeddings_url()
         try:
-            return await self._exchange(url, body, streams, len(request.embed))
+            return await self._exchange(url, body, streams, request)
         except CallError as error:
             if error.code == "model_not_found":
                 await self._model_list.advise(error, self.spec.model)
             raise
 
-    async def _exchange(self, url: URL, sent: Json, streams: bool, embedded: int) -> Reply:
+    async def _exchange(self, url: URL, sent: Json, streams: bool, asked: Request) -> Reply:
         request = HttpRequest("POST", url, self.headers, msgspec.json.encode(sent))
         sent_at, ttft_ms, text = time.monotonic(), None, None
         with await self.http.open(request) as response:
@@ -118,14 +123,23 @@ class Service:
                     body, ttft_ms = await streaming.gather(response, self.wire.new_stream(), sent_at)
                 else:
                     text = (await response.read()).decode(errors="replace")
-                    if not response.is_success:
-                        raise self._refusal(response.status, response.headers, text)
-                    body = decode(text)
+                    body = decode(text) if response.is_success else self._held_back(response, text, asked)
             except _UNREADABLE as error:
-                raise self._failure(error, text) from None
-        reply = self.parse(body, embedded)
+                if not (
+                    asked.multi_step and isinstance(error, ErrorInReply) and (call := chat.refused_call(error.args[0]))
+                ):
+                    raise self._failure(error, text) from None
+                body = call
+        reply = self.parse(body, len(asked.embed), asked.multi_step)
         reply.ttft_ms, reply.quotas = ttft_ms, rate_headers.quotas(response.headers, self._host.daily_requests)
         return reply
+
+    def _held_back(self, response: HttpResponse, text: str, asked: Request) -> Json:
+        """Raises an error response, unless it is about a bad call that a tool loop can hand back to the model."""
+        with suppress(*_UNREADABLE):
+            if asked.multi_step and (body := chat.refused_call(decode(text)["error"])):
+                return body
+        raise self._refusal(response.status, response.headers, text)
 
     def _embeddings_url(self) -> URL:
         if not self.addresses.embed:

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from evalsweep.providers.app_reports import REPORTED, ReturnedCall, report_of
 from evalsweep.providers.errors import CallError, Fault
 from evalsweep.providers.records import (
     Json,
@@ -16,9 +17,9 @@ from evalsweep.providers.records import (
     Provider,
     Reply,
     Request,
-    ToolCall,
     Usage,
     as_text,
+    plain_messages,
 )
 from evalsweep.providers.secrets.keys import Keys
 from evalsweep.providers.usercode import locate, sources
@@ -35,14 +36,6 @@ class Streams(msgspec.Struct, forbid_unknown_fields=True):
 
     stdin: Literal["json", "text"] = "json"
     stdout: Literal["text", "json"] = "text"
-
-
-class ReturnedCall(msgspec.Struct):
-    """A tool call in what the user's code returns."""
-
-    name: str
-    arguments: Any
-    id: Any = None
 
 
 class Returned(msgspec.Struct):
@@ -141,7 +134,7 @@ class FunctionApp(UserApp):
         self.pool = FunctionPool(launcher, spec.function, spec.python, self.size)
 
     async def call(self, request: Request, offered: Json) -> Any:
-        return await self.pool.call([msgspec.to_builtins(request.messages), request.case or {}], offered)
+        return await self.pool.call([plain_messages(request.messages), request.case or {}], offered)
 
 
 class CommandApp(UserApp):
@@ -164,7 +157,7 @@ class CommandApp(UserApp):
         if self.streams.stdin == "text":
             given = "\n\n".join(message.text for message in request.messages)
         else:
-            whole = {"messages": msgspec.to_builtins(request.messages), "case": request.case or {}, **offered}
+            whole = {"messages": plain_messages(request.messages), "case": request.case or {}, **offered}
             given = json.dumps(whole, ensure_ascii=False) + "\n"
         printed = await self.pool.call(given)
         if self.streams.stdout == "text":
@@ -182,9 +175,9 @@ class CallableApp:
         self.spec, self.function, self.keys = spec, function, keys
 
     async def complete(self, request: Request) -> Reply:
-        offered = _offered(self.spec, request)
+        given, offered = [plain_messages(request.messages), request.case or {}], _offered(self.spec, request)
         with _as_call_errors():
-            return _reply(await self.function.call([request.messages, request.case or {}], offered, self.keys))
+            return _reply(await self.function.call(given, offered, self.keys))
 
     async def aclose(self) -> None:
         pass
@@ -195,16 +188,22 @@ def _offered(spec: ModelSpec, request: Request) -> Json:
     if request.embed:
         advice = "Name an OpenAI-compatible model for embeddings."
         raise CallError(Fault.REFUSED, "invalid_model", "Your own code can't give embeddings.", advice)
-    return {"params": spec.params, "tools": msgspec.to_builtins(request.tools), "schema": request.schema}
+    return {
+        "params": spec.params,
+        "tools": msgspec.to_builtins(request.tools),
+        "schema": request.schema,
+        **request.of_trial,
+    }
 
 
 def _reply(value: Any) -> Reply:
+    value = {"output": value} if isinstance(value, str | int | float) else value
     try:
-        returned = msgspec.convert({"output": value} if isinstance(value, str | int | float) else value, Returned)
+        returned = msgspec.convert(value, Returned)
     except msgspec.ValidationError as error:
         raise CodeError("code_failed", f"It must return text, or a dict with `output`: {error}") from None
     output = returned.output
-    calls = [ToolCall(call.name, call.arguments, as_text(call.id) or None) for call in returned.tool_calls or ()]
+    calls = [call.as_call() for call in returned.tool_calls or ()]
     if output is None and not calls:
         raise CodeError("code_failed", "It returned None as its `output`.")
     return Reply(
@@ -215,4 +214,11 @@ def _reply(value: Any) -> Reply:
         model=returned.model,
         usage=returned.usage,
         cost_usd=returned.cost_usd,
+        report=report_of(value, _unknown_keys(value)),
     )
+
+
+def _unknown_keys(returned: Json) -> list[str]:
+    in_calls = {key for call in returned.get("tool_calls") or () for key in call} - {*ReturnedCall.__struct_fields__}
+    unknown = returned.keys() - {*Returned.__struct_fields__, *REPORTED}
+    return sorted([*unknown, *(f"tool_calls[].{key}" for key in in_calls)])

@@ -24,12 +24,12 @@ def decode(written: str) -> Any:
         value = json.loads(written)  # msgspec would refuse a lone surrogate, and with it a reply that was paid for
     except RecursionError:
         raise TooDeep from None
-    if written.count("{") + written.count("[") > DEEPEST_REPLY and _is_too_deep(value):
+    if written.count("{") + written.count("[") > DEEPEST_REPLY and is_too_deep(value):
         raise TooDeep
     return value
 
 
-def _is_too_deep(value: Any) -> bool:
+def is_too_deep(value: Any) -> bool:
     level = [value] if isinstance(value, dict | list) else []
     for _ in range(DEEPEST_REPLY):
         children = (child for one in level for child in (one.values() if isinstance(one, dict) else one))
@@ -61,7 +61,14 @@ def tool_call(name: Any, arguments: Any, call_id: Any) -> ToolCall:
         parsed = msgspec.json.decode(written or "{}")
     except (ValueError, RecursionError):
         return ToolCall(name, written, optional_text(call_id))
-    return ToolCall(name, written if _is_too_deep(parsed) else parsed, optional_text(call_id))
+    return ToolCall(name, written if is_too_deep(parsed) else parsed, optional_text(call_id))
+
+
+def free_text_call(name: Any, text: Any, call_id: Any) -> ToolCall:
+    """The call of one of OpenAI's custom tools, whose input is any text."""
+    if not isinstance(name, str):
+        raise TypeError
+    return ToolCall(name, as_text(text), optional_text(call_id))
 
 
 def token_count(usage: Any, *path: str) -> int:

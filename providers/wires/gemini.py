@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from evalsweep.providers.records import ImagePart, Json, Message, ModelSpec, Reply, Request, Usage, as_text, system_of
-from evalsweep.providers.wires import params, schemas
+from evalsweep.providers.wires import history, params, schemas
 from evalsweep.providers.wires.fields import (
     first_choice,
     optional_list,
@@ -46,8 +46,13 @@ def _camel(name: str) -> str:
 
 
 def body(spec: ModelSpec, request: Request) -> Json:
-    body = {"contents": [_turn(message) for message in request.messages if message.role != "system"]}
-    body |= settings(spec)
+    contents = []
+    for message, results in history.turns(spec, request):
+        if message.native or results:
+            contents += _exchange(message, results)
+        elif message.role != "system":
+            contents.append(_turn(message))
+    body = {"contents": contents} | settings(spec)
     if system := system_of(request):
         params.merge(body, "systemInstruction", {"parts": [{"text": system}]})
     if request.tools:
@@ -60,6 +65,28 @@ def body(spec: ModelSpec, request: Request) -> Json:
         wanted = {"responseMimeType": "application/json", "responseJsonSchema": request.schema}
         params.merge(body, "generationConfig", wanted)
     return body
+
+
+def _exchange(message: Message, results: list[Message]) -> list[Json]:
+    """The model's turn, and the results of its calls. A call has an id only if the service gave it one."""
+    parts, responses = list[Json](), list[Json]()
+    received = message.native or _unsigned(message)
+    for part, call in history.with_calls(received, message, lambda part: part.get("functionCall")):
+        if not call:
+            parts.append(part)
+            continue
+        named = {"id": call.id, "name": call.name} if part["functionCall"].get("id") else {"name": call.name}
+        parts.append(part | {"functionCall": named | {"args": history.arguments_object(call)}})
+        result = results[len(responses)]
+        response = {"error" if result.is_error else "output": result.text}
+        responses.append({"functionResponse": named | {"response": response}})
+    return [{"role": role, "parts": some} for role, some in (("model", parts), ("user", responses)) if some]
+
+
+def _unsigned(message: Message) -> list[Json]:
+    calls: list[Json] = [{"functionCall": {"name": call.name}} for call in message.tool_calls]
+    calls[0]["thoughtSignature"] = history.UNSIGNED
+    return [{"text": message.text}, *calls] if message.text else calls
 
 
 def _turn(message: Message) -> Json:
@@ -90,6 +117,19 @@ def reply(body: Json) -> Reply:
         model=optional_text(body.get("modelVersion")),
         usage=_usage(body.get("usageMetadata"), answered=bool(answer or functions)),
     )
+
+
+def native(body: Json) -> list[Json]:
+    """The parts, with a stream's pieces of text joined. A signature stays on the part that carried it."""
+    parts: list[Json] = []
+    for part in _parts(first_choice(body.get("candidates"))):
+        if part.keys() - {"text", "thought"}:
+            parts.append(part)
+        elif parts and parts[-1] | {"text": ""} == part | {"text": ""}:
+            parts[-1] = part | {"text": as_text(parts[-1].get("text")) + as_text(part.get("text"))}
+        elif part.get("text"):
+            parts.append(part)
+    return parts
 
 
 def _block_reason(body: Json) -> str | None:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from evalsweep.providers.records import ImagePart, Json, Message, ModelSpec, Reply, Request, Usage, as_text, system_of
-from evalsweep.providers.wires import params, schemas
+from evalsweep.providers.wires import history, params, schemas
 from evalsweep.providers.wires.fields import optional_text, split_usage, token_count, tool_call
 
 HEADERS = {"anthropic-version": "2023-06-01"}  # the later version refuses any temperature
@@ -22,9 +22,16 @@ _DELTAS = {"text_delta": "text", "thinking_delta": "thinking", "input_json_delta
 
 
 def body(spec: ModelSpec, request: Request) -> Json:
-    turns = [_turn(message) for message in request.messages if message.role != "system"]
+    turns = []
+    for message, results in history.turns(spec, request):
+        if message.role != "system":
+            turns.append(_assistant_turn(message) if message.native or results else _turn(message))
+        if results:
+            turns.append({"role": "user", "content": [_result(result) for result in results]})
     body = {"model": spec.model, "max_tokens": DEFAULT_MAX_TOKENS, "messages": turns}
     body |= params.renamed(spec, "max_tokens", stop="stop_sequences")
+    if history.wants_cache(spec, request):
+        body["cache_control"] = {"type": "ephemeral"}
     if system := system_of(request):
         body["system"] = system
     if request.tools:
@@ -37,6 +44,25 @@ def body(spec: ModelSpec, request: Request) -> Json:
         wanted = {"type": "json_schema", "schema": schemas.for_anthropic(request.schema)}
         params.merge(body, "output_config", {"format": wanted})
     return body
+
+
+def _assistant_turn(message: Message) -> Json:
+    received = message.native or [
+        {"type": "text", "text": message.text},
+        *({"type": "tool_use"} for _ in message.tool_calls),
+    ]
+    blocks = [
+        block | {"id": call.id, "name": call.name, "input": history.arguments_object(call)} if call else block
+        for block, call in history.with_calls(received, message, lambda block: block["type"] == "tool_use")
+        if block["type"] != "text" or as_text(block["text"]).strip()
+    ]
+    return {"role": "assistant", "content": blocks}
+
+
+def _result(result: Message) -> Json:
+    text = result.text if result.text.strip() else history.NOTHING
+    block = {"type": "tool_result", "tool_use_id": result.tool_call_id, "content": text}
+    return block | {"is_error": True} if result.is_error else block
 
 
 def _turn(message: Message) -> Json:
@@ -76,6 +102,15 @@ def reply(body: Json) -> Reply:
     )
 
 
+def native(body: Json) -> list[Json]:
+    return [
+        block | {"input": tool_call("", block["input"], None).arguments}
+        if "input" in block
+        else block  # a stream's is text
+        for block in body["content"]
+    ]
+
+
 def _usage(usage: Any) -> Usage | None:
     if not isinstance(usage, dict) or usage.get("input_tokens") is None or usage.get("output_tokens") is None:
         return None
@@ -110,6 +145,12 @@ class MessagesStream:
                 kind = "tool_use" if field == "partial_json" else field
                 self._blocks.setdefault(event["index"], ({"type": kind}, []))[1].append(piece)
                 return piece
+            case "content_block_delta" if event["index"] in self._blocks:
+                block, delta = self._blocks[event["index"]][0], event["delta"]
+                if delta["type"] == "signature_delta":
+                    block["signature"] = as_text(block.get("signature")) + delta["signature"]
+                elif delta["type"] == "citations_delta":
+                    block["citations"] = [*(block.get("citations") or ()), delta["citation"]]
             case "message_delta":
                 self._message |= event["delta"]
                 self._usage |= {name: n for name, n in (event.get("usage") or {}).items() if n is not None}

@@ -31,5 +31,12 @@ def merge(body: Json, key: str, more: Json) -> None:
     body[key] = begun | more if isinstance(begun, dict) else more
 
 
+def mark_for_cache(messages: list[Json]) -> None:
+    """Asks Claude to cache the prompt up to its last block, where `cache_control` can't stand at the top level."""
+    if messages and (content := messages[-1]["content"]):
+        *before, last = [{"type": "text", "text": content}] if isinstance(content, str) else content
+        messages[-1]["content"] = [*before, last | {"cache_control": {"type": "ephemeral"}}]
+
+
 def _listed(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]

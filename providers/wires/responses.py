@@ -2,11 +2,24 @@
 
 from typing import Any
 
-from evalsweep.providers.records import ImagePart, Json, Message, ModelSpec, Reply, Request, Usage, as_text, system_of
-from evalsweep.providers.wires import params, schemas
+from evalsweep.providers.records import (
+    ImagePart,
+    Json,
+    Message,
+    ModelSpec,
+    Reply,
+    Request,
+    ToolCall,
+    Usage,
+    as_text,
+    system_of,
+)
+from evalsweep.providers.vendors import VENDORS, vendor_of
+from evalsweep.providers.wires import history, params, schemas
 from evalsweep.providers.wires.chat import data_url, function_of
 from evalsweep.providers.wires.fields import (
     ErrorInReply,
+    free_text_call,
     optional_list,
     optional_text,
     split_usage,
@@ -16,10 +29,16 @@ from evalsweep.providers.wires.fields import (
 
 HEADERS: dict[str, str] = {}
 STREAMING: Json = {"stream": True}
+_CALLS = ("function_call", "custom_tool_call")
 
 
 def body(spec: ModelSpec, request: Request) -> Json:
-    turns = [_turn(message) for message in request.messages if message.role != "system"]
+    turns: list[Json] = []
+    for message, results in history.turns(spec, request):
+        if message.native or results:
+            turns += _items(spec, message, results)
+        elif message.role != "system":
+            turns.append(_turn(message))
     # Unlike Chat, this API keeps every exchange on the vendor's side unless it is told not to.
     body = {"model": spec.model, "input": turns, "store": False, **params.renamed(spec, "max_output_tokens")}
     if "reasoning_effort" in body:
@@ -32,6 +51,39 @@ def body(spec: ModelSpec, request: Request) -> Json:
     if request.schema is not None:
         params.merge(body, "text", {"format": {"type": "json_schema", **schemas.for_openai(request.schema)}})
     return body
+
+
+def _items(spec: ModelSpec, message: Message, results: list[Message]) -> list[Json]:
+    """An assistant's turn, and the results of its calls."""
+    said = [_turn(message)] if message.text else []
+    received = message.native or [*said, *({"type": "function_call"} for _ in message.tool_calls)]
+    items = []
+    for item, call in history.with_calls(_resendable(spec, received), message, lambda item: item["type"] in _CALLS):
+        items.append({name: value for name, value in item.items() if value is not None})
+        if call:
+            items[-1] |= {"call_id": call.id, "name": call.name}
+        if call and item["type"] == "function_call":
+            items[-1]["arguments"] = history.arguments_text(call, item.get("arguments"))
+    if vendor_of(spec) is VENDORS["deepseek"]:  # it refuses calls with other items between them
+        items.sort(key=lambda item: item["type"] in _CALLS)
+    calls = [item for item in items if item["type"] in _CALLS]
+    return items + [
+        {"type": f"{call['type']}_output", "call_id": call["call_id"], "output": history.result_text(result)}
+        for call, result in zip(calls, results, strict=False)
+    ]
+
+
+def _resendable(spec: ModelSpec, items: list[Json]) -> list[Json]:
+    """Without reasoning that led to nothing, or that is only the id of what the service did not store."""
+    while items and items[-1]["type"] == "reasoning":
+        items = items[:-1]
+    lost = [
+        one for one in items if one["type"] == "reasoning" and not (one.get("encrypted_content") or one.get("content"))
+    ]
+    if not lost or spec.params.get("store"):
+        return items
+    # An item's id would have the service look for the reasoning before it.
+    return [item if item["type"] == "reasoning" else item | {"id": None} for item in items if item not in lost]
 
 
 def _turn(message: Message) -> Json:
@@ -58,11 +110,7 @@ def reply(body: Json) -> Reply:
     thoughts = [item for item in output if item["type"] == "reasoning" or (final and item.get("phase") == "commentary")]
     answer = "".join(_texts(final or messages, "output_text"))
     reasoning = _texts(thoughts, "reasoning_text", "summary_text", "output_text")
-    calls = [
-        tool_call(item["name"], item.get("arguments"), item.get("call_id"))
-        for item in output
-        if item["type"] == "function_call"
-    ]
+    calls = [_call(item) for item in output if item["type"] in _CALLS]
     finish = "tool_calls" if calls else "stop"
     if status == "incomplete":
         reason = optional_text((body.get("incomplete_details") or {}).get("reason")) or "max_output_tokens"
@@ -76,6 +124,16 @@ def reply(body: Json) -> Reply:
         model=optional_text(body.get("model")),
         usage=_usage(body.get("usage")),
     )
+
+
+def _call(item: Json) -> ToolCall:
+    if item["type"] == "custom_tool_call":
+        return free_text_call(item["name"], item.get("input"), item.get("call_id"))
+    return tool_call(item["name"], item.get("arguments"), item.get("call_id"))
+
+
+def native(body: Json) -> list[Json]:
+    return list(body["output"])
 
 
 def _texts(output: list[Json], *kinds: str) -> list[str]:
@@ -108,17 +166,25 @@ class ResponsesStream:
     def __init__(self) -> None:
         self.ended = False
         self._response: Json | None = None
+        self._items: list[Json] = []
 
     def add(self, event: Json) -> str:
         kind = as_text(event.get("type"))
         if kind == "error":
             raise ErrorInReply(event)
+        if kind == "response.output_item.done":
+            self._items.append(event["item"])
         if kind in ("response.completed", "response.incomplete", "response.failed"):
             self._response, self.ended = {"status": kind.removeprefix("response."), **event["response"]}, True
         return as_text(event.get("delta"))
 
     def whole(self) -> Json | None:
-        return self._response
+        if not (self._response and self._items):
+            return self._response
+        # The last event may lack the output, or the encrypted part of its reasoning.
+        signed = {item.get("id"): item for item in self._items if item.get("encrypted_content")}
+        output = optional_list(self._response.get("output")) or self._items
+        return self._response | {"output": [signed.get(item.get("id") or "", item) for item in output]}
 
 
 new_stream = ResponsesStream

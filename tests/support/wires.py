@@ -5,6 +5,7 @@ from pathlib import Path
 
 import anyio
 import msgspec
+from pydantic import TypeAdapter
 
 from evalsweep.providers.connect import connect
 from evalsweep.providers.records import Message, ModelSpec, Reply, Request, ToolCall, Usage
@@ -12,6 +13,7 @@ from evalsweep.providers.secrets.keys import Keys
 from evalsweep.providers.vendors import pinned
 from tests.support.server import Response
 
+KEY = "sk-test-0123456789"
 HELLO = Request([Message("user", "hi")])
 # What every body below says: 900 of the 1,000 prompt tokens were cached, and 30 of the 50 generated were reasoning.
 EXPECTED = Reply(
@@ -188,6 +190,18 @@ def answering(wire):
         return stream_of(EVENTS[wire]) if streams else BODIES[wire]
 
     return respond
+
+
+def assert_fits(kind, body):
+    """The SDKs send whatever they are given, so the body is also held to their declared types."""
+
+    def consumed(value):  # pydantic checks an Iterable only as it is read
+        if isinstance(value, dict):
+            return {name: consumed(item) for name, item in value.items()}
+        return [consumed(item) for item in value] if hasattr(value, "__iter__") and type(value) is not str else value
+
+    adapter = TypeAdapter(kind)
+    assert consumed(adapter.validate_python(body)) == body
 
 
 def provider_for(settings):

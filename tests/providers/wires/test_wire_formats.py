@@ -14,14 +14,13 @@ from msgspec.structs import replace
 from openai.lib.streaming.chat import ChatCompletionStreamState
 from openai.types.chat import CompletionCreateParams
 from openai.types.responses import ResponseCreateParams
-from pydantic import BaseModel, TypeAdapter
+from pydantic import BaseModel
 
 from evalsweep.providers.errors import CallError
 from evalsweep.providers.records import Message, Request, Tool, ToolCall
 from evalsweep.providers.wires import schemas
-from tests.support.wires import BODIES, EXPECTED, WIRES, answering, call, model
+from tests.support.wires import BODIES, EXPECTED, KEY, WIRES, answering, assert_fits, call, model
 
-KEY = "sk-test-0123456789"
 PNG = b"\x89PNG\r\n\x1a\n"
 IMAGE = base64.b64encode(PNG).decode()
 DATA_URL = f"data:image/png;base64,{IMAGE}"
@@ -39,15 +38,7 @@ RICH = Request(
 PARAMS = {"max_tokens": 50, "top_p": 0.5, "stop": "END"}
 
 
-@pytest.fixture(autouse=True)
-def keys(evals, monkeypatch):
-    for name in ("OPENAI", "ANTHROPIC", "GEMINI", "AZURE_OPENAI"):
-        monkeypatch.setenv(f"{name}_API_KEY", KEY)
-
-
-@pytest.fixture(params=[False, True], ids=["whole", "streamed"])
-def stream(request):
-    return request.param
+pytestmark = pytest.mark.usefixtures("vendor_keys")
 
 
 def assert_sent_alike(server, header, read=lambda body: body):
@@ -55,18 +46,6 @@ def assert_sent_alike(server, header, read=lambda body: body):
     assert (ours.method, ours.path, read(ours.body)) == (theirs.method, theirs.path, read(theirs.body))
     # Anthropic takes the key in either header, and its SDK has moved to the bearer token.
     assert ours.headers[header] == (theirs.headers.get(header) or theirs.headers["authorization"].split()[1])
-
-
-def assert_fits(kind, body):
-    """The SDKs send whatever they are given, so the body is also held to their declared types."""
-
-    def consumed(value):  # pydantic checks an Iterable only as it is read
-        if isinstance(value, dict):
-            return {name: consumed(item) for name, item in value.items()}
-        return [consumed(item) for item in value] if hasattr(value, "__iter__") and type(value) is not str else value
-
-    adapter = TypeAdapter(kind)
-    assert consumed(adapter.validate_python(body)) == body
 
 
 def test_chat(server, stream):
