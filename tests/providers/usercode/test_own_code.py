@@ -296,7 +296,8 @@ def test_targets_are_cached_only_when_asked(evals, target):
     evals.use_case(1)
     outputs = []
     for word, cache in [("a", None), ("b", None), ("c", True), ("d", True)]:
-        evals.write("app.py", f"def call(messages, case): return '{word}'\nprint('{word}')")
+        evals.write("word.txt", word)  # a change to the script itself would be a miss
+        evals.write("app.py", "word = open('word.txt').read()\ndef call(messages, case): return word\nprint(word)")
         evals.models(app=target | {"cache": cache})
         outputs.append(evals("run --use-case u").results[0]["output"])
     assert outputs == ["a", "b", "c", "c"]
