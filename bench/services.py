@@ -12,11 +12,11 @@ from tests.support.services import FAMILIES, service
 from tests.support.simulation import World
 
 SEEDS = range(1000, 1020)  # the rules were tuned on seeds under 100
-SAMPLES = {  # about a minute each
+SAMPLES = {  # a minute or so each
     "token bucket": World(2000, 2, rpm=1800, burst=10),
-    "token bucket, no headers": World(25, rpm=20, headers=False),
+    "token bucket, no headers": World(20, rpm=20, headers=False),
     "fixed window": World(1500, rpm=1200, kind="fixed", burst=10),
-    "fixed window, no headers": World(1200, rpm=600, kind="fixed", burst=60, headers=False),
+    "fixed window, no headers": World(1800, rpm=600, kind="fixed", burst=60, headers=False),
     "sliding window": World(1400, rpm=1200, kind="sliding", burst=10),
     "sliding window, no headers": World(1400, rpm=1200, kind="sliding", burst=10, headers=False),
     "shared quota": World(3000, rpm=3000, clients=50),

@@ -145,6 +145,7 @@ class Engine:
         key = self.key_for(client.spec, request)
         hit = (await self.cached(client.spec, [key], own=True)).get(key) if key else None
         if hit and usable((hit := readable(hit, client.spec)).reply):
+            client.rejections.is_cleared = True
             if keep:
                 keep(hit)
             return hit

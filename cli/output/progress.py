@@ -27,6 +27,8 @@ class Bars:
         )
         self._tasks: dict[str, TaskID] = {}
         self._setbacks: dict[str, int] = {}
+        self._done: dict[str, int] = {}
+        self._waiting: set[str] = set()  # for their services
 
     def show(self, event: Json) -> None:
         kind = event["event"]
@@ -40,6 +42,8 @@ class Bars:
             self._say(f"Batch {event['job']} of {event['count']} calls to {event['model']}: {event['status']}.", "dim")
         elif "message" in event:
             self._say(event["message"], "yellow")
+        if kind == "waiting":
+            self._waiting.add(event["model"])
         for model, counts in event.get("models", {}).items() if kind != "end" else ():
             self._update(model, counts)
         if self.progress.live.is_started:
@@ -56,6 +60,10 @@ class Bars:
             "retries": self._setbacks.get(model),
         }
         note = ", ".join(f"{name} {number}" for name, number in numbers.items() if number)
+        if self._done.get(model) != counts["done"]:
+            self._done[model] = counts["done"]
+            self._waiting.discard(model)
+        note = "waiting for the service" if model in self._waiting else note
         if model not in self._tasks:
             name = clipped(printable(model), 28)
             self._tasks[model] = self.progress.add_task(name, completed=counts["done"], note=note)

@@ -101,20 +101,23 @@ class Slots:
 
     def __init__(self) -> None:
         self.count: int | None = None
+        self.full_at = 0  # where it turned every further call away, which makes any refusal near there count
         self._met_at = 0.0
-        self._trust = 0.0  # seconds
+        self._trust, self._doubling = 0.0, 0.3  # seconds
         self.held: int | None = None  # at the last refusal
         self._replies = 0
 
     def wait(self, now: float, in_flight: int) -> float:
         if self.count is None or in_flight < self.count:
             return 0.0
-        return self._met_at + self._trust + 0.3 * math.log2(in_flight - self.count + 1) - now
+        return self._met_at + self._trust + self._doubling * math.log2(in_flight - self.count + 1) - now
 
     def explains(self, now: float, held: int, replies: int, spread: float, latency: float) -> bool:
         """A call was turned away with `held` others in flight, give or take `spread`. `replies` counts all so far."""
         is_again = self.held is None or (replies > self._replies and abs(held - self.held) <= spread)
         is_same = held > 0 and (0 <= held - self.count <= 2 + spread if self.count else is_again)
+        self.full_at *= held > 0.7 * self.full_at
+        is_same |= 0 < held < 1.3 * self.full_at
         self.held, self._replies = held, replies
         if is_same:
             self.limit_to(now, held, latency)
@@ -131,9 +134,9 @@ class Slots:
         self.held = min(held, self.held or 0)
         self.count = self.count and max(1, min(held, self.count))
 
-    def ramp_from(self, now: float, count: int) -> None:
-        self.count, self._met_at, self._trust = count, now, 0.0
+    def ramp_from(self, now: float, count: int, latency: float) -> None:
+        self.count, self._met_at, self._trust, self._doubling = count, now, 0.0, min(0.3, latency or 0.3)
 
     def limit_to(self, now: float, count: int, latency: float) -> None:
         self._trust = min(max(1.0, 40 * latency / count), max(0.5, 3 * self._trust)) if self.count else 0.5
-        self.count, self._met_at = count, now
+        self.count, self._met_at, self._doubling = count, now, 0.3

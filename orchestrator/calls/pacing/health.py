@@ -48,7 +48,7 @@ class Health:
         self._first_failed = 0
         self._probe: int | None = None  # in flight
         self._next_at = 0.0  # when the next probe goes, or when the one in flight has lasted long enough
-        self._failing_takes = 0.0
+        self._down_at = self._failing_takes = 0.0
 
     @property
     def is_in_doubt(self) -> bool:
@@ -96,19 +96,19 @@ class Health:
             self.note_trouble(now, number)
         if number == self._probe:
             if is_repeat and not (blamed or self.wants_repeat) and self.has_replied:
-                self.heard_enough(number)
+                self._let_go(number)
                 return
             self.probes += 1
             self._hold(now, took, error)
         self._failed[number] = (history, blamed and not self.is_down)
         if is_evidence and not self.is_down and (error.fault is Fault.UNREACHABLE or self._is_in_a_row(number)):
-            self.is_down = True
+            self.is_down, self._down_at = True, now
             self._hold(now, took, error)
             for earlier, (other, is_excused) in self._failed.items():
                 other.strikes -= is_excused and self.has_replied
                 self._failed[earlier] = (other, False)
 
-    def heard_enough(self, number: int) -> None:
+    def _let_go(self, number: int) -> None:
         """No new request is left to probe with, and the service does not say that it is down: each is on its own."""
         self._failed.clear()
         self.heard(number)
@@ -123,7 +123,8 @@ class Health:
             self._probe, self._next_at = None, 0.0
 
     def _hold(self, now: float, took: float, error: CallError) -> None:
-        gap = min(LONGEST_GAP, max(0.1, 0.15 * (now - self.failing_since)))
+        growth = 0.15 if is_about_service(error) else 0.08  # a block of bad cases is soon worked through
+        gap = min(LONGEST_GAP, max(0.1, growth * (now - self._down_at)))
         self._probe, self._next_at, self._failing_takes = None, now + max(gap, error.retry_after or 0.0), took
 
     def _is_in_a_row(self, number: int) -> bool:
@@ -142,12 +143,13 @@ class Health:
         if not (self.is_down or is_throttled):
             return None
         if self.has_replied:
-            limit = min(self.patience, NO_WORKERS) if error.code == "no_workers" else self.patience
+            limit = max(1.0 if is_throttled else 0.0, self.patience)  # a single 429 is no outage
+            limit = min(limit, NO_WORKERS) if error.code == "no_workers" else limit
             advice = error.suggestion or "Try again later, or raise --patience."
             gave_up = replace(error, message=f"No reply for {waited:.0f} s. {error.message}", suggestion=advice)
-            return gave_up if waited >= max(limit, is_throttled) else None
+            return gave_up if waited >= limit else None
         if error.fault is Fault.UNREACHABLE:
-            return error if waited >= NEVER_REACHED else None
+            return error if now - self._down_at >= NEVER_REACHED else None
         if is_throttled:
             return error if waited >= min(NEVER_ADMITTED, max(self.patience, 1)) else None
-        return error if waited >= NEVER_WORKED and self.probes >= FEWEST_PROBES else None
+        return error if now - self._down_at >= NEVER_WORKED and self.probes >= FEWEST_PROBES else None

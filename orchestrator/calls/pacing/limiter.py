@@ -10,7 +10,7 @@ from evalsweep.orchestrator.calls.pacing.rates import BucketReading, Ceiling, He
 from evalsweep.providers.errors import CallError, Fault
 from evalsweep.providers.records import Quota, Reply
 
-FIRST_GAP = 0.012  # seconds between the first calls, so that a low limit refuses few of them
+FIRST_GAPS = (0.1, 0.05)  # seconds that the first calls go alone unless answered, so a low limit refuses few
 # A wait that headers imply is put to the test after the first number of seconds, if it is longer than the second.
 UNPROVEN, PROVEN = (1.0, 10.0), (60.0, 60.0)
 SLOW_REPLY = 1.5  # seconds; with quicker ones, growing step by step costs little and shows who shares the quota
@@ -49,7 +49,7 @@ class Limiter:
         self.learned = LearnedRate()
         self.in_flight = self.sent = self._replies = 0
         self.replied_at = self.throttled_at = -math.inf
-        self._sent_at = self._paused_until = self._newest_answered_at = -math.inf
+        self._sent_at = self._paused_until = self._alone_until = self._newest_answered_at = -math.inf
         self._is_right: dict[str, bool] = {}  # by unit, whether its headers proved so
         self._refused = self._size_refusals = 0  # 429s in all, and those put down to size since the last reply
         self._was_overloaded = False  # by the last failure
@@ -72,6 +72,8 @@ class Limiter:
         if self.in_flight >= int(self.window.size):
             return math.inf
         wait = max(0.0, self._paused_until - now, self.learned.wait(now), self.slots.wait(now, self.in_flight))
+        if self.in_flight and now < self._alone_until:
+            wait = max(wait, self._alone_until - now)
         if self.health.is_down:
             wait = max(wait, self.health.wait(now))
         if self.buckets:
@@ -96,9 +98,9 @@ class Limiter:
         self.learned.spend(now)
         if self.health.is_down:
             self.health.start_probe(now, number)
-            self.slots.ramp_from(now, self.in_flight + (1 if self._was_overloaded else FIRST_SIZE))
-        if number < (2 if self.health.has_replied else FIRST_SIZE):
-            self._paused_until = now + FIRST_GAP
+            self.slots.ramp_from(now, self.in_flight + (1 if self._was_overloaded else FIRST_SIZE), self._latency)
+        if number < len(FIRST_GAPS):
+            self._alone_until = now + FIRST_GAPS[number]
         self.in_flight, self.sent, self._sent_at = self.in_flight + 1, number + 1, now
         marks, overdrawn = {}, False
         for unit, bucket in self.buckets.items():
@@ -157,8 +159,8 @@ class Limiter:
             self._was_overloaded = overload
             if overload and not health.is_down:
                 self._is_one_too_many(now, ticket)
-            elif overload and health.probes and self.in_flight > 0.8 * (self.slots.held or math.inf):
-                self.window.cut(1.2 * self.in_flight + 2, self.sent)  # it is as busy as before: full, and not down
+            elif overload and not health.probes and now - self.replied_at < self._latency:
+                self.slots.full_at = self.in_flight  # it still answers, so it may be full, and not down
         else:
             health.heard(ticket.number)
         if error and error.code != "timeout" and not error.maybe_billed and "tokens" in self.ceilings:
@@ -206,7 +208,7 @@ class Limiter:
                 self._paused_until = max(self._paused_until, now + min(waited / 2, LearnedRate.LONGEST_GAP))
             for unit in spent:
                 self.buckets[unit].empty_until(now, self._paused_until - 1, charges[unit])
-                self.buckets[unit].crowd *= 1.5 if is_fresh else 1
+                self.buckets[unit].crowd *= 1.5 if is_fresh and unit in ticket.marks and not ticket.overdrawn else 1
             self._slowed_before = self.sent if is_fresh else self._slowed_before
             return
         if (not self._is_one_too_many(now, ticket) or asked) and is_fresh:

@@ -96,6 +96,8 @@ class HeaderBucket:
         error = quota.remaining - (mark.expected + self._corrections)
         if error > 0:  # 0 may stand for a debt
             error = max(0.0, error - mark.overtakable) if quota.remaining else 0.0
+        elif error > -0.5:  # what remains is rounded down
+            error = 0.0
         self.level = min(self.size, self.level + error)
         self._corrections += error
         own, everyone = mark.own - self._seen.own, mark.assumed - self._seen.assumed - error
@@ -103,6 +105,8 @@ class HeaderBucket:
         self.crowd = min(self.MOST_CROWD, max(1.0, self.crowd + weight * (everyone / own - self.crowd)))
         if quota.remaining >= 0.8 * self.size:  # it is going to waste, so the others have left
             self.crowd = max(1.0, self.crowd / 2 ** (own / max(charged, 1) * min(1.0, self.crowd / 16)))
+        elif charged and not (error or quota.remaining):  # an empty bucket shows nothing, so we find out by trying
+            self.crowd = max(1.0, 0.96 * self.crowd)
         self._seen = mark
 
 

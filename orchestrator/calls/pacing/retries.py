@@ -57,6 +57,8 @@ def decide(now: float, limiter: Limiter, history: History, error: CallError, ret
         return Decision(Action.FAIL, error)
     if history.strikes <= retries:
         is_held = error.fault is Fault.THROTTLED or (error.fault is Fault.CROWDED and limiter.in_flight)
+        if error.fault is Fault.UNREACHABLE and not health.has_replied:
+            return Decision(Action.RETRY, error, min(back_off(history.failures), 1.5))
         if is_held or health.is_down:  # the whole lane waits
             return Decision(Action.RETRY, error, 0.0 if is_held else error.retry_after or 0.0)
         return Decision(Action.RETRY, error, back_off(history.failures) + (error.retry_after or 0.0))

@@ -60,6 +60,7 @@ def classified(status, body, **headers):
         (403, error("Your input was flagged by moderation: 'five per day'", code=403), FILTERED),
         (429, error("Rate limit exceeded: free-models-per-day"), SPENT),
         (429, error("Limit reached on tokens per day (TPD)"), SPENT),
+        (429, error("Limit reached on tokens per day (TPD). Please try again in 4m2s."), THROTTLED),
         (429, error("Please retry after 86400 seconds."), SPENT),
         (400, error("Bad text: 'take two per day'"), BAD_REQUEST),
         (400, error(code="content_filter"), FILTERED),
@@ -163,6 +164,14 @@ def anthropic_limit(unit, limit, remaining):
             | anthropic_limit("input-tokens", 6000, 5000)
             | anthropic_limit("output-tokens", 600, 0),
             [Quota("input-tokens", 100, 5000), Quota("output-tokens", 10, 0)],
+        ),
+        *(
+            (openai_limit("requests", 120, 119, reset) | {"x-ratelimit-renewalperiod-requests": period}, [quota])
+            for reset, period, quota in [(500, "60", Quota("requests", 2, 119)), (1, "10", Quota("requests", 12, 119))]
+        ),
+        (
+            openai_limit("req-minute", 120, 99, "") | openai_limit("tokens-minute", 6000, 5000, ""),
+            [Quota("requests", 2, 99), Quota("tokens", 100, 5000)],
         ),
         (openai_limit("tokens", "5e-324", 1, "1s"), []),
         (openai_limit("requests", 100, 1, "9" * 308 + "d"), []),
