@@ -62,7 +62,8 @@ def _troubled(draw, troubles):
 
 
 def _shared(draw):
-    return _sized(_any_quota(draw, 600, 10_000) | {"clients": round(_between(draw, 2, 50))})
+    quota = _any_quota(draw, 60, 10_000)
+    return _sized(quota | {"clients": round(_between(draw, 2, min(50, quota["rpm"] / 10)))})
 
 
 def _changing(draw):

@@ -208,7 +208,8 @@ class Limiter:
                 self._paused_until = max(self._paused_until, now + min(waited / 2, LearnedRate.LONGEST_GAP))
             for unit in spent:
                 self.buckets[unit].empty_until(now, self._paused_until - 1, charges[unit])
-                self.buckets[unit].crowd *= 1.5 if is_fresh and unit in ticket.marks and not ticket.overdrawn else 1
+                if is_fresh and unit in ticket.marks and not ticket.overdrawn:
+                    self.buckets[unit].crowded_out(charges[unit])
             self._slowed_before = self.sent if is_fresh else self._slowed_before
             return
         if (not self._is_one_too_many(now, ticket) or asked) and is_fresh:

@@ -68,6 +68,10 @@ class HeaderBucket:
         if then > now:
             self.level = amount - (then - now) * self.rate
 
+    def crowded_out(self, amount: float) -> None:
+        """A request that seemed to fit was refused. Even so, one goes every few seconds, to see who is left."""
+        self.crowd = max(self.crowd, min(2 * self.crowd, 4 * self.rate / amount, self.MOST_CROWD))
+
     def can_hold(self, amount: float) -> bool:
         """If not, waiting would not help."""
         return amount <= max(self.size, 60 * self.rate, 1)
@@ -96,17 +100,18 @@ class HeaderBucket:
         error = quota.remaining - (mark.expected + self._corrections)
         if error > 0:  # 0 may stand for a debt
             error = max(0.0, error - mark.overtakable) if quota.remaining else 0.0
-        elif error > -0.5:  # what remains is rounded down
+        elif error > -1:  # what remains is rounded down
             error = 0.0
         self.level = min(self.size, self.level + error)
         self._corrections += error
         own, everyone = mark.own - self._seen.own, mark.assumed - self._seen.assumed - error
         weight = 1 - math.exp(-own / max(0.3 * self.rate / self.crowd, 8 * charged, 1))
         self.crowd = min(self.MOST_CROWD, max(1.0, self.crowd + weight * (everyone / own - self.crowd)))
-        if quota.remaining >= 0.8 * self.size:  # it is going to waste, so the others have left
-            self.crowd = max(1.0, self.crowd / 2 ** (own / max(charged, 1) * min(1.0, self.crowd / 16)))
+        is_full = charged and quota.remaining + charged >= 0.8 * self.size
+        if is_full and (self.crowd > 6 or self.size < 4 * charged):  # it is going to waste, so others have left
+            self.crowd = max(1.0, self.crowd / 2)
         elif charged and not (error or quota.remaining):  # an empty bucket shows nothing, so we find out by trying
-            self.crowd = max(1.0, 0.96 * self.crowd)
+            self.crowd = max(1.0, 0.98 * self.crowd)
         self._seen = mark
 
 

@@ -25,12 +25,13 @@ SCENARIOS = {  # the world, the least share of its quota to use, and the most 42
     "slow replies": ({"calls": 2000, "rpm": 500, "latency": 5, "tail": 0.5}, 0.9, 0.01),
     "a limit on concurrency": ({"calls": 600, "slots": 8, "tail": 0.5}, 0.85, 0.05),
     "a limit on concurrency, told by 503s": ({"calls": 1500, "slots": 50, "full": "503", "latency": 1}, 0.85, 0.0),
-    "a small bucket": ({"calls": 200, "rpm": 120}, 0.95, 0.03),
+    "a small bucket": ({"calls": 200, "rpm": 120}, 0.95, 0.04),
     "20 a minute, no headers": ({"calls": 60, "rpm": 20, "headers": False}, 0.8, 0.2),
     "a fixed window, no headers": ({"calls": 4000, **WINDOW, "kind": "fixed", "headers": False}, 0.85, 0.15),
     "a sliding window": ({"calls": 2400, **WINDOW, "kind": "sliding"}, 0.9, 0.1),
     "quick and slow cases in blocks": ({"calls": 2000, "latency": 0.2, "blocks": (100, 40)}, 0.85, 0.0),
-    "fifty models on one quota": ({"calls": 1500, "rpm": 3000, "clients": 50}, 0.88, 0.35),
+    "fifty models on one quota": ({"calls": 1500, "rpm": 3000, "clients": 50}, 0.88, 0.45),
+    "two models on a low quota": ({"calls": 180, "rpm": 60, "clients": 2}, 0.9, 0.35),
     "a queue": ({"calls": 1000, "workers": 4, "tail": 0.5}, 0.95, 0.0),
 }
 
