@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from evalsweep.orchestrator.calls import pricing
 from evalsweep.orchestrator.calls.budget import Budget, Ledger
-from evalsweep.orchestrator.calls.client import Call, Halted, ModelClient
+from evalsweep.orchestrator.calls.client import Call, Halted, ModelClient, warn_of_ending
 from evalsweep.orchestrator.calls.clock import Clock
 from evalsweep.orchestrator.calls.lane import Lane
 from evalsweep.orchestrator.calls.pacing.limiter import Limiter
@@ -26,6 +26,8 @@ from evalsweep.orchestrator.store.plan import RunLimits
 from evalsweep.providers.errors import CallError
 from evalsweep.providers.reasoning import answer_only
 from evalsweep.providers.records import ModelSpec, Provider, Reply, Request
+from evalsweep.providers.vendors import VENDORS
+from evalsweep.providers.wires import endings
 
 N = TypeVar("N", int, float)
 Connect = Callable[[str, ModelSpec], Provider]  # from a model's name and settings
@@ -128,7 +130,10 @@ class Engine:
     async def cached(self, spec: ModelSpec, keys: Sequence[str], own: bool = False) -> dict[str, Answer]:
         """The replies that the cache has, at the model's present price. `own` includes those bought since it opened."""
         found = await self.cache.get(keys, own)
+        if spec.provider in VENDORS:
+            found = {key: one for key, one in found.items() if not endings.was_misread(one.reply.finish_reason)}
         for answer in found.values():
+            warn_of_ending(self.events, spec, answer.reply)
             answer.price_usd = pricing.repriced(spec.price, answer)
         return found
 

@@ -24,6 +24,7 @@ class Price(Struct, omit_defaults=True):
     cache_write: NonNegative | None = None
     above_tokens: int = 0
     long_prompt: "Price | None" = None  # for the whole call, once its input is above `above_tokens`
+    tiers: "dict[str, Price]" = {}  # by `Reply.tier`, and `batch`. With `default` among them, any other is unpriced
 
 
 class ModelSpec(Struct, kw_only=True, omit_defaults=True):
@@ -207,6 +208,7 @@ class Reply(Struct, omit_defaults=True):
     model: str | None = None
     usage: Usage | None = None
     cost_usd: float | None = None  # only where the service states it
+    tier: str | None = None  # how the service says that it billed: default, flex, priority, default/us…
     ttft_ms: int | None = None
     embeddings: list[list[float]] = []
     native: Any = None  # for a `multi_step` request: the turn as the service sent it, signatures included

@@ -20,9 +20,20 @@ from evalsweep.providers import stopwatch
 from evalsweep.providers.connect import warm_up
 from evalsweep.providers.errors import CallError, Fault
 from evalsweep.providers.records import ModelSpec, Provider, Reply, Request
+from evalsweep.providers.vendors import VENDORS
+from evalsweep.providers.wires import endings
 
 T = TypeVar("T")
 WORTH_SAYING = 3.0  # seconds that a whole lane waits
+
+
+def warn_of_ending(events: Events, spec: ModelSpec, reply: Reply) -> None:
+    if reply.finish_reason and reply.finish_reason not in endings.USUAL and spec.provider in VENDORS:
+        events.warn(
+            f"Replies of {spec.model} ended with the unknown finish reason '{reply.finish_reason[:60]}'. "
+            "They are scored as they stand, so check that they are whole answers.",
+            code="unknown_finish_reason",
+        )
 
 
 class Halted(Exception):
@@ -205,8 +216,11 @@ class ModelClient:
         if isinstance(outcome, CallError):
             if outcome.code == "timeout":
                 self._abandon(call)
+            elif outcome.code == "no_answer" and call.abandon:  # it was billed, and is in no result's cost
+                call.abandon()
             raise outcome
         outcome.quotas = []
+        warn_of_ending(self.events, self.spec, outcome)
         self.rejections.is_cleared = True
         return outcome, latency
 

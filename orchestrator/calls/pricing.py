@@ -5,14 +5,17 @@ from datetime import UTC, datetime
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from evalsweep.orchestrator.records.results import Answer
 from evalsweep.providers.records import ImagePart, Json, Message, ModelSpec, Price, Reply, Request, Usage
 from evalsweep.providers.vendors import VENDORS, host_of, vendor_at
 from evalsweep.providers.wires import gemini
+from evalsweep.providers.wires.fields import tier_name
 from evalsweep.providers.wires.messages import DEFAULT_MAX_TOKENS
 
 BATCH_DISCOUNT = 0.5
+US_ONLY = 1.1  # what Anthropic multiplies every rate by for `inference_geo: us`
 USUAL_IMAGE_TOKENS, MOST_IMAGE_TOKENS = 1_000, 50_000
 # Params that bring in tokens which the request does not show, another model, or fees beside the tokens.
 _OPEN_ENDED = {
@@ -21,8 +24,7 @@ _OPEN_ENDED = {
     *("n_predict", "n_cmpl"),  # llama.cpp obeys these before max_tokens and n
 }
 _DECLARATIONS = {"tools", "response_format", "output_config", "text"}
-_TIER_PARAMS = {"service_tier": "service_tier", "serviceTier": "service_tier", "speed": "speed"}
-_USUAL_TIERS = ("auto", "default", "standard", "standard_only")
+_TIER_PARAMS = ("service_tier", "serviceTier", "speed")
 
 
 def listed_price(spec: ModelSpec) -> Price | None:
@@ -32,7 +34,7 @@ def listed_price(spec: ModelSpec) -> Price | None:
     vendor = vendor_at(host)
     if not (vendor and vendor.prices and host == host_of(vendor.base_url) and spec.provider in VENDORS):
         return None
-    if open_ended_param(spec) or spec.params.get("inference_geo", "global") != "global":
+    if open_ended_param(spec):
         return None
     from genai_prices.data_snapshot import get_snapshot
 
@@ -40,18 +42,46 @@ def listed_price(spec: ModelSpec) -> Price | None:
         _, model = get_snapshot().find_provider_model(spec.model.removeprefix("models/"), None, vendor.prices, None)
     except LookupError:
         return None
-    asked = {kind: str(spec.params[name]).lower() for name, kind in _TIER_PARAMS.items() if spec.params.get(name)}
-    tier = {kind: value for kind, value in asked.items() if value not in _USUAL_TIERS}
+    asked = {tier_name(str(spec.params[name])) for name in _TIER_PARAMS if spec.params.get(name)} - {"default"}
+    # Unasked, a call is billed at the tier set for an OpenAI project, or in an Anthropic workspace's region.
+    is_open = vendor.prices == "openai" and spec.params.get("service_tier", "auto") in ("auto", None)
+    tiers = _listed_tiers(model, spec, {*filter(None, asked), "flex", *(["priority"] if is_open else [])})
+    region = spec.params.get("inference_geo")
+    if vendor.prices == "anthropic" and region != "global":
+        tiers |= {f"{name}/us": _scaled(price, US_ONLY) for name, price in tiers.items()}
+    price = tiers.get(tier_name(min(filter(None, asked), default=None), region) or "default")
+    return replace(price, tiers=tiers) if price and len(asked) < 2 else None
+
+
+def _listed_tiers(model: Any, spec: ModelSpec, names: set[str]) -> dict[str, Price]:
+    """The usual price, the batch price, and those of the named tiers that the list has."""
     now = datetime.now(UTC)
-    listed = model.get_prices(now, tier)
-    if tier and listed == model.get_prices(now):
-        return None
+    if not (usual := _listed(model.get_prices(now), spec)):
+        return {}
+    tiers = {"default": usual, "batch": replace(_scaled(usual, BATCH_DISCOUNT), cache_read=usual.cache_read)}
+    for name in sorted({*names, "batch"}):
+        context = {"processing": name} if name == "batch" else {"service_tier": name, "speed": name}
+        is_listed = any(variant.when.items() <= context.items() for variant in model.price_variants or ())
+        if is_listed and (price := _listed(model.get_prices(now, context), spec)):
+            tiers[name] = price
+    return tiers
+
+
+def _listed(listed: Any, spec: ModelSpec) -> Price | None:
     rates = {name: rate for name, rate in vars(listed).items() if rate is not None}
     if "input_mtok" not in rates or rates.keys() & {"requests_kcount", "output_reasoning_mtok", "output_image_mtok"}:
         return None
     if "cache_write_1h_mtok" in rates and re.search(r"'ttl': '1h'", str(spec.params)):
         rates["cache_write_mtok"] = rates["cache_write_1h_mtok"]
     return _price_above([rates.get(f"{kind}_mtok") for kind in ("input", "output", "cache_read", "cache_write")], 0)
+
+
+def _scaled(price: Price, factor: float) -> Price:
+    read, written = [rate and round(rate * factor, 9) for rate in (price.cache_read, price.cache_write)]
+    longer = price.long_prompt and _scaled(price.long_prompt, factor)
+    return Price(
+        round(price.input * factor, 9), round(price.output * factor, 9), read, written, price.above_tokens, longer
+    )
 
 
 def _price_above(rates: list[Any], tokens: int) -> Price:
@@ -103,13 +133,24 @@ def usage_cost(price: Price, usage: Usage) -> float:
 def cost(price: Price | None, reply: Reply) -> float | None:
     if reply.cost_usd is not None:
         return reply.cost_usd
+    if price and reply.tier:
+        price = price.tiers.get(reply.tier, None if "default" in price.tiers else price)
     return usage_cost(price, reply.usage) if price and reply.usage else None
+
+
+def in_batch(price: Price) -> Price:
+    """The price through a batch API: its `batch` tier, or else half. A call may still be billed in a dearer region."""
+
+    def at(region: str) -> Price:
+        return price.tiers.get(f"batch{region}") or _scaled(price.tiers.get(f"default{region}", price), BATCH_DISCOUNT)
+
+    regions = [name.removeprefix("default") for name in price.tiers if name.startswith("default/")]
+    return replace(at(""), tiers={f"default{region}": at(region) for region in regions})
 
 
 def batch_price(price: Price | None, reply: Reply) -> float | None:
     """The reply's cost through a batch API. A cost that the service states has its discount already."""
-    usd = cost(price, reply)
-    return usd * BATCH_DISCOUNT if usd and reply.cost_usd is None else usd
+    return cost(price and in_batch(price), reply)
 
 
 def repriced(price: Price | None, cached: Answer) -> float | None:
@@ -176,7 +217,7 @@ def worst_cost(spec: ModelSpec, request: Request) -> float | None:
     if spec.params.get("store"):  # reasoning that the service keeps is sent back as its id alone
         wrapping += (output or 0) * sum(bool(message.native) for message in request.messages)
     prompt = size + declared + written + images * MOST_IMAGE_TOKENS + wrapping
-    return _dearest(spec.price, prompt, output or 0)
+    return max(_dearest(price, prompt, output or 0) for price in (spec.price, *spec.price.tiers.values()))
 
 
 def _dearest(price: Price, prompt: int, output: int) -> float:

@@ -23,7 +23,7 @@ from evalsweep.orchestrator.store.queries import Store
 from evalsweep.orchestrator.store.snapshots import SnapshotWriter
 from evalsweep.orchestrator.workspace import prompts
 from evalsweep.orchestrator.workspace.cases import Located
-from evalsweep.orchestrator.workspace.checks import COLUMNS_HINT, check_case
+from evalsweep.orchestrator.workspace.checks import COLUMNS_HINT, check_case, schema_doubt
 from evalsweep.orchestrator.workspace.config import UseCase
 from evalsweep.orchestrator.workspace.formats.parsing import read_text, reading
 from evalsweep.orchestrator.workspace.models import Models
@@ -140,6 +140,8 @@ class Planner:
             self.sources[f"{use_case.name}.models"] = {"value": models, "source": models_from}
             self.sources[f"{use_case.name}.prompts"] = {"value": versions, "source": versions_from}
             for model in models:
+                if doubt := schema_doubt(use_case, model, self.plan.models[model]):
+                    self.warn(doubt)
                 for version in versions:
                     self.add_run(model, version)
         chosen.check_all_matched(names[0])

@@ -12,7 +12,8 @@ from evalsweep.orchestrator.workspace.cases import Located
 from evalsweep.orchestrator.workspace.config import UseCase
 from evalsweep.orchestrator.workspace.models import Models
 from evalsweep.orchestrator.workspace.root import Workspace
-from evalsweep.providers.records import Json
+from evalsweep.providers.records import Json, ModelSpec
+from evalsweep.providers.wires import schemas
 
 COLUMNS_HINT = "If a column holds the answers, add `columns: {expected: ITS_NAME}` to config.yaml."
 
@@ -62,6 +63,11 @@ def _is_filler(case: Case, prompt: Prompt) -> bool:
     return any(blanks) and (all(blanks) or "total" in case.id.casefold().split())
 
 
+def schema_doubt(use_case: UseCase, name: str, spec: ModelSpec) -> str | None:
+    loss = schemas.weakening(spec, use_case.config.schema)
+    return loss and f"The schema of '{use_case.name}' is weakened for model '{name}': {loss}."
+
+
 def _check_names(use_case: UseCase, models: Models, named: set[str]) -> None:
     key = "prompt"
     try:
@@ -98,5 +104,6 @@ def validate(workspace: Workspace, names: list[str]) -> Json:
         warnings += [f"Use case '{name}' {doubt}." for doubt, holds in doubts.items() if holds]
         warnings += [COLUMNS_HINT] * (0 < count == unscored)
         warnings += use_case.doubts.values()
+        warnings += filter(None, (schema_doubt(use_case, one, models.resolve(one)) for one in use_case.config.models))
         checked.append({"name": name, "cases": count, "prompts": len(versions)})
     return {"valid": True, "models": len(models.configured), "use_cases": checked, "warnings": warnings}

@@ -11,7 +11,7 @@ from evalsweep.providers.errors import CallError
 from evalsweep.providers.http.urls import host_and_port, to_url
 from evalsweep.providers.records import Json, Reply, Request
 
-BATCHES = "/v1/messages/batches"
+BATCHES = "/messages/batches"
 _STATUSES = {
     "invalid_request_error": 400,
     "authentication_error": 401,

@@ -12,7 +12,7 @@ from evalsweep.providers.errors import CallError, Fault
 from evalsweep.providers.http.error_responses import blames_model, classify
 from evalsweep.providers.http.service import Service
 from evalsweep.providers.http.transport import HttpRequest, HttpResponse
-from evalsweep.providers.http.urls import parse_url, with_path
+from evalsweep.providers.http.urls import with_path
 from evalsweep.providers.records import Json, ModelSpec, Reply, Request
 from evalsweep.providers.secrets.keys import Keys
 
@@ -40,7 +40,7 @@ class BatchApi:
 
     def __init__(self, spec: ModelSpec, keys: Keys) -> None:
         self.service, self.keys = Service(spec, keys), keys
-        self.base = parse_url(keys.expand(spec.base_url or ""))
+        self.base = self.service.addresses.root
 
     def line(self, custom_id: str, request: Request) -> bytes:
         raise NotImplementedError

@@ -17,6 +17,7 @@ _CALLS = {"chat": "/chat/completions", "responses": "/responses"}
 class Addresses:
     """Where to ask for a reply, a streamed reply, embeddings and the list of models."""
 
+    root: URL  # which the paths of a batch API follow
     call: URL
     stream: URL
     embed: URL | None
@@ -32,20 +33,22 @@ def addresses(spec: ModelSpec, base: URL) -> Addresses:
     root = re.sub(r"/(chat/completions|responses|v1/messages)$", "", written)  # users paste the whole address
     if vendor.wire == "messages":
         root = f"{root.removesuffix('/v1')}/v1"
-        return Addresses(at(f"{root}/messages"), at(f"{root}/messages"), None, at(f"{root}/models", limit="1000"))
+        return Addresses(
+            at(root), at(f"{root}/messages"), at(f"{root}/messages"), None, at(f"{root}/models", limit="1000")
+        )
     if vendor.wire == "gemini":
         root = root if re.search(r"/v1(alpha|beta)?$", root) else f"{root}/{spec.api_version or 'v1beta'}"
         model = f"{root}/models/{quote(spec.model.removeprefix('models/'), safe='')}"
         stream, models = at(f"{model}:streamGenerateContent", alt="sse"), at(f"{root}/models", pageSize="1000")
-        return Addresses(at(f"{model}:generateContent"), stream, at(f"{model}:batchEmbedContents"), models)
+        return Addresses(at(root), at(f"{model}:generateContent"), stream, at(f"{model}:batchEmbedContents"), models)
     if spec.provider == "azure":
         version = base.query.get("api-version") or spec.api_version
         call, embed, query = _azure_paths(spec, root, version)
         # Azure's list holds the models that could be deployed, not the deployments.
-        return Addresses(at(call, **query), at(call, **query), at(embed, **query), None)
+        return Addresses(at(root), at(call, **query), at(call, **query), at(embed, **query), None)
     root = root or vendor.root
     url = at(root + _CALLS[spec.api])
-    return Addresses(url, url, at(f"{root}/embeddings"), at(f"{root}/models"))
+    return Addresses(at(root), url, url, at(f"{root}/embeddings"), at(f"{root}/models"))
 
 
 def _azure_paths(spec: ModelSpec, root: str, version: str | None) -> tuple[str, str, dict[str, str]]:

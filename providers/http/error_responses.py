@@ -8,7 +8,7 @@ from typing import Any
 
 from evalsweep.providers.errors import CallError, Fault
 from evalsweep.providers.http import rate_headers
-from evalsweep.providers.records import CAP_NAMES
+from evalsweep.providers.records import CAP_NAMES, as_text
 
 _DAY = 86400  # seconds. Whether a shorter wait is too long is for the caller to say
 _LONGEST_BODY = 20_000  # characters that are searched and shown
@@ -24,10 +24,10 @@ _WAIT = re.compile(
     r'(?:"retryDelay":\s*"|(?:try again|retry) (?:in|after) )((?:[\d.]+(?:ms|[smh]| second))+)', re.IGNORECASE
 )
 _RESET = re.compile(r'"X-RateLimit-Reset":\s*"?(\d{13})', re.IGNORECASE)  # OpenRouter's, in epoch milliseconds
-_BAD_KEY = re.compile(r"API_KEY_INVALID|invalid_api_key")
+_BAD_KEY = re.compile(r"API_KEY_INVALID|invalid_api_key|Incorrect API key")
 _NO_MODEL = re.compile(
     r"model_not_found|model_decommissioned|DeploymentNotFound|not a valid model|invalid model|"
-    r"model \S+ (?:was |is )?not found",
+    r"model \S+ (?:was |is )?not found|model identifier is invalid|on-demand throughput isn.+t supported",
     re.IGNORECASE,
 )
 _BAD_PARAM = re.compile(
@@ -35,11 +35,16 @@ _BAD_PARAM = re.compile(
     r"invalid (?:type|value|')|must be|should be|range|maximum allowed|supports at most",
     re.IGNORECASE,
 )
-_TOO_LONG = re.compile(r"context.(?:length|size|window|limit)|prompt is too long|input token count", re.IGNORECASE)
+_TOO_LONG = re.compile(
+    r"context.(?:length|size|window|limit)|(?:prompt|input|messages) is too long|input token count|"
+    r"too_many_prompt_tokens",
+    re.IGNORECASE,
+)
 _OTHER_API = re.compile(r"(?:use|supported in) (?:the )?/?v1/responses", re.IGNORECASE)
 _STATUS_OF = {
     "rate_limit|insufficient_quota|resource_exhausted": 429,
     "overloaded|unavailable": 529,
+    "image|residency": 400,  # before the rest, as image_file_not_found is about one request
     "authentication|invalid_api_key": 401,
     "billing": 402,
     "permission": 403,
@@ -112,7 +117,7 @@ def _kind(status: int, body: str, message_text: str, wait: float | None) -> tupl
         return Fault.THROTTLED, "rate_limited"
     if status in (408, 498, 503, 504, 524, 529):
         return Fault.OVERLOADED, "overloaded"
-    if status == 409 or status >= 500:
+    if status in (409, 424) or status >= 500:
         return Fault.TRANSIENT, "server_error"
     if status < 400:
         return Fault.REFUSED, "redirected"
@@ -131,6 +136,8 @@ def _kind_of_bad_request(body: str, message_text: str, params: Iterable[str]) ->
     """A fault in the model's `params` would fail every request, so it stops the model."""
     if _TOO_LONG.search(body):
         return Fault.REJECTED, "request_too_large"
+    if '"tool_use_failed"' in body:  # its message quotes the model's arguments, which may be named like a param
+        return Fault.REJECTED, "bad_request"
     names = {*params, *(CAP_NAMES if {*params} & {*CAP_NAMES} else ())}
     named = {_plain(word) for word in re.findall(r"\w+", message_text)} & {*map(_plain, names)}
     if named - {"tools", "system", "user"} and _BAD_PARAM.search(message_text):  # those words fit any one request too
@@ -158,7 +165,11 @@ def _message(body: str) -> str:
         return " ".join(body.split()) or "no body"
     if isinstance(found, list) and found:
         found = found[0]
-    for key in ("error", "message", "detail"):
+    raw = None
+    for key in ("error", "message", "Message", "detail"):
         if isinstance(found, dict):
+            if isinstance(metadata := found.get("metadata"), dict):  # OpenRouter's place for what its provider said
+                raw = metadata.get("raw")
             found = found.get(key) or found
-    return found if isinstance(found, str) else json.dumps(found)
+    message = found if isinstance(found, str) else json.dumps(found)
+    return f"{message}: {_message(as_text(raw))}" if raw else message

@@ -21,7 +21,7 @@ from evalsweep.providers.reasoning import without_model_tags
 from evalsweep.providers.records import Json, ModelSpec, Reply, Request
 from evalsweep.providers.secrets.keys import Keys
 from evalsweep.providers.vendors import VENDORS, key_name_for, vendor_at, wire_name
-from evalsweep.providers.wires import chat, embeddings, gemini, messages, responses
+from evalsweep.providers.wires import chat, embeddings, gemini, messages, params, responses
 from evalsweep.providers.wires.fields import DEEPEST_REPLY, ErrorInReply, TooDeep, decode
 
 
@@ -40,6 +40,7 @@ class Wire(Protocol):
 
 
 WIRES: dict[str | None, Wire] = {"chat": chat, "responses": responses, "messages": messages, "gemini": gemini}
+MOST_PAUSES = 10
 _UNREADABLE = (ErrorInReply, TooDeep, ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError)
 
 
@@ -104,7 +105,7 @@ class Service:
     async def complete(self, request: Request) -> Reply:
         url, body, streams = self.url, self.body(request), self.streams and not request.embed
         if streams:
-            url, body = self.addresses.stream, body | self.wire.STREAMING
+            url, body = self.addresses.stream, body | params.streamed(self.spec, self.wire.STREAMING)
         elif request.embed:
             url = self._embeddings_url()
         try:
@@ -115,6 +116,26 @@ class Service:
             raise
 
     async def _exchange(self, url: URL, sent: Json, streams: bool, asked: Request) -> Reply:
+        body, headers, ttft_ms = await self._post(url, sent, streams, asked)
+        try:
+            for _pause in range(MOST_PAUSES if self.wire is messages and isinstance(body, dict) else 0):
+                if not (rest := messages.continuation(sent, body)):
+                    break
+                more, headers, _ = await self._post(url, rest, streams, asked)
+                body = messages.joined(body, more)
+        except CallError as error:
+            error.maybe_billed = True
+            raise
+        except _UNREADABLE as error:
+            raise self._failure(error, body) from None
+        reply = self.parse(body, len(asked.embed), asked.multi_step)
+        reply.ttft_ms, reply.quotas = ttft_ms, rate_headers.quotas(headers, self._host.daily_requests)
+        return reply
+
+    async def _post(
+        self, url: URL, sent: Json, streams: bool, asked: Request
+    ) -> tuple[Json, dict[str, str], int | None]:
+        """The reply's body and headers, and the milliseconds to a stream's first token."""
         request = HttpRequest("POST", url, self.headers, msgspec.json.encode(sent))
         sent_at, ttft_ms, text = time.monotonic(), None, None
         with await self.http.open(request) as response:
@@ -125,14 +146,11 @@ class Service:
                     text = (await response.read()).decode(errors="replace")
                     body = decode(text) if response.is_success else self._held_back(response, text, asked)
             except _UNREADABLE as error:
-                if not (
-                    asked.multi_step and isinstance(error, ErrorInReply) and (call := chat.refused_call(error.args[0]))
-                ):
+                may_be_call = asked.multi_step and isinstance(error, ErrorInReply)
+                if not (call := chat.refused_call(error.args[0]) if may_be_call else None):
                     raise self._failure(error, text) from None
                 body = call
-        reply = self.parse(body, len(asked.embed), asked.multi_step)
-        reply.ttft_ms, reply.quotas = ttft_ms, rate_headers.quotas(response.headers, self._host.daily_requests)
-        return reply
+        return body, response.headers, ttft_ms
 
     def _held_back(self, response: HttpResponse, text: str, asked: Request) -> Json:
         """Raises an error response, unless it is about a bad call that a tool loop can hand back to the model."""
@@ -182,6 +200,9 @@ def _check(spec: ModelSpec) -> None:
     if spec.api != "chat" and vendor.wire != "chat":
         message = f"The provider {spec.provider} has no {spec.api} API."
         raise CallError(Fault.REFUSED, "invalid_model", message, "Take `api` out of the model's settings.")
+    if spec.api == "responses" and spec.params.get("background") and not (spec.stream or spec.params.get("stream")):
+        message = "With `background` in `params`, the service would start a job for each call and give no answer."
+        raise CallError(Fault.REFUSED, "invalid_model", message, "Take `background` out, and use `stream: true`.")
     if taken := sorted(spec.params.keys() & {"model", "messages", "input", "contents"}):
         message = f"`{taken[0]}` in `params` would replace what the run sends."
         raise CallError(Fault.REFUSED, "invalid_model", message, f"Take `{taken[0]}` out of `params`.")

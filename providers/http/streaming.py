@@ -20,6 +20,10 @@ class Stream(Protocol):
 
     ended: bool
 
+    @property
+    def is_cut(self) -> bool:
+        """Whether the reply is whole but for the cap, which some services then report as an error too."""
+
     def add(self, event: Json) -> str:
         """Takes one event, and returns what the model generated in it."""
 
@@ -66,7 +70,7 @@ async def gather(response: HttpResponse, stream: Stream, sent_at: float) -> tupl
         for kind, data in parser.feed(chunk):
             if data.strip() == "[DONE]":
                 stream.ended = True
-            elif data and kind != "ping" and (new := stream.add(_checked(data, kind))):
+            elif data and kind != "ping" and (new := stream.add(_checked(data, kind, stream))):
                 ttft_ms = round(1000 * (time.monotonic() - sent_at)) if ttft_ms is None else ttft_ms
                 if (size := size + len(new)) > LARGEST_REPLY:
                     raise too_large(LARGEST_REPLY)
@@ -80,8 +84,10 @@ async def gather(response: HttpResponse, stream: Stream, sent_at: float) -> tupl
     return body, ttft_ms
 
 
-def _checked(data: str, kind: str) -> Json:
+def _checked(data: str, kind: str, stream: Stream) -> Json:
     event: Json = decode(data)
     if event.get("error") or kind == "error":
+        if stream.is_cut:
+            return {"usage": event.get("usage")}
         raise ErrorInReply(event.get("error") or event)
     return event

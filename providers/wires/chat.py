@@ -17,7 +17,7 @@ from evalsweep.providers.records import (
     as_text,
 )
 from evalsweep.providers.vendors import VENDORS, vendor_of
-from evalsweep.providers.wires import history, params, schemas
+from evalsweep.providers.wires import endings, history, params, schemas
 from evalsweep.providers.wires.fields import (
     ErrorInReply,
     first_choice,
@@ -25,13 +25,13 @@ from evalsweep.providers.wires.fields import (
     optional_list,
     optional_text,
     split_usage,
+    tier_name,
     token_count,
     tool_call,
 )
 
 HEADERS: dict[str, str] = {}
 STREAMING: Json = {"stream": True, "stream_options": {"include_usage": True}}
-_FINISH = {"model_length": "length", "max_tokens": "length", "function_call": "tool_calls"}
 # What services want back besides the text and the calls. Each gets only the fields that it sent itself.
 _REASONING_TEXTS = ("reasoning", "reasoning_content")
 _REASONING_LISTS = ("reasoning_details", "thinking_blocks")  # OpenRouter's and LiteLLM's
@@ -120,7 +120,7 @@ def function_of(tool: Tool) -> Json:
 
 def reply(body: Json) -> Reply:
     choice = body["choices"][0]
-    finish = _finish_of(choice)
+    finish = endings.meaning(_finish_of(choice))
     message = (choice.get("message") or {}) if finish == "content_filter" else choice["message"]
     answer, reasoning = _texts(message)
     calls = optional_list(message.get("tool_calls"))
@@ -131,9 +131,10 @@ def reply(body: Json) -> Reply:
         reasoning=reasoning or None,
         tool_calls=[_call(call) for call in calls],
         refusal=optional_text(message.get("refusal")),
-        finish_reason=finish and _FINISH.get(finish, finish),
+        finish_reason=finish,
         model=optional_text(body.get("model")),
         usage=_usage(body.get("usage")),
+        tier=tier_name(body.get("service_tier")),
     )
 
 
@@ -191,6 +192,8 @@ def _usage(usage: Any) -> Usage | None:
         reasoning = token_count(usage, "completion_tokens_details", "reasoning_tokens")
         # Some services, such as xAI and Gemini's own Chat endpoint, count reasoning in the total alone.
         unlisted = max(0, token_count(usage, "total_tokens") - prompt - output)
+        if unlisted and unlisted == token_count(usage, "prompt_tokens_details", "audio_tokens"):  # Mistral's
+            prompt, unlisted = prompt + unlisted, 0
         read = max([token_count(usage, *path) for path in _CACHED_TOKENS if path[0] in usage], default=0)
         written = token_count(usage, "prompt_tokens_details", "cache_write_tokens")
     except ValueError:
@@ -237,15 +240,20 @@ class ChatStream:
         self._index: Any = 0
         self._has_spoken = False
 
+    @property
+    def is_cut(self) -> bool:
+        return self._finish == "length"
+
     def add(self, event: Json) -> str:
         groq = event.get("x_groq") or {}
         if groq.get("error"):
             raise ErrorInReply(groq["error"])
         choice = first_choice(event.get("choices"))
         usage = event.get("usage") or groq.get("usage") or choice.get("usage")  # the last is Moonshot's place
-        head = {"model": event.get("model"), "usage": usage}
+        head = {"model": event.get("model"), "usage": usage, "service_tier": event.get("service_tier")}
         self._head |= {name: value for name, value in head.items() if value}
-        self._finish = _finish_of(choice) or self._finish
+        if not self.is_cut:
+            self._finish = _finish_of(choice) or self._finish
         delta = choice.get("delta") or {}
         for name in delta.keys() & _STREAMED:
             if delta[name] is not None:

@@ -8,6 +8,7 @@ import msgspec
 from evalsweep.providers.records import Json, ToolCall, Usage, as_text
 
 DEEPEST_REPLY = 100
+_USUAL_TIERS = ("auto", "standard", "standard_only", "on_demand", "batch", "unspecified")
 MOST_TOKENS = 10**10  # more is no count, and sums of such would overflow the index
 
 
@@ -87,7 +88,20 @@ def token_count(usage: Any, *path: str) -> int:
 
 def split_usage(prompt: int, output: int, read: int = 0, written: int = 0, reasoning: int = 0) -> Usage | None:
     """From totals that include their parts. Counts that can't be true give None, and so an unknown cost."""
-    if not prompt or read + written > prompt:
+    if not prompt or written > prompt:
         return None
+    if read > prompt:  # Grok on Azure counts cached tokens beside the prompt's
+        prompt += read
+    elif read + written > prompt:  # Gemini through OpenRouter reads the tokens that it has just written
+        written = max(0, written - read)
     reasoning = min(reasoning, output)  # some services only estimate it
     return Usage(prompt - read - written, output - reasoning, read, written, reasoning)
+
+
+def tier_name(stated: Any, region: Any = None) -> str | None:
+    """One name for what services call their usual tier, and after it any region that has a price of its own."""
+    name = (optional_text(stated) or "").lower().removeprefix("on_demand_")
+    name = "default" if name in _USUAL_TIERS else name
+    if optional_text(region) not in (None, "global", "not_available"):
+        return f"{name or 'default'}/{region}"
+    return name or None

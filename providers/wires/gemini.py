@@ -4,12 +4,13 @@ import re
 from typing import Any
 
 from evalsweep.providers.records import ImagePart, Json, Message, ModelSpec, Reply, Request, Usage, as_text, system_of
-from evalsweep.providers.wires import history, params, schemas
+from evalsweep.providers.wires import endings, history, params, schemas
 from evalsweep.providers.wires.fields import (
     first_choice,
     optional_list,
     optional_text,
     split_usage,
+    tier_name,
     token_count,
     tool_call,
 )
@@ -24,9 +25,11 @@ _OUTSIDE_CONFIG = {
     "cachedContent",
     "serviceTier",
     "store",
+    "labels",
+    "modelArmorConfig",
+    "cacheControl",
+    "continuationToken",
 }
-_FILTERS = ("SAFETY", "RECITATION", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "IMAGE_SAFETY")
-_FINISH = {"STOP": "stop", "MAX_TOKENS": "length", "CONTINUATION": "length"} | dict.fromkeys(_FILTERS, "content_filter")
 
 
 def settings(spec: ModelSpec) -> Json:
@@ -106,8 +109,9 @@ def reply(body: Json) -> Reply:
     if not (parts or reason or blocked):
         raise ValueError
     functions = [part["functionCall"] for part in parts if part.get("functionCall")]
-    finish = "content_filter" if blocked else reason and _FINISH.get(reason, reason)
+    finish = "content_filter" if blocked else endings.meaning(reason)
     answer = "".join(as_text(part.get("text")) for part in parts if not part.get("thought"))
+    usage = body.get("usageMetadata")
     return Reply(
         answer,
         reasoning="".join(as_text(part.get("text")) for part in parts if part.get("thought")) or None,
@@ -115,7 +119,8 @@ def reply(body: Json) -> Reply:
         refusal=(blocked or reason) if finish == "content_filter" else None,
         finish_reason="tool_calls" if functions and finish == "stop" else finish,
         model=optional_text(body.get("modelVersion")),
-        usage=_usage(body.get("usageMetadata"), answered=bool(answer or functions)),
+        usage=_usage(usage, answered=bool(answer or functions)),
+        tier=tier_name(usage.get("serviceTier") or usage.get("trafficType")) if isinstance(usage, dict) else None,
     )
 
 
@@ -151,9 +156,10 @@ def _usage(usage: Any, answered: bool) -> Usage | None:
             token_count(usage, "candidatesTokenCount") + thoughts, token_count(usage, "totalTokenCount") - all_input
         )
         cached = token_count(usage, "cachedContentTokenCount")
+        adds_up = token_count(usage, "totalTokenCount") == all_input + output
     except ValueError:
         return None
-    if not prompt or (answered and output == thoughts):  # a count was left out that can't be 0
+    if not prompt or (answered and output == thoughts and not adds_up):  # a count was left out that can't be 0
         return None
     return split_usage(all_input, output, cached, reasoning=thoughts)
 
@@ -163,6 +169,7 @@ class GeminiStream:
 
     def __init__(self) -> None:
         self.ended = False  # there is no last event, and the usage may follow the finish reason
+        self.is_cut = False
         self._head: Json = {}
         self._parts: list[Json] = []
         self._finish: Any = None

@@ -3,21 +3,13 @@
 from typing import Any
 
 from evalsweep.providers.records import ImagePart, Json, Message, ModelSpec, Reply, Request, Usage, as_text, system_of
-from evalsweep.providers.wires import history, params, schemas
-from evalsweep.providers.wires.fields import optional_text, split_usage, token_count, tool_call
+from evalsweep.providers.wires import endings, history, params, schemas
+from evalsweep.providers.wires.fields import optional_text, split_usage, tier_name, token_count, tool_call
 
 HEADERS = {"anthropic-version": "2023-06-01"}  # the later version refuses any temperature
 STREAMING: Json = {"stream": True}
 DEFAULT_MAX_TOKENS = 4096  # the API demands a cap
 LONGEST_UNSTREAMED = 21_333  # tokens; more may take over ten minutes, in which an idle connection is dropped
-_FINISH = {
-    "end_turn": "stop",
-    "stop_sequence": "stop",
-    "max_tokens": "length",
-    "model_context_window_exceeded": "length",
-    "tool_use": "tool_calls",
-    "refusal": "content_filter",
-}
 _DELTAS = {"text_delta": "text", "thinking_delta": "thinking", "input_json_delta": "partial_json"}
 
 
@@ -96,10 +88,36 @@ def reply(body: Json) -> Reply:
         refusal=as_text(details.get("explanation") or details.get("category") or reason)
         if reason == "refusal"
         else None,
-        finish_reason=reason and _FINISH.get(reason, reason),
+        finish_reason=endings.meaning(reason),
         model=optional_text(body.get("model")),
         usage=_usage(body.get("usage")),
+        tier=_tier(body.get("usage")),
     )
+
+
+def _tier(usage: Any) -> str | None:
+    if not isinstance(usage, dict):
+        return None
+    return tier_name("fast" if usage.get("speed") == "fast" else usage.get("service_tier"), usage.get("inference_geo"))
+
+
+def continuation(sent: Json, received: Json) -> Json | None:
+    """The request that goes on with a turn which the service paused while it ran tools of its own."""
+    if received.get("stop_reason") != "pause_turn" or not _runs_tools(sent):
+        return None
+    return sent | {"messages": [*sent["messages"], {"role": "assistant", "content": native(received)}]}
+
+
+def _runs_tools(sent: Json) -> bool:
+    return "mcp_servers" in sent or any("input_schema" not in tool for tool in sent.get("tools") or ())
+
+
+def joined(paused: Json, rest: Json) -> Json:
+    """One reply from two parts of a turn."""
+    first, second = paused.get("usage") or {}, rest.get("usage") or {}
+    sums = {name: count + (second.get(name) or 0) for name, count in first.items() if type(count) is int}
+    usage = second | sums if first and second else None
+    return rest | {"content": [*paused["content"], *rest["content"]], "usage": usage}
 
 
 def native(body: Json) -> list[Json]:
@@ -127,7 +145,7 @@ class MessagesStream:
     """Joins streamed events into the body that an unstreamed call would have had."""
 
     def __init__(self) -> None:
-        self.ended = False
+        self.ended = self.is_cut = False
         self._message: Json = {}
         self._usage: Json = {}
         self._blocks: dict[Any, tuple[Json, list[str]]] = {}

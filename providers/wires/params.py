@@ -12,12 +12,21 @@ def renamed(spec: ModelSpec, cap: str, stop: str | None = None) -> Json:
     """
     params = {name: value for name, value in spec.params.items() if name not in CAP_NAMES}
     params.pop("stream", None)  # read as the model's `stream` setting
-    params.pop("stream_options", None)
+    params.pop("stream_options", None)  # see `streamed`
     if spec.cap_name:
         params[cap] = spec.params[spec.cap_name]
     if stop and "stop" in params:
         params[stop] = _listed(params.pop("stop"))
     return params
+
+
+def streamed(spec: ModelSpec, usual: Json) -> Json:
+    """What a streamed call adds to the body. `stream_options: null` is for a server that refuses those."""
+    if "stream_options" not in usual.keys() & spec.params.keys():
+        return usual
+    if isinstance(own := spec.params["stream_options"], dict):
+        return usual | {"stream_options": usual["stream_options"] | own}
+    return usual if own else {"stream": True}
 
 
 def extend(body: Json, key: str, more: list[Any]) -> None:

@@ -15,7 +15,7 @@ from evalsweep.providers.records import (
     system_of,
 )
 from evalsweep.providers.vendors import VENDORS, vendor_of
-from evalsweep.providers.wires import history, params, schemas
+from evalsweep.providers.wires import endings, history, params, schemas
 from evalsweep.providers.wires.chat import data_url, function_of
 from evalsweep.providers.wires.fields import (
     ErrorInReply,
@@ -23,6 +23,7 @@ from evalsweep.providers.wires.fields import (
     optional_list,
     optional_text,
     split_usage,
+    tier_name,
     token_count,
     tool_call,
 )
@@ -101,6 +102,7 @@ def _turn(message: Message) -> Json:
 def reply(body: Json) -> Reply:
     status = body.get("status") or "completed"
     if status not in ("completed", "incomplete"):
+        endings.meaning(status)  # a job that is still queued must not be started again
         raise ErrorInReply(f"The response's status is '{status}'.")
     if not isinstance(output := body["output"], list):
         raise TypeError
@@ -113,8 +115,7 @@ def reply(body: Json) -> Reply:
     calls = [_call(item) for item in output if item["type"] in _CALLS]
     finish = "tool_calls" if calls else "stop"
     if status == "incomplete":
-        reason = optional_text((body.get("incomplete_details") or {}).get("reason")) or "max_output_tokens"
-        finish = "length" if reason == "max_output_tokens" else reason
+        finish = endings.meaning((body.get("incomplete_details") or {}).get("reason")) or "length"
     return Reply(
         answer,
         reasoning="\n\n".join(reasoning) or None,
@@ -123,6 +124,7 @@ def reply(body: Json) -> Reply:
         finish_reason=finish,
         model=optional_text(body.get("model")),
         usage=_usage(body.get("usage")),
+        tier=tier_name(body.get("service_tier")),
     )
 
 
@@ -164,7 +166,7 @@ class ResponsesStream:
     """Joins streamed events into the body that an unstreamed call would have had."""
 
     def __init__(self) -> None:
-        self.ended = False
+        self.ended = self.is_cut = False
         self._response: Json | None = None
         self._items: list[Json] = []
 

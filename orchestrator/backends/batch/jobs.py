@@ -19,7 +19,7 @@ from msgspec.structs import replace
 
 from evalsweep.orchestrator.backends.batch.support import api_for
 from evalsweep.orchestrator.calls import pricing
-from evalsweep.orchestrator.calls.client import Halted, ModelClient
+from evalsweep.orchestrator.calls.client import Halted, ModelClient, warn_of_ending
 from evalsweep.orchestrator.engine import Engine
 from evalsweep.orchestrator.execution.scheduler import TrialSource
 from evalsweep.orchestrator.execution.trial import Record, Trial
@@ -136,6 +136,7 @@ class BatchJobs:
 
     async def _send_the_rest(self) -> None:
         spec, budget = self.client.spec, self.client.budget
+        spec = replace(spec, price=spec.price and pricing.in_batch(spec.price))
         draft, taken = self._draft(), self._in_jobs() | self.failures.keys()
         async with aclosing(self.pending(self.client.name)) as trials:
             async for trial in trials:
@@ -148,8 +149,7 @@ class BatchJobs:
                         return None
                     draft = self._draft()
                     line = self.api.line(f"{draft.job.token}-{trial.run.id}-{trial.number}", trial.request)
-                worst = pricing.worst_cost(spec, trial.request) if budget.cap is not None else 0.0
-                worst = (worst or 0.0) * pricing.BATCH_DISCOUNT
+                worst = (budget.cap is not None and pricing.worst_cost(spec, trial.request)) or 0.0
                 if worst and worst > budget.left:
                     self._starved = worst
                     return await self._send(draft)
@@ -220,6 +220,7 @@ class BatchJobs:
         return faults
 
     def _keep(self, key: Key, reply: Reply) -> None:
+        warn_of_ending(self.client.events, self.client.spec, reply)
         price = pricing.batch_price(self.client.spec.price, reply)
         self.record(journal.Replied(*key, Answer(reply, None, price, self.attempts[key] + 1)))
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from evalsweep.orchestrator.calls import pricing
 from evalsweep.providers.http.service import WIRES as FORMATS
-from evalsweep.providers.records import Message, ModelSpec, Price, Request, Tool, Usage
+from evalsweep.providers.records import Message, ModelSpec, Price, Reply, Request, Tool, Usage
 from evalsweep.providers.vendors import VENDORS, wire_name
 from tests.support.server import chat_reply, messages_reply
 from tests.support.wires import BODIES, HELLO, WIRES, answering, call, candidate, model
@@ -66,7 +66,9 @@ def gemini_usage(*parts, **counts):
         ),
         ("chat", chat_usage(total_tokens=150), Usage(100, 10, reasoning_tokens=40)),
         ("chat", chat_usage(completion_tokens_details={"reasoning_tokens": 12}), Usage(100, 0, reasoning_tokens=10)),
-        ("chat", chat_usage(prompt_tokens_details={"cached_tokens": 101}), None),
+        ("chat", chat_usage(prompt_tokens_details={"cached_tokens": 101}), Usage(100, 10, 101)),
+        ("chat", chat_usage(prompt_tokens_details={"cached_tokens": 90, "cache_write_tokens": 90}), Usage(10, 10, 90)),
+        ("chat", chat_usage(prompt_tokens_details={"audio_tokens": 40}, total_tokens=150), Usage(140, 10)),
         ("chat", chat_usage(prompt_tokens=0, completion_tokens=0), None),
         *(("chat", chat_usage(completion_tokens=odd), None) for odd in (None, -1, 1.5, True, "x", [], 10**30)),
         (
@@ -77,6 +79,11 @@ def gemini_usage(*parts, **counts):
         ("gemini", gemini_usage(promptTokenCount=9, thoughtsTokenCount=4), Usage(9, 0, reasoning_tokens=4)),
         ("gemini", gemini_usage({"text": "a"}, promptTokenCount=9, totalTokenCount=11), Usage(9, 2)),
         ("gemini", gemini_usage({"text": "a"}, promptTokenCount=9), None),
+        (
+            "gemini",
+            gemini_usage({"text": "a"}, promptTokenCount=9, thoughtsTokenCount=4, totalTokenCount=13),
+            Usage(9, 0, reasoning_tokens=4),
+        ),
         ("gemini", gemini_usage({"text": "a"}, candidatesTokenCount=2), None),
     ],
 )
@@ -99,6 +106,51 @@ def test_every_listed_price_gives_the_cost_that_genai_prices_calculates(provider
             )
             ours = pricing.usage_cost(price, Usage(prompt - 900, 20, reasoning_tokens=30, **counts))
             assert ours == pytest.approx(float(theirs.total_price), abs=1e-11), (name, prompt)
+
+
+@pytest.mark.parametrize("provider", ["openai", "anthropic", "gemini"])
+def test_a_batch_costs_what_genai_prices_calculates(provider):
+    (listed,) = (one for one in providers if one.id == VENDORS[provider].prices)
+    counts, checked = {"cache_read_tokens": 600, "cache_write_tokens": 300}, 0
+    for one in listed.models:
+        price, usage = (
+            pricing.listed_price(spec_of(provider, one.id)),
+            TheirUsage(input_tokens=1000, output_tokens=50, **counts),
+        )
+        if price and any("processing" in variant.when for variant in one.price_variants or ()):
+            theirs = calc_price(usage, one.id, provider_id=listed.id, price_context={"processing": "batch"})
+            ours = pricing.batch_price(price, Reply("", usage=Usage(100, 50, **counts), tier="default"))
+            assert ours == pytest.approx(float(theirs.total_price)), one.id
+            checked += 1
+    assert checked > 10
+
+
+def messages_usage(**more):
+    return messages_reply("a", usage={"input_tokens": 100, "output_tokens": 10} | more)
+
+
+@pytest.mark.parametrize(
+    ("provider", "name", "params", "body", "context", "factor"),
+    [
+        ("openai", "gpt-5.5", {}, chat_usage() | {"service_tier": "priority"}, {"service_tier": "priority"}, 1),
+        ("openai", "gpt-5.5", {"service_tier": "priority"}, chat_usage() | {"service_tier": "default"}, {}, 1),
+        ("openai", "gpt-5.5", {}, chat_usage() | {"service_tier": "scale"}, {}, None),
+        ("anthropic", "claude-opus-5-5", {}, messages_usage(service_tier="standard", inference_geo="us"), {}, 1.1),
+        ("anthropic", "claude-opus-5-5", {"inference_geo": "us"}, messages_usage(), {}, 1.1),
+        ("anthropic", "claude-opus-5-5", {}, messages_usage(inference_geo="not_available"), {}, 1),
+        ("anthropic", "claude-opus-5-5", {}, messages_usage(inference_geo="mars"), {}, None),
+        ("anthropic", "claude-opus-5-5", {"speed": "fast"}, messages_usage(speed="fast"), {"speed": "fast"}, 1),
+    ],
+)
+def test_a_reply_is_priced_at_the_tier_and_region_that_it_states(provider, name, params, body, context, factor):
+    spec = spec_of(provider, name, params=params | {"max_tokens": 10})
+    spec.price, reply = pricing.listed_price(spec), FORMATS[VENDORS[provider].wire].reply(body)
+    theirs = calc_price(
+        TheirUsage(input_tokens=100, output_tokens=10), name, provider_id=provider, price_context=context
+    )
+    assert pricing.cost(spec.price, reply) == (factor and pytest.approx(factor * float(theirs.total_price)))
+    assert pricing.worst_cost(spec, Request([])) >= (pricing.cost(spec.price, reply) or 0) - 1e-12
+    assert pricing.cost(Price(1e6, 0), reply) == 100  # the user's own price holds for every tier
 
 
 def test_params_that_change_the_price_are_priced():

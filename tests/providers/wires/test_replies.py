@@ -127,7 +127,6 @@ CUT = {"text": "", "finish_reason": "length"}
         ("messages", {"content": [{"type": "redacted_thinking"}], "stop_reason": "max_tokens"}, CUT),
         ("messages", messages_reply("", stop="model_context_window_exceeded"), CUT),
         ("messages", messages_reply("", stop="refusal") | {"stop_details": {"explanation": "No."}}, {"refusal": "No."}),
-        ("messages", messages_reply("a", stop="pause_turn"), {"finish_reason": "pause_turn"}),
         ("gemini", {"candidates": [{"finishReason": "MAX_TOKENS"}]}, CUT),
         ("gemini", candidate(finishReason="CONTINUATION"), CUT),
         ("gemini", candidate(finishReason="SAFETY"), FILTERED | {"refusal": "SAFETY"}),
