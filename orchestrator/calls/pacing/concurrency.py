@@ -59,6 +59,8 @@ class AdaptiveConcurrency:
         self._calm += 1
         if self._is_slow(latency):
             return
+        if latency < 1.5 * self._usual < math.inf:
+            self._usual_depth = max(depth, self._usual_depth)
         if depth > self._trouble_at:
             self._trouble_at = math.inf
         if self._trouble_at < math.inf:

@@ -122,10 +122,15 @@ class Health:
         if number == self._probe:
             self._probe, self._next_at = None, 0.0
 
+    def wait_asked(self, error: CallError) -> float:
+        """None beyond the patience: that stops the model which met it, and must not hold another on its lane."""
+        asked = error.retry_after or 0.0
+        return asked if asked <= max(self.patience, 1.0) else 0.0
+
     def _hold(self, now: float, took: float, error: CallError) -> None:
         growth = 0.15 if is_about_service(error) else 0.08  # a block of bad cases is soon worked through
         gap = min(LONGEST_GAP, max(0.1, growth * (now - self._down_at)))
-        self._probe, self._next_at, self._failing_takes = None, now + max(gap, error.retry_after or 0.0), took
+        self._probe, self._next_at, self._failing_takes = None, now + max(gap, self.wait_asked(error)), took
 
     def _is_in_a_row(self, number: int) -> bool:
         row = []

@@ -104,7 +104,7 @@ class Limiter:
         self.in_flight, self.sent, self._sent_at = self.in_flight + 1, number + 1, now
         marks, overdrawn = {}, False
         for unit, bucket in self.buckets.items():
-            if bucket.can_hold(charges[unit]):
+            if self._is_right.get(unit) is not False and bucket.can_hold(charges[unit]):
                 overdrawn |= bucket.wait(now, charges[unit]) > UNPROVEN[1]
                 marks[unit] = bucket.spend(now, charges[unit])
         return Ticket(number, now, self.in_flight, load, history, charges, marks, overdrawn)
@@ -163,11 +163,10 @@ class Limiter:
                 self.slots.full_at = self.in_flight  # it still answers, so it may be full, and not down
         else:
             health.heard(ticket.number)
-        if error and error.code != "timeout" and not error.maybe_billed and "tokens" in self.ceilings:
-            self.ceilings["tokens"].refund(ticket.charges["tokens"] * self._is_outsized(ticket.load))
-        self.window.finished(
-            ticket.number, ticket.depth, self.sent, None, overload and not (health.is_down or self.slots.count)
-        )
+        if error and not error.maybe_billed and "tokens" in self.ceilings and self._is_outsized(ticket.load):
+            self.ceilings["tokens"].refund(ticket.charges["tokens"])  # or the others would wait minutes for nothing
+        is_unexplained = overload and not (health.is_down or self.slots.count or history.is_suspect)
+        self.window.finished(ticket.number, ticket.depth, self.sent, None, is_unexplained)
 
     def _observe(self, now: float, ticket: Ticket, quotas: Sequence[Quota], charged: bool) -> None:
         ticket.charges = ticket.charges or self._charges(ticket.load)
@@ -198,7 +197,7 @@ class Limiter:
         history.size_refusals = 0
         history.strikes += not (self.health.has_replied or self.in_flight)
         self.health.note_trouble(now, ticket.number)
-        asked, is_fresh = error.retry_after or 0.0, ticket.number >= self._slowed_before
+        asked, is_fresh = self.health.wait_asked(error), ticket.number >= self._slowed_before
         self.throttled_at, self._paused_until = now, max(self._paused_until, now + asked)
         charges = ticket.charges or self._charges(ticket.load)
         if spent := [quota.unit for quota in error.quotas if quota.remaining < charges[quota.unit]]:
