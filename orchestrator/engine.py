@@ -78,6 +78,7 @@ class Engine:
         self.cache = Cache(root, limits.cache_days, events.warn)
         self.budget = Budget(limits.max_cost and limits.max_cost / shares, ledger or Ledger())
         self.budget.on_run_out.append(self.halt)
+        self.is_halted = False
         self.clients: dict[str, ModelClient] = {}
         self._lanes: dict[tuple[str, str], Lane] = {}
         self.root = root
@@ -116,6 +117,7 @@ class Engine:
 
     def halt(self) -> None:
         """Starts no more calls. Those in flight go on."""
+        self.is_halted = True
         for client in self.clients.values():
             client.halt()
 

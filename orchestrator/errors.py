@@ -5,9 +5,12 @@ from dataclasses import astuple, dataclass
 from difflib import get_close_matches
 from enum import IntEnum
 from importlib.util import find_spec
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from evalsweep.providers.errors import CallError, Fault
+
+if TYPE_CHECKING:
+    from evalsweep.providers.usercode.processes import CodeError
 
 
 class Exit(IntEnum):
@@ -75,6 +78,12 @@ def require_extra(extra: str, module: str, user: str) -> None:
             f"Run `pip install 'evalsweep[{extra}]'` where evals is installed, or install it again with that extra."
         )
         raise EvalsError("missing_extra", f"{user} needs the extra `{extra}`.", advice)
+
+
+def from_code(error: "CodeError") -> EvalsError:
+    """For users' code that can't be found or started."""
+    where: dict[str, Any] = {"alternatives": error.alternatives, "path": error.path, "line": error.line}
+    return EvalsError(error.code, error.message, error.suggestion, **where)
 
 
 def from_call(error: CallError, model: str | None = None) -> EvalsError:

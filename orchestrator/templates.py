@@ -191,7 +191,7 @@ def _unfolded(role: str, text: str, case: Case, names: list[str]) -> Iterator[Me
             yield Message(role, parts[0].text if len(parts) == 1 and isinstance(parts[0], TextPart) else parts)
         parts = []
         if name:
-            yield from (Message(turn["role"], turn["content"]) for turn in case.vars[name])
+            yield from msgspec.convert(case.vars[name], list[Message])
 
 
 def _fill(source: str, case: Case, extra: Json) -> str:

@@ -30,6 +30,8 @@ def _lean(result: Any) -> Any:
     from msgspec.structs import replace
 
     unusual = None if result.finish_reason == "stop" else result.finish_reason
+    if result.steps == 1 and result.stop_reason == "answered":
+        result = replace(result, steps=None, stop_reason=None)
     return replace(result, finish_reason=unusual, reasoning=None, model_id=None, ttft_ms=None, original_cost_usd=None)
 
 
@@ -75,7 +77,7 @@ def runs(
 @command(
     "query results",
     "evals query results --run latest --status fail",
-    output=f"{views.RESULT_FIELDS} clipped",
+    output=f"{views.RESULT_FIELDS} messages state context metadata clipped",
     errors="run_not_found ambiguous_id",
     columns="case status score output reason",
     view=views.results,
@@ -89,14 +91,23 @@ def results(
     offset: Offset = 0,
     everything: Everything = False,
 ) -> Any:
-    """List a run's results, in the cases' order."""
+    """List a run's results, in the cases' order.
+
+    `--fields messages,state,context` gives what else happened in each trial, with nothing clipped."""
+    import msgspec
+
     from evalsweep.cli.output import printing
+    from evalsweep.orchestrator.store.transcripts import DETAILS
 
     stored = app.store.run(run)
-    found, total = app.store.results(stored, status, limit or (None if everything else PAGE), offset, test_case)
-    rows = (
-        found if everything or test_case else [printing.shortened(one if app.fields else _lean(one)) for one in found]
-    )
+    entries, total = app.store.scored(stored, status, limit or (None if everything else PAGE), offset, test_case)
+    is_whole, named = everything or bool(test_case), {name.partition(".")[0] for name in app.fields}
+    rows: list[Any] = [entry.result if is_whole or named else _lean(entry.result) for entry in entries]
+    if not named.isdisjoint(DETAILS) or (test_case and any(entry.trace for entry in entries)):
+        rows = [
+            msgspec.to_builtins(row) | more for row, more in zip(rows, app.store.details(stored, entries), strict=True)
+        ]
+    rows = rows if is_whole or not named.isdisjoint(DETAILS) else [printing.shortened(row) for row in rows]
     return _page(
         app,
         rows,

@@ -38,6 +38,8 @@ def show(app: App, launch: Launch, summary: bool, file: str | None) -> SweepSumm
 
 
 class SweepPrinter:
+    """Prints a sweep's results and events in the style that was asked for, and catches signals for it."""
+
     def __init__(self, app: App, summary: bool, stack: ExitStack) -> None:
         self.app, self.summary, self.stack = app, summary, stack
         self.bars = None

@@ -5,16 +5,19 @@ from typing import Any
 
 RUN_FIELDS = (
     "id use_case model prompt status score ci passed failed errors unscored cached cost_usd judge_cost_usd pending"
+    " user_cost_usd max_steps_reached max_turns_reached tool_errors"
     " truncated unparsed abandoned_calls partial gate gate_detail by_scorer by_tag model_ids sweep started_at"
 )
 RESULT_FIELDS = (
     "run use_case model prompt case repeat status score output scores usage cost_usd latency_ms attempts cached"
-    " error finish_reason reasoning tool_calls refusal ttft_ms model_id original_cost_usd"
+    " error finish_reason reasoning tool_calls refusal ttft_ms model_id original_cost_usd steps stop_reason"
+    " user_cost_usd"
 )
-SWEEP_FIELDS = "sweep status cost_usd judge_cost_usd abandoned_calls saved_calls damaged_lines runs"
+SWEEP_FIELDS = "sweep status cost_usd judge_cost_usd user_cost_usd abandoned_calls saved_calls damaged_lines runs"
 STREAM_FIELDS = f"type {SWEEP_FIELDS} {RUN_FIELDS} {RESULT_FIELDS}"
 PREVIEW_FIELDS = (
-    "total calls cache_hits input_tokens output_tokens worst_cost_usd seconds models warnings settings request"
+    "total calls cache_hits input_tokens output_tokens worst_cost_usd most_calls most_cost_usd seconds models warnings"
+    " settings request"
 )
 
 
@@ -78,7 +81,7 @@ def _preview(data: Any) -> None:
     shown = dict(data)
     for name, label in (("models", "model"), ("settings", "setting")):
         shown[name] = [{label: key, **fields} for key, fields in data.get(name, {}).items()]
-    columns = ("model", "calls", "cache_hits", "cost_usd", "seconds", "basis")
+    columns = ("model", "calls", "most_calls", "cache_hits", "cost_usd", "most_cost_usd", "seconds", "basis")
     request, warnings = shown.pop("request", None), shown.pop("warnings", ())
     shown |= {name: "unknown" for name in ("cost_usd", "worst_cost_usd") if shown.get(name, 0) is None}
     terminal.show(shown, columns, "models", whole=True)

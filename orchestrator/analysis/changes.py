@@ -2,16 +2,18 @@
 
 from collections.abc import Sequence
 from itertools import combinations
+from pathlib import PurePath
 
 import msgspec
 
 from evalsweep.orchestrator.analysis.stored_runs import StoredRun
+from evalsweep.orchestrator.records.agents import MAX_STEPS, McpServer, SimulatedUser, ToolSpec
 from evalsweep.orchestrator.records.cases import digest
 from evalsweep.orchestrator.records.comparisons import SettingChange
 from evalsweep.orchestrator.scoring.version import may_score_differently
 from evalsweep.orchestrator.store.folders import SweepFolder
 from evalsweep.orchestrator.store.plan import UseCasePlan
-from evalsweep.providers.records import Json
+from evalsweep.providers.records import Json, ModelSpec
 
 _IMPLIED: dict[str, set[str]] = {
     "model": {"model_id", "provider", "endpoint", "params"},
@@ -48,12 +50,25 @@ def _setup(run: StoredRun, ids: Sequence[str]) -> Json:
         "reasoning_tags": spec.reasoning_tags,
         "prompt": run.summary.prompt,
         "prompt_text": prompt and prompt.messages,
-        "tools": msgspec.to_builtins(use_case.tools),
+        "tools": msgspec.to_builtins([_tool(spec) for spec in use_case.tool_specs] or use_case.tools),
+        "max_steps": use_case.max_steps or MAX_STEPS,
+        "user": (user := use_case.user) and _user(user, run.plan.models[user.model]),
         "schema": use_case.schema,
         "scorers": scorers_of(use_case),
         "case_scorers": digest(own_scorers),
         "repeat": run.plan.repeat,
     }
+
+
+def _tool(spec: ToolSpec) -> ToolSpec:
+    """Without what only says how it is started, which differs between machines and may hold a secret."""
+    function = spec.function and PurePath(spec.function).name
+    server = spec.mcp and McpServer("", spec.mcp.shared)
+    return msgspec.structs.replace(spec, function=function, mcp=server, python=None, concurrency=None)
+
+
+def _user(user: SimulatedUser, spec: ModelSpec) -> Json:
+    return {"model": spec.model, "params": spec.params, "prompt": user.prompt, "max_turns": user.max_turns}
 
 
 def between(a: StoredRun, b: StoredRun, ids: Sequence[str]) -> dict[str, SettingChange]:

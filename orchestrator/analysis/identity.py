@@ -11,6 +11,7 @@ from itertools import chain, combinations, islice
 
 from evalsweep.orchestrator import templates
 from evalsweep.orchestrator.errors import EvalsError
+from evalsweep.orchestrator.records.agents import ToolSpec, texts_in
 from evalsweep.orchestrator.records.cases import Case
 from evalsweep.orchestrator.scoring.grader import is_judged, variables_read
 from evalsweep.orchestrator.store.folders import SweepFolder
@@ -39,7 +40,9 @@ class RunInputs:
         self._prompt_reads: Set[str] | None = None  # an app is handed every column
         if prompt and plan.models[run.model].provider not in APPS:
             with suppress(EvalsError):  # an imported prompt may be broken
-                self._prompt_reads = templates.names_in_prompt(prompt)
+                answers = texts_in([spec.returns for spec in use_case.tool_specs])
+                persona = [use_case.user.prompt] if use_case.user else []
+                self._prompt_reads = templates.names_in_prompt(prompt) | templates.names_in(*answers, *persona)
         self._scorers_read = variables_read(self._scorers)
         self._explanations: list[frozenset[str]] = []  # the columns in which earlier cases differed
         self._misses = 0
@@ -55,7 +58,12 @@ class RunInputs:
     def _asked(self, case: Case) -> list[str]:
         """An output that was recorded elsewhere may have depended on any column that a judge would be shown."""
         if self._has_prompt:
-            return _among(case.vars, self._prompt_reads)
+            reads = self._prompt_reads
+            if case.tools and reads is not None:
+                answers = texts_in([tool.returns for tool in case.tools if isinstance(tool, ToolSpec)])
+                with suppress(EvalsError):
+                    reads = {*reads, *templates.names_in(*answers)}
+            return _among(case.vars, reads)
         return [name for name in case.vars if name not in case.withheld and templates.fold(name) != self._column]
 
     def digests(self, case: Case) -> tuple[str, bool]:

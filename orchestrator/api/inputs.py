@@ -9,20 +9,22 @@ from typing import Any, TypedDict
 
 import msgspec
 
+from evalsweep.orchestrator import conversion
 from evalsweep.orchestrator.errors import EvalsError, near, usage
 from evalsweep.orchestrator.planning.options import RunOptions
 from evalsweep.orchestrator.planning.planner import Planner
 from evalsweep.orchestrator.records.cases import Prompt, digest
 from evalsweep.orchestrator.scoring import registry
 from evalsweep.orchestrator.scoring.base import Scorer
-from evalsweep.orchestrator.workspace import prompts
-from evalsweep.orchestrator.workspace.config import UseCase, load_settings
+from evalsweep.orchestrator.workspace import agents, prompts
+from evalsweep.orchestrator.workspace.config import UseCase, UseCaseConfig, load_settings
 from evalsweep.orchestrator.workspace.formats.parsing import parse_json, reading
 from evalsweep.orchestrator.workspace.formats.tables import Row
 from evalsweep.orchestrator.workspace.root import Workspace, checked_name
 from evalsweep.providers.records import CALLABLE, ModelSpec
 from evalsweep.providers.usercode.apps import MOST_CHILDREN
 from evalsweep.providers.usercode.callables import UserCallable
+from evalsweep.providers.usercode.child import tool_arity
 
 Names = str | Sequence[str]
 Model = str | Callable[..., Any]
@@ -32,13 +34,16 @@ UNNAMED, DEFAULT_PROMPT = "adhoc", "{{ input }}"  # for `cases=` alone
 
 
 class Options(TypedDict, total=False):
-    """The keywords of `run` and `arun`. Those after `scorers` are the flags of `evals run`."""
+    """The keywords of `run` and `arun`. Those after `user` are the flags of `evals run`."""
 
     cases: Iterable[Mapping[str, Any]] | None
     prompt: str | Sequence[Mapping[str, str]] | None
     prompts: Names | None
     models: Model | Sequence[Model] | Mapping[str, Callable[..., Any]] | None
     scorers: ScorerGiven | Sequence[ScorerGiven] | None
+    tools: Sequence[Mapping[str, Any] | Callable[..., Any]] | None
+    max_steps: int | None
+    user: Mapping[str, Any] | None
     workspace: str | os.PathLike[str] | None
     all_use_cases: bool
     model: Model | Sequence[Model] | None
@@ -79,7 +84,7 @@ class Options(TypedDict, total=False):
     quiet: bool
 
 
-_NOT_FOR_THE_PLANNER = ("cases", "prompt", "prompts", "models", "model", "scorers")
+_NOT_FOR_THE_PLANNER = ("cases", "prompt", "prompts", "models", "model", "scorers", "tools", "max_steps", "user")
 _ABOUT_THE_CALL = ("workspace", "dry_run", "output", "summary", "quiet")
 
 
@@ -97,6 +102,7 @@ class Inputs:
         self._taken = {name for name in _listed(models) if isinstance(name, str) and not isinstance(models, Mapping)}
         names = self._model_names(models)
         self._scorers = None if given.get("scorers") is None else self._built(_listed(given["scorers"]))
+        self._config = self._agent(given)
         if not flags.get("resume"):  # a resume takes only the callables: the rest is in its plan
             flags["model"] = names
         self.options = msgspec.structs.replace(_converted(flags), callables=self._callables)
@@ -142,6 +148,33 @@ class Inputs:
             return registry.build(_as_json_data(settings), types=registry.STORED_TYPES)
         return registry.build(_as_json_data(settings))
 
+    def _agent(self, given: Options) -> dict[str, Any]:
+        """The keywords that stand in for `tools`, `max_steps` and `user` of config.yaml."""
+        values: dict[str, Any] = {"max_steps": given.get("max_steps"), "user": given.get("user")}
+        if isinstance(user := values["user"], Mapping) and callable(user.get("model")):
+            values["user"] = {**user, "model": self._model(user["model"])}
+        if given.get("tools") is not None:
+            values["tools"] = [self._tool(one) for one in _listed(given["tools"])]
+        values = {name: value for name, value in values.items() if value is not None}
+        config = conversion.convert(_as_json_data(values), UseCaseConfig)
+        agents.check_tools(config.tools)
+        return {name: getattr(config, name) for name in values}
+
+    def _tool(self, given: Any) -> Any:
+        """A callable gives the tool its name and description, unless the dict around it does."""
+        settings = {"function": given} if callable(given) else given
+        if not (isinstance(settings, Mapping) and callable(function := settings.get("function"))):
+            return settings
+        own = {"name": _name_of(function), "description": inspect.getdoc(_unwrapped(function)) or ""} | dict(settings)
+        try:
+            inspect.signature(function).bind(*[{}, {}][: tool_arity(function)])
+        except (TypeError, ValueError):
+            advice = "Write it as `def tool(arguments, state)`."
+            raise usage(f"The tool '{own['name']}' can't be called as (arguments, state).", advice) from None
+        name = f"{CALLABLE}:{own['name']}"
+        self._callables[name] = UserCallable(name, function, self._most)
+        return own | {"function": name}
+
     def _register(
         self, function: Callable[..., Any], name: str | None, kind: str, first: str, offered: Sequence[str]
     ) -> str:
@@ -170,6 +203,7 @@ class Inputs:
             use_case.given_rows = list(_rows(self._cases))
             if not use_case.given_rows:
                 raise EvalsError("no_cases", "`cases` is empty.", "Give a list of dicts, one for each case.")
+        use_case.config = msgspec.structs.replace(use_case.config, **self._config)
         if self._scorers is not None:
             use_case.scorers = self._scorers
             use_case.config.scorers = [registry.settings_of(scorer) for scorer in self._scorers]

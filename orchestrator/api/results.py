@@ -13,6 +13,7 @@ from evalsweep.orchestrator.api import display
 from evalsweep.orchestrator.errors import EvalsError
 from evalsweep.orchestrator.records.summaries import RunStatus, RunSummary
 from evalsweep.orchestrator.reports import spreadsheet, wording
+from evalsweep.orchestrator.store import transcripts
 from evalsweep.orchestrator.store.folders import SweepFolder
 from evalsweep.orchestrator.store.state import SweepState
 from evalsweep.orchestrator.sweeps.estimate import Estimate
@@ -24,20 +25,24 @@ class Run(RunSummary, kw_only=True):
     """One model with one prompt on one use case. It has the fields of a run in the CLI's JSON."""
 
     judge_cost_usd: float | None = None
+    user_cost_usd: float | None = None
     workspace: Path
 
-    def rows(self) -> list[dict[str, Any]]:
+    def rows(self, *, details: bool = False) -> list[dict[str, Any]]:
         """One flat dict for each result, in the cases' order, with the case's variables and its golden as `expected`.
 
-        A NAME@meta column is under NAME. A variable that is named like another column is under `vars.NAME`."""
+        A NAME@meta column is under NAME. A variable that is named like another column is under `vars.NAME`.
+        `details` adds each trial's `messages`, `state`, `context` and `metadata`."""
         state = SweepState(SweepFolder(self.workspace, self.sweep or ""))
         cases, position, case = state.sweep.cases(state.plan.run(self.id).use_case), -1, None
         columns = [name for name in spreadsheet.columns([self]) if name != "variables"]
+        columns += transcripts.DETAILS if details else ()
         rows = []
-        for trial, result in state.results(self.id):
-            while case is None or position < trial // state.plan.repeat:
+        for scored in state.scored(self.id):
+            while case is None or position < scored.trial // state.plan.repeat:
                 position, case = next(cases)
-            flat = spreadsheet.row(self, case, result)
+            flat = spreadsheet.row(self, case, scored.result)
+            flat = transcripts.trial_view(state.plan, case, scored) | flat if details else flat
             given = case.vars | case.meta
             variables = {f"vars.{name}" if name in columns else name: value for name, value in given.items()}
             rows.append({name: flat.get(name) for name in columns} | variables)
@@ -58,7 +63,7 @@ class Sweep:
     id: str | None  # None in a dry run
     status: RunStatus | Literal["planned"]
     runs: list[Run] = field(default_factory=list)
-    cost_usd: float | None = None  # judges included; None if any part is unknown
+    cost_usd: float | None = None  # judges and simulated users included; None if any part is unknown
     error: EvalsError | None = None  # why it is unfinished, as the command would say with exit status 2
     warnings: list[str] = field(default_factory=list)
     estimate: Estimate | None = None  # of a dry run

@@ -17,8 +17,12 @@ def request_for(plan: Plan, run: RunPlan, case: Case) -> Request | None:
     use_case = plan.use_cases[run.use_case]
     if run.prompt not in use_case.prompts:
         return None
-    variables = variables_for_app(case) if not run.source and plan.models[run.model].provider in APPS else None
-    return Request(templates.messages(use_case.prompts[run.prompt], case), use_case.tools, use_case.schema, variables)
+    tools = use_case.tools if case.tools is None else [spec.offered() for spec in use_case.tools_for(case).values()]
+    request = Request(templates.messages(use_case.prompts[run.prompt], case), tools, use_case.schema)
+    request.multi_step = use_case.multi_step and use_case.is_multi_step(case)
+    if not run.source and plan.models[run.model].provider in APPS:
+        request.case, request.state = variables_for_app(case), case.new_state()
+    return request
 
 
 def variables_for_app(case: Case) -> Json:

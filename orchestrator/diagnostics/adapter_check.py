@@ -32,7 +32,12 @@ def stored_request(use_case: UseCase, case_id: str | None, variables: Json) -> R
         raise EvalsError("no_cases", f"Use case '{use_case.name}' has no test case.", "Give --input instead.")
     case = msgspec.structs.replace(found.case, vars=found.case.vars | variables)
     messages = templates.messages(prompts.load(use_case, prompts.default_version(use_case)), case)
-    return Request(messages, use_case.config.tools, use_case.config.schema, variables_for_app(case))
+    return Request(
+        messages,
+        [spec.offered() for spec in use_case.config.tools if spec.name],
+        use_case.config.schema,
+        variables_for_app(case),
+    )
 
 
 async def try_once(

@@ -107,7 +107,8 @@ class PendingTrials:
             failure = Failure(error.code, error.message)
         for number in numbers:
             trial = Trial(run, number, case, request, self.state.stored_steps(run.id, number))
-            if request and not run.source:
+            # An app may keep a session of its own, which would miss the turns that the cache had answered.
+            if request and not run.source and not (request.multi_step and request.case):
                 trial.key = self.engine.key_for(plan.models[run.model], request, number % plan.repeat)
             if not trial.steps:
                 trial.failure, trial.has_failed = failure, self.state.was_sent_in_vain(run.id, number)

@@ -1,25 +1,39 @@
-"""One trial: a case asked of a model once. Each step is journaled as it ends, then all is scored and journaled too."""
+"""One trial: a case put to a model once. Each step is journaled as it ends, then all is scored and journaled too.
+
+A step is a model's reply, a tool's result or a simulated user's turn. A resume goes through the same code, and takes
+each step from the journal for as long as that has one.
+"""
 
 import math
 from collections.abc import Callable
+from contextlib import aclosing
 from dataclasses import dataclass
 from functools import partial
+from typing import TypeVar
 
 from msgspec.structs import astuple, replace
 
-from evalsweep.orchestrator.calls.client import Call
+from evalsweep.orchestrator.calls.client import Call, Halted
 from evalsweep.orchestrator.calls.requests import cache_key
 from evalsweep.orchestrator.engine import Engine, Usable, readable
+from evalsweep.orchestrator.errors import EvalsError
+from evalsweep.orchestrator.execution.conversation import END, Conversation
 from evalsweep.orchestrator.execution.memory import MemoryLimit
-from evalsweep.orchestrator.records.cases import Case
+from evalsweep.orchestrator.execution.tools import Toolbox, TrialTools
+from evalsweep.orchestrator.records.agents import MAX_STEPS, SimulatedUser
+from evalsweep.orchestrator.records.cases import Case, digest
 from evalsweep.orchestrator.records.results import Answer, Failure, Result
+from evalsweep.orchestrator.records.traces import StopReason
 from evalsweep.orchestrator.scoring.grader import Grade, Grader
 from evalsweep.orchestrator.store import journal
+from evalsweep.orchestrator.store.journal import Replied, Step, ToolRan, UserSaid
 from evalsweep.orchestrator.store.plan import RunPlan
 from evalsweep.orchestrator.store.state import SweepState
 from evalsweep.providers.errors import CallError
-from evalsweep.providers.records import Request, Usage
+from evalsweep.providers.records import Reply, Request, Usage
+from evalsweep.providers.usercode.processes import CodeError
 
+S = TypeVar("S", bound=Step)
 Record = Callable[[journal.Entry], None]  # journals an entry, or raises `Halted`
 
 
@@ -31,75 +45,213 @@ class Trial:
     number: int  # counted case by case, and within a case repeat by repeat
     case: Case
     request: Request | None  # of its first step; None in a run that has no prompt
-    steps: list[Answer]  # the replies so far, which a resume reads from the journal
+    steps: list[Step]  # at first, those that the journal has
     key: str | None = None  # of `request` in the cache, if that is in use
     hit: Answer | None = None  # what the cache has under `key`
     failure: Failure | None = None  # why it can't go on
     attempts: int = 0  # that led to `failure`
+    done: int = 0  # how many of `steps` have been gone through
+    is_fresh: bool = False  # a reply was just bought, so the cache can't have what follows it
     has_failed: bool = False  # it was sent before this resume, and ended in an error
-
-    def next_request(self) -> Request | None:
-        """What the next step asks, or None once the trial is ready to be scored."""
-        return None if self.steps else self.request
 
     @property
     def size(self) -> int:
-        """About how many characters its request and its stored replies hold."""
-        size = self.request.size if self.request else 0
-        return size + sum(step.reply.size for step in self.steps) if self.steps else size
+        """About how many characters its request, its state and its stored replies hold."""
+        size = (self.request.size if self.request else 0) + len(self.case.state or "")
+        return size + sum(answer.reply.size for answer in self.answers(Replied)) if self.steps else size
+
+    @property
+    def is_multi_step(self) -> bool:
+        return bool(self.request and self.request.multi_step and not self.run.source)
 
     @property
     def needs_call(self) -> bool:
-        return not (self.hit or self.failure or self.next_request() is None)
+        return not self.failure and (self.is_multi_step or not (self.hit or self.steps))
+
+    def answers(self, kind: type[Replied | UserSaid]) -> list[Answer]:
+        return [step.answer for step in self.steps if isinstance(step, kind)]
+
+    def replayed(self, kind: type[S]) -> S | None:
+        """The next step, if the journal has it. If not, whatever the journal has beyond it no longer counts."""
+        if self.done < len(self.steps) and isinstance(step := self.steps[self.done], kind):
+            self.done += 1
+            return step
+        del self.steps[self.done :]
+        return None
+
+
+class _Failed(Exception):
+    """Ends a trial whose `failure` has been set."""
 
 
 class TrialRunner:
     """Takes a trial from wherever it stands to its result."""
 
-    def __init__(self, state: SweepState, engine: Engine, grader: Grader, record: Record) -> None:
-        self.state, self.plan, self.engine, self.grader, self.record = state, state.plan, engine, grader, record
-        self.memory = MemoryLimit(engine)
+    def __init__(self, state: SweepState, engine: Engine, grader: Grader, toolbox: Toolbox, record: Record) -> None:
+        self.state, self.plan, self.engine, self.record = state, state.plan, engine, record
+        self.grader, self.toolbox, self.memory = grader, toolbox, MemoryLimit(engine)
 
     async def run(self, trial: Trial) -> Result:
         """Raises `Halted`, and leaves the trial to do, if the sweep stops or the run is dropped first."""
-        if trial.key and trial.steps and not trial.steps[0].cached:  # bought earlier, and perhaps never cached
-            self.engine.cache.put(trial.key, trial.run.model, trial.steps[0])
-        while not trial.failure and (request := trial.next_request()):
-            await self._step(trial, request)
-        answer = readable(_joined(trial.steps), self.plan.models[trial.run.model]) if trial.steps else None
+        use_case, answer = self.plan.use_cases[trial.run.use_case], None
+        if not trial.failure:
+            answer = await (self._converse(trial) if trial.is_multi_step else self._ask_once(trial))
         if answer and not trial.failure:
-            scorers, ask = self.plan.use_cases[trial.run.use_case].scorers, partial(self._ask_for_scorer, trial)
-            grade = await self.grader.grade(scorers, trial.case, answer, trial.request, ask)
+            ask, writers = partial(self._ask_for_scorer, trial), use_case.writers_for(trial.case)
+            grade = await self.grader.grade(use_case.scorers, trial.case, answer, trial.request, ask, writers)
         else:
             grade = Grade("error", None, [], trial.failure)
         result = self._result(trial, answer, grade)
-        self.record(journal.Scored(trial.number, result))
+        self.record(journal.Scored(trial.number, result, answer.trace if answer else None))
         return result
 
-    async def _step(self, trial: Trial, request: Request) -> None:
+    async def _ask_once(self, trial: Trial) -> Answer | None:
+        try:
+            answer = await self._reply(trial, trial.request)
+        except _Failed:
+            return None
+        if (report := answer.reply.report) and trial.request and not answer.trace:
+            talk = Conversation(trial.case, trial.request)
+            talk.add_reply(answer.reply, report)
+            return replace(answer, trace=talk.trace("answered"))
+        return answer
+
+    async def _converse(self, trial: Trial) -> Answer | None:
+        """The last reply, with all the tool calls, and the tokens, time and price of all the model's replies."""
+        assert trial.request
+        use_case = self.plan.use_cases[trial.run.use_case]
+        talk = Conversation(trial.case, trial.request, digest([trial.run.id, trial.number], 32))
+        stop: StopReason = "answered"
+        try:
+            async with aclosing(TrialTools(self.toolbox, use_case.tools_for(trial.case), trial.case)) as tools:
+                stop = await self._turns(trial, talk, tools)
+        except _Failed:
+            pass
+        del trial.steps[trial.done :]
+        if not (answers := trial.answers(Replied)):
+            return None
+        last = readable(answers[-1], self.plan.models[trial.run.model]).reply
+        return replace(_joined(answers, replace(last, tool_calls=talk.calls, native=None)), trace=talk.trace(stop))
+
+    async def _turns(self, trial: Trial, talk: Conversation, tools: TrialTools) -> StopReason:
+        user, scripted = self.plan.use_cases[trial.run.use_case].user, iter(trial.case.turns)
+        while True:
+            if (talk.user_turns or not user) and (stop := await self._models_turn(trial, talk, tools)):
+                return stop
+            if (text := next(scripted, None)) is None:
+                if not user:
+                    return "answered"
+                if talk.user_turns >= user.max_turns:
+                    return "max_turns"
+                if END in (text := await self._users_turn(trial, talk, user)):
+                    return "user_done"
+            talk.add_user_turn(text)
+
+    async def _models_turn(self, trial: Trial, talk: Conversation, tools: TrialTools) -> StopReason | None:
+        """Until the model answers in text. Returns why the trial ends here, if it does."""
+        for _ in range(self.plan.use_cases[trial.run.use_case].max_steps or MAX_STEPS):
+            reply = (await self._reply(trial, talk.request())).reply
+            if not (waiting := talk.add_reply(reply, reply.report)):
+                return None
+            answerable = [position for position in waiting if tools.answers(talk.calls[position])]
+            for position in answerable:  # in order, since one may depend on what another did to the state
+                await self._run_tool(trial, talk, tools, position)
+            if len(answerable) < len(waiting):  # calling a tool that is only offered is the model's answer
+                return "answered"
+        return "max_steps"
+
+    async def _reply(self, trial: Trial, request: Request | None) -> Answer:
         model, key, hit = trial.run.model, trial.key, trial.hit
-        if trial.steps:  # only first steps can be looked up ahead
-            spec = self.plan.models[model]
-            key = self.engine.key_for(spec, request, trial.number % self.plan.repeat)
-            hit = (await self.engine.cached(spec, [key])).get(key) if key else None
+        spec = self.plan.models[model]
+        if trial.done and request and key:  # only first steps can be looked up ahead
+            key, hit = self.engine.key_for(spec, request, trial.number % self.plan.repeat), None
 
         def keep(answer: Answer) -> None:
             if key and not answer.cached:
                 self.engine.cache.put(key, model, answer)
-            self.record(journal.Replied(trial.run.id, trial.number, answer, len(trial.steps)))
-            trial.steps.append(answer)
+            self._add(trial, Replied(trial.run.id, trial.number, answer, trial.done))
             self.memory.replied(model, answer.reply)
 
-        if hit:
-            keep(hit)
-            return
-        tally = self.state.tallies[trial.run.id]
+        if stored := trial.replayed(Replied):
+            answer = stored.answer
+            if key and not answer.cached:  # bought earlier, and perhaps never cached
+                self.engine.cache.put(key, model, answer)
+        elif found := hit or (await self._cached(trial, model, key) if trial.done else None):
+            keep(answer := found)
+        else:
+            assert request
+            call = self._call(trial, request, keep)
+            try:
+                answer = await self.engine.clients[model].ask(call)
+            except CallError as error:
+                trial.failure, trial.attempts = Failure(error.code, error.message), call.attempts
+                raise _Failed from None
+        for ignored in answer.reply.report.ignored_keys if answer.reply.report else ():
+            self.engine.events.warn(f"Model '{model}' returned `{ignored}`, which is not stored. Put it in `metadata`.")
+        return readable(answer, spec)
+
+    async def _cached(self, trial: Trial, model: str, key: str | None) -> Answer | None:
+        if not key or trial.is_fresh:
+            return None
+        return (await self.engine.cached(self.plan.models[model], [key])).get(key)
+
+    def _add(self, trial: Trial, step: Step) -> None:
+        self.record(step)
+        trial.steps.append(step)
+        trial.done += 1
+
+    async def _run_tool(self, trial: Trial, talk: Conversation, tools: TrialTools, position: int) -> None:
+        call = talk.calls[position]
+        if not tools.is_replayable(call):
+            del trial.steps[trial.done :]
+        if not (step := trial.replayed(ToolRan)):
+            if self.engine.is_halted:  # it may do something for real, and no reply could follow it
+                raise Halted
+            try:
+                outcome = await tools.run(call, talk.state)
+            except CodeError as error:
+                trial.failure = Failure("tool_error", f"Tool '{call.name}': {error.message}")
+                raise _Failed from None
+            self._add(trial, step := ToolRan(trial.run.id, trial.number, trial.done, *outcome))
+        talk.add_result(position, step.result, step.error, step.state)
+
+    async def _users_turn(self, trial: Trial, talk: Conversation, user: SimulatedUser) -> str:
+        """What goes wrong here is an error of the trial, and never the model's fail."""
+        spec = self.plan.models[user.model]
+
+        def keep(answer: Answer) -> None:
+            if not _is_a_turn(readable(answer, spec).reply, talk):
+                self.record(UserSaid(trial.run.id, trial.number, answer, None))  # for its cost
+                return
+            if key and not answer.cached:
+                self.engine.cache.put(key, user.model, answer)
+            self._add(trial, UserSaid(trial.run.id, trial.number, answer, trial.done))
+
+        try:
+            request = talk.request_for_user(user)
+            # Each run and repeat has a user of its own, or a rerun would find only one of their replies in the cache.
+            own = cache_key(self.plan.models[trial.run.model], talk.first, trial.number % self.plan.repeat)
+            key = self.engine.key_for(spec, request, int(own[:12], 16))
+            if stored := trial.replayed(UserSaid):
+                answer = stored.answer
+            elif hit := await self._cached(trial, user.model, key):
+                keep(answer := hit)
+            else:
+                answer = await self.engine.clients[user.model].ask(self._call(trial, request, keep))
+        except (CallError, EvalsError) as error:
+            trial.failure = Failure("user_error", f"The simulated user, '{user.model}': {error.message}")
+            raise _Failed from None
+        if not _is_a_turn(reply := readable(answer, spec).reply, talk):
+            cause = "was cut off; raise its max_tokens" if reply.finish_reason == "length" else "said nothing of use"
+            trial.failure = Failure("user_error", f"The simulated user, '{user.model}', {cause}.")
+            raise _Failed
+        return reply.text.strip()
+
+    def _call(self, trial: Trial, request: Request, keep: Callable[[Answer], None]) -> Call:
+        tally, trial.is_fresh = self.state.tallies[trial.run.id], True
         call = Call(request, keep, lambda: not tally.dropped, partial(self._abandon, trial))
         call.history.is_suspect = trial.has_failed
-        try:
-            await self.engine.clients[model].ask(call)
-        except CallError as error:
-            trial.failure, trial.attempts = Failure(error.code, error.message), call.attempts
+        return call
 
     def _abandon(self, trial: Trial) -> None:
         self.record(journal.Abandoned(trial.run.id))
@@ -132,36 +284,44 @@ class TrialRunner:
             cached=False,
             error=grade.error,
         )
-        if answer:
-            result.usage, result.latency_ms, result.cached = answer.reply.usage, answer.latency_ms, answer.cached
-            result.attempts += answer.attempts
-            result.cost_usd = _total([step.spent_usd for step in trial.steps])
-            if result.cost_usd != answer.price_usd or answer.cached or answer.reused:
-                result.original_cost_usd = answer.price_usd
-        if answer and not trial.failure:
-            reply = answer.reply
+        if not answer:
+            return result
+        reply, trace = answer.reply, answer.trace
+        result.usage, result.latency_ms, result.cached = reply.usage, answer.latency_ms, answer.cached
+        result.attempts, result.steps = trial.attempts + answer.attempts, trace.steps if trace else 1
+        result.cost_usd, result.tool_calls = answer.spent_usd, [call.without_id() for call in reply.tool_calls]
+        if trial.is_multi_step:
+            result.cost_usd = _total([step.spent_usd for step in trial.answers(Replied)])
+            if turns := trial.answers(UserSaid):
+                result.user_cost_usd = _total([turn.spent_usd for turn in turns])
+        if result.cost_usd != answer.price_usd or answer.cached or answer.reused:
+            result.original_cost_usd = answer.price_usd
+        if not trial.failure:
             result.output, result.reasoning, result.refusal = reply.text, reply.reasoning, reply.refusal
-            result.tool_calls = [call.without_id() for call in reply.tool_calls]
             result.finish_reason, result.model_id, result.ttft_ms = reply.finish_reason, reply.model, reply.ttft_ms
+            result.stop_reason = trace.stop_reason if trace else "answered"
         return result
 
 
-def _joined(steps: list[Answer]) -> Answer:
-    """The last reply, with the tokens, time and price of all the steps."""
-    if len(steps) == 1:
-        return steps[0]
-    usages = [astuple(step.reply.usage) for step in steps if step.reply.usage]
-    usage = Usage(*map(sum, zip(*usages, strict=True))) if len(usages) == len(steps) else None
-    latency = _total([step.latency_ms for step in steps])
+def _is_a_turn(reply: Reply, talk: Conversation) -> bool:
+    """Ending a conversation in which the model has yet to speak would leave nothing to score."""
+    is_whole = reply.finish_reason not in ("length", "content_filter") and not reply.refusal
+    return is_whole and bool(reply.text.strip()) and (talk.steps > 0 or END not in reply.text)
+
+
+def _joined(answers: list[Answer], last: Reply) -> Answer:
+    usages = [astuple(answer.reply.usage) for answer in answers if answer.reply.usage]
+    usage = Usage(*map(sum, zip(*usages, strict=True))) if len(usages) == len(answers) else None
+    latency = _total([answer.latency_ms for answer in answers])
     return Answer(
-        replace(steps[-1].reply, usage=usage),
+        replace(last, usage=usage, ttft_ms=answers[0].reply.ttft_ms),
         latency_ms=None if latency is None else round(latency),
-        price_usd=_total([step.price_usd for step in steps]),
-        attempts=sum(step.attempts for step in steps),
-        cached=all(step.cached for step in steps),
+        price_usd=_total([answer.price_usd for answer in answers]),
+        attempts=sum(answer.attempts for answer in answers),
+        cached=all(answer.cached for answer in answers),
     )
 
 
 def _total(parts: list[float | None]) -> float | None:
     """Unknown if any part is."""
-    return None if None in parts else math.fsum(filter(None, parts))
+    return None if None in parts else round(math.fsum(filter(None, parts)), 12)

@@ -14,12 +14,11 @@ from evalsweep.orchestrator.errors import EvalsError
 from evalsweep.orchestrator.exports.sanitizing import Sanitizer
 from evalsweep.orchestrator.store import formats, journal
 from evalsweep.orchestrator.store.folders import SweepFolder
-from evalsweep.orchestrator.store.journal import Abandoned, Dropped, Ended, Held, Judged, Replied, Scored
+from evalsweep.orchestrator.store.journal import Abandoned, Dropped, Ended, Held, Judged, Scored, Step
 from evalsweep.providers.secrets.keys import Keys
 
 T = TypeVar("T")
-# The rest of a journal means nothing elsewhere.
-Work = Replied | Judged | Scored | Held | Abandoned | Dropped | Ended
+Work = Step | Judged | Scored | Held | Abandoned | Dropped | Ended  # the rest of a journal means nothing elsewhere
 LONGEST_LINE = 96 * 2**20
 MOST_VALUES = 4_000_000  # in a line: `{},` takes 3 bytes in a file and 72 in memory
 
@@ -46,13 +45,13 @@ def write(sweep: SweepFolder, keys: Keys, file: BinaryIO) -> None:
 
 
 def _records(sweep: SweepFolder, portable: Sanitizer) -> Iterator[Struct]:
-    yield ExportHeader(formats.FORMAT, "evals-sweep")
+    yield ExportHeader(sweep.plan.format, "evals-sweep")
     yield portable.plan(sweep.plan)
     for use_case in range(len(sweep.plan.use_cases)):
         yield from (portable.case(case) for _, case in sweep.cases(use_case))
     for _, entry in journal.read(sweep.journal):
         if isinstance(entry, Scored):
-            yield Scored(entry.trial, portable.result(entry.result))
+            yield Scored(entry.trial, portable.result(entry.result), entry.trace)
         elif isinstance(entry, Ended):
             yield Ended(entry.at)
         elif isinstance(entry, Work):
@@ -109,7 +108,7 @@ class Export:
             msgspec.json.decode(line, type=ExportHeader)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
             raise self.refusal("is not a file that `evals sweep export` wrote, or it was saved anew", 1) from None
-        formats.check(line, self.name)
+        formats.check(line, self.name, formats.NEWEST)
 
     def _check_end(self, line: bytes) -> None:
         try:

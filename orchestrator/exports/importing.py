@@ -17,9 +17,10 @@ from evalsweep.orchestrator.records.cases import Case
 from evalsweep.orchestrator.records.results import Result
 from evalsweep.orchestrator.store import formats
 from evalsweep.orchestrator.store.folders import SweepFolder
-from evalsweep.orchestrator.store.journal import Abandoned, Dropped, Ended, Held, Judged, Replied, Scored
+from evalsweep.orchestrator.store.journal import Abandoned, Dropped, Ended, Held, Judged, Scored, Step, ToolRan
 from evalsweep.orchestrator.store.plan import Plan, timestamp
 from evalsweep.orchestrator.store.snapshots import SnapshotWriter
+from evalsweep.providers.records import Message
 
 # What a reader of the sweep will keep in memory, in bytes. A small file can describe a huge sweep.
 MOST_MEMORY, PER_RUN, PER_TRIAL, PER_SCORE, PER_NAME = 2**29, 10_000, 40, 8, 100
@@ -41,7 +42,7 @@ def _problem_with(plan: Plan) -> str | None:
     # Ids name folders. Having one length also keeps one from being the start of another.
     if not re.fullmatch("s[0-9a-f]{10}", plan.id) or not all(re.fullmatch("r[0-9a-f]{10}", r.id) for r in plan.runs):
         return "an id is malformed"
-    if plan.format != formats.FORMAT or not _is_time(plan.started_at):
+    if not 1 <= plan.format <= formats.NEWEST or not _is_time(plan.started_at):
         return "its plan's format or starting time is malformed"
     if len(set(names)) < len(names) or any(re.search(r"^$|^\.|[/\\\0]", name) for name in names):
         return "a use case's name is malformed"
@@ -49,7 +50,8 @@ def _problem_with(plan: Plan) -> str | None:
         return "it has no trials"
     if {run.use_case for run in plan.runs} != set(range(len(names))):
         return "its runs and use cases don't fit together"
-    if not {*(run.model for run in plan.runs), *plan.judges} <= plan.models.keys():
+    users = (use_case.user.model for use_case in plan.use_cases if use_case.user)
+    if not {*(run.model for run in plan.runs), *plan.judges, *users} <= plan.models.keys():
         return "it names a model that it does not describe"
     if any(len(set(values)) < len(plan.runs) for values in ([run.id for run in plan.runs], run_names(plan))):
         return "it holds a run twice"
@@ -124,7 +126,7 @@ class Importer:
         with closing(SnapshotWriter(self.draft.folder, self._position(use_case))) as snapshot:
             for case in cases:
                 if not _can_be_rendered(case):
-                    raise export.refusal("is not a valid export: a case's conversation is malformed")
+                    raise export.refusal("is not a valid export: a case's conversation or state is malformed")
                 labels = [case.id, case.group or "", *case.tags]
                 self._charge(export, sum(PER_NAME + len(label) for label in labels))
                 for tag in case.tags:
@@ -141,9 +143,7 @@ class Importer:
                 what = f"case '{case.id[:80]}'" if known.id == case.id else "the ids or the order of the cases"
                 raise different_plans(self._first, export, [f"{what} of '{use_case}'"])
 
-    def _fits(
-        self, entry: Replied | Judged | Scored | Abandoned | Dropped, theirs: Plan, names: dict[str, Any]
-    ) -> bool:
+    def _fits(self, entry: Step | Judged | Scored | Abandoned | Dropped, theirs: Plan, names: dict[str, Any]) -> bool:
         name = names.get(entry.result.run if isinstance(entry, Scored) else entry.run)
         if name is None or isinstance(entry, Abandoned):
             return name is not None
@@ -152,6 +152,8 @@ class Importer:
         ids, (position, repeat) = self.case_ids[name[0]], divmod(entry.trial, theirs.repeat)
         if not (0 <= position < len(ids) and theirs.includes(ids[position])):
             return False
+        if isinstance(entry, ToolRan):
+            return True
         if not isinstance(entry, Scored):
             return _are_amounts(entry.answer.price_usd, entry.answer.latency_ms)
         result = entry.result
@@ -159,7 +161,7 @@ class Importer:
         return said == (*name, ids[position], repeat) and _is_coherent(result)
 
     def _adopted(
-        self, export: Export, entry: Replied | Judged | Scored | Abandoned | Dropped, names: dict[str, Any]
+        self, export: Export, entry: Step | Judged | Scored | Abandoned | Dropped, names: dict[str, Any]
     ) -> Work:
         if isinstance(entry, Judged):  # only a resume needs the key, and readers keep the replies that have one
             return replace(entry, run=self._run_ids[names[entry.run]], key=None)
@@ -192,18 +194,26 @@ def _spelling(case: Case) -> bytes:
 def _is_coherent(result: Result) -> bool:
     is_scored = result.status in ("pass", "fail")
     tokens = astuple(result.usage) if result.usage else ()
-    amounts = (result.cost_usd, result.original_cost_usd, result.latency_ms, result.ttft_ms, result.attempts, *tokens)
+    amounts = (
+        result.cost_usd,
+        result.original_cost_usd,
+        result.user_cost_usd,
+        result.latency_ms,
+        result.ttft_ms,
+        result.attempts,
+        *tokens,
+    )
     return is_scored == (result.score is not None) and _are_amounts(*amounts)
 
 
 def _can_be_rendered(case: Case) -> bool:
-    """Whether its conversations and accepted answers have the shape that a case file would have given them."""
+    """Whether its conversations and its state have the shapes that a case file would have given them."""
     try:
-        chats = msgspec.convert([case.vars[name] for name in case.chats], list[list[dict[str, str]]])
-        case.accepted()
-    except (KeyError, msgspec.DecodeError):
+        chats = msgspec.convert([case.vars[name] for name in case.chats], list[list[Message]])
+        msgspec.json.decode(case.state or "{}", type=dict)
+    except (KeyError, msgspec.DecodeError, RecursionError):
         return False
-    return all(turn.keys() == _TURN_FIELDS for turns in chats for turn in turns)
+    return all(isinstance(turn.content, str) and turn.native is None for turns in chats for turn in turns)
 
 
 def _are_amounts(*values: float | None) -> bool:

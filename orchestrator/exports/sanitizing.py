@@ -7,6 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from evalsweep.orchestrator.records.agents import ToolSpec
 from evalsweep.orchestrator.records.cases import Case, digest
 from evalsweep.orchestrator.records.results import Result
 from evalsweep.orchestrator.store.plan import Plan
@@ -56,7 +57,14 @@ class Sanitizer:
         self._folders = re.compile(rf"(?<![\w/\\.])(?:{'|'.join(map(re.escape, longest_first))})(?![\w-])")
 
     def plan(self, plan: Plan) -> Plan:
-        use_cases = [replace(one, scorers=[self._settings(scorer) for scorer in one.scorers]) for one in plan.use_cases]
+        use_cases = [
+            replace(
+                one,
+                scorers=[self._settings(scorer) for scorer in one.scorers],
+                tool_specs=[*map(self._tool, one.tool_specs)],
+            )
+            for one in plan.use_cases
+        ]
         models = {name: self._model(spec) for name, spec in plan.models.items()}
         files = {self._command(name): text for name, text in plan.files.items()}
         return sealed(replace(plan, use_cases=use_cases, models=models, files=files))
@@ -84,6 +92,10 @@ class Sanitizer:
     def _settings(self, settings: Json) -> Json:
         scrubbed = self.keys.scrub(settings)
         return {name: self._command(value) if name in _RUNNABLE else value for name, value in scrubbed.items()}
+
+    def _tool(self, spec: ToolSpec) -> ToolSpec:
+        server = spec.mcp and replace(spec.mcp, command=_seal(self._command(spec.mcp.command)))
+        return replace(spec, function=self._command(spec.function), python=None, mcp=server)
 
     def _model(self, spec: ModelSpec) -> ModelSpec:
         runnable = {name: self._command(getattr(spec, name)) for name in _RUNNABLE}

@@ -112,7 +112,8 @@ def _traits(plan: Plan) -> dict[str, str]:
         parts = {
             "the number of cases": (use_case.cases, use_case.partial),
             "the scorers": use_case.scorers,
-            "the tools": use_case.tools,
+            "the tools": [use_case.tools, use_case.tool_specs, use_case.max_steps],
+            "the simulated user": use_case.user,
             "the schema": use_case.schema,
             "the gate": use_case.gate,
             "the baseline": use_case.baseline_scores(),

@@ -13,7 +13,7 @@ from evalsweep.orchestrator.analysis import gate_setup
 from evalsweep.orchestrator.errors import EvalsError, usage
 from evalsweep.orchestrator.planning import selection, settings
 from evalsweep.orchestrator.planning.options import GATE_FLAGS, RunOptions
-from evalsweep.orchestrator.records.cases import Prompt, digest
+from evalsweep.orchestrator.records.cases import Case, Prompt, digest
 from evalsweep.orchestrator.scoring.grader import is_measured
 from evalsweep.orchestrator.scoring.version import SCORING_VERSION
 from evalsweep.orchestrator.store import formats
@@ -21,7 +21,7 @@ from evalsweep.orchestrator.store.folders import SweepFolder
 from evalsweep.orchestrator.store.plan import Plan, RunPlan, UseCasePlan, new_id, now
 from evalsweep.orchestrator.store.queries import Store
 from evalsweep.orchestrator.store.snapshots import SnapshotWriter
-from evalsweep.orchestrator.workspace import prompts
+from evalsweep.orchestrator.workspace import agents, prompts
 from evalsweep.orchestrator.workspace.cases import Located
 from evalsweep.orchestrator.workspace.checks import COLUMNS_HINT, check_case, schema_doubt
 from evalsweep.orchestrator.workspace.config import UseCase
@@ -70,7 +70,18 @@ class Planner:
 
     def add_use_case(self, use_case: UseCase, cases: Iterable[Located], used: list[Prompt]) -> UseCasePlan | None:
         """Checks the cases and writes their snapshot. With no case, it adds nothing."""
-        content, count, scored = hashlib.sha256(), 0, 0
+        content, count, scored, config = hashlib.sha256(), 0, 0, use_case.config
+        planned = UseCasePlan(
+            name=use_case.name,
+            cases=0,
+            content="",
+            prompts={prompt.version: prompt for prompt in used},
+            scorers=config.scorers,
+            schema=config.schema,
+            max_steps=config.max_steps,
+            user=config.user,
+        )
+        planned.set_tools(config.tools)
         judges: set[str] = set()
         files: set[str] = set()
         with closing(SnapshotWriter(self.draft.folder, len(self.plan.use_cases))) as snapshot:
@@ -79,6 +90,7 @@ class Planner:
                     judges.update(scorer.models())
                     files.update(scorer.files())
                 content.update(snapshot.add(found.case))
+                planned.multi_step = planned.multi_step or self._may_take_steps(planned, found.case)
                 count, scored = count + 1, scored + is_measured(found.case, use_case.config.scorers, scorers)
         if not count:
             return None
@@ -98,18 +110,26 @@ class Planner:
                 Path(name).name if Path(name).is_absolute() else name: digest(self.plan.files[name], 16)
                 for name in sorted(files)
             }
-        config = use_case.config
-        planned = UseCasePlan(
-            name=use_case.name,
-            cases=count,
-            content=content.hexdigest()[:16],
-            prompts={prompt.version: prompt for prompt in used},
-            scorers=config.scorers,
-            tools=config.tools,
-            schema=config.schema,
-        )
+        planned.cases, planned.content = count, content.hexdigest()[:16]
+        if used:  # as opposed to outputs that exist already
+            self._add_agent(use_case, planned)
         self.plan.use_cases.append(planned)
         return planned
+
+    def _may_take_steps(self, planned: UseCasePlan, case: Case) -> bool:
+        if case.scenario():
+            self.plan.format = formats.NEWEST
+        may_be_served = bool(case.tools) and any(spec.mcp for spec in planned.tool_specs)  # its tools are not known yet
+        return may_be_served or planned.is_multi_step(case)
+
+    def _add_agent(self, use_case: UseCase, planned: UseCasePlan) -> None:
+        """The tools' code and the simulated user's model."""
+        with reading(self.workspace.name_of(use_case.config_path)):
+            self._add_files(agents.code_files(planned.tool_specs, self.workspace.root, list(self.options.callables)))
+            if planned.user:
+                self.add_model(planned.user.model)
+        if planned.max_steps and not planned.multi_step:
+            self.warn(f"`max_steps` of '{use_case.name}' does nothing, as no tool has `function`, `returns` or `mcp`.")
 
     def add_run(self, model: str, prompt: str, source: str | None = None) -> RunPlan:
         """A run of the use case that was added last."""
@@ -173,6 +193,8 @@ class Planner:
     def finish(self) -> Plan:
         if self.plan.race and len(self.plan.runs) == len(self.plan.use_cases):
             self.warn("--race has nothing to drop: each use case has only one run.")
+        if any(use_case.multi_step or use_case.tool_specs for use_case in self.plan.use_cases):
+            self.plan.format = formats.NEWEST
         gate_setup.attach(self.plan, self.workspace, self.store, self.options.given(GATE_FLAGS))
         self.draft.save(self.plan)
         gate_setup.warn_if_too_small(self.draft, self.warn)

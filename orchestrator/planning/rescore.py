@@ -4,14 +4,19 @@ from array import array
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 
+from msgspec.structs import replace
+
 from evalsweep.orchestrator import templates
 from evalsweep.orchestrator.analysis.identity import RunInputs, outputs_column
 from evalsweep.orchestrator.conversion import as_text
 from evalsweep.orchestrator.errors import EvalsError, near
 from evalsweep.orchestrator.planning.planner import Planner
+from evalsweep.orchestrator.records.agents import ToolSpec
+from evalsweep.orchestrator.records.cases import Case
 from evalsweep.orchestrator.records.results import Answer
 from evalsweep.orchestrator.scoring.grader import is_judged
 from evalsweep.orchestrator.store import formats, journal
+from evalsweep.orchestrator.store.plan import UseCasePlan
 from evalsweep.orchestrator.store.state import SweepState
 from evalsweep.orchestrator.templates import fold
 from evalsweep.orchestrator.workspace import cases, prompts
@@ -30,6 +35,8 @@ def from_run(planner: Planner, name: str) -> None:
     use_case, repeat = UseCase(planner.workspace, summary.use_case), old.plan.repeat
     # A reply that was never scored, because its sweep was stopped, has been paid for all the same.
     offsets = array("q", map(max, old.result_at[summary.id], old.reply_at[summary.id]))
+    if (before := old.plan.use_cases[old_run.use_case]).multi_step:  # where a first reply is not the answer
+        offsets = old.result_at[summary.id]
     inputs, old_model = RunInputs(old.sweep, old.plan, old_run), old.plan.models[old_run.model]
     asked = {
         case.id: (position, inputs.question(case))
@@ -48,7 +55,7 @@ def from_run(planner: Planner, name: str) -> None:
                 positions.append(position)
                 yield found
 
-    before, chosen = old.plan.use_cases[old_run.use_case], unchanged()
+    chosen = unchanged()
     if old_run.prompt not in before.prompts:
         chosen = _withholding(planner, use_case, chosen, outputs_column(old_run) or old_model.model)
     planned = planner.add_use_case(use_case, chosen, [])
@@ -59,13 +66,41 @@ def from_run(planner: Planner, name: str) -> None:
         planner.warn(f"Only {len(positions)} of today's {today} cases have an output in run {summary.id}.")
     planned.partial = planned.cases < today
     planned.prompts = {version: prompt for version, prompt in before.prompts.items() if version == old_run.prompt}
-    planned.tools, planned.schema, planner.plan.repeat = before.tools, before.schema, repeat
+    planned.schema, planner.plan.repeat = before.schema, repeat
+    _take_agent(planned, before)
+    if before.user:
+        planner.plan.models.setdefault(before.user.model, old.plan.models[before.user.model])
     planner.plan.models.setdefault(old_run.model, old_model)
     run = planner.add_run(old_run.model, old_run.prompt, source=summary.id)
     numbers = [position * repeat + count for position in positions for count in range(repeat)]
     entries = journal.read_at(old.sweep.journal, [offsets[number] for number in numbers if offsets[number]])
     trials = (trial for trial, number in enumerate(numbers) if offsets[number])
     _prefill(planner, run.id, zip(trials, map(_answer, entries), strict=True))
+
+
+def _take_agent(planned: UseCasePlan, before: UseCasePlan) -> None:
+    """The tools and the user that the outputs were made with. Which tools write is a matter of scoring, so today's."""
+    today = {
+        spec.name: spec
+        for spec in planned.tool_specs or [ToolSpec(name=tool.name) for tool in planned.tools if tool.name]
+    }
+    served = {str(spec.mcp.command): spec.writes for spec in planned.tool_specs if spec.mcp}
+
+    def writes(spec: ToolSpec) -> bool:
+        if spec.mcp and (marked := served.get(str(spec.mcp.command))) is not None:
+            return spec.name in marked if isinstance(marked, list) else marked
+        return bool(today.get(spec.name, spec).writes)
+
+    known = before.tools_for(Case("", {}))
+    added = [spec for name, spec in today.items() if name and name not in known and spec.writes]
+    planned.tools, planned.tool_specs = (
+        before.tools,
+        [*(replace(one, writes=writes(one)) for one in known.values()), *added],
+    )
+    planned.tool_specs = (
+        planned.tool_specs if any(spec.is_answered or spec.writes for spec in planned.tool_specs) else []
+    )
+    planned.max_steps, planned.user, planned.multi_step = before.max_steps, before.user, before.multi_step
 
 
 def _answer(entry: journal.Entry) -> Answer | None:
@@ -84,7 +119,7 @@ def _answer(entry: journal.Entry) -> Answer | None:
         usage=result.usage,
         ttft_ms=result.ttft_ms,
     )
-    return Answer(reply, result.latency_ms, result.original_cost_usd or result.cost_usd, reused=True)
+    return Answer(reply, result.latency_ms, result.original_cost_usd or result.cost_usd, reused=True, trace=entry.trace)
 
 
 def from_column(planner: Planner, use_case_name: str, column: str, label: str | None) -> None:

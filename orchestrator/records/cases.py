@@ -7,6 +7,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
+from evalsweep.orchestrator.records.agents import ToolSpec
 from evalsweep.providers.records import ImagePart, Json
 
 
@@ -30,6 +31,13 @@ class Case(Struct, omit_defaults=True):
     listed: Literal["list", "any"] | None = None  # `expected` is a list's JSON; with "any", of the accepted answers
     meta: Json = {}  # the NAME@meta columns, which are for people alone
     withheld: list[str] = []  # the variables that a judge of an output recorded elsewhere is not shown
+    state: str | None = None  # NAME@state, as JSON
+    turns: list[str] = []  # NAME@turns: the user's later messages
+    tools: list[ToolSpec | str] | None = None  # NAME@tools, in place of the use case's; a text names one of those
+
+    def new_state(self) -> Any:
+        """A copy for one trial, or None if the case has no state."""
+        return self.state and msgspec.json.decode(self.state)
 
     def row(self) -> Json:
         """The flat row that the user's code receives, with the golden as `expected`."""
@@ -65,7 +73,13 @@ class Case(Struct, omit_defaults=True):
         return digest([*self._asked(), self.accepted() or (self.expected and self.expected.strip())], 8)
 
     def _asked(self) -> list[Any]:
-        return [self.vars, self.written, self.images, sorted(self.chats)]
+        return [self.vars, self.written, self.images, sorted(self.chats), *self.scenario()]
+
+    def scenario(self) -> list[Any]:
+        """Its state, turns and tools, or nothing if it has none of them."""
+        if self.state is None and not self.turns and self.tools is None:
+            return []
+        return [self.new_state(), self.turns, self.tools]
 
 
 class Prompt(Struct):

@@ -5,7 +5,8 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta, Struct
 
-from evalsweep.providers.records import Reply, ToolCall, Usage
+from evalsweep.orchestrator.records.traces import StopReason, Trace
+from evalsweep.providers.records import Count, Reply, ToolCall, Usage
 
 Share = Annotated[float, Meta(ge=0, le=1)]
 ResultStatus = Literal["pass", "fail", "error", "unscored"]
@@ -23,6 +24,7 @@ class Answer(Struct, omit_defaults=True):
     attempts: int = 0
     cached: bool = False
     reused: bool = False  # taken from an earlier run or a case file
+    trace: Trace | None = None  # if this is the last answer of a trial that had more to it
 
     @property
     def spent_usd(self) -> float | None:
@@ -73,3 +75,6 @@ class Result(Struct, omit_defaults=True, kw_only=True):
     ttft_ms: int | None = None
     model_id: str | None = None  # as the service reported it
     original_cost_usd: float | None = None  # of a reply that was not bought again
+    steps: Count | None = None  # the model's replies
+    stop_reason: StopReason | None = None
+    user_cost_usd: float | None = None  # of the simulated user, which `cost_usd` leaves out

@@ -49,7 +49,7 @@ class Slice(Struct):
 
 
 class RunSummary(Struct, omit_defaults=True, kw_only=True):
-    """The counts and the score of one model with one prompt on one use case."""
+    """The score, counts and cost of one model with one prompt on one use case."""
 
     id: str
     use_case: str
@@ -65,10 +65,14 @@ class RunSummary(Struct, omit_defaults=True, kw_only=True):
     cached: int
     cost_usd: float | None
     judge_cost_usd: float | msgspec.UnsetType | None = msgspec.UNSET
+    user_cost_usd: float | msgspec.UnsetType | None = msgspec.UNSET  # of the simulated user
     pending: int = 0
     truncated: int = 0
     unparsed: int = 0  # outputs in which a scorer found no answer
     abandoned_calls: int = 0  # timed out, so perhaps billed but not in the cost
+    max_steps_reached: int = 0  # trials that were scored as they stood at a limit
+    max_turns_reached: int = 0
+    tool_errors: int = 0  # calls that went back to the model as an error
     partial: bool = False
     gate: Literal["passed", "failed"] | None = None
     gate_detail: GateDetail | None = None

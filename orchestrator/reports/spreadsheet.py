@@ -41,7 +41,8 @@ def render(report: Report) -> Iterator[str]:
 
 
 def columns(runs: Iterable[RunSummary]) -> list[str]:
-    return [*COLUMNS.split(), *dict.fromkeys(f"score.{name}" for run in runs for name in run.by_scorer)]
+    scores = dict.fromkeys(f"score.{name}" for run in runs for name in run.by_scorer)
+    return [*COLUMNS.split(), *scores, "steps", "stop_reason", "user_cost_usd"]
 
 
 def row(run: RunSummary, case: Case, result: Result) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Callable, Iterator, Set
+from collections.abc import Callable, Iterator, Sequence, Set
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,11 +13,12 @@ from msgspec import Struct
 
 from evalsweep.orchestrator.errors import EvalsError
 from evalsweep.orchestrator.escaping import clipped
+from evalsweep.orchestrator.records import traces
 from evalsweep.orchestrator.records.cases import Case
 from evalsweep.orchestrator.records.results import Answer, Doubt, Share
 from evalsweep.orchestrator.scoring.patterns import compile_pattern
 from evalsweep.orchestrator.scoring.resources import Resources
-from evalsweep.providers.records import NonNegative, Reply, Request
+from evalsweep.providers.records import Json, NonNegative, Reply, Request
 
 T = TypeVar("T")
 THRESHOLD = 0.5
@@ -42,6 +43,11 @@ class ScoringContext:
     request: Request | None  # None for an output that was recorded elsewhere
     ask: Ask
     resources: Resources
+    writers: Sequence[str] = ()  # the tools that are marked `writes`
+
+    def trial(self) -> Json:
+        """All that happened, as plain data under the names of `traces.FIELDS`."""
+        return traces.view(self.case, self.request, self.answer.reply, self.answer.trace)
 
     async def compute(self, work: Callable[[], T]) -> T:
         """For work that grows with the output, and must not hold up the calls when that is long."""

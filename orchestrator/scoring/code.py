@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from evalsweep.orchestrator.errors import EvalsError
+from evalsweep.orchestrator.errors import from_code
 from evalsweep.orchestrator.records.cases import Case
 from evalsweep.orchestrator.scoring.base import Scorer, ScorerError, ScoringContext, Verdict, quoted
 from evalsweep.providers.records import CALLABLE, Count, Positive
@@ -26,8 +26,7 @@ def _as_config_errors() -> Iterator[None]:
     try:
         yield
     except CodeError as error:
-        where: dict[str, Any] = {"alternatives": error.alternatives, "path": error.path, "line": error.line}
-        raise EvalsError(error.code, error.message, error.suggestion, **where) from None
+        raise from_code(error) from None
 
 
 class OwnCode(Scorer, kw_only=True, dict=True):

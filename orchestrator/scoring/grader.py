@@ -1,5 +1,6 @@
 """Applies a case's scorers to a reply, and joins their scores into one."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
@@ -94,12 +95,18 @@ class Grader:
         self.keys, self.resources = keys, Resources(root, keys, callables)
 
     async def grade(
-        self, configured: list[Json], case: Case, answer: Answer, request: Request | None, ask: Ask
+        self,
+        configured: list[Json],
+        case: Case,
+        answer: Answer,
+        request: Request | None,
+        ask: Ask,
+        writers: Sequence[str] = (),
     ) -> Grade:
         scorers = scorers_for(case, configured)
         if not scorers:
             return Grade("unscored", None, [])
-        context = ScoringContext(answer.reply.text, case, answer, request, ask, self.resources)
+        context = ScoringContext(answer.reply.text, case, answer, request, ask, self.resources, writers)
         scores = [await self._score(label, scorer, context) for label, scorer in scorers]
         if broken := next((score for score in scores if score.score is None), None):
             return Grade("error", None, scores, Failure("scorer_error", f"{broken.name}: {broken.reason}"))

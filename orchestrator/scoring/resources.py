@@ -22,13 +22,13 @@ class Resources:
     def __init__(self, root: Path, keys: Keys, callables: Callables | None = None) -> None:
         self.keys, self.callables = keys, callables or {}
         self.refusing_schemas: set[str] = set()  # judges' models
-        self._launcher = Launcher(root, keys)
+        self.launcher = Launcher(root, keys)
         self._pools: dict[str, Any] = {}
 
     def pool(self, kind: type[Pool], *settings: Any) -> Pool:
         key = repr((kind, settings))
         if key not in self._pools:
-            self._pools[key] = kind(self._launcher, *settings)
+            self._pools[key] = kind(self.launcher, *settings)
         return self._pools[key]  # type: ignore[no-any-return]
 
     @cached_property
@@ -42,4 +42,4 @@ class Resources:
     async def aclose(self) -> None:
         while self._pools:
             await self._pools.popitem()[1].aclose()
-        await self._launcher.aclose()
+        await self.launcher.aclose()

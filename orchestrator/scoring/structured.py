@@ -3,12 +3,12 @@
 import json
 import re
 from collections.abc import Iterator
-from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
 
+from evalsweep.orchestrator import json_schema
 from evalsweep.orchestrator.escaping import clipped
 from evalsweep.orchestrator.records.cases import Case
 from evalsweep.orchestrator.records.results import Share
@@ -60,17 +60,6 @@ def _shown(value: Any, most: int = 60) -> str:
     return "nothing" if value is _ABSENT else clipped(json.dumps(value, ensure_ascii=False), most)
 
 
-@lru_cache(maxsize=256)
-def _validator(schema: bytes) -> Any:
-    import jsonschema_rs
-
-    try:
-        return jsonschema_rs.validator_for(json.loads(schema), validate_formats=True, offline=True)
-    except (ValueError, jsonschema_rs.ReferencingError) as error:
-        cause = str(error).partition("\n")[0]
-        raise ValueError(f"Bad schema: {cause}. A `$ref` can point only within the schema.") from None
-
-
 class JsonOutput(Scorer, tag="json", kw_only=True):
     """The output is JSON, fits `schema`, and has the golden's fields if `match` or `fields` asks for that."""
 
@@ -85,7 +74,7 @@ class JsonOutput(Scorer, tag="json", kw_only=True):
         if self.fields and self.match == "exact":
             raise ValueError("`match: exact` compares the whole output, so it takes no `fields`.")
         if self.schema is not None:
-            _validator(msgspec.json.encode(self.schema))
+            json_schema.check(self.schema)
 
     @property
     def compares_golden(self) -> bool:
@@ -125,10 +114,8 @@ class JsonOutput(Scorer, tag="json", kw_only=True):
         except ValueError as error:
             fenced = "```" in context.output and not self.fence
             return Verdict(0.0, f"{error}{'; `fence: true` allows a code fence' if fenced else ''}", False)
-        if self.schema is not None:
-            for fault in _validator(msgspec.json.encode(self.schema)).iter_errors(got):
-                place = ".".join(map(str, fault.instance_path)) or "the top"
-                return Verdict(0.0, f"breaks the schema at {place}: {fault.message[-160:]}", False)
+        if self.schema is not None and (fault := json_schema.first_fault(self.schema, got)):
+            return Verdict(0.0, f"breaks the schema at {fault}", False)
         if not (wanted := self._wanted(context.case)):
             return Verdict(1.0, "is valid JSON" if self.schema is None else "fits the schema")
         wrong = [

@@ -81,7 +81,7 @@ class SweepFolder:
         path = self.folder / "plan.json"
         try:
             content = path.read_bytes()
-            formats.check(content, str(path))
+            formats.check(content, str(path), formats.NEWEST)
             return msgspec.json.decode(content, type=Plan)
         except (FileNotFoundError, NotADirectoryError, msgspec.DecodeError, UnicodeDecodeError):
             raise formats.damaged(str(path)) from None

@@ -6,13 +6,14 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import IO, Literal
+from typing import IO, Any, Literal
 
 import msgspec
 from msgspec import Struct
 
 from evalsweep.orchestrator.records.results import Answer, Result
 from evalsweep.orchestrator.records.summaries import GateDetail
+from evalsweep.orchestrator.records.traces import Patch, Trace
 from evalsweep.orchestrator.store import formats
 from evalsweep.orchestrator.store.plan import RunLimits
 from evalsweep.providers.records import Json
@@ -34,7 +35,30 @@ class Replied(Struct, tag="reply", omit_defaults=True):
     run: str
     trial: int
     answer: Answer
-    step: int = 0  # how many replies the trial had before this one
+    step: int = 0  # how many steps the trial had before this one
+
+
+class ToolRan(Struct, tag="tool", omit_defaults=True):
+    """A tool's result or error, with what it changed in the trial's state."""
+
+    run: str
+    trial: int
+    step: int
+    result: Any = None
+    error: str | None = None
+    state: Patch = []
+
+
+class UserSaid(Struct, tag="user"):
+    """A turn of the simulated user."""
+
+    run: str
+    trial: int
+    answer: Answer
+    step: int | None  # null if it was of no use, and only its cost counts
+
+
+Step = Replied | ToolRan | UserSaid  # each replaces any earlier entry of its trial with the same or a higher `step`
 
 
 class Judged(Struct, tag="judge"):
@@ -46,11 +70,12 @@ class Judged(Struct, tag="judge"):
     answer: Answer
 
 
-class Scored(Struct, tag="result"):
+class Scored(Struct, tag="result", omit_defaults=True):
     """A trial's result. Only an error is ever followed by another, which replaces it."""
 
     trial: int
     result: Result
+    trace: Trace | None = None
 
 
 class Held(Struct, tag="held"):
@@ -104,7 +129,7 @@ class Ended(Struct, tag="ended", omit_defaults=True):
     error: Json | None = None
 
 
-Entry = Began | Replied | Judged | Scored | Held | Abandoned | Batched | Dropped | Gated | Ended
+Entry = Began | Step | Judged | Scored | Held | Abandoned | Batched | Dropped | Gated | Ended
 _DECODER: msgspec.json.Decoder[Entry] = msgspec.json.Decoder(Entry)
 
 

@@ -5,9 +5,10 @@ from datetime import UTC, datetime
 from typing import Literal
 
 from msgspec import Struct
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
-from evalsweep.orchestrator.records.cases import Prompt, digest
+from evalsweep.orchestrator.records.agents import SimulatedUser, ToolSpec
+from evalsweep.orchestrator.records.cases import Case, Prompt, digest
 from evalsweep.orchestrator.records.summaries import Gate
 from evalsweep.providers.records import CALLABLE, Json, ModelSpec, Tool
 
@@ -54,6 +55,37 @@ class UseCasePlan(Struct, omit_defaults=True, kw_only=True):
     partial: bool = False
     gate: Gate | None = None
     baseline: Json | None = None  # the gate's baseline as it stood when the sweep began
+    tool_specs: list[ToolSpec] = []  # `tools` in full, if any of them is answered or writes
+    max_steps: int | None = None
+    user: SimulatedUser | None = None
+    multi_step: bool = False  # some of its cases are
+
+    def set_tools(self, specs: list[ToolSpec]) -> None:
+        self.tools = [spec.offered() for spec in specs]
+        self.tool_specs = specs if any(spec.is_answered or spec.writes for spec in specs) else []
+
+    def tools_for(self, case: Case) -> dict[str, ToolSpec]:
+        """The tools that the model is offered for this case, by name."""
+        specs = self.tool_specs or [ToolSpec(**asdict(tool)) for tool in self.tools]
+        known = {spec.name: spec for spec in specs}
+        if case.tools is None:
+            return known
+        own = (known.get(one) if isinstance(one, str) else one for one in case.tools)
+        return {spec.name: spec for spec in own if spec}
+
+    def writers_for(self, case: Case) -> list[str]:
+        """The names of the case's tools that are marked `writes`."""
+        return (
+            [name for name, spec in self.tools_for(case).items() if spec.writes]
+            if self.tool_specs or case.tools
+            else []
+        )
+
+    def is_multi_step(self, case: Case) -> bool:
+        """Whether a trial of this case may need more than one reply."""
+        if self.user or case.turns:
+            return True
+        return bool(self.tool_specs or case.tools) and any(spec.is_answered for spec in self.tools_for(case).values())
 
     def baseline_scores(self) -> Json | None:
         """What tells one baseline from another. The rest depends on the version and the store that it was read with."""
@@ -105,19 +137,23 @@ class Plan(Struct, omit_defaults=True, kw_only=True):
         return next(run for run in self.runs if run.id == run_id)
 
     def called_models(self) -> list[str]:
-        return list(dict.fromkeys([*(run.model for run in self.runs if not run.source), *self.judges]))
+        live = [run for run in self.runs if not run.source]
+        users = (user.model for run in live if (user := self.use_cases[run.use_case].user))
+        return list(dict.fromkeys([*(run.model for run in live), *self.judges, *users]))
 
     def callables(self) -> list[str]:
-        """The names of the models and scorers that were handed to the Python API as callables."""
+        """The names of the models, scorers and tools that were handed to the Python API as callables."""
         models = [name for name in self.called_models() if self.models[name].provider == CALLABLE]
         scorers = (one["function"] for case in self.use_cases for one in case.scorers if one["type"] == CALLABLE)
-        return list(dict.fromkeys([*models, *scorers]))
+        specs = (spec for run in self.runs if not run.source for spec in self.use_cases[run.use_case].tool_specs)
+        tools = (spec.function for spec in specs if spec.function and spec.function.startswith(f"{CALLABLE}:"))
+        return list(dict.fromkeys([*models, *scorers, *tools]))
 
     def resume_command(self, max_cost: float | None = None) -> str:
         """How to continue the sweep, for a suggestion."""
         if self.callables():
             cap = "" if max_cost is None else f", max_cost={max_cost:g}"
-            return f"`evalsweep.run(resume='{self.id}'{cap}, models=..., scorers=...)`, given the same as at first"
+            return f"`evalsweep.run(resume='{self.id}'{cap}, ...)`, given the same callables as at first"
         return f"`evals run --resume {self.id}{'' if max_cost is None else f' --max-cost {max_cost:g}'}`"
 
     def fingerprint(self) -> str:

@@ -1,6 +1,6 @@
 """Questions about stored runs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -16,6 +16,8 @@ from evalsweep.orchestrator.store.folders import SweepFolder, sweep_ids
 from evalsweep.orchestrator.store.index import Index
 from evalsweep.orchestrator.store.plan import timestamp
 from evalsweep.orchestrator.store.state import SweepSummary
+from evalsweep.orchestrator.store.transcripts import DETAILS, trial_view
+from evalsweep.providers.records import Json
 
 NEWEST_FIRST = "ORDER BY started_at DESC, position"
 
@@ -112,6 +114,22 @@ class Store:
         self, run: RunSummary, status: str | None, limit: int | None = None, offset: int = 0, case: str | None = None
     ) -> tuple[list[Result], int]:
         """A page of results, in the cases' order, and how many match in all."""
+        entries, total = self.scored(run, status, limit, offset, case)
+        return [entry.result for entry in entries], total
+
+    def details(self, run: RunSummary, entries: list[journal.Scored]) -> Iterator[Json]:
+        """For each result, its transcript, state, context and metadata."""
+        sweep = self.sweep_of(run)
+        plan = sweep.plan
+        cases = sweep.cases(plan.run(run.id).use_case, (entry.trial // plan.repeat for entry in entries))
+        for entry, (_, case) in zip(entries, cases, strict=True):
+            seen = trial_view(plan, case, entry)
+            yield {name: seen[name] for name in DETAILS}
+
+    def scored(
+        self, run: RunSummary, status: str | None, limit: int | None = None, offset: int = 0, case: str | None = None
+    ) -> tuple[list[journal.Scored], int]:
+        """As `results`, each with its trial's number and trace."""
         source = "results WHERE run = :run AND (:status IS NULL OR status = :status)"
         values: dict[str, object] = {"run": run.id, "status": status}
         if case is not None:
@@ -119,7 +137,7 @@ class Store:
             values |= {"repeat": self.sweep_of(run).plan.repeat, "position": self._position(run, case)}
         offsets, total = self._page("offset", source, "ORDER BY trial", values, limit, offset)
         entries = journal.read_at(self.sweep_of(run).journal, cast(list[int], offsets))
-        return [cast(journal.Scored, entry).result for entry in entries], total
+        return [cast(journal.Scored, entry) for entry in entries], total
 
     def _position(self, run: RunSummary, case_id: str) -> int:
         sweep = self.sweep_of(run)

@@ -18,7 +18,6 @@ from evalsweep.orchestrator.records.cases import Case
 from evalsweep.orchestrator.store import formats
 
 LONG = 32_000  # characters
-WITH_FILES = 2  # the format of a snapshot that refers to files; any other is format 1
 _CASES = msgspec.json.Decoder(Case)
 
 
@@ -64,7 +63,7 @@ class SnapshotWriter:
         with self._file:
             if self._has_files:
                 self._file.seek(0)
-                self._file.write(msgspec.json.encode(formats.Header(WITH_FILES)))
+                self._file.write(msgspec.json.encode(formats.Header(formats.NEWEST)))
 
 
 def read(
@@ -76,7 +75,7 @@ def read(
     path = _path(folder, use_case)
     try:
         with path.open("rb") as file:
-            has_files = formats.check(file.readline(), str(path), WITH_FILES) == WITH_FILES
+            has_files = formats.check(file.readline(), str(path), formats.NEWEST) == formats.NEWEST
             decode = _joining_decoder(folder) if has_files else _CASES.decode
             if order is None:
                 yield from enumerate(map(decode, file))

@@ -24,6 +24,8 @@ from evalsweep.orchestrator.store.journal import (
     Judged,
     Replied,
     Scored,
+    Step,
+    UserSaid,
 )
 from evalsweep.orchestrator.store.tally import ELSEWHERE, ERROR, FAIL, PENDING, Labels, Tally
 from evalsweep.providers.records import Json
@@ -36,8 +38,9 @@ class SweepSummary(Struct, omit_defaults=True, kw_only=True):
 
     sweep: str
     status: RunStatus
-    cost_usd: float | None  # all that was spent, judges included
+    cost_usd: float | None  # all that was spent, judges and simulated users included
     judge_cost_usd: float | None = None
+    user_cost_usd: float | None = None
     abandoned_calls: int = 0  # timed out, so perhaps billed but not in the cost
     saved_calls: int = 0  # by --race
     damaged_lines: int = 0  # of the journal, that no resume has made up for
@@ -66,7 +69,7 @@ class SweepState:
         # Offsets in the journal, or 0 for none.
         self.reply_at = {run: array("q", [0]) * len(tally.status) for run, tally in self.tallies.items()}
         self.result_at = {run: array("q", offsets) for run, offsets in self.reply_at.items()}
-        self._earlier_at: dict[tuple[str, int], list[int]] = {}  # the steps before the last, of unfinished trials
+        self._steps_at: dict[tuple[str, int], list[int]] = {}  # of unfinished trials that have more than a reply
         self._judged: dict[tuple[str, int], dict[str, Answer]] = {}
         try:
             for offset, entry in journal.read(sweep.journal):
@@ -78,7 +81,7 @@ class SweepState:
             raise formats.damaged(str(sweep.journal)) from None
 
     def _belongs(self, entry: Entry) -> bool:
-        if isinstance(entry, Replied | Judged | Scored):
+        if isinstance(entry, Step | Judged | Scored):
             tally = self.tallies.get(entry.result.run if isinstance(entry, Scored) else entry.run)
             return tally is not None and 0 <= entry.trial < len(tally.status)
         if isinstance(entry, Batched):
@@ -96,6 +99,8 @@ class SweepState:
                 self.tallies[entry.result.run].add(entry.trial, entry.result)
             case Judged():
                 self.tallies[entry.run].judge_spend.add(entry.answer.spent_usd)
+            case UserSaid():
+                self.tallies[entry.run].user_spend.add(entry.answer.spent_usd)
             case Held():
                 self.held_usd += entry.usd
             case Abandoned():
@@ -115,24 +120,28 @@ class SweepState:
                 self.ended = entry
 
     def _remember(self, offset: int, entry: Entry) -> None:
-        if isinstance(entry, Replied):
-            if entry.step:
-                self._earlier_at.setdefault((entry.run, entry.trial), []).append(self.reply_at[entry.run][entry.trial])
+        if isinstance(entry, Replied) and not entry.step:
             self.reply_at[entry.run][entry.trial] = offset
+            self._steps_at.pop((entry.run, entry.trial), None)
+        elif isinstance(entry, Step) and entry.step is not None:
+            earlier = self._step_offsets(entry.run, entry.trial)
+            if entry.step <= len(earlier):  # or else one before it was lost
+                self._steps_at[entry.run, entry.trial] = [*earlier[: entry.step], offset]
         elif isinstance(entry, Judged) and entry.key:
             self._judged.setdefault((entry.run, entry.trial), {})[entry.key] = entry.answer
         elif isinstance(entry, Scored):
             self.result_at[entry.result.run][entry.trial] = offset
             if entry.result.status != "error":
-                self._earlier_at.pop((entry.result.run, entry.trial), None)
+                self._steps_at.pop((entry.result.run, entry.trial), None)
                 self._judged.pop((entry.result.run, entry.trial), None)
 
-    def stored_steps(self, run: str, trial: int) -> list[Answer]:
-        """The replies that an unfinished trial already has."""
-        if not (last := self.reply_at[run][trial]):
-            return []
-        entries = journal.read_at(self.sweep.journal, [*self._earlier_at.get((run, trial), ()), last])
-        return [cast(Replied, entry).answer for entry in entries]
+    def _step_offsets(self, run: str, trial: int) -> list[int]:
+        return self._steps_at.get((run, trial)) or ([first] if (first := self.reply_at[run][trial]) else [])
+
+    def stored_steps(self, run: str, trial: int) -> list[Step]:
+        """The steps that an unfinished trial already has."""
+        offsets = self._step_offsets(run, trial)
+        return [cast(Step, entry) for entry in journal.read_at(self.sweep.journal, offsets)] if offsets else []
 
     def was_sent_in_vain(self, run: str, trial: int) -> bool:
         """Whether an unfinished trial has an error from calls of its own, and not from its model being stopped."""
@@ -142,10 +151,13 @@ class SweepState:
     def stored_verdict(self, run: str, trial: int, key: str) -> Answer | None:
         return self._judged.get((run, trial), {}).get(key)
 
+    def scored(self, run: str) -> Iterator[Scored]:
+        """Each trial's latest result with its trace, in the cases' order."""
+        return cast(Iterator[Scored], journal.read_at(self.sweep.journal, filter(None, self.result_at[run])))
+
     def results(self, run: str) -> Iterator[tuple[int, Result]]:
         """Each trial's number and latest result, in the cases' order."""
-        for entry in journal.read_at(self.sweep.journal, filter(None, self.result_at[run])):
-            yield cast(Scored, entry).trial, cast(Scored, entry).result
+        return ((entry.trial, entry.result) for entry in self.scored(run))
 
     def open_batches(self) -> list[Batched]:
         return [job for job in self.batches.values() if not job.closed]
@@ -160,7 +172,9 @@ class SweepState:
     @property
     def spent_usd(self) -> float:
         """What counts against a cap: known costs, and calls whose cost never arrived."""
-        return self.held_usd + sum(t.spend.known + t.judge_spend.known for t in self.tallies.values())
+        return self.held_usd + sum(
+            t.spend.known + t.judge_spend.known + t.user_spend.known for t in self.tallies.values()
+        )
 
     def progress(self) -> Json:
         models: dict[str, Counter[str]] = {}
@@ -184,12 +198,14 @@ class SweepState:
             if run.gate == "passed" and (run.pending or run.errors):  # what it was decided on has been damaged since
                 run.gate, run.gate_detail = "failed", GateDetail(reason="The run has lost results since it was gated.")
         judges = [tally.judge_spend for tally in self.tallies.values() if tally.judge_spend.calls]
-        spends = [tally.spend for tally in self.tallies.values() if tally.spend.calls] + judges
+        users = [tally.user_spend for tally in self.tallies.values() if tally.user_spend.calls]
+        spends = [tally.spend for tally in self.tallies.values() if tally.spend.calls] + judges + users
         return SweepSummary(
             sweep=self.plan.id,
             status="running" if running else min((run.status for run in runs), key=_WORST_FIRST.index),
             cost_usd=_total([spend.usd for spend in spends]),
             judge_cost_usd=_total([spend.usd for spend in judges]),
+            user_cost_usd=_total([spend.usd for spend in users]),
             abandoned_calls=sum(tally.abandoned_calls for tally in self.tallies.values()),
             saved_calls=sum(tally.status.count(0) for tally in self.tallies.values() if tally.dropped),
             damaged_lines=max(0, self.damaged_lines - self._made_up_for),

@@ -57,7 +57,11 @@ class Tally:
         self._marks = bytearray(size)
         self.by_scorer: defaultdict[str, array[float]] = defaultdict(lambda: array("d", [math.nan]) * size)
         self.model_ids: set[str] = set()
-        self.spend, self.judge_spend = Spend(), Spend()
+        self.spend, self.judge_spend, self.user_spend = Spend(), Spend(), Spend()
+        self.limits_reached: Counter[str] = Counter()
+        self.tools_worked: Counter[str] = Counter()  # calls, by tool
+        self.tools_failed: Counter[str] = Counter()
+        self.last_tool_errors: dict[str, str] = {}
         self.abandoned_calls = 0
         self.dropped = False
         for position in labels.elsewhere:
@@ -67,6 +71,8 @@ class Tally:
         self.status[trial] = STATUSES.index(result.status)
         self._marks[trial] = _CACHED * result.cached | _TRUNCATED * (result.finish_reason == "length")
         self.only_checked[trial] = result.status == "unscored" and bool(result.scores)
+        if result.status != "error" and (result.tool_calls or result.stop_reason != "answered"):
+            self._add_steps(result)  # an error may be followed by another result, and would count twice
         if result.model_id:
             self.model_ids.add(result.model_id)
         if result.score is not None:
@@ -75,6 +81,15 @@ class Tally:
                 self.by_scorer[score.name][trial] = score.score or 0.0
                 if score.doubt:
                     self._marks[trial] |= _DOUBTS[score.doubt]
+
+    def _add_steps(self, result: Result) -> None:
+        self.limits_reached[result.stop_reason or ""] += 1
+        for call in result.tool_calls:
+            if call.error is not None:
+                self.tools_failed[call.name] += 1
+                self.last_tool_errors[call.name] = call.error[:200]
+            elif call.is_answered:
+                self.tools_worked[call.name] += 1
 
     def doubts(self) -> Counter[Doubt]:
         """How many results have each."""
@@ -128,6 +143,9 @@ class Tally:
             truncated=_having(marks, _TRUNCATED),
             unparsed=_having(marks, _DOUBTS["unparsed"]),
             abandoned_calls=self.abandoned_calls,
+            max_steps_reached=self.limits_reached["max_steps"],
+            max_turns_reached=self.limits_reached["max_turns"],
+            tool_errors=self.tools_failed.total(),
             partial=use_case.partial or self.dropped or self.plan.shard is not None,
             by_scorer={
                 name: _slice(array("d", (mean for _, mean in self.case_means(scores))))
@@ -138,6 +156,8 @@ class Tally:
         )
         if self.judge_spend.calls:
             summary.judge_cost_usd = self.judge_spend.usd
+        if self.user_spend.calls:
+            summary.user_cost_usd = self.user_spend.usd
         return summary
 
 

@@ -1,11 +1,13 @@
 """How a sweep ends: whole, with a failed gate, or early. After any early end it can be resumed."""
 
 import signal
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING
 
 from evalsweep.orchestrator.analysis import gates
+from evalsweep.orchestrator.analysis.rounding import counted
 from evalsweep.orchestrator.errors import EvalsError, Exit, from_call
 from evalsweep.orchestrator.store import journal
 from evalsweep.orchestrator.store.folders import SweepFolder
@@ -92,6 +94,20 @@ def shortfall(scheduler: "Scheduler") -> EvalsError | None:
     if last and last.code == "scorer_error":
         advice = "After changing a scorer's or a judge's settings, use `evals rescore --run RUN`."
     return EvalsError("trial_errors", message, advice, Exit.UNFINISHED, retryable=True)
+
+
+def step_warnings(state: SweepState) -> Iterator[str]:
+    """What may have moved the scores of trials of many steps, and is no fault of the model."""
+    tallies = state.tallies.values()
+    failed = sum((tally.tools_failed for tally in tallies), Counter[str]())
+    offered = {tool.name for use_case in state.plan.use_cases for tool in use_case.tools}
+    never = [name for name in failed if not any(tally.tools_worked[name] for tally in tallies)]
+    for name in sorted(never, key=lambda name: (name not in offered, -failed[name]))[:5]:
+        last = next(tally.last_tool_errors[name] for tally in tallies if name in tally.last_tool_errors)
+        yield f"Tool '{name}' never worked, in {counted(failed[name], 'call')}. The last error: {last}"
+    for limit in ("max_steps", "max_turns"):
+        if count := sum(tally.limits_reached[limit] for tally in tallies):
+            yield f"{counted(count, 'trial')} reached `{limit}`. Such a trial is scored as it stands."
 
 
 def conclude(

@@ -1,8 +1,9 @@
 """What a sweep would do and cost, for --dry-run and --explain. It calls no model."""
 
 import math
+from contextlib import aclosing, suppress
 from statistics import fmean
-from typing import Any
+from typing import Any, NoReturn
 
 import msgspec
 from msgspec import Struct
@@ -10,20 +11,30 @@ from msgspec import Struct
 from evalsweep.orchestrator.calls import pricing
 from evalsweep.orchestrator.calls.pacing.concurrency import FIRST_SIZE
 from evalsweep.orchestrator.calls.requests import request_for
-from evalsweep.orchestrator.engine import Engine, ceilings
+from evalsweep.orchestrator.engine import Engine, Usable, ceilings, readable
 from evalsweep.orchestrator.errors import EvalsError
 from evalsweep.orchestrator.events import Events
+from evalsweep.orchestrator.execution.conversation import Conversation
 from evalsweep.orchestrator.execution.pending import PendingTrials
+from evalsweep.orchestrator.execution.trial import Trial
 from evalsweep.orchestrator.planning.options import RunOptions
+from evalsweep.orchestrator.records.agents import MAX_STEPS
+from evalsweep.orchestrator.records.results import Answer
+from evalsweep.orchestrator.scoring.base import Scorer, ScorerError, ScoringContext
+from evalsweep.orchestrator.scoring.grader import scorers_for
+from evalsweep.orchestrator.scoring.resources import Resources
+from evalsweep.orchestrator.store.journal import Replied, UserSaid
 from evalsweep.orchestrator.store.state import SweepState
 from evalsweep.orchestrator.sweeps import session
-from evalsweep.providers.records import Json, Usage
+from evalsweep.providers.records import Json, Message, Reply, Request, Usage
 from evalsweep.providers.secrets.keys import Keys
 
 ASSUMED_OUTPUT_TOKENS, ASSUMED_SECONDS = 200, 2.0
+ASSUMED_BETWEEN = 200  # tokens of a tool's result or a user's turn
+LONGEST_TOKEN = 8  # bytes, for the worst that an answer can add to a judge's prompt
 
 
-class ModelEstimate(Struct):
+class ModelEstimate(Struct, omit_defaults=True):
     """What one model would be asked, and what that would take."""
 
     calls: int
@@ -34,6 +45,8 @@ class ModelEstimate(Struct):
     worst_cost_usd: float | None
     seconds: float
     basis: str  # where the length and latency of a reply were taken from
+    most_calls: int | None = None
+    most_cost_usd: float | None = None
 
 
 class PlannedRun(Struct):
@@ -47,7 +60,10 @@ class PlannedRun(Struct):
 
 
 class Estimate(Struct, omit_defaults=True):
-    """What a sweep would do and cost. A cost is None where a model has no price."""
+    """What a sweep would do and cost. A cost is None where a model has no price.
+
+    Where trials take several steps, `calls` and `cost_usd` are the least, and `most_calls` and `most_cost_usd` are for
+    every trial reaching its limits."""
 
     dry_run: bool
     total: int  # trials
@@ -61,6 +77,8 @@ class Estimate(Struct, omit_defaults=True):
     runs: list[PlannedRun]
     models: dict[str, ModelEstimate]
     warnings: list[str]
+    most_calls: int | None = None
+    most_cost_usd: float | None = None
     settings: Json | None = None  # with `explain`: each one's value and source
     request: Json | None = None  # with `explain`: the first that would be sent
 
@@ -74,23 +92,26 @@ async def estimate(state: SweepState, keys: Keys, options: RunOptions, sources: 
         if error.code != "missing_key":  # an estimate is of use before there is a key
             raise
         notes.append(error.message)
-    async with Engine(state.sweep.root, state.pace, Events(on_warning=notes.append)) as engine:
+    engine = Engine(state.sweep.root, state.pace, Events(on_warning=notes.append))
+    async with engine, aclosing(Resources(keys.root, keys)) as resources:
         engine.cache.dry_run = True
-        names = dict.fromkeys(run.model for run in plan.runs)
-        models = {name: await _of_model(state, name, engine) for name in names}
-    if plan.judges:
-        notes.append("Judges' calls are not in the estimate.")
+        counter = _CallCounter(state, engine, resources)
+        for name in dict.fromkeys(run.model for run in plan.runs):
+            async for trial in PendingTrials(state, engine)(name):
+                await counter.add(trial)
+    has_range = any(plan.use_cases[run.use_case].multi_step for run in plan.runs if not run.source)
+    models = {name: load.estimate(has_range) for name, load in counter.loads.items()}
 
     def total(name: str) -> Any:
         parts = [getattr(model, name) for model in models.values()]
         return None if None in parts else round(sum(parts), 6)
 
-    summed = ("calls", "cache_hits", "input_tokens", "output_tokens", "cost_usd", "worst_cost_usd")
+    sums = ["calls", "cache_hits", "input_tokens", "output_tokens", "cost_usd", "worst_cost_usd"]
     runs = [(plan.use_cases[run.use_case], run) for run in plan.runs]
     return Estimate(
         dry_run=True,
         total=state.total,
-        **{name: total(name) for name in summed},
+        **{name: total(name) for name in sums + ["most_calls", "most_cost_usd"] * has_range},
         seconds=max(model.seconds for model in models.values()),
         runs=[PlannedRun(use_case.name, run.model, run.prompt, use_case.cases, plan.repeat) for use_case, run in runs],
         models=models,
@@ -99,36 +120,122 @@ async def estimate(state: SweepState, keys: Keys, options: RunOptions, sources: 
     )
 
 
-async def _of_model(state: SweepState, model: str, engine: Engine) -> ModelEstimate:
-    spec = state.plan.models[model]
-    recent = engine.cache.recent(model)
-    outputs = [answer.reply.usage.all_output for answer in recent if answer.reply.usage]
-    output = round(min(fmean(outputs or [ASSUMED_OUTPUT_TOKENS]), spec.max_tokens or math.inf))
-    latency = fmean([(answer.latency_ms or 0) / 1000 for answer in recent] or [ASSUMED_SECONDS])
-    calls = cache_hits = input_tokens = 0
-    cost = worst = 0.0
-    async for trial in PendingTrials(state, engine)(model):
-        cache_hits += bool(trial.hit)
-        if trial.request and trial.needs_call:
-            prompt = round(pricing.likely_prompt_tokens(trial.request))
-            calls, input_tokens = calls + 1, input_tokens + prompt
-            cost += pricing.usage_cost(spec.price, Usage(prompt, output)) if spec.price else math.nan
-            bound = pricing.worst_cost(spec, trial.request)
-            worst += math.nan if bound is None else bound
-    discount = pricing.BATCH_DISCOUNT if state.plan.batch else 1.0
-    concurrency, rpm, tpm = ceilings([spec], state.pace, state.plan.shards)
-    charged = input_tokens + calls * (spec.max_tokens or output)
-    rounds = max(math.log2(calls / FIRST_SIZE + 1), calls / concurrency, min(calls, 1))
-    return ModelEstimate(
-        calls=calls,
-        cache_hits=cache_hits,
-        input_tokens=input_tokens,
-        output_tokens=calls * output,
-        cost_usd=None if math.isnan(cost) or not spec.price else round(cost * discount, 6),
-        worst_cost_usd=None if math.isnan(worst) or not spec.price else round(worst * discount, 6),
-        seconds=round(max(rounds * latency, 60 * calls / (rpm or math.inf), 60 * charged / (tpm or math.inf)), 1),
-        basis="recent replies" if recent else f"{output} tokens and {latency:g} s a reply, assumed",
-    )
+class _Load:
+    """Adds up the calls to one model. A cost that can't be known is NaN."""
+
+    def __init__(self, state: SweepState, engine: Engine, model: str) -> None:
+        self.spec, self.limits, self.shards = state.plan.models[model], state.pace, state.plan.shards
+        recent = engine.cache.recent(model)
+        outputs = [answer.reply.usage.all_output for answer in recent if answer.reply.usage]
+        self.output = round(min(fmean(outputs or [ASSUMED_OUTPUT_TOKENS]), self.spec.max_tokens or math.inf))
+        self.latency = fmean([(answer.latency_ms or 0) / 1000 for answer in recent] or [ASSUMED_SECONDS])
+        self.basis = "recent replies" if recent else f"{self.output} tokens and {self.latency:g} s a reply, assumed"
+        self.calls = self.most_calls = self.cache_hits = self.input_tokens = self.longest_chain = 0
+        self.cost = self.most_cost = self.worst = 0.0
+
+    def add(
+        self, first: Request, worst: float | None, steps: range = range(1), most: int = 1, share: float = 1
+    ) -> None:
+        """The `steps` that are sure to be asked of a trial that has at most `most`. Each resends all before it."""
+        prompt, output = round(pricing.likely_prompt_tokens(first)), 0 if first.embed else self.output
+        for step in range(steps.start, most):
+            tokens = prompt + step * (output + ASSUMED_BETWEEN)
+            cost = share * pricing.usage_cost(self.spec.price, Usage(tokens, output)) if self.spec.price else math.nan
+            self.most_calls, self.most_cost = self.most_calls + 1, self.most_cost + cost
+            if step in steps:
+                self.calls, self.input_tokens, self.cost = self.calls + 1, self.input_tokens + tokens, self.cost + cost
+        self.worst += math.nan if worst is None else share * worst
+        self.longest_chain = max(self.longest_chain, len(steps))
+
+    def estimate(self, has_range: bool) -> ModelEstimate:
+        def usd(amount: float) -> float | None:
+            return None if math.isnan(amount) or not self.spec.price else round(amount, 6)
+
+        calls, (concurrency, rpm, tpm) = self.calls, ceilings([self.spec], self.limits, self.shards)
+        charged = self.input_tokens + calls * (self.spec.max_tokens or self.output)
+        rounds = max(math.log2(calls / FIRST_SIZE + 1), calls / concurrency, self.longest_chain)
+        seconds = max(rounds * self.latency, 60 * calls / (rpm or math.inf), 60 * charged / (tpm or math.inf))
+        return ModelEstimate(
+            calls=calls,
+            cache_hits=self.cache_hits,
+            input_tokens=self.input_tokens,
+            output_tokens=calls * self.output,
+            cost_usd=usd(self.cost),
+            worst_cost_usd=usd(self.worst),
+            seconds=round(seconds, 1),
+            basis=self.basis,
+            most_calls=self.most_calls if has_range else None,
+            most_cost_usd=usd(self.most_cost) if has_range else None,
+        )
+
+
+class _Asked(Exception):
+    """Stops a scorer at its first question. Its arguments are the model and the request."""
+
+
+class _CallCounter:
+    """Counts what each trial would ask of its model, its simulated user and its judges."""
+
+    def __init__(self, state: SweepState, engine: Engine, resources: Resources) -> None:
+        self.plan, self.engine, self.resources = state.plan, engine, resources
+        names = state.plan.called_models() or [run.model for run in state.plan.runs]
+        self.loads = {name: _Load(state, engine, name) for name in names}
+
+    async def add(self, trial: Trial) -> None:
+        if trial.failure:
+            return
+        spec = self.plan.models[trial.run.model]
+        known = None if trial.is_multi_step else trial.hit or next(iter(trial.answers(Replied)), None)
+        if trial.hit:
+            self.loads[trial.run.model].cache_hits += 1
+        if trial.request and trial.is_multi_step:
+            self._add_steps(trial, trial.request)
+        elif trial.request and not known:
+            share = pricing.BATCH_DISCOUNT if self.plan.batch else 1
+            self.loads[trial.run.model].add(trial.request, pricing.worst_cost(spec, trial.request), share=share)
+        for _, scorer in scorers_for(trial.case, self.plan.use_cases[trial.run.use_case].scorers):
+            if scorer.models():
+                await self._add_judge(trial, scorer, known and readable(known, spec))
+
+    def _add_steps(self, trial: Trial, first: Request) -> None:
+        """A tool may return any amount, so there is no worst case."""
+        use_case, talk = self.plan.use_cases[trial.run.use_case], Conversation(trial.case, first)
+        given = max(talk.user_turns, not use_case.user) + len(trial.case.turns)
+        turns = max(given, use_case.user.max_turns if use_case.user else 0)
+        has_tools = any(spec.is_answered for spec in use_case.tools_for(trial.case).values())
+        done = len(trial.answers(Replied)) + bool(trial.hit)
+        most = turns * ((use_case.max_steps or MAX_STEPS) if has_tools else 1)
+        self.loads[trial.run.model].add(first, None, range(done, max(given, 1)), most)
+        if use_case.user:
+            least, done = min(turns - given, 1 if given else 2), len(trial.answers(UserSaid))
+            self.loads[use_case.user.model].add(
+                talk.request_for_user(use_case.user), None, range(done, least), turns - given
+            )
+
+    async def _add_judge(self, trial: Trial, scorer: Scorer, known: Answer | None) -> None:
+        """The scorer itself says what it would ask, of the real answer if there is one, or of one as long."""
+
+        async def ask(model: str, request: Request, usable: Usable) -> NoReturn:
+            raise _Asked(model, request)
+
+        answer = known or Answer(Reply("word " * (self.loads[trial.run.model].output * 4 // 5 + 1)))
+        model, request = scorer.models()[0], Request([Message("user", answer.reply.text)])
+        try:
+            with suppress(ScorerError, EvalsError, ValueError):  # it may need what only a real trial has
+                await scorer.measure(
+                    ScoringContext(answer.reply.text, trial.case, answer, trial.request, ask, self.resources)
+                )
+        except _Asked as asked:
+            model, request = asked.args
+        load = self.loads[model]
+        if known and (key := self.engine.key_for(load.spec, request)) and await self.engine.cached(load.spec, [key]):
+            load.cache_hits += 1
+            return
+        bound = 0 if known else pricing.output_bound(self.plan.models[trial.run.model])
+        worst = None if bound is None or trial.is_multi_step else pricing.worst_cost(load.spec, request)
+        if worst and bound and load.spec.price:
+            worst += pricing.usage_cost(load.spec.price, Usage(LONGEST_TOKEN * bound, 0))
+        load.add(request, worst and 2 * worst)  # one that gives no verdict is asked again
 
 
 def _explanation(state: SweepState, sources: Json) -> Json:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from evalsweep.orchestrator.errors import EvalsError, usage
 from evalsweep.orchestrator.events import Emit
 from evalsweep.orchestrator.files import store_folder
-from evalsweep.orchestrator.planning import settings
+from evalsweep.orchestrator.planning import servers, settings
 from evalsweep.orchestrator.planning.options import RunOptions
 from evalsweep.orchestrator.planning.planner import Planner
 from evalsweep.orchestrator.records.cases import digest
@@ -66,6 +66,7 @@ class Launch:
             with folders.draft(root, sweep.id, self._only_looking) as draft, ExitStack() as turn:
                 planner = Planner(self.workspace, options, draft, self.notes.append)
                 self.fill(planner)
+                await servers.list_tools(planner)
                 plan, keys = planner.finish(), planner.models.keys
                 if self._only_looking:
                     return await estimate(SweepState(draft), keys, options, planner.sources, self.notes)

@@ -4,7 +4,7 @@ import sqlite3
 import time
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import AsyncExitStack, closing, suppress
+from contextlib import AsyncExitStack, aclosing, closing, suppress
 from functools import partial
 
 import anyio
@@ -19,13 +19,16 @@ from evalsweep.orchestrator.calls.client import Halted
 from evalsweep.orchestrator.engine import Engine
 from evalsweep.orchestrator.errors import EvalsError, Exit
 from evalsweep.orchestrator.events import Emit, Events
+from evalsweep.orchestrator.execution.admission import FinishFirst
 from evalsweep.orchestrator.execution.pending import PendingTrials
 from evalsweep.orchestrator.execution.race import Race, case_order
-from evalsweep.orchestrator.execution.scheduler import Scheduler, TrialSource
+from evalsweep.orchestrator.execution.scheduler import Scheduler, StopRule, TrialSource
+from evalsweep.orchestrator.execution.tools import Toolbox
 from evalsweep.orchestrator.execution.trial import Record, TrialRunner
 from evalsweep.orchestrator.files import DISK_FULL
 from evalsweep.orchestrator.planning import settings
 from evalsweep.orchestrator.planning.options import RunOptions
+from evalsweep.orchestrator.records.agents import MAX_STEPS
 from evalsweep.orchestrator.records.results import Doubt
 from evalsweep.orchestrator.scoring import doubts
 from evalsweep.orchestrator.scoring.grader import Grader
@@ -156,7 +159,9 @@ class Session:
             await stack.enter_async_context(engine)
             engine.shipped_files = {} if self.options.cluster in (None, LOCAL) else plan.files
             engine.add({name: plan.models[name] for name in plan.called_models()}, backend.connect)
-            self.scheduler = self._scheduler(engine, backend.grader)
+            self.scheduler = self._scheduler(
+                engine, backend.grader, await stack.enter_async_context(aclosing(Toolbox(backend.grader.resources)))
+            )
             async with anyio.create_task_group() as chores:
                 for chore in (self._watch, self._show, self._save):
                     chores.start_soon(chore)
@@ -169,15 +174,20 @@ class Session:
                 return failure
         return endings.shortfall(self.scheduler)
 
-    def _scheduler(self, engine: Engine, grader: Grader) -> Scheduler:
+    def _scheduler(self, engine: Engine, grader: Grader, toolbox: Toolbox) -> Scheduler:
         """Where each way of running plugs in: batch jobs as the source, a race as a rule, and the cap as a stop."""
         source: TrialSource = PendingTrials(self.state, engine, case_order if self.plan.race else None)
         if self.plan.batch:
             from evalsweep.orchestrator.backends.batch.jobs import BatchedTrials
 
             source = BatchedTrials(source, self.state, engine, self.keys, self._record, wait=not self.options.no_wait)
-        rules = [Race(self.state)] if self.plan.race else []
-        scheduler = Scheduler(source, TrialRunner(self.state, engine, grader, self._record), rules)
+        runner = TrialRunner(self.state, engine, grader, toolbox, self._record)
+        rules: list[StopRule] = [Race(self.state)] if self.plan.race else []
+        if engine.budget.cap and (stepping := [one for one in self.plan.use_cases if one.multi_step]):
+            rules.insert(
+                0, FinishFirst(engine.budget, runner.memory, max(one.max_steps or MAX_STEPS for one in stepping))
+            )
+        scheduler = Scheduler(source, runner, rules)
         engine.budget.on_run_out.append(lambda: scheduler.stop_calling(endings.over_budget(self.state)))
         return scheduler
 
@@ -190,8 +200,10 @@ class Session:
         try:
             self._write(entry)
         except OSError as error:
-            is_bought = isinstance(entry, journal.Replied | journal.Judged) and not entry.answer.cached
-            if is_bought or (isinstance(entry, journal.Held) and entry.usd < 0):
+            is_bought = (
+                isinstance(entry, journal.Replied | journal.Judged | journal.UserSaid) and not entry.answer.cached
+            )
+            if is_bought or isinstance(entry, journal.ToolRan) or (isinstance(entry, journal.Held) and entry.usd < 0):
                 self._unwritten.append(entry)
             self.scheduler.stop_calling(endings.store_failure(error))
             raise Halted from None
@@ -247,6 +259,8 @@ class Session:
             events.warn(f"{truncated} replies were cut off at the token limit. Raise max_tokens.")
         counts = sum((tally.doubts() for tally in self.state.tallies.values()), Counter[Doubt]())
         for warning in doubts.warnings(ending.summary.runs, counts):
+            events.warn(warning)
+        for warning in endings.step_warnings(self.state):
             events.warn(warning)
         unfinished = {"resume": f"evals run --resume {self.plan.id}"} if error and error.exit != Exit.GATE else {}
         events.post("end", sweep=self.plan.id, status=ending.summary.status, **self.state.progress(), **unfinished)

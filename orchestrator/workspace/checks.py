@@ -7,9 +7,10 @@ from evalsweep.orchestrator.errors import EvalsError
 from evalsweep.orchestrator.records.cases import Case, Prompt
 from evalsweep.orchestrator.scoring.base import Scorer
 from evalsweep.orchestrator.scoring.grader import is_measured, scorers_for
-from evalsweep.orchestrator.workspace import cases, goldens, prompts
+from evalsweep.orchestrator.workspace import agents, cases, goldens, prompts
 from evalsweep.orchestrator.workspace.cases import Located
 from evalsweep.orchestrator.workspace.config import UseCase
+from evalsweep.orchestrator.workspace.formats.parsing import reading
 from evalsweep.orchestrator.workspace.models import Models
 from evalsweep.orchestrator.workspace.root import Workspace
 from evalsweep.providers.records import Json, ModelSpec
@@ -39,6 +40,11 @@ def check_case(use_case: UseCase, found: Located, used: Iterable[Prompt]) -> lis
                 error.line = prompts.line_of_failure(use_case, path, found.case)
             error.message += f" The case is at {workspace.name_of(found.file)}:{found.row.line}."
             raise error.at(workspace.name_of(path)) from None
+    if used and (use_case.config.tools or use_case.config.user or found.case.tools):
+        try:
+            agents.check_case(found.case, use_case.config.tools, use_case.config.user)
+        except EvalsError as error:
+            raise error.at(workspace.name_of(found.file), found.row.line) from None
     scorers = [scorer for _, scorer in scorers_for(found.case, use_case.config.scorers)]
     for scorer in scorers:
         try:
@@ -76,6 +82,9 @@ def _check_names(use_case: UseCase, models: Models, named: set[str]) -> None:
         for model in sorted(named):
             key = "models" if model in use_case.config.models else "scorers"
             models.resolve(model)
+        if user := use_case.config.user:
+            key = "user"
+            models.resolve(user.model)
     except EvalsError as error:
         raise error.at(use_case.workspace.name_of(use_case.config_path), use_case.line_of(key)) from None
 
@@ -95,6 +104,8 @@ def validate(workspace: Workspace, names: list[str]) -> Json:
             orphans.discard(found.case.id)
             count, unscored = count + 1, unscored + (not is_measured(found.case, use_case.config.scorers, scorers))
         _check_names(use_case, models, named)
+        with reading(workspace.name_of(use_case.config_path)):
+            list(agents.code_files(use_case.config.tools, workspace.root))
         doubts = {
             "has no cases": not count,
             "has no prompt": not versions,

@@ -94,7 +94,8 @@ class Columns:
         workspace, size = self.use_case.workspace, 0
         for (name, kind), key in layout.attached.items():
             value = values[key] if text_or_none(values[key]) else None
-            if case.expected if name == "expected" else case.vars.get(name) not in (None, ""):
+            is_variable = kind not in ("state", "turns", "tools")
+            if is_variable and (case.expected if name == "expected" else case.vars.get(name) not in (None, "")):
                 if value is None:
                     continue
                 raise EvalsError("invalid_case", f"'{name}' is given twice, once as '{key}'.", "Leave one blank.")
@@ -220,4 +221,5 @@ def _items(value: Any) -> list[Any]:
 def _id_from_content(case: Case) -> str:
     """The same in every format, and when a blank column is added."""
     texts = ((name, case.written.get(name) or text_or_none(value)) for name, value in case.vars.items())
-    return digest({fold(name): text for name, text in texts if text})
+    named = {fold(name): text for name, text in texts if text}
+    return digest([named, *scenario] if (scenario := case.scenario()) else named)

@@ -8,14 +8,16 @@ from msgspec import Meta, Struct
 
 from evalsweep.orchestrator import conversion
 from evalsweep.orchestrator.errors import EvalsError, near
+from evalsweep.orchestrator.records.agents import SimulatedUser, ToolSpec
 from evalsweep.orchestrator.records.cases import Prompt
 from evalsweep.orchestrator.records.summaries import Gate
 from evalsweep.orchestrator.scoring import registry
 from evalsweep.orchestrator.scoring.base import Scorer
+from evalsweep.orchestrator.workspace import agents
 from evalsweep.orchestrator.workspace.formats.parsing import parse_yaml, read_text, reading
 from evalsweep.orchestrator.workspace.formats.tables import Row
 from evalsweep.orchestrator.workspace.root import SETTINGS_FILE, Workspace
-from evalsweep.providers.records import CAP_NAMES, Count, Json, ModelSpec, NonNegative, Positive, Tool
+from evalsweep.providers.records import CAP_NAMES, Count, Json, ModelSpec, NonNegative, Positive
 from evalsweep.providers.vendors import PROVIDERS
 
 T = TypeVar("T")
@@ -52,7 +54,9 @@ class UseCaseConfig(Struct, omit_defaults=True):
     prompt: str | None = None
     columns: dict[str, str] = {}  # our name: the files' name
     scorers: list[Any] = []
-    tools: list[Tool] = []
+    tools: list[ToolSpec] = []
+    max_steps: Count | None = None
+    user: SimulatedUser | None = None
     schema: Json | None = None  # asks for structured output
     gate: Gate | None = None
 
@@ -107,6 +111,11 @@ def parse_config(text: str) -> tuple[UseCaseConfig, list[Scorer]]:
     names = [scorer.name for scorer in scorers if scorer.name]
     if repeated := next((name for name in names if names.count(name) > 1), None):
         raise EvalsError("invalid_config", f"Two scorers are named '{repeated}'.", "Rename one.", line=line)
+    try:
+        agents.check_tools(config.tools)
+    except EvalsError as error:
+        error.line = conversion.line_of(raw, "tools")
+        raise
     config.scorers = [registry.settings_of(scorer) for scorer in scorers]
     return config, scorers
 

@@ -17,7 +17,7 @@ from evalsweep.orchestrator.workspace.root import check_unlike, checked_name, vi
 CHAT_SUFFIXES = (".yaml", ".yml")
 
 
-class Turn(Struct):
+class PromptMessage(Struct):
     """One message of a chat prompt, or of a case's conversation."""
 
     role: Literal["system", "user", "assistant"]
@@ -72,7 +72,7 @@ def parse(version: str, text: str, chat: bool) -> Prompt:
     if not isinstance(raw, list) or not raw:
         advice = "Write a list of {role, content}, or name the file .txt."
         raise EvalsError("invalid_template", "A .yaml prompt must be a list of messages.", advice, line=1)
-    turns = [conversion.convert(item, Turn, conversion.line_of(item) or 1) for item in raw]
+    turns = [conversion.convert(item, PromptMessage, conversion.line_of(item) or 1) for item in raw]
     for item, turn in zip(raw, turns, strict=True):
         try:
             templates.compiled(turn.content)

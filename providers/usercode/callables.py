@@ -35,7 +35,7 @@ class UserCallable:
     def _threads(self) -> anyio.CapacityLimiter:
         return anyio.CapacityLimiter(math.inf)
 
-    async def call(self, arguments: list[Any], offered: Json, keys: Keys) -> Any:
+    async def call(self, arguments: list[Any], offered: Json, keys: Keys, as_tool: bool = False) -> Any:
         """Those of `offered` that the function names as parameters are passed too. Raises `CodeError`."""
         wanted = {name: offered[name] for name in self._named if name in offered}
         arguments, wanted = msgspec.to_builtins([arguments, wanted])
@@ -43,7 +43,7 @@ class UserCallable:
             if self._has_quit:  # or every further case would stop at the same breakpoint
                 raise CodeError("debugger_quit", f"The debugger was quit in {self.name}.", "Run it again.")
             try:
-                answer = await self._answer(partial(self.function, *arguments, **wanted))
+                answer = await (self._as_tool(arguments) if as_tool else self._answer(*arguments, **wanted))
                 return keys.scrub(json.loads(json.dumps(answer, default=child.plain)))
             except (anyio.get_cancelled_exc_class(), KeyboardInterrupt, GeneratorExit):
                 raise
@@ -52,7 +52,13 @@ class UserCallable:
                 failure = keys.scrub(child.failure(error, keys.root))
                 raise user_error("code_failed", f"{self.name} failed", failure) from None
 
-    async def _answer(self, call: Callable[[], Any]) -> Any:
+    async def _as_tool(self, arguments: list[Any]) -> Json:
+        with child.tool_outcome(arguments[1]) as outcome:
+            outcome["result"] = await self._answer(*arguments[: child.tool_arity(self.function)])
+        return outcome
+
+    async def _answer(self, *arguments: Any, **named: Any) -> Any:
+        call = partial(self.function, *arguments, **named)
         if inspect.iscoroutinefunction(self.function):
             return await call()
         value = await anyio.to_thread.run_sync(call, abandon_on_cancel=True, limiter=self._threads)

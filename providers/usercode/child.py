@@ -12,7 +12,8 @@ import json
 import os
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from types import ModuleType
@@ -55,6 +56,22 @@ def plain(value: Any) -> Any:
     raise TypeError(f"it returned a {type(value).__name__}, which is not JSON data")
 
 
+@contextmanager
+def tool_outcome(state: Any) -> Iterator[dict[str, Any]]:
+    """What a tool's call comes to: its `result` or the `error` that it raised, and the `state` as it left it."""
+    outcome = {"state": state}
+    try:
+        yield outcome
+    except Exception as error:
+        outcome["error"] = f"{type(error).__name__}: {error}"
+
+
+def tool_arity(function: Any) -> int:
+    """A tool that has no use for the state may leave it out."""
+    kinds = [parameter.kind for parameter in inspect.signature(function).parameters.values()]
+    return 2 if inspect.Parameter.VAR_POSITIONAL in kinds else min(2, len(kinds))
+
+
 class Function:
     """The user's function, plain or async. It is passed those of the offered arguments that it names."""
 
@@ -63,7 +80,11 @@ class Function:
         self.names = list(inspect.signature(function).parameters)
         self.loop: Any = None  # one for all calls, since the user's clients are tied to it
 
-    def __call__(self, arguments: list[Any], offered: dict[str, Any]) -> Any:
+    def __call__(self, arguments: list[Any], offered: dict[str, Any], as_tool: bool = False) -> Any:
+        if as_tool:
+            with tool_outcome(arguments[1]) as outcome:
+                outcome["result"] = self(arguments[: tool_arity(self.function)], offered)
+            return outcome
         wanted = {name: offered[name] for name in self.names[len(arguments) :] if name in offered}
         value = self.function(*arguments, **wanted)
         if not inspect.isawaitable(value):

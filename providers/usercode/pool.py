@@ -83,9 +83,9 @@ class FunctionPool:
         self._has_loaded = False
         self._unloadable: CodeError | None = None
 
-    async def call(self, arguments: list[Any], offered: Json | None = None) -> Any:
-        """Those of `offered` that the function names as parameters are passed too."""
-        call = json.dumps([arguments, offered or {}]).encode()
+    async def call(self, arguments: list[Any], offered: Json | None = None, as_tool: bool = False) -> Any:
+        """Those of `offered` that the function names as parameters are passed too. A tool gives a `tool_outcome`."""
+        call = json.dumps([arguments, offered or {}, as_tool]).encode()
         async with self.slots:
             with stopwatch.preparing():
                 worker, answer = await self._loaded_worker(), None

@@ -96,7 +96,7 @@ class Launcher:
         self._reaper: subprocess.Popen[bytes] | None = None
 
     @cached_property
-    def _environment(self) -> dict[str, str]:
+    def environment(self) -> dict[str, str]:
         self.keys.hide_all()
         found = {"PYTHONIOENCODING": "utf-8"}
         for values in reversed(self.keys.sources.values()):
@@ -114,7 +114,7 @@ class Launcher:
                 [sys.executable, "-I", "-S", reaper.__file__], 0, stdin=pipe, stdout=nothing, stderr=nothing, **_APART
             )
             process = subprocess.Popen(
-                words, stdin=stdin, stdout=pipe, stderr=pipe, cwd=self.root, env=self._environment, **_APART
+                words, stdin=stdin, stdout=pipe, stderr=pipe, cwd=self.root, env=self.environment, **_APART
             )
         except (OSError, ValueError) as error:
             advice = "Check that it is a program, or a script whose first line names its interpreter."

@@ -229,7 +229,10 @@ class BatchJobs:
         for run, numbers in job.trials.items():
             for number in numbers:
                 if job.held_usd:
-                    unknown |= any(step.price_usd is None for step in self.state.stored_steps(run, number))
+                    unknown |= any(
+                        isinstance(step, journal.Replied) and step.answer.price_usd is None
+                        for step in self.state.stored_steps(run, number)
+                    )
                 if not self.state.reply_at[run][number] and (fault := faults.get((run, number), missing)):
                     self._failed((run, number), fault, job)
         if missing and missing.code == "batch_queue_full":

@@ -25,6 +25,9 @@ DEADLINE = 30  # seconds to pass a cancel on
 
 def check_supported(plan: Plan) -> None:
     for run in plan.runs if plan.batch else ():
+        if (use_case := plan.use_cases[run.use_case]).multi_step:
+            message = f"'{use_case.name}' has trials of many steps, and a batch job may take a day for each."
+            raise EvalsError("batch_unsupported", message, "Leave out --batch, or that use case.")
         if plan.models[run.model].provider not in PROVIDERS:
             message = f"Model '{run.model}' has no batch API that evals can use."
             raise EvalsError("batch_unsupported", message, "Leave out --batch, or that model.", alternatives=PROVIDERS)

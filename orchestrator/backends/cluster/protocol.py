@@ -34,6 +34,7 @@ class Measure(Struct):
     case: Case
     answer: Answer
     request: Request | None
+    writers: list[str]
 
 
 class Cancel(Struct):

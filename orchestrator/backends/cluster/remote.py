@@ -87,7 +87,9 @@ class RemoteGrader(Grader):
     async def _score(self, label: str, scorer: Scorer, context: ScoringContext) -> Score:
         if scorer.models():
             return await super()._score(label, scorer, context)
-        job = Measure(registry.settings_of(scorer), context.case, context.answer, context.request)
+        job = Measure(
+            registry.settings_of(scorer), context.case, context.answer, context.request, list(context.writers)
+        )
         for _ in range(SCORING_TRIES):
             try:
                 score: Score = await self.fleet.score(job)

@@ -106,7 +106,7 @@ class Jobs:
         async with self._threads:
             await asyncio.sleep(0)  # scorers that never wait would keep the worker from its other duties
             case = replace(job.case, scorers=[job.scorer])
-            (score,) = (await self.grader.grade([], case, job.answer, job.request, _no_judge)).scores
+            (score,) = (await self.grader.grade([], case, job.answer, job.request, _no_judge, job.writers)).scores
             return score
 
 

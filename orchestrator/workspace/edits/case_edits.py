@@ -103,7 +103,9 @@ def _content(case: Case) -> str:
     texts = {fold(name): case.written.get(name) or as_text(value) for name, value in case.vars.items()}
     texts |= {fold(name): as_text(value) for name, value in case.vars.items() if isinstance(value, bool)}
     notes = [{fold(name): as_text(value) for name, value in case.meta.items()}, case.accepted()]
-    return digest([texts, case.images, case.chats, case.expected, case.tags, case.group, case.scorers, notes], 24)
+    return digest(
+        [texts, case.images, case.chats, case.expected, case.tags, case.group, case.scenario(), case.scorers, notes], 24
+    )
 
 
 def add(use_case: UseCase, given: dict[str, Given], force: bool) -> dict[str, int]:

@@ -141,7 +141,7 @@ def test_a_cut_changed_or_newer_file_is_refused(evals, file):
         (b'{"type":"result"}\n', "invalid_export", "not a file that `evals sweep export` wrote"),
         (b"PK\x03\x04\xff\xfe", "invalid_export", "not a file that"),
         (b"[" * 100_000, "invalid_export", "not a file that"),
-        (whole.replace(b'"format":1', b'"format":2', 1), "newer_format", "format 2"),
+        (whole.replace(b'"format":1', b'"format":9', 1), "newer_format", "format 9"),
     ]:
         file.write_bytes(content)
         assert words in evals.fails("sweep merge --file", file, code=code)["error"]

@@ -51,6 +51,8 @@ def test_results_and_the_envelope_have_the_documented_fields(evals, served):
         "cost_usd": None,
         "attempts": 1,
         "cached": False,
+        "steps": 1,
+        "stop_reason": "answered",
         "finish_reason": "stop",
         "model_id": "served-model",
     }
