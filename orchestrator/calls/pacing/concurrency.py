@@ -5,6 +5,7 @@ from statistics import fmean, median
 
 FIRST_SIZE = 8  # a bad key costs no more requests than this
 COHORT = 16
+FEW_SLOTS = 100  # a first refusal with fewer in flight is put down to their number, as that is cheap to test
 
 
 class AdaptiveConcurrency:
@@ -116,7 +117,10 @@ class Slots:
 
     def explains(self, now: float, held: int, replies: int, spread: float, latency: float) -> bool:
         """A call was turned away with `held` others in flight, give or take `spread`. `replies` counts all so far."""
-        is_again = self.held is None or (replies > self._replies and abs(held - self.held) <= spread)
+        if self.held is None:
+            is_again = held < FEW_SLOTS
+        else:
+            is_again = replies > self._replies and abs(held - self.held) <= spread
         is_same = held > 0 and (0 <= held - self.count <= 2 + spread if self.count else is_again)
         self.full_at *= held > 0.7 * self.full_at
         is_same |= 0 < held < 1.3 * self.full_at

@@ -199,7 +199,7 @@ class LearnedRate:
             self._is_measured, self._measured = count >= self.SAMPLE, count / elapsed
             if len(self._falls) >= 3 and self._is_measured and self._measured < 0.98 * self._falls[-1]:
                 guess, self._falls = 2 * self._falls[0], []  # slowing down has not helped: pace is not the cause
-            elif spell < 3 and 1 < self._pace > 4 * self._measured and count:
+            elif spell < 3 < elapsed and 1 < self._pace > 4 * self._measured and count:
                 guess = self._pace / 2  # we were not asking for all that we could get
             elif self._is_measured and (spell < 3 or self._was_long or self._measured > 0.7 * self._before > 0):
                 rate = 0.96 * min(self._measured, 2 * self._pace)
