@@ -3,7 +3,7 @@
 import argparse
 import sys
 
-from bench import cluster, faults, growth, memory, overhead, peers, quota, services
+from bench import agents, cluster, faults, growth, memory, overhead, peers, quota, services
 
 PARTS = {
     "quota": quota.rows,
@@ -11,6 +11,7 @@ PARTS = {
     "sockets": services.over_sockets,
     "faults": faults.rows,
     "overhead": overhead.rows,
+    "agents": agents.rows,
     "growth": growth.rows,
     "memory": memory.rows,
     "cluster": cluster.rows,

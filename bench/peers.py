@@ -12,21 +12,41 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from bench import harness
+from bench import agents, harness
 from bench.overhead import CALLS
 from bench.quota import METERED
 from bench.rows import Row
 from tests.support import fake_service
 
 INSPECT_TASK = """
+import json
 from inspect_ai import Task, task
 from inspect_ai.dataset import FieldSpec, json_dataset
 from inspect_ai.scorer import match
+from inspect_ai.solver import generate as solver
 
 @task
 def repeat():
     cases = json_dataset("use-cases/u/cases/cases.jsonl", FieldSpec(input="input", target="expected"))
-    return Task(dataset=cases, scorer=match(location="exact"))
+    return Task(dataset=cases, solver=solver(), scorer=match(location="exact"))
+"""
+INSPECT_AGENT = """
+from inspect_ai.agent import react
+from inspect_ai.tool import tool
+
+@tool
+def look_up():
+    async def execute(key: str):
+        '''Looks a key up.
+
+        Args:
+            key: The key.
+        '''
+        return json.dumps({"key": key, "found": True})
+    return execute
+
+def solver():
+    return react(prompt=None, tools=[look_up()], submit=False)
 """
 
 
@@ -50,7 +70,7 @@ def promptfoo(root: Path, url: str, at_once: int | None) -> harness.Measured:
 
 
 def inspect(root: Path, url: str, at_once: int | None) -> harness.Measured:
-    (root / "task.py").write_text(INSPECT_TASK)
+    (root / "task.py").write_text(INSPECT_TASK + INSPECT_AGENT * (root / "tool.py").exists())
     flags = ["--model", "openai/m", "--display", "none", "-M", "responses_api=false"]
     flags += ["--max-connections", str(at_once or 60), "--retry-on-error=8", "--no-fail-on-error"]
     reach = {"OPENAI_BASE_URL": f"{url}/v1", "OPENAI_API_KEY": "none"}
@@ -76,11 +96,16 @@ class Outcome:
         return f"{self.done.seconds:.1f} s, {throttled:.1%} 429s, {self.cases - self.stats['distinct']} unanswered"
 
 
-def _each(behaviour: str, cases: int, at_once: int | None = None) -> dict[str, Outcome]:
+def _each(behaviour: str, cases: int, at_once: int | None = None, steps: int = 1) -> dict[str, Outcome]:
     """`at_once` replaces the peers' usual calls in flight. evals is never told."""
     outcomes = {}
-    for tool in (evals, *PEERS):
-        with fake_service.running(f"m:{behaviour}") as service, harness.workspace(cases, m=service.model("m")) as root:
+    for tool in (evals, *(peer for peer in PEERS if steps == 1 or peer is inspect)):
+        with (
+            fake_service.running(f"m:{behaviour},steps={steps}") as service,
+            harness.workspace(cases, m=service.model("m")) as root,
+        ):
+            if steps > 1:
+                agents.add_tool(root)
             done = tool(root, service.url, at_once)
             if not (stats := service.stats("m"))["served"]:
                 raise RuntimeError(f"{tool.__name__} made no call: {done.last_line}")
@@ -102,8 +127,15 @@ def _measured() -> Iterator[Row]:
     for name, outcome in outcomes.items():
         times = outcome.cpu_ms / outcomes["evals"].cpu_ms
         measured = f"{outcome.cpu_ms:.2f} ms of CPU a call ({times:.1f}×), {outcome.done.peak_mb:.0f} MB"
-        target = ("≥ 10×", times >= 10) if name == "promptfoo" else ()
+        target = ("≥ 15×", times >= 15) if name == "promptfoo" else ()
         yield Row(f"`latency=0`, {CALLS:,} cases: {name}", measured, *target)
+    outcomes = _each("latency=0", agents.TRIALS, steps=agents.STEPS)
+    for name, outcome in outcomes.items():
+        if outcome.stats["served"] != agents.TRIALS * agents.STEPS:
+            raise RuntimeError(f"{name} did not take every step: {outcome.done.last_line}")
+        times = outcome.cpu_ms / outcomes["evals"].cpu_ms
+        measured = f"{outcome.cpu_ms:.1f} ms of CPU a trial ({times:.1f}×), {outcome.done.peak_mb:.0f} MB"
+        yield Row(f"{agents.SCENARIO}: {name}", measured, *(("≥ 10×", times >= 10) if name == "inspect" else ()))
 
 
 def rows() -> Iterator[Row]:

@@ -12,7 +12,7 @@ METERED = "rpm=6000,latency=0.3,tail=0.5"
 MAX_TOKENS = 98
 
 
-def _row(name: str, stats: dict[str, Any], ideal: float, seconds: float, least: float, most: float) -> Row:
+def quota_row(name: str, stats: dict[str, Any], ideal: float, seconds: float, least: float, most: float) -> Row:
     """`ideal` is the seconds that the work takes at the quota's own rate."""
     used = ideal / (stats["last_reply_at"] - stats["first_request_at"])
     throttled = stats["throttled"] / stats["requests"]
@@ -32,13 +32,15 @@ def _alone(behaviour: str, cases: int, **settings: Any) -> tuple[dict[str, Any],
 def by_requests(name: str, behaviour: str, cases: int, least: float, most: float, free: int = 0) -> Row:
     """`free` requests need no waiting, as the service lets them be spent at once."""
     stats, seconds = _alone(behaviour, cases)
-    return _row(f"{name}, {cases:,} cases", stats, (cases - free) / 100, seconds, least, most)
+    return quota_row(f"{name}, {cases:,} cases", stats, (cases - free) / 100, seconds, least, most)
 
 
 def by_tokens(cases: int = 750) -> Row:
     stats, seconds = _alone("tpm=240000,latency=0.3,tail=0.5", cases, params={"max_tokens": MAX_TOKENS})
     tokens = sum(len(harness.question(number)) // 4 + 1 + MAX_TOKENS for number in range(cases))
-    return _row(f"`tpm=240000`, `max_tokens` {MAX_TOKENS}, {cases} cases", stats, tokens / 4000, seconds, 0.90, 0.02)
+    return quota_row(
+        f"`tpm=240000`, `max_tokens` {MAX_TOKENS}, {cases} cases", stats, tokens / 4000, seconds, 0.90, 0.02
+    )
 
 
 def four_processes(cases: int = 500) -> Row:
@@ -49,7 +51,7 @@ def four_processes(cases: int = 500) -> Row:
         with ThreadPoolExecutor(len(names)) as pool:
             seconds = max(pool.map(lambda name: harness.sweep(root, cases, use_case=name).seconds, names))
         name = f"four processes on one quota and one new store, {cases} cases each"
-        return _row(name, service.stats("m"), len(names) * cases / 100, seconds, 0.85, 0.08)
+        return quota_row(name, service.stats("m"), len(names) * cases / 100, seconds, 0.85, 0.08)
 
 
 def lanes(cases: int = 200) -> Row:

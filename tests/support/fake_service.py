@@ -58,6 +58,7 @@ class Behaviour:
     outage_for: float = 0.0
     block: float = 0.0  # so many cases, by the number in their prompts, are quick, and then as many are `slower`
     slower: float = 1.0
+    steps: float = 1.0  # replies in a trial; all but the last call the first tool (Chat Completions only)
 
 
 class Allowance:
@@ -146,8 +147,8 @@ class Model:
         return counts | times | {"distinct": len(self.seen), "peak_in_flight": self.peak}
 
 
-def text_of(content: str | list[Json]) -> str:
-    return content if isinstance(content, str) else "".join(p.get("text", "") for p in content)
+def text_of(content: str | list[Json] | None) -> str:
+    return content if isinstance(content, str) else "".join(p.get("text", "") for p in content or ())
 
 
 def error_body(anthropic: bool, kind: str, message: str) -> Json:
@@ -160,6 +161,13 @@ def openai_reply(model: str, text: str, used: tuple[int, int]) -> Json:
     usage = {"prompt_tokens": used[0], "completion_tokens": used[1], "total_tokens": sum(used)}
     choice = {"index": 0, "finish_reason": "stop", "message": {"role": "assistant", "content": text}}
     return {"id": "c1", "created": 1, "model": model, "object": "chat.completion", "choices": [choice], "usage": usage}
+
+
+def tool_call_reply(request: Json, step: int, used: tuple[int, int]) -> Json:
+    function = {"name": request["tools"][0]["function"]["name"], "arguments": json.dumps({"key": f"k{step}"})}
+    message = {"role": "assistant", "tool_calls": [{"id": f"call_{step}", "type": "function", "function": function}]}
+    choice = {"index": 0, "finish_reason": "tool_calls", "message": message | {"content": None}}
+    return openai_reply(request["model"], "", used) | {"choices": [choice]}
 
 
 def anthropic_reply(model: str, text: str, used: tuple[int, int]) -> Json:
@@ -224,7 +232,7 @@ class Connection(asyncio.Protocol):
                 return self.listener.go_away(does.outage_at + does.outage_for - now)
             return self.send(int(does.outage), error_body(anthropic, "unavailable", "try again"))
 
-        prompt_tokens = sum(len(text_of(m["content"])) // 4 + 1 for m in request["messages"])
+        prompt_tokens = sum(len(text_of(m.get("content"))) // 4 + 1 for m in request["messages"])
         reserved = request.get("max_completion_tokens") or request.get("max_tokens") or 0
         cost = {"requests": 1, "tokens": prompt_tokens + reserved}
         wait = max((b.wait(now, cost[unit]) for unit, b in model.buckets.items()), default=0.0)
@@ -255,11 +263,16 @@ class Connection(asyncio.Protocol):
         if model.random.random() < model.does.faults:
             model.counts["faulted"] += 1
             return self.fail(model.random.choice(FAULTS), anthropic)
-        prompt = text_of(request["messages"][-1]["content"])
-        text = model.answer(prompt) + " " * int(model.does.padding)
         model.counts["served"] += 1
-        model.seen.add(hash(prompt))
         model.last = time.time()
+        messages = request["messages"]
+        if model.does.steps > 1:
+            if (step := 1 + sum(message["role"] == "tool" for message in messages)) < model.does.steps:
+                return self.send(200, tool_call_reply(request, step, (prompt_tokens, 10)), headers)
+            messages = [message for message in messages if message["role"] == "user"]
+        prompt = text_of(messages[-1]["content"])
+        text = model.answer(prompt) + " " * int(model.does.padding)
+        model.seen.add(hash(prompt))
         reply = anthropic_reply if anthropic else openai_reply
         used = (prompt_tokens, len(text) // 4 + 1)
         self.send(200, reply(model.name, text, used), headers)
