@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 from urllib.parse import urlsplit
 
 from msgspec.structs import replace
@@ -140,6 +141,7 @@ def host_of(url: str | None) -> str:
         return ""
 
 
+@lru_cache
 def vendor_at(host: str) -> Vendor | None:
     return next((vendor for vendor in VENDORS.values() if vendor.owns(host)), None)
 

@@ -34,8 +34,9 @@ def is_too_deep(value: Any) -> bool:
     level = [value] if isinstance(value, dict | list) else []
     for _ in range(DEEPEST_REPLY):
         children = (child for one in level for child in (one.values() if isinstance(one, dict) else one))
-        level = [child for child in children if isinstance(child, dict | list)]
-    return bool(level)
+        if not (level := [child for child in children if isinstance(child, dict | list)]):
+            return False
+    return True
 
 
 def optional_text(value: Any) -> str | None:
