@@ -54,7 +54,8 @@ def llama(llama_server, model_file, tmp_path_factory):
             return False
 
     with log.open("wb") as output:
-        process = subprocess.Popen([llama_server, "--model", model_file, *options], stdout=output, stderr=output)
+        files = ["--model", model_file, "--jinja", "--chat-template-file", HERE / "tools.jinja"]
+        process = subprocess.Popen([llama_server, *files, *options], stdout=output, stderr=output)
     try:
         until(is_ready, 180)
         yield url

@@ -121,3 +121,39 @@ def test_examples_beat_a_bare_prompt_and_the_comparison_says_so(evals, llama):
     print({name: compared[name] for name in ("delta", "ci", "p_value", "method", "verdict", "improved", "regressed")})
     assert (compared["cases"], compared["verdict"], compared["p_value"] < 0.05) == (20, "better", True)
     assert compared["delta"] == pytest.approx(shown["score"] - bare["score"])
+
+
+WEATHER = """
+def weather(arguments, state):
+    state["asked"] = arguments["city"]
+    return state["skies"][arguments["city"]]
+"""
+
+
+def test_a_tool_loop_in_three_formats_streamed_and_not(evals, llama):
+    """So small a model calls a tool only by example. The answer is in the tool's result, and nowhere in the prompt."""
+    examples = []
+    for city, sky in (("Rome", "sunny"), ("Cairo", "dusty"), ("Lima", "cloudy")):
+        examples += [
+            {"role": "user", "content": f"What is the weather in {city}?"},
+            {"role": "assistant", "tool_calls": [{"name": "weather", "arguments": {"city": city}}]},
+            {"role": "tool", "content": sky},
+            {"role": "assistant", "content": f"It is {sky} in {city}."},
+        ]
+    by_city = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
+    case = {"examples@chat": examples, "world@state": {"skies": {"Oslo": "foggy"}}, "expected": "foggy"}
+    evals.write("tools.py", WEATHER)
+    evals.models(**every_way(llama, max_tokens=60))
+    evals.use_case(
+        [case],
+        prompt="{{ examples }}What is the weather in Oslo?",
+        tools=[{"name": "weather", "parameters": by_city, "function": "tools.py:weather"}],
+        scorers=["contains"],
+        max_steps=3,
+    )
+    done = evals("run --use-case u --all-models")
+    for result in done.results:
+        print(result["model"], result["tool_calls"], repr(result["output"]), result["usage"])
+    assert [(one["status"], one["steps"], one["stop_reason"]) for one in done.results] == [("pass", 2, "answered")] * 6
+    (row,) = evals(f"query results --run {done.data['runs'][0]['id']} --fields state").data
+    assert row["state"]["asked"] == "Oslo"
