@@ -34,6 +34,10 @@ class ModelSpec(Struct, kw_only=True, omit_defaults=True):
     model: str = ""
     base_url: str | None = None
     api_key_env: str | None = None
+    api_key_command: str | list[str] | None = None  # prints the key
+    region: str | None = None  # Bedrock's
+    project: str | None = None  # these two are Vertex's; a plan has them in `base_url`
+    location: str | None = None
     headers: dict[str, str] = {}
     params: Json = {}
     rpm: Positive | None = None

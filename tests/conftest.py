@@ -16,6 +16,18 @@ settings.load_profile("seeded")
 
 _OUTSIDE = re.compile(r"_API_KEY$|_BASE_URL$|_ENDPOINT$|_API_VERSION$|_PROXY$|^EVALS_|^DASK_|^GITHUB_", re.IGNORECASE)
 
+# The clouds' libraries get made-up credentials. Should one search for others all the same, it finds none and stays on
+# loopback. This is done before any test imports them, which is when google-auth reads it.
+for _name in [name for name in os.environ if name.startswith(("AWS_", "GOOGLE_", "CLOUDSDK_"))]:
+    del os.environ[_name]
+os.environ.update(
+    AWS_EC2_METADATA_DISABLED="true",
+    AWS_EC2_METADATA_SERVICE_ENDPOINT="http://127.0.0.1:9",
+    NO_GCE_CHECK="true",
+    GCE_METADATA_HOST="127.0.0.1:9",
+    GCE_METADATA_IP="127.0.0.1:9",
+)
+
 
 @pytest.fixture
 def evals(tmp_path, monkeypatch):

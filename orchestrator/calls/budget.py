@@ -16,7 +16,12 @@ def check_bounded(name: str, spec: ModelSpec) -> None:
         raise EvalsError("unknown_price", f"--max-cost needs the price of model '{name}'.", advice)
     if pricing.worst_cost(spec, Request([])) is None:
         message = f"--max-cost needs a bound on the length of the replies of model '{name}'."
-        raise EvalsError("unbounded_cost", message, "Set max_tokens in the model's `params` in evals.yaml.")
+        advice = "Set max_tokens in the model's `params` in evals.yaml."
+        if pricing.reasons_without_cap(spec):
+            advice = (
+                "Its service puts no cap on reasoning. Use a non-reasoning model, or --limit in place of --max-cost."
+            )
+        raise EvalsError("unbounded_cost", message, advice)
 
 
 class Ledger:

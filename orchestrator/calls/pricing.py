@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from evalsweep.orchestrator.records.results import Answer
 from evalsweep.providers.records import ImagePart, Json, Message, ModelSpec, Price, Reply, Request, Usage
-from evalsweep.providers.vendors import VENDORS, host_of, vendor_at
-from evalsweep.providers.wires import gemini
+from evalsweep.providers.vendors import VENDORS, host_of, vendor_at, wire_name
+from evalsweep.providers.wires import converse, gemini
 from evalsweep.providers.wires.fields import tier_name
 from evalsweep.providers.wires.messages import DEFAULT_MAX_TOKENS
 
@@ -21,6 +21,7 @@ USUAL_IMAGE_TOKENS, MOST_IMAGE_TOKENS = 1_000, 50_000
 _OPEN_ENDED = {
     *("previous_response_id", "conversation", "prompt", "cachedContent", "cached_content", "context_management"),
     *("web_search_options", "mcp_servers", "container", "plugins", "models", "fallbacks", "audio", "data_sources"),
+    *("guardrailConfig", "guardrail_config", "promptVariables", "prompt_variables", "search_parameters"),
     *("n_predict", "n_cmpl"),  # llama.cpp obeys these before max_tokens and n
 }
 _DECLARATIONS = {"tools", "response_format", "output_config", "text"}
@@ -32,7 +33,7 @@ def listed_price(spec: ModelSpec) -> Price | None:
     when the plan is made. Where the list can't tell the whole cost, there is no price rather than a low one."""
     host = host_of(spec.base_url)
     vendor = vendor_at(host)
-    if not (vendor and vendor.prices and host == host_of(vendor.base_url) and spec.provider in VENDORS):
+    if not (vendor and vendor.prices and vendor.has_list_prices_at(host) and spec.provider in VENDORS):
         return None
     if open_ended_param(spec):
         return None
@@ -158,14 +159,21 @@ def repriced(price: Price | None, cached: Answer) -> float | None:
     return cached.price_usd if (usd := cost(price, cached.reply)) is None else usd
 
 
+def reasons_without_cap(spec: ModelSpec) -> bool:
+    """xAI's cap is on the answer alone."""
+    return spec.provider == "xai" and "non-reasoning" not in spec.model
+
+
 def output_bound(spec: ModelSpec) -> int | None:
     """The most tokens that one call can generate, reasoning and further choices included."""
-    if open_ended_param(spec):
+    if open_ended_param(spec) or reasons_without_cap(spec):
         return None
     cap, choices = spec.max_tokens, [spec.params.get("n"), spec.params.get("best_of")]
-    if spec.provider == "anthropic" and not spec.cap_name:
+    if wire_name(spec) == "messages" and not spec.cap_name:
         cap = DEFAULT_MAX_TOKENS
-    elif spec.provider == "gemini":
+    elif wire_name(spec) == "converse":
+        cap = converse.settings(spec).get("inferenceConfig", {}).get("maxTokens")
+    elif wire_name(spec) == "gemini":
         config: Json = gemini.settings(spec).get("generationConfig", {})
         cap, choices = config.get("maxOutputTokens"), [config.get("candidateCount")]
     counts = [1 if count is None else count for count in choices]

@@ -26,7 +26,7 @@ from evalsweep.providers.secrets.key_files import DOTENV
 from evalsweep.providers.secrets.keys import KEY_VARIABLE, Keys, variables_in
 from evalsweep.providers.vendors import VENDORS, host_of, key_name_for
 
-EXTRAS = {"mcp": "mcp", "cluster": "distributed"}  # each extra's module
+EXTRAS = {"mcp": "mcp", "cluster": "distributed", "aws": "botocore"}  # each extra's module
 QUESTION = "Reply with the word OK."
 
 

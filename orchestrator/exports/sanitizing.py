@@ -35,6 +35,7 @@ def sealed(plan: Plan) -> Plan:
             spec,
             base_url=spec.base_url and _seal(spec.base_url),
             command=spec.command and _seal(spec.command),
+            api_key_command=spec.api_key_command and _seal(spec.api_key_command),
             headers=_sealed_mapping(spec.headers),
             args=_sealed_mapping(spec.args),
             definition=spec.definition and _sealed_mapping(spec.definition),

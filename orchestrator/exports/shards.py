@@ -14,7 +14,18 @@ from evalsweep.orchestrator.records.cases import digest
 from evalsweep.orchestrator.store.plan import Plan, now, timestamp
 
 # How a model is reached, paced or priced may differ between machines without changing an answer.
-_HARMLESS = ("rpm", "tpm", "concurrency", "price", "cache", "stream", "api_key_env", "python")
+_HARMLESS = (
+    "rpm",
+    "tpm",
+    "concurrency",
+    "price",
+    "cache",
+    "stream",
+    "python",
+    "prompt_cache",
+    "api_key_env",
+    "api_key_command",
+)
 
 
 class Shards:

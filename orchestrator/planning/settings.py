@@ -68,11 +68,12 @@ def engine_for(models: Models, name: str, options: RunOptions, warn: Callable[[s
 
 
 def refresh(plan: Plan, models: Models) -> Iterator[str]:
-    """For a resume. It takes up a new `api_key_env`, which alters no result, and gives a warning of other edits."""
+    """For a resume. It takes up settings that alter no result, such as `api_key_env`, and warns of other edits."""
     for name in plan.called_models():
         planned, today = plan.models[name], models.configured.get(name)
         if today and today.base_url == planned.base_url:
-            planned.api_key_env = today.api_key_env
+            planned.api_key_env, planned.api_key_command = today.api_key_env, today.api_key_command
+            planned.prompt_cache = today.prompt_cache
         if today and any(getattr(today, key) != getattr(planned, key) for key in ("model", "base_url", "params")):
             advice = "`evals rescore` uses the new ones" if name in plan.judges else "a new run uses the new ones"
             yield f"Model '{name}' has been edited. A resume keeps the settings that the sweep began with; {advice}."

@@ -33,6 +33,8 @@ def mistake_in(spec: ModelSpec, keys: Keys) -> tuple[str, EvalsError] | None:
             check_variable(spec.api_key_env, keys)
     except EvalsError as error:
         return "api_key_env", error
+    if _holds_key("", spec.api_key_command):
+        return "api_key_command", refusal("in `api_key_command`")
     if _holds_key("", spec.params) or is_vendor_key(spec.model):
         setting = "model" if is_vendor_key(spec.model) else "params"
         return setting, refusal(f"in `{setting}`")

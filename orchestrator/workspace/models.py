@@ -12,7 +12,7 @@ from evalsweep.providers.adapter.definition import Definition
 from evalsweep.providers.records import ModelSpec
 from evalsweep.providers.secrets.credentials import SECRET_NAME
 from evalsweep.providers.secrets.keys import Keys
-from evalsweep.providers.vendors import pinned, spec_for_name
+from evalsweep.providers.vendors import VENDORS, pinned, spec_for_name
 
 
 class Models:
@@ -39,6 +39,9 @@ class Models:
     def _add(self, name: str, spec: ModelSpec) -> None:
         if mistake := key_checks.mistake_in(spec, self.keys):
             raise self._located(mistake[1], name, mistake[0])
+        if misplaced := _misplaced(spec):
+            error = EvalsError("invalid_config", f"Model '{name}' can't have `{misplaced[0]}`.", misplaced[1])
+            raise self._located(error, name, misplaced[0])
         self.configured[name] = spec = pinned(name, replace(spec, definition=None), self.keys)
         if spec.provider == "adapter":
             try:
@@ -80,6 +83,21 @@ class Models:
     def _located(self, error: EvalsError, name: str, setting: str) -> EvalsError:
         raw = parse_yaml(read_text(self.workspace.root / SETTINGS_FILE))
         return error.at(SETTINGS_FILE, conversion.line_of(raw["models"][name], setting))
+
+
+def _misplaced(spec: ModelSpec) -> tuple[str, str] | None:
+    """A setting that the model would not read, and what to do about it."""
+    for setting, provider in (("region", "bedrock"), ("project", "vertex"), ("location", "vertex")):
+        if getattr(spec, setting) and spec.provider != provider:
+            return setting, "Bedrock has `region`, and Vertex has `project` and `location`. Others have `base_url`."
+    if spec.api_key_command and spec.api_key_env:
+        return "api_key_command", "Give it or `api_key_env`, not both."
+    if spec.api_key_command and spec.provider not in (*VENDORS, "adapter"):
+        return (
+            "api_key_command",
+            "It is for a model that is called over HTTP. Your own code can run the command itself.",
+        )
+    return None
 
 
 def _settings(workspace: Workspace) -> Settings:

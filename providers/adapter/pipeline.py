@@ -2,6 +2,7 @@
 
 import json
 import time
+from collections.abc import Awaitable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,9 +14,10 @@ from yarl import URL
 from evalsweep.providers.adapter.program import ErrorCheck, Program, Stage
 from evalsweep.providers.adapter.requests import Origin, origin_of
 from evalsweep.providers.errors import CallError, Fault
-from evalsweep.providers.http import rate_headers
+from evalsweep.providers.http import key_command, rate_headers
 from evalsweep.providers.http.error_responses import classify
-from evalsweep.providers.http.transport import HttpClient
+from evalsweep.providers.http.key_command import KeyCommand, Token
+from evalsweep.providers.http.transport import HttpClient, HttpRequest, HttpResponse
 from evalsweep.providers.records import Json, ModelSpec, Quota, Reply, Request, plain_messages
 from evalsweep.providers.secrets.keys import Keys, variables_in
 
@@ -46,6 +48,8 @@ class Pipeline:
     def __init__(self, spec: ModelSpec, keys: Keys) -> None:
         self.program = Program(spec, keys.expand)
         self._key_names = " or ".join(variables_in(spec)) or (self.program.path if keys.inline else None)
+        self._command = KeyCommand(spec.api_key_command, keys) if spec.api_key_command else None
+        self._key_names = key_command.SOURCE if self._command else self._key_names
         self._connections: dict[Origin, HttpClient] = {}
         # By content, as a retry may bring a copy of its request. Repeats share a key, and take one job each.
         self._unfinished: dict[bytes, list[Job]] = {}
@@ -136,7 +140,7 @@ class Pipeline:
         url = request.url
         with address.location.blamed():
             try:
-                response, raw = await self._connection(url).send(request)
+                response, raw = await self._exchange(request)
             except CallError as error:
                 error.suggestion = _ADVICE.get(error.code, error.suggestion)
                 raise
@@ -151,6 +155,17 @@ class Pipeline:
             job.quotas = rate_headers.quotas(headers)
         job.url = url
         return value
+
+    async def _exchange(self, request: HttpRequest) -> tuple[HttpResponse, bytes]:
+        connection = self._connection(request.url)
+        if not self._command:
+            return await connection.send(request)
+
+        def with_token(token: Token) -> Awaitable[HttpResponse]:
+            return connection.open(request._replace(headers={"authorization": f"Bearer {token}", **request.headers}))
+
+        with await self._command.open(with_token) as response:
+            return response, await response.read()
 
     def _connection(self, url: URL) -> HttpClient:
         origin = origin_of(url)
@@ -169,7 +184,9 @@ class Pipeline:
             error.code = error.code.removeprefix("model_")
             error.fault = Fault.REFUSED if address.is_fixed else Fault.REJECTED  # another case's URL may work
             address.location.mark(error)
-        if error.code == "auth_failed" and not self._key_names:
+        if error.code == "auth_failed" and self._command:
+            error.suggestion = key_command.ADVICE
+        elif error.code == "auth_failed" and not self._key_names:
             error.suggestion = 'Send a key, for example with headers: {Authorization: "Bearer ${APP_KEY}"}'
         error.suggestion = _ADVICE.get(error.code, error.suggestion)
         return error
@@ -177,6 +194,8 @@ class Pipeline:
     async def aclose(self) -> None:
         for connection in self._connections.values():
             await connection.aclose()
+        if self._command:
+            await self._command.aclose()
 
 
 def _parsed(text: str, headers: dict[str, str]) -> Any:

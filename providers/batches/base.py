@@ -5,13 +5,15 @@ import tempfile
 from collections.abc import AsyncIterator, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
+from typing import IO, Any
+
+from yarl import URL
 
 from evalsweep.providers.connect import scrub_error, scrub_reply
 from evalsweep.providers.errors import CallError, Fault
-from evalsweep.providers.http.error_responses import blames_model, classify
+from evalsweep.providers.http.error_responses import blames_model
 from evalsweep.providers.http.service import Service
-from evalsweep.providers.http.transport import HttpRequest, HttpResponse
+from evalsweep.providers.http.transport import LARGEST_REPLY, HttpResponse
 from evalsweep.providers.http.urls import with_path
 from evalsweep.providers.records import Json, ModelSpec, Reply, Request
 from evalsweep.providers.secrets.keys import Keys
@@ -37,6 +39,7 @@ class BatchApi:
 
     MOST_REQUESTS: int
     MOST_BYTES: int
+    LARGEST_ANSWER: int | None = LARGEST_REPLY  # bytes, of any but a file of results
 
     def __init__(self, spec: ModelSpec, keys: Keys) -> None:
         self.service, self.keys = Service(spec, keys), keys
@@ -65,19 +68,22 @@ class BatchApi:
     def _outcome(self, line: Json) -> Reply | CallError:
         raise NotImplementedError
 
+    def _lines(self, file: IO[bytes]) -> Iterator[tuple[str, Json]]:
+        """Each result in a download, with its custom id."""
+        for text in filter(bytes.strip, file):
+            line = json.loads(text.decode(errors="replace"))
+            yield str(line["custom_id"]), line
+
     async def results(self, path: str) -> AsyncIterator[tuple[str, Reply | CallError]]:
         """Each custom id with its outcome. It is all fetched first, so a broken download yields nothing."""
-        with tempfile.TemporaryFile() as file:
-            with self._scrubbed(), await self.service.http.open(self._request("GET", path)) as response:
+        with tempfile.TemporaryFile() as file, self.expecting():
+            with self._scrubbed(), await self.service.open("GET", self._url(path)) as response:
                 if not response.is_success:
                     raise self._refusal(response, await response.read())
                 while chunk := await response.read_chunk(limit=None):
                     file.write(chunk)
             file.seek(0)
-            for text in filter(bytes.strip, file):
-                with self.expecting():
-                    line = json.loads(text.decode(errors="replace"))
-                    custom_id = str(line["custom_id"])
+            for custom_id, line in self._lines(file):
                 try:
                     with self.expecting():
                         outcome = self._outcome(line)
@@ -90,19 +96,17 @@ class BatchApi:
 
     async def call(self, method: str, path: str, query: dict[str, str] | None = None) -> Any:
         """The JSON that a request with no body is answered with."""
-        return await self._exchange(self._request(method, path, query))
+        return await self._exchange(method, self._url(path, query))
 
     async def submit(self, path: str, body: bytes, content_type: str = "application/json") -> Any:
         """Posts a part of a new job. Only here does a 404 show that the service has no batch API."""
-        request = self._request("POST", path)
-        headers = {**request.headers, "content-type": content_type}
-        return await self._exchange(HttpRequest("POST", request.url, headers, body), creates=True)
+        return await self._exchange("POST", self._url(path), body, content_type)
 
-    async def _exchange(self, request: HttpRequest, creates: bool = False) -> Any:
-        with self._scrubbed():
-            response, raw = await self.service.http.send(request)
+    async def _exchange(self, method: str, url: URL, body: bytes | None = None, kind: str | None = None) -> Any:
+        with self._scrubbed(), await self.service.open(method, url, body, kind) as response:
+            raw = await response.read(self.LARGEST_ANSWER)
             if not response.is_success:
-                raise self._refusal(response, raw, creates)
+                raise self._refusal(response, raw, creates=body is not None)
             with self.expecting():
                 return json.loads(raw)
 
@@ -116,9 +120,8 @@ class BatchApi:
                 return
             query[cursor] = page["data"][-1]["id"]
 
-    def _request(self, method: str, path: str, query: dict[str, str] | None = None) -> HttpRequest:
-        url = with_path(self.base, self.base.raw_path.rstrip("/") + path, query)
-        return HttpRequest(method, url, self.service.headers)
+    def _url(self, path: str, query: dict[str, str] | None = None) -> URL:
+        return with_path(self.base, self.base.raw_path.rstrip("/") + path, query)
 
     def _refusal(self, response: HttpResponse, raw: bytes, creates: bool = False) -> CallError:
         body = raw.decode(errors="replace")
@@ -128,7 +131,7 @@ class BatchApi:
         return error
 
     def fault(self, status: int, body: str, headers: dict[str, str] | None = None) -> CallError:
-        return classify(status, headers or {}, body, self.service.key_name, self.service.spec.params)
+        return self.service.refusal(status, headers or {}, body)
 
     @contextmanager
     def expecting(self) -> Iterator[None]:

@@ -8,7 +8,7 @@ from yarl import URL
 
 from evalsweep.providers.http.urls import with_path
 from evalsweep.providers.records import ModelSpec
-from evalsweep.providers.vendors import VENDORS
+from evalsweep.providers.vendors import VENDORS, wire_name
 
 _CALLS = {"chat": "/chat/completions", "responses": "/responses"}
 
@@ -31,6 +31,18 @@ def addresses(spec: ModelSpec, base: URL) -> Addresses:
     vendor = VENDORS[spec.provider]
     written = base.raw_path.rstrip("/")
     root = re.sub(r"/(chat/completions|responses|v1/messages)$", "", written)  # users paste the whole address
+    if spec.provider == "bedrock":
+        model = f"{root}/model/{quote(spec.model, safe='')}"
+        return Addresses(at(root), at(f"{model}/converse"), at(f"{model}/converse-stream"), None, None)
+    if spec.provider == "vertex":
+        is_claude, name = wire_name(spec) == "messages", quote(spec.model.rpartition("/")[2], safe="@")
+        model = f"{root}/publishers/{'anthropic' if is_claude else 'google'}/models/{name}"
+        if is_claude:
+            return Addresses(at(root), at(f"{model}:rawPredict"), at(f"{model}:streamRawPredict"), None, None)
+        if "endpoints/" in spec.model:  # a tuned model
+            model = f"{root}/endpoints/{name}"
+        stream = at(f"{model}:streamGenerateContent", alt="sse")
+        return Addresses(at(root), at(f"{model}:generateContent"), stream, None, None)
     if vendor.wire == "messages":
         root = f"{root.removesuffix('/v1')}/v1"
         return Addresses(

@@ -1,5 +1,6 @@
 """Finds, in a service's list of models, the names near one that it does not know."""
 
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from datetime import date
 from difflib import get_close_matches
@@ -9,7 +10,7 @@ import anyio
 from yarl import URL
 
 from evalsweep.providers.errors import CallError
-from evalsweep.providers.http.transport import HttpClient, HttpRequest
+from evalsweep.providers.http.transport import HttpResponse
 from evalsweep.providers.wires.fields import TooDeep, decode
 
 PATIENCE = 5  # seconds
@@ -19,8 +20,8 @@ MOST_NAMES = 5
 class ModelList:
     """The models that a service lists, fetched to advise on a name that it refused."""
 
-    def __init__(self, http: HttpClient, url: URL | None, headers: dict[str, str]) -> None:
-        self.http, self.url, self.headers = http, url, headers
+    def __init__(self, send: Callable[[str, URL], Awaitable[HttpResponse]], url: URL | None) -> None:
+        self.send, self.url = send, url
         self._names: list[str] | None = None
         self._lock: anyio.Lock | None = None
 
@@ -42,8 +43,8 @@ class ModelList:
     async def _fetch(self) -> list[str]:
         if not self.url:
             return []
-        _, raw = await self.http.send(HttpRequest("GET", self.url, self.headers))
-        body = decode(raw.decode(errors="replace"))
+        with await self.send("GET", self.url) as response:
+            body = decode((await response.read()).decode(errors="replace"))
         rows = body if isinstance(body, list) else body.get("data") or body.get("models") or []
         names = (row.get("id") or row.get("name") for row in rows if not _is_retired(row))
         return [name.removeprefix("models/") for name in names if isinstance(name, str) and len(name) < 200]

@@ -10,9 +10,11 @@ from typing import Any, Protocol
 import msgspec
 from yarl import URL
 
+from evalsweep.providers import stopwatch
 from evalsweep.providers.errors import CallError, Fault
-from evalsweep.providers.http import rate_headers, streaming
+from evalsweep.providers.http import key_command, rate_headers, streaming
 from evalsweep.providers.http.addresses import addresses
+from evalsweep.providers.http.auth import Authorizer
 from evalsweep.providers.http.error_responses import classify, status_within
 from evalsweep.providers.http.model_list import ModelList
 from evalsweep.providers.http.transport import HttpClient, HttpRequest, HttpResponse
@@ -20,8 +22,8 @@ from evalsweep.providers.http.urls import parse_url
 from evalsweep.providers.reasoning import without_model_tags
 from evalsweep.providers.records import Json, ModelSpec, Reply, Request
 from evalsweep.providers.secrets.keys import Keys
-from evalsweep.providers.vendors import VENDORS, key_name_for, vendor_at, wire_name
-from evalsweep.providers.wires import chat, embeddings, gemini, messages, params, responses
+from evalsweep.providers.vendors import VENDORS, vendor_at, wire_name
+from evalsweep.providers.wires import chat, converse, embeddings, gemini, messages, params, responses
 from evalsweep.providers.wires.fields import DEEPEST_REPLY, ErrorInReply, TooDeep, decode
 
 
@@ -39,7 +41,13 @@ class Wire(Protocol):
         """The model's turn in a reply, as `body` takes it back in `Message.native`."""
 
 
-WIRES: dict[str | None, Wire] = {"chat": chat, "responses": responses, "messages": messages, "gemini": gemini}
+WIRES: dict[str | None, Wire] = {
+    "chat": chat,
+    "responses": responses,
+    "messages": messages,
+    "gemini": gemini,
+    "converse": converse,
+}
 MOST_PAUSES = 10
 _UNREADABLE = (ErrorInReply, TooDeep, ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError)
 
@@ -54,31 +62,26 @@ class Service:
         host = base.host or ""
         self.addresses = addresses(spec, base)
         self.url = self.addresses.call
-        self.key_name = key_name_for(spec, host, keys)
-        self.headers = self._headers(keys)
+        usual = {"content-type": "application/json", "user-agent": "evalsweep", **self.wire.HEADERS}
+        if spec.provider == "anthropic" and spec.api_version:
+            usual["anthropic-version"] = spec.api_version
+        self.auth = Authorizer(spec, keys, host, usual)
+        self.key_name, self.headers = self.auth.key_name, self.auth.headers
+        is_express = spec.provider == "vertex" and "/projects/" not in base.path
+        if is_express and self.vendor.owns(host) and "x-goog-api-key" not in self.headers:
+            advice = "Set the model's `project`, or GOOGLE_CLOUD_PROJECT."
+            raise CallError(Fault.REFUSED, "invalid_model", "It has no project.", advice)
         self.http = HttpClient(base)
         is_long = self.wire is messages and (spec.max_tokens or 0) > messages.LONGEST_UNSTREAMED
         self.streams = spec.stream or spec.params.get("stream") is True or is_long
         self._host = vendor_at(host) or self.vendor  # `openai-compatible` may point at a vendor that has a row
         self._is_hosted = vendor_at(host) is not None
-        self._model_list = ModelList(self.http, self.addresses.models, self.headers)
+        self._model_list = ModelList(self.open, self.addresses.models)
 
-    def _headers(self, keys: Keys) -> dict[str, str]:
-        headers = {"content-type": "application/json", "user-agent": "evalsweep", **self.wire.HEADERS}
-        if self.wire is messages and self.spec.api_version:
-            headers["anthropic-version"] = self.spec.api_version
-        own = {name.lower(): keys.expand(value) for name, value in self.spec.headers.items()}
-        if not self.spec.api_key_env and own.keys() & {"authorization", self.vendor.key_header}:
-            self.key_name = None
-        if self.key_name:
-            key = keys.require(self.key_name)
-            headers[self.vendor.key_header or "authorization"] = key if self.vendor.key_header else f"Bearer {key}"
-        for name, value in (headers := headers | own).items():
-            if not (name + value).isascii() or not (name + value).isprintable():
-                message = f"The header {name} holds a line break or a character that is not ASCII."
-                advice = f"Check {'the headers' if name in own else self.key_name} for a pasting mistake."
-                raise CallError(Fault.REFUSED, "invalid_model", message, advice)
-        return headers
+    async def open(self, method: str, url: URL, body: bytes | None = None, kind: str | None = None) -> HttpResponse:
+        """Sends a request with the model's headers and credentials. `kind` is the body's type, if it is not JSON."""
+        headers = self.headers | {"content-type": kind} if kind else self.headers
+        return await self.auth.open(self.http, HttpRequest(method, url, headers, body))
 
     def body(self, request: Request) -> Json:
         """What is sent for one whole, unstreamed reply."""
@@ -136,9 +139,9 @@ class Service:
         self, url: URL, sent: Json, streams: bool, asked: Request
     ) -> tuple[Json, dict[str, str], int | None]:
         """The reply's body and headers, and the milliseconds to a stream's first token."""
-        request = HttpRequest("POST", url, self.headers, msgspec.json.encode(sent))
         sent_at, ttft_ms, text = time.monotonic(), None, None
-        with await self.http.open(request) as response:
+        with await self.open("POST", url, msgspec.json.encode(sent)) as response:
+            sent_at += stopwatch.current.get(stopwatch.Stopwatch()).seconds  # that an api_key_command took
             try:
                 if streams and streaming.is_stream(response):  # a server may answer in one piece all the same
                     body, ttft_ms = await streaming.gather(response, self.wire.new_stream(), sent_at)
@@ -157,7 +160,7 @@ class Service:
         with suppress(*_UNREADABLE):
             if asked.multi_step and (body := chat.refused_call(decode(text)["error"])):
                 return body
-        raise self._refusal(response.status, response.headers, text)
+        raise self.refusal(response.status, response.headers, text)
 
     def _embeddings_url(self) -> URL:
         if not self.addresses.embed:
@@ -165,17 +168,21 @@ class Service:
             raise CallError(Fault.REJECTED, "invalid_model", message, "Name a model that does.")
         return self.addresses.embed
 
-    def _refusal(self, status: int, headers: dict[str, str], text: str) -> CallError:
-        error = classify(status, headers, text, self.key_name, self.spec.params)
+    def refusal(self, status: int, headers: dict[str, str], text: str) -> CallError:
+        error = classify(
+            status, headers, text, key_command.SOURCE if self.auth.command else self.key_name, self.spec.params
+        )
         error.quotas = rate_headers.quotas(headers, self._host.daily_requests)
-        if error.code == "auth_failed" and not self.key_name and self.vendor.key_envs:
+        if error.code == "auth_failed" and self.auth.command:
+            error.suggestion = key_command.ADVICE
+        elif error.code == "auth_failed" and not self.key_name and self.vendor.key_envs:
             error.suggestion = f"Set the model's api_key_env to its key's variable, such as {self.vendor.key_envs[-1]}."
         return error
 
     def _failure(self, error: Exception, received: Any) -> CallError:
         """For a 200 that gave no reply. `received` is its text or its body, or None for a stream."""
         if isinstance(error, ErrorInReply):
-            failure = self._refusal(status_within(error.args[0]), {}, json.dumps({"error": error.args[0]}))
+            failure = self.refusal(status_within(error.args[0]), {}, json.dumps({"error": error.args[0]}))
             only_an_error = isinstance(received, dict) and not received.keys() & {"usage", "choices", "status"}
             failure.maybe_billed = not only_an_error
             return failure
@@ -189,10 +196,15 @@ class Service:
 
     async def aclose(self) -> None:
         await self.http.aclose()
+        await self.auth.aclose()
 
 
 def _check(spec: ModelSpec) -> None:
     vendor = VENDORS[spec.provider]
+    if not spec.base_url and vendor.hosts:
+        setting, example = ("region", "us-east-1") if spec.provider == "bedrock" else ("location", "us-central1")
+        advice = f"Set the model's `{setting}` to a name such as {example}."
+        raise CallError(Fault.REFUSED, "invalid_model", f"It has no valid {setting}.", advice)
     if not spec.base_url:
         example = "https://NAME.openai.azure.com" if spec.provider == "azure" else "http://127.0.0.1:8000/v1"
         advice = f"Set the model's base_url, or {vendor.url_env}, to an address such as {example}."

@@ -154,10 +154,10 @@ class HttpResponse:
     def __exit__(self, *failure: object) -> None:
         self._response.release()  # the connection is used again only if the body was read to its end
 
-    async def read(self) -> bytes:
+    async def read(self, limit: int | None = LARGEST_REPLY) -> bytes:
         """The whole body."""
         chunks = []
-        while chunk := await self.read_chunk(LARGEST_REPLY):
+        while chunk := await self.read_chunk(limit):
             chunks.append(chunk)
         return b"".join(chunks)
 

@@ -85,7 +85,7 @@ def _assistant_turn(spec: ModelSpec, message: Message) -> Json:
         # Both refuse a call without the reasoning behind it, unless they are told that there is none.
         if vendor_of(spec) is VENDORS["deepseek"]:
             turn.setdefault("reasoning_content", "")
-        elif not message.native and vendor_of(spec).owns("googleapis.com"):
+        elif not message.native and vendor_of(spec) in (VENDORS["gemini"], VENDORS["vertex"]):
             calls[0]["extra_content"] = {"google": {"thought_signature": history.UNSIGNED}}
     return turn
 

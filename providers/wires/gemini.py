@@ -1,6 +1,5 @@
 """Google's generateContent."""
 
-import re
 from typing import Any
 
 from evalsweep.providers.records import ImagePart, Json, Message, ModelSpec, Reply, Request, Usage, as_text, system_of
@@ -34,18 +33,16 @@ _OUTSIDE_CONFIG = {
 
 def settings(spec: ModelSpec) -> Json:
     """The params, each in its place. Most belong in `generationConfig`, and may be written with or without it."""
-    named = {_camel(name): value for name, value in params.renamed(spec, "maxOutputTokens", "stopSequences").items()}
+    named = {
+        params.camel(name): value for name, value in params.renamed(spec, "maxOutputTokens", "stopSequences").items()
+    }
     nested = named.pop("generationConfig", None)
     if "n" in named:
         named["candidateCount"] = named.pop("n")
-    config = {_camel(name): value for name, value in nested.items()} if isinstance(nested, dict) else {}
+    config = {params.camel(name): value for name, value in nested.items()} if isinstance(nested, dict) else {}
     config |= {name: value for name, value in named.items() if name not in _OUTSIDE_CONFIG}
     outside = {name: value for name, value in named.items() if name in _OUTSIDE_CONFIG}
     return outside | {"generationConfig": config} if config else outside
-
-
-def _camel(name: str) -> str:
-    return re.sub(r"_(.)", lambda letter: letter[1].upper(), name)
 
 
 def body(spec: ModelSpec, request: Request) -> Json:

@@ -7,6 +7,7 @@ from evalsweep.providers.wires import endings, history, params, schemas
 from evalsweep.providers.wires.fields import optional_text, split_usage, tier_name, token_count, tool_call
 
 HEADERS = {"anthropic-version": "2023-06-01"}  # the later version refuses any temperature
+VERTEX_VERSION = "vertex-2023-10-16"  # likewise
 STREAMING: Json = {"stream": True}
 DEFAULT_MAX_TOKENS = 4096  # the API demands a cap
 LONGEST_UNSTREAMED = 21_333  # tokens; more may take over ten minutes, in which an idle connection is dropped
@@ -22,7 +23,12 @@ def body(spec: ModelSpec, request: Request) -> Json:
             turns.append({"role": "user", "content": [_result(result) for result in results]})
     body = {"model": spec.model, "max_tokens": DEFAULT_MAX_TOKENS, "messages": turns}
     body |= params.renamed(spec, "max_tokens", stop="stop_sequences")
-    if history.wants_cache(spec, request):
+    if spec.provider == "vertex":
+        del body["model"]  # it is in the address
+        body.setdefault("anthropic_version", VERTEX_VERSION)
+        if history.wants_cache(spec, request):
+            params.mark_for_cache(turns)
+    elif history.wants_cache(spec, request):
         body["cache_control"] = {"type": "ephemeral"}
     if system := system_of(request):
         body["system"] = system

@@ -1,8 +1,10 @@
 """A model's `params`, with the few that every format has under the names that one format gives them."""
 
+import re
 from typing import Any
 
 from evalsweep.providers.records import CAP_NAMES, Json, ModelSpec
+from evalsweep.providers.vendors import VENDORS
 
 
 def renamed(spec: ModelSpec, cap: str, stop: str | None = None) -> Json:
@@ -22,11 +24,15 @@ def renamed(spec: ModelSpec, cap: str, stop: str | None = None) -> Json:
 
 def streamed(spec: ModelSpec, usual: Json) -> Json:
     """What a streamed call adds to the body. `stream_options: null` is for a server that refuses those."""
-    if "stream_options" not in usual.keys() & spec.params.keys():
+    if "stream_options" not in usual:
         return usual
-    if isinstance(own := spec.params["stream_options"], dict):
+    if isinstance(own := spec.params.get("stream_options", VENDORS[spec.provider].stream_options), dict):
         return usual | {"stream_options": usual["stream_options"] | own}
     return usual if own else {"stream": True}
+
+
+def camel(name: str) -> str:
+    return re.sub(r"_(.)", lambda letter: letter[1].upper(), name)
 
 
 def extend(body: Json, key: str, more: list[Any]) -> None:

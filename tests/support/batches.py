@@ -1,10 +1,12 @@
-"""Both vendors' batch APIs, as the `respond` of a `Server`. Results come in reverse order."""
+"""The vendors' batch APIs, as the `respond` of a `Server`. Results come in reverse order."""
 
 import email
 import json
+import re
 from dataclasses import dataclass, field
 
 from tests.support.server import Response, chat_reply, messages_reply, refusal
+from tests.support.wires import candidate
 
 MESSAGES = "/v1/messages/batches"
 TIME = "2026-12-01T00:00:00Z"
@@ -17,10 +19,11 @@ class Job:
     openai: dict | None  # what it was created with
     outcomes: dict = field(default_factory=dict)
     status: str = "in_progress"
+    gemini: str | None = None  # its display name
 
     @property
     def prompts(self):
-        return [body["messages"][-1]["content"] for body in self.items.values()]
+        return [_prompt(body) for body in self.items.values()]
 
 
 class Batches:
@@ -40,6 +43,10 @@ class Batches:
 
     def respond(self, request):
         path = request.path.partition("?")[0]
+        if path.startswith("/v1beta/"):
+            path = re.sub(r"models/m:batchGenerateContent$", "batches", path).replace(":cancel", "/cancel")
+            if (request.method, path) == ("GET", "/v1beta/batches"):
+                return {"operations": [self._shown(job) for job in reversed(self.jobs.values())]}
         match request.method, path.replace(MESSAGES, "/v1/batches").split("/")[2:]:
             case "POST", ["files"]:
                 return self._upload(request)
@@ -71,7 +78,12 @@ class Batches:
         return {"id": name, "object": "file", "purpose": "batch", **details}
 
     def _create(self, body):
-        if "requests" in body:
+        if "batch" in body:
+            items = {
+                one["metadata"]["key"]: one["request"] for one in body["batch"]["inputConfig"]["requests"]["requests"]
+            }
+            job = Job(f"job{len(self.jobs)}", items, None, gemini=body["batch"]["displayName"])
+        elif "requests" in body:
             job = Job(f"job{len(self.jobs)}", {one["custom_id"]: one["params"] for one in body["requests"]}, None)
         else:
             lines = self.files[body["input_file_id"]]
@@ -91,6 +103,12 @@ class Batches:
         if advance and not self.held and job.status == "in_progress":
             self._end(job, "completed")
         ended = job.status != "in_progress"
+        if job.gemini:
+            state = {"in_progress": "RUNNING", "completed": "SUCCEEDED", "cancelled": "CANCELLED"}[job.status]
+            lines = filter(None, (_gemini_line(job, key) for key in reversed(job.outcomes)))
+            output = {"output": {"inlinedResponses": {"inlinedResponses": [*lines]}}} if ended else {}
+            metadata = {"displayName": job.gemini, "state": f"BATCH_STATE_{state}", **output}
+            return {"name": f"batches/{job.id}", "metadata": metadata, "done": ended}
         if job.openai:
             files = {"output_file_id": f"out-{job.id}", "error_file_id": f"err-{job.id}"} if job.outcomes else {}
             errors = [{"code": "token_limit_exceeded", "message": "Enqueued token limit reached"}]
@@ -108,6 +126,21 @@ class Batches:
             "request_counts": counts | {"succeeded" if ended else "processing": len(job.items)},
             "results_url": f"{self.url}{MESSAGES}/{job.id}/results" if ended else None,
         }
+
+
+def _prompt(body):
+    return body["contents"][-1]["parts"][0]["text"] if "contents" in body else body["messages"][-1]["content"]
+
+
+def _gemini_line(job, key):
+    fate, usage = job.outcomes[key], {"promptTokenCount": 10, "candidatesTokenCount": 5}
+    if fate == "ok":
+        outcome = {
+            "response": candidate({"text": _prompt(job.items[key])}, finishReason="STOP") | {"usageMetadata": usage}
+        }
+    else:
+        outcome = {"error": {"code": {"invalid": 3, "broken": 13, "canceled": 1}.get(fate), "message": fate}}
+    return fate not in ("lost", "expired") and {"metadata": {"key": key}, **outcome}
 
 
 def _lines(values):

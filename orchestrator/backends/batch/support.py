@@ -19,7 +19,7 @@ from evalsweep.providers.secrets.keys import Keys
 if TYPE_CHECKING:
     from evalsweep.providers.batches.base import BatchApi
 
-PROVIDERS = ("openai", "anthropic", "openai-compatible")
+PROVIDERS = ("openai", "anthropic", "gemini", "openai-compatible")
 DEADLINE = 30  # seconds to pass a cancel on
 
 
@@ -35,9 +35,10 @@ def check_supported(plan: Plan) -> None:
 
 def api_for(spec: ModelSpec, keys: Keys) -> "BatchApi":
     from evalsweep.providers.batches.anthropic import AnthropicBatches
+    from evalsweep.providers.batches.gemini import GeminiBatches
     from evalsweep.providers.batches.openai import OpenAiBatches
 
-    return (AnthropicBatches if spec.provider == "anthropic" else OpenAiBatches)(spec, keys)
+    return {"anthropic": AnthropicBatches, "gemini": GeminiBatches}.get(spec.provider, OpenAiBatches)(spec, keys)
 
 
 async def cancel_jobs(sweep: SweepFolder, keys: Keys) -> bool:

@@ -20,7 +20,7 @@ def configure(evals, server, provider):
     return Batches(server)
 
 
-@pytest.fixture(params=["openai", "anthropic"])
+@pytest.fixture(params=["openai", "anthropic", "gemini"])
 def batches(request, evals, server):
     return configure(evals, server, request.param)
 
@@ -53,7 +53,7 @@ def test_retries_are_finite(evals, batches):
 
 @pytest.mark.parametrize(("limit", "value"), [("MOST_REQUESTS", 2), ("MOST_BYTES", 450)])
 def test_jobs_are_split_at_the_limits(evals, batches, monkeypatch, limit, value):
-    for api in ("openai.OpenAiBatches", "anthropic.AnthropicBatches"):
+    for api in ("openai.OpenAiBatches", "anthropic.AnthropicBatches", "gemini.GeminiBatches"):
         monkeypatch.setattr(f"evalsweep.providers.batches.{api}.{limit}", value)
     assert evals(RUN).run["passed"] == 6
     assert len(batches.jobs) in (2, 3)
@@ -180,3 +180,32 @@ def test_the_official_anthropic_sdk_accepts_the_fake_and_sends_what_we_do(evals,
         assert api.cancel(job.id).processing_status == "ended"
     assert [(r.method, r.path) for r in ours] == [(r.method, r.path.replace("job1", "job0")) for r in theirs]
     assert ours[0].body == theirs[0].body
+
+
+def test_the_official_gemini_sdk_accepts_the_fake_and_sends_what_we_do(evals, server):
+    from google import genai
+
+    batches = configure(evals, server, "gemini")
+    evals(RUN)
+    ours, sent = list(server.seen), batches.jobs["job0"]
+    asked = [
+        {"contents": prompt, "config": {"max_output_tokens": 5}, "metadata": {"key": key}}
+        for key, prompt in zip(sent.items, PROMPTS, strict=True)
+    ]
+    with genai.Client(api_key="k", http_options={"base_url": server.url, "api_version": "v1beta"}) as client:
+        job = client.batches.create(model="m", src=asked, config={"display_name": sent.gemini})
+        job = client.batches.get(name=job.name)
+        assert sorted(line.response.text for line in job.dest.inlined_responses) == PROMPTS
+        theirs = server.seen[len(ours) :]
+        assert [listed.name for listed in client.batches.list()] == ["batches/job1", "batches/job0"]
+        client.batches.cancel(name=job.name)
+    assert {(r.method, r.path) for r in ours} == {(r.method, r.path.replace("job1", "job0")) for r in theirs}
+    assert (ours[0].body, batches.jobs["job1"].status) == (theirs[0].body, "cancelled")
+
+
+@pytest.mark.parametrize("written", ["/v1", "/v1/messages"])
+def test_anthropics_address_may_be_written_with_its_path(evals, server, written):
+    Batches(server)
+    evals.models(m={"provider": "anthropic", "base_url": server.url + written})
+    evals.use_case(1)
+    assert (evals(RUN).run["passed"], server.seen[0].path) == (1, "/v1/messages/batches")
