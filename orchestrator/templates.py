@@ -11,6 +11,7 @@ from typing import Any
 import jinja2
 import msgspec
 from jinja2 import meta
+from jinja2.runtime import Context
 from jinja2.utils import missing
 
 from evalsweep.orchestrator import sandbox
@@ -206,7 +207,8 @@ def _fill(source: str, case: Case, extra: Json) -> str:
     sandbox.begin(overruns)
     program.overruns = 0
     try:
-        return sandbox.joined(template.root_render_func(template.new_context(_ENVIRONMENT.globals | known, True)))
+        context = Context(_ENVIRONMENT, _ENVIRONMENT.globals | known, None, template.blocks)  # `render` is much slower
+        return sandbox.joined(template.root_render_func(context))
     except jinja2.UndefinedError as error:
         raise _undefined(source, case, str(error), error.name if isinstance(error, _MissingName) else "") from None
     except sandbox.Runaway as error:

@@ -67,11 +67,11 @@ def scrub_reply(reply: Reply, keys: Keys) -> Reply:
     for field in ("text", "reasoning", "refusal", "finish_reason", "model"):
         if text := getattr(reply, field):
             setattr(reply, field, keys.scrub(text))
-    reply.tool_calls = [
+    reply.tool_calls = reply.tool_calls and [
         ToolCall(*keys.scrub(astuple(replace(call, id=call.id or f"call_{position}"))))
         for position, call in enumerate(reply.tool_calls)
     ]
-    reply.native = keys.scrub(reply.native)
+    reply.native = reply.native and keys.scrub(reply.native)
     reply.report = reply.report and AppReport(*keys.scrub(astuple(reply.report)))
     return reply
 

@@ -162,7 +162,7 @@ class Request(Struct, omit_defaults=True):
     @property
     def size(self) -> int:
         """About how many characters its messages hold."""
-        return sum(message.size for message in self.messages)
+        return sum([message.size for message in self.messages])
 
 
 class Usage(Struct, omit_defaults=True):
@@ -222,8 +222,10 @@ class Reply(Struct, omit_defaults=True):
     @property
     def size(self) -> int:
         """About how many characters it holds."""
-        rest = sum(len(str(part)) for part in (self.tool_calls, self.native, self.report) if part)
-        return len(self.text) + len(self.reasoning or "") + rest
+        size = len(self.text) + len(self.reasoning or "")
+        for part in (self.tool_calls, self.native, self.report):
+            size += len(str(part)) if part else 0
+        return size
 
     def as_message(self) -> Message:
         """The reply as history for the same model's next request."""

@@ -1,16 +1,17 @@
 """Decides which trial starts next, and when no more do. It feeds each model only as fast as its lane takes calls."""
 
 from collections.abc import AsyncGenerator, Callable, Sequence
-from contextlib import aclosing
+from contextlib import aclosing, closing
+from functools import partial
 from typing import Protocol
 
 import anyio
-from anyio.abc import TaskGroup
 
 from evalsweep.orchestrator.calls.client import Halted
 from evalsweep.orchestrator.calls.lane import QUEUED, Signal
 from evalsweep.orchestrator.errors import EvalsError
 from evalsweep.orchestrator.execution.trial import Trial, TrialRunner
+from evalsweep.orchestrator.execution.workers import Workers
 from evalsweep.orchestrator.records.results import Failure
 from evalsweep.orchestrator.store import journal
 
@@ -50,8 +51,10 @@ class Scheduler:
     async def run(self) -> None:
         with self._work:
             async with anyio.create_task_group() as tasks:
-                for model in self._room:
-                    tasks.start_soon(self._feed, tasks, model)
+                with closing(Workers(tasks, isolated=bool(self.state.plan.callables()))) as workers:
+                    async with anyio.create_task_group() as feeders:
+                        for model in self._room:
+                            feeders.start_soon(self._feed, workers, model)
 
     def stop_calling(self, reason: EvalsError) -> None:
         """Starts no more calls. Those in flight finish, and replies that are at hand are still scored."""
@@ -70,7 +73,7 @@ class Scheduler:
         for room in self._room.values():
             room.fire()
 
-    async def _feed(self, tasks: TaskGroup, model: str) -> None:
+    async def _feed(self, workers: Workers, model: str) -> None:
         count, client = 0, self.engine.clients.get(model)
         async with aclosing(self.source(model)) as trials:
             async for trial in trials:
@@ -81,19 +84,22 @@ class Scheduler:
                     return
                 if not self.state.tallies[trial.run.id].dropped:
                     self._memory.start(model, size := trial.size)
-                    tasks.start_soon(self._do, trial, size)
+                    workers.start(partial(self._do, trial, size))
 
     async def _turn(self, trial: Trial) -> bool:
         """Waits until the trial may start. False if it never will."""
         needs_call, tally = trial.needs_call, self.state.tallies[trial.run.id]
         while not self._is_stopping:
-            is_held = not tally.dropped and not all(rule.may_start(trial.run.id, trial.number) for rule in self.rules)
+            is_held = bool(self.rules) and not tally.dropped and self._is_held(trial)
             if self.halted_by and (needs_call or is_held):
                 break
             if not is_held and self._has_room(trial.run.model, needs_call):
                 return True
             await self._room[trial.run.model].wait()
         return False
+
+    def _is_held(self, trial: Trial) -> bool:
+        return not all(rule.may_start(trial.run.id, trial.number) for rule in self.rules)
 
     def _has_room(self, model: str, needs_call: bool) -> bool:
         if len(self.events.outbox) > MOST_WAITING or not self._memory.fits(model):

@@ -102,6 +102,9 @@ class Tally:
     def case_means(self, scores: "array[float] | None" = None) -> Iterator[tuple[int, float]]:
         """Each scored case's position and its mean over repeats."""
         scores, repeat = scores or self.scores, self.plan.repeat
+        if repeat == 1:
+            yield from (pair for pair in enumerate(scores) if not math.isnan(pair[1]))
+            return
         for start in range(0, len(scores), repeat):
             if known := [score for score in scores[start : start + repeat] if not math.isnan(score)]:
                 yield start // repeat, sum(known) / len(known)
