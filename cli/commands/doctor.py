@@ -25,7 +25,7 @@ def _view(data: Any) -> None:
     "evals doctor",
     "evals doctor --ping --model sim-small",
     output="healthy workspace has_settings use_cases adapters sweeps python extras keys models problems warnings",
-    errors="missing_key auth_failed unreachable timeout model_not_found",
+    errors="missing_key key_command_failed auth_failed unreachable timeout model_not_found",
     spends=True,
     section=START,
     rows="models",

@@ -30,7 +30,8 @@ ERRORS = "trial_errors max_cost_reached unknown_price gate_failed interrupted"
     "evals run --use-case triage --model sim-large --fast --summary --quiet",
     "evals run --resume latest",
     output=f"{views.STREAM_FIELDS} {views.PREVIEW_FIELDS} next",
-    errors=f"use_case_not_found model_not_found missing_key auth_failed unreachable quota_exhausted {ERRORS}",
+    errors="use_case_not_found model_not_found missing_key key_command_failed auth_failed unreachable"
+    f" quota_exhausted {ERRORS}",
     writes=True,
     spends=True,
     section=RUN,

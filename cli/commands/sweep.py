@@ -13,7 +13,7 @@ group("sweep", "Follow, stop, move and delete sweeps.", RUN)
 @command(
     "sweep list",
     "evals sweep list",
-    output="sweep started_at status use_cases models runs cost_usd passed failed",
+    output="sweep started_at status use_cases models runs cost_usd known_cost_usd passed failed",
     columns="sweep started_at status use_cases models runs cost_usd",
 )
 def list_(app: App) -> Any:
@@ -27,6 +27,7 @@ def list_(app: App) -> Any:
             "models": sorted({run.model for run in summary.runs}),
             "runs": len(summary.runs),
             "cost_usd": summary.cost_usd,
+            **({"known_cost_usd": summary.known_cost_usd} if summary.known_cost_usd else {}),
             "passed": sum(run.passed for run in summary.runs),
             "failed": sum(run.failed for run in summary.runs),
         }

@@ -5,7 +5,7 @@ from typing import Any
 
 RUN_FIELDS = (
     "id use_case model prompt status score ci passed failed errors unscored cached cost_usd judge_cost_usd pending"
-    " user_cost_usd max_steps_reached max_turns_reached tool_errors"
+    " known_cost_usd user_cost_usd max_steps_reached max_turns_reached tool_errors"
     " truncated unparsed abandoned_calls partial gate gate_detail by_scorer by_tag model_ids sweep started_at"
 )
 RESULT_FIELDS = (
@@ -13,7 +13,9 @@ RESULT_FIELDS = (
     " error finish_reason reasoning tool_calls refusal ttft_ms model_id original_cost_usd steps stop_reason"
     " user_cost_usd"
 )
-SWEEP_FIELDS = "sweep status cost_usd judge_cost_usd user_cost_usd abandoned_calls saved_calls damaged_lines runs"
+SWEEP_FIELDS = (
+    "sweep status cost_usd known_cost_usd judge_cost_usd user_cost_usd abandoned_calls saved_calls damaged_lines runs"
+)
 STREAM_FIELDS = f"type {SWEEP_FIELDS} {RUN_FIELDS} {RESULT_FIELDS}"
 PREVIEW_FIELDS = (
     "total calls cache_hits input_tokens output_tokens worst_cost_usd most_calls most_cost_usd seconds models warnings"
@@ -48,6 +50,7 @@ def sweep(data: Any) -> None:
         facts.append(f"{data['done']} of {data['total']} trials")
     for name, label in (
         ("cost_usd", "cost"),
+        ("known_cost_usd", "cost at least"),
         ("judge_cost_usd", "of which judges"),
         ("abandoned_calls", "calls abandoned and not in the cost"),
         ("saved_calls", "calls saved"),

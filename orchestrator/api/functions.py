@@ -165,7 +165,15 @@ class _Invocation:
             _LOG.warning(f"{error.message} {error.suggestion}")
         stamp = {"sweep": summary.sweep, "started_at": SweepFolder(root, summary.sweep).plan.started_at}
         runs = [run_of(msgspec.structs.replace(one, **stamp), root) for one in summary.runs]
-        return Sweep(summary.sweep, summary.status, runs, summary.cost_usd, error, self.warnings)
+        return Sweep(
+            summary.sweep,
+            summary.status,
+            runs,
+            summary.cost_usd,
+            error,
+            self.warnings,
+            known_cost_usd=summary.known_cost_usd,
+        )
 
     def close(self) -> None:
         self.progress.close()

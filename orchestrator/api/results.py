@@ -67,6 +67,7 @@ class Sweep:
     error: EvalsError | None = None  # why it is unfinished, as the command would say with exit status 2
     warnings: list[str] = field(default_factory=list)
     estimate: Estimate | None = None  # of a dry run
+    known_cost_usd: float | None = None  # where `cost_usd` is None: the part of it that is known, if any is
 
     def assert_passed(self) -> None:
         """Raises AssertionError unless every gate passed or, where there is no gate, every case did."""
@@ -92,7 +93,8 @@ class Sweep:
         if self.estimate:
             calls, cost = self.estimate.calls, wording.money(self.estimate.cost_usd)
             return [f"Dry run: {calls:,} calls, {self.estimate.cache_hits:,} cached, cost {cost}"]
-        facts = [f"Sweep {self.id}, " + (f"cost {wording.money(self.cost_usd)}" if self.runs else self.status)]
+        cost = f"at least {wording.money(self.known_cost_usd)}" if self.known_cost_usd else wording.money(self.cost_usd)
+        facts = [f"Sweep {self.id}, " + (f"cost {cost}" if self.runs else self.status)]
         return facts + [f"{error.message} {error.suggestion}" for error in filter(None, [self.error])]
 
 

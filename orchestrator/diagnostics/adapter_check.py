@@ -35,7 +35,7 @@ def stored_request(use_case: UseCase, case_id: str | None, variables: Json) -> R
     return Request(
         messages,
         [spec.offered() for spec in use_case.config.tools if spec.name],
-        use_case.config.schema,
+        use_case.schema,
         variables_for_app(case),
     )
 

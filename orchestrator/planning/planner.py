@@ -77,7 +77,7 @@ class Planner:
             content="",
             prompts={prompt.version: prompt for prompt in used},
             scorers=config.scorers,
-            schema=config.schema,
+            schema=use_case.schema,
             max_steps=config.max_steps,
             user=config.user,
         )

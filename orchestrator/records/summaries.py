@@ -64,6 +64,7 @@ class RunSummary(Struct, omit_defaults=True, kw_only=True):
     unscored: int
     cached: int
     cost_usd: float | None
+    known_cost_usd: float | None = None  # where `cost_usd` is None: the part of it that is known, if any is
     judge_cost_usd: float | msgspec.UnsetType | None = msgspec.UNSET
     user_cost_usd: float | msgspec.UnsetType | None = msgspec.UNSET  # of the simulated user
     pending: int = 0

@@ -98,6 +98,8 @@ def facts(report: Report) -> list[str]:
     if cached := sum(run.cached for run in summary.runs):
         found.append(f"{cached:,} from the cache")
     judges = f" ({money(summary.judge_cost_usd)} on judges)" if summary.judge_cost_usd else ""
+    if summary.known_cost_usd:
+        return [*found, f"at least {money(summary.known_cost_usd)} spent{judges}"]
     return [*found, "cost unknown" if summary.cost_usd is None else f"{money(summary.cost_usd)} spent{judges}"]
 
 

@@ -27,7 +27,7 @@ from evalsweep.orchestrator.store.journal import (
     Step,
     UserSaid,
 )
-from evalsweep.orchestrator.store.tally import ELSEWHERE, ERROR, FAIL, PENDING, Labels, Tally
+from evalsweep.orchestrator.store.tally import ELSEWHERE, ERROR, FAIL, PENDING, Labels, Tally, known_part
 from evalsweep.providers.records import Json
 
 _WORST_FIRST: tuple[RunStatus, ...] = ("running", "interrupted", "error", "failed", "passed", "dropped")
@@ -39,6 +39,7 @@ class SweepSummary(Struct, omit_defaults=True, kw_only=True):
     sweep: str
     status: RunStatus
     cost_usd: float | None  # all that was spent, judges and simulated users included
+    known_cost_usd: float | None = None  # where `cost_usd` is None: the part of it that is known, if any is
     judge_cost_usd: float | None = None
     user_cost_usd: float | None = None
     abandoned_calls: int = 0  # timed out, so perhaps billed but not in the cost
@@ -204,6 +205,7 @@ class SweepState:
             sweep=self.plan.id,
             status="running" if running else min((run.status for run in runs), key=_WORST_FIRST.index),
             cost_usd=_total([spend.usd for spend in spends]),
+            known_cost_usd=known_part(spends),
             judge_cost_usd=_total([spend.usd for spend in judges]),
             user_cost_usd=_total([spend.usd for spend in users]),
             abandoned_calls=sum(tally.abandoned_calls for tally in self.tallies.values()),

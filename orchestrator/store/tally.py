@@ -45,6 +45,12 @@ class Spend:
         return None if self.unpriced or not self.calls else round(self.known, 10)
 
 
+def known_part(spends: list[Spend]) -> float | None:
+    """What is known to have been spent, where the whole is not."""
+    known = round(sum(spend.known for spend in spends), 10)
+    return known if known and any(spend.unpriced for spend in spends) else None
+
+
 class Tally:
     """The status and score of each of a run's trials."""
 
@@ -142,6 +148,7 @@ class Tally:
             unscored=self.status.count(UNSCORED),
             cached=_having(marks, _CACHED),
             cost_usd=self.spend.usd,
+            known_cost_usd=known_part([self.spend]),
             pending=0 if self.dropped else self.status.count(PENDING),
             truncated=_having(marks, _TRUNCATED),
             unparsed=_having(marks, _DOUBTS["unparsed"]),

@@ -57,7 +57,7 @@ def attach(workspace: Workspace, case: Case, name: str, kind: str, value: Any) -
     return len(part.data)
 
 
-def _path_of(workspace: Workspace, value: Any) -> Path:
+def path_of(workspace: Workspace, value: Any) -> Path:
     if not isinstance(value, str) or not value.isprintable():
         raise EvalsError("invalid_case", "A file must be named by its path alone.", "Write one such as docs/a.txt.")
     name = value.strip().replace("\\", "/")
@@ -74,13 +74,13 @@ def _path_of(workspace: Workspace, value: Any) -> Path:
 
 
 def text_of(workspace: Workspace, value: Any) -> str:
-    path = _path_of(workspace, value)
+    path = path_of(workspace, value)
     with reading(workspace.name_of(path)):
         return read_text(path).removesuffix("\n")
 
 
 def _image(workspace: Workspace, value: Any) -> ImagePart:
-    path = _path_of(workspace, value)
+    path = path_of(workspace, value)
     with reading(workspace.name_of(path)), path.open("rb") as file:
         content = read_bytes(file, limits.CASE)
     for media_type, start in _IMAGES.items():
@@ -120,7 +120,7 @@ def _data(workspace: Workspace, value: Any, kind: str) -> Any:
 
 def _state(workspace: Workspace, value: Any) -> str:
     if isinstance(value, str) and _DATA_FILE.fullmatch(value.strip()):
-        stat = _path_of(workspace, value).stat()
+        stat = path_of(workspace, value).stat()
         return _state_in_file(workspace, value, (stat.st_mtime_ns, stat.st_size))
     return agents.state_of(_data(workspace, value, "state"))
 

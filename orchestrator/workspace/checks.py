@@ -70,7 +70,7 @@ def _is_filler(case: Case, prompt: Prompt) -> bool:
 
 
 def schema_doubt(use_case: UseCase, name: str, spec: ModelSpec) -> str | None:
-    loss = schemas.weakening(spec, use_case.config.schema)
+    loss = schemas.weakening(spec, use_case.schema)
     return loss and f"The schema of '{use_case.name}' is weakened for model '{name}': {loss}."
 
 

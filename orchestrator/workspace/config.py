@@ -1,5 +1,6 @@
 """evals.yaml and a use case's config.yaml."""
 
+import os
 import re
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -13,8 +14,8 @@ from evalsweep.orchestrator.records.cases import Prompt
 from evalsweep.orchestrator.records.summaries import Gate
 from evalsweep.orchestrator.scoring import registry
 from evalsweep.orchestrator.scoring.base import Scorer
-from evalsweep.orchestrator.workspace import agents
-from evalsweep.orchestrator.workspace.formats.parsing import parse_yaml, read_text, reading
+from evalsweep.orchestrator.workspace import agents, attachments
+from evalsweep.orchestrator.workspace.formats.parsing import parse_json, parse_yaml, read_text, reading
 from evalsweep.orchestrator.workspace.formats.tables import Row
 from evalsweep.orchestrator.workspace.root import SETTINGS_FILE, Workspace
 from evalsweep.providers.records import CAP_NAMES, Count, Json, ModelSpec, NonNegative, Positive
@@ -57,7 +58,7 @@ class UseCaseConfig(Struct, omit_defaults=True):
     tools: list[ToolSpec] = []
     max_steps: Count | None = None
     user: SimulatedUser | None = None
-    schema: Json | None = None  # asks for structured output
+    schema: Json | str | None = None  # asks for structured output; text is the path of its file
     gate: Gate | None = None
 
 
@@ -133,7 +134,24 @@ class UseCase:
         with reading(workspace.name_of(self.config_path)):
             self._text = text_or_nothing(self.config_path)
             self.config, self.scorers = parse_config(self._text)
+            given = self.config.schema
+            self.schema = self._schema_in(given) if isinstance(given, str) else given
         self.doubts: dict[str, str] = {}  # the first warning of each kind from loading and checking its cases
+
+    def _schema_in(self, written: str) -> Json:
+        """From a JSON or YAML file, by its path from the use case's folder or else from the workspace."""
+        beside = f"{self.workspace.name_of(self.folder)}/{written.strip()}"
+        try:
+            path = attachments.path_of(
+                self.workspace, beside if os.path.isfile(self.workspace.root / beside) else written
+            )
+        except EvalsError as error:
+            raise error.at(self.workspace.name_of(self.config_path), self.line_of("schema")) from None
+        with reading(self.workspace.name_of(path)):
+            schema = conversion.native((parse_json if path.suffix.lower() == ".json" else parse_yaml)(read_text(path)))
+            if not isinstance(schema, dict):
+                raise EvalsError("invalid_config", "It holds no JSON Schema.", "Write one object, with a `type`.")
+            return schema
 
     def doubt(self, kind: str, message: str) -> None:
         self.doubts.setdefault(kind, f"Use case '{self.name}': {message}")

@@ -24,7 +24,7 @@ class UserCallable:
 
     def __init__(self, name: str, function: Callable[..., Any], most: int) -> None:
         self.name, self.function, self.most = name, function, most
-        self._named = list(inspect.signature(function).parameters)[2:]
+        self._named = list(inspect.signature(function).parameters.values())[2:]
         self._has_quit = False
 
     @cached_property
@@ -37,8 +37,7 @@ class UserCallable:
 
     async def call(self, arguments: list[Any], offered: Json, keys: Keys, as_tool: bool = False) -> Any:
         """Those of `offered` that the function names as parameters are passed too. Raises `CodeError`."""
-        wanted = {name: offered[name] for name in self._named if name in offered}
-        arguments, wanted = msgspec.to_builtins([arguments, wanted])
+        arguments, wanted = msgspec.to_builtins([arguments, child.wanted(self._named, offered)])
         async with self._slots:
             if self._has_quit:  # or every further case would stop at the same breakpoint
                 raise CodeError("debugger_quit", f"The debugger was quit in {self.name}.", "Run it again.")

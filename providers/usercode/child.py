@@ -72,12 +72,21 @@ def tool_arity(function: Any) -> int:
     return 2 if inspect.Parameter.VAR_POSITIONAL in kinds else min(2, len(kinds))
 
 
+def wanted(parameters: list[inspect.Parameter], offered: dict[str, Any]) -> dict[str, Any]:
+    """Those of `offered` that are named. In a trial with no session or state, each is its default, or else None."""
+    required = [one.name for one in parameters if one.default is one.empty and one.kind is not one.VAR_KEYWORD]
+    absent: dict[str, Any] = {
+        name: None for name in ("session", "state") if name in required and "params" in offered
+    }  # of a model
+    return {**absent, **{one.name: offered[one.name] for one in parameters if one.name in offered}}
+
+
 class Function:
     """The user's function, plain or async. It is passed those of the offered arguments that it names."""
 
     def __init__(self, function: Any) -> None:
         self.function = function
-        self.names = list(inspect.signature(function).parameters)
+        self.parameters = list(inspect.signature(function).parameters.values())
         self.loop: Any = None  # one for all calls, since the user's clients are tied to it
 
     def __call__(self, arguments: list[Any], offered: dict[str, Any], as_tool: bool = False) -> Any:
@@ -85,8 +94,7 @@ class Function:
             with tool_outcome(arguments[1]) as outcome:
                 outcome["result"] = self(arguments[: tool_arity(self.function)], offered)
             return outcome
-        wanted = {name: offered[name] for name in self.names[len(arguments) :] if name in offered}
-        value = self.function(*arguments, **wanted)
+        value = self.function(*arguments, **wanted(self.parameters[len(arguments) :], offered))
         if not inspect.isawaitable(value):
             return value
         if self.loop is None:

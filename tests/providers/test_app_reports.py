@@ -69,6 +69,8 @@ def test_apps_get_the_session_and_the_state_only_where_there_are_some(server):
     )
     assert json.loads(call(PYTHON, IN_TRIAL).text) == [PLAIN, {"cart": [1]}, "s1"]
     assert json.loads(call(PYTHON).text)[1:] == [7, 8]
+    Path("app.py").write_text("def call(messages, case, session, state): return {'output': [session, state]}")
+    assert call(PYTHON).text == "[null, null]"
     alone, in_trial = (
         json.loads(call({"provider": "exec", "command": "cat"}, one).text) for one in (Request(SAID), IN_TRIAL)
     )

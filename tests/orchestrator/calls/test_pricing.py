@@ -8,6 +8,7 @@ from genai_prices.data import providers
 from hypothesis import given
 from hypothesis import strategies as st
 
+import evalsweep
 from evalsweep.orchestrator.calls import pricing
 from evalsweep.providers.http.service import WIRES as FORMATS
 from evalsweep.providers.records import Message, ModelSpec, Price, Reply, Request, Tool, Usage
@@ -17,10 +18,12 @@ from tests.support.wires import BODIES, HELLO, WIRES, answering, call, candidate
 
 PRICE = {"input": 10, "output": 100, "cache_read": 1}
 LISTED = [name for name, vendor in VENDORS.items() if vendor.prices]
+CLOUDS = {"vertex": "https://aiplatform.googleapis.com", "bedrock": "https://bedrock-runtime.us-east-1.amazonaws.com"}
 
 
 def spec_of(provider, name="m", **settings):
-    return ModelSpec(**{"provider": provider, "model": name, "base_url": VENDORS[provider].base_url} | settings)
+    url = VENDORS[provider].base_url or CLOUDS.get(provider)
+    return ModelSpec(**{"provider": provider, "model": name, "base_url": url} | settings)
 
 
 @pytest.mark.parametrize("wire", WIRES)
@@ -95,7 +98,8 @@ def test_usage_falls_into_buckets_or_is_unknown(wire, body, usage):
 def test_every_listed_price_gives_the_cost_that_genai_prices_calculates(provider, monkeypatch):
     monkeypatch.delattr(socket, "socket")  # the bundled data needs no network
     (listed,) = (one for one in providers if one.id == VENDORS[provider].prices)
-    priced = {one.id: price for one in listed.models if (price := pricing.listed_price(spec_of(provider, one.id)))}
+    names = ["accounts/fireworks/models/" * (provider == "fireworks") + one.id for one in listed.models]
+    priced = {name: price for name in names if (price := pricing.listed_price(spec_of(provider, name)))}
     assert len(priced) > len(listed.models) / 2
     for name, price in priced.items():
         edges = [price.above_tokens, price.above_tokens + 1, 2_000_000] if price.long_prompt else []
@@ -273,3 +277,18 @@ def test_no_usage_that_a_request_allows_costs_more_than_the_worst(service, price
     written = int((prompt - read) * shares[2])
     usage = Usage(prompt - read - written, 60, read, written, reasoning_tokens=4)
     assert pricing.usage_cost(price, usage) <= pricing.worst_cost(spec, request)
+
+
+def test_what_is_known_of_an_unknown_cost_is_shown(evals, server):
+    unpriced = chat_reply("q1") | {"usage": None}
+    server.respond = lambda request: unpriced if request.prompt == "q1" else request.prompt
+    evals.models(m=server.model(price={"input": 1000, "output": 2000}))
+    evals.use_case(3)
+    done = evals("run --use-case u --no-cache")
+    for summary in (done.data, done.run, evals("sweep list").data[0], evals("sweep show --id latest").data):
+        assert (summary["cost_usd"], summary["known_cost_usd"]) == (None, 0.04)
+    evals("report --sweep latest --output report.md")
+    assert r"at least \$0.040 spent" in (evals.root / "report.md").read_text()
+    sweep = evalsweep.run("u")
+    assert (sweep.cost_usd, sweep.known_cost_usd, sweep.runs[0].known_cost_usd) == (None, 0.04, 0.04)
+    assert "known_cost_usd" not in evals("run --use-case u --limit 1 --no-cache").data

@@ -3,6 +3,7 @@
 import datetime
 import enum
 import itertools
+import json
 import uuid
 from typing import Annotated, Any, Literal
 
@@ -129,3 +130,23 @@ def test_a_weakened_schema_is_warned_of_before_any_call(evals, served):
     evals.use_case(1, schema=zod(a={"type": "object"}), models=["m"])
     for command in ("run --use-case u --dry-run", "validate"):
         assert "weakened for model 'm': strict mode is off" in str(evals(command).data["warnings"])
+
+
+@pytest.mark.parametrize("path", ["use-cases/u/answer.json", "answer.json", "answer.yaml"])
+def test_a_schema_may_be_a_file(evals, served, path):
+    schema = zod(a={"type": "string", "enum": ["no", "1.10"]})
+    evals.write(path, "\ufeff" + json.dumps(schema, indent="\t" if path.endswith("json") else 1))
+    evals.use_case(1, schema=path.rpartition("/")[2])
+    evals("run --use-case u")
+    assert served.seen[0].body["response_format"]["json_schema"]["schema"]["properties"] == schema["properties"]
+    evals.write(path, json.dumps(zod(b={"type": "string"})))
+    assert evals("run --use-case u").run["cached"] == 0
+    evals.write(path, "[]")
+    assert evals.fails("validate", code="invalid_config")["path"] == path
+
+
+@pytest.mark.parametrize(("path", "code"), [("none.json", "file_not_found"), ("../home/a.json", "outside_workspace")])
+def test_a_schemas_file_must_be_in_the_workspace(evals, served, path, code):
+    evals.write("../home/a.json", "{}")
+    evals.use_case(1, schema=path)
+    assert evals.fails("run --use-case u", code=code)["path"] == "use-cases/u/config.yaml"
