@@ -18,23 +18,25 @@ from evalsweep.providers.records import NonNegative
 
 EXACT = Context(prec=1000, traps=[])  # what can't be computed becomes NaN or infinity, and equals nothing
 _THIN = "\u202f"
-# Applied in order, they leave one spelling of each sign, space and power.
+_DASHES = "‐‑‒–—―−﹣˗⁻➖"
+# Applied in order, they leave one spelling of each sign, space and power. Each is tried only on text with one of the
+# cues that come first, which are far quicker to look for.
 _RESPELLINGS = [
-    (r"(?<=\w)—(?=\d)", " "),  # this dash joins clauses
-    (r"(?:(?<![\w)] )−|(?<=[:=] )-) (?=[$€£]?\d)|[‐‑‒–—―−﹣˗⁻➖]", "-"),
-    (r"\{,\}|(?<=\d),\\[!,](?: (?=\d{3}))?", ","),
-    (r"(?<=\d) ?(?:\\[,;:! ]|\\thinspace ?|~) ?(?=\d{3})", _THIN),
-    (r"\\!|(?<=-)\\[,;: ]|\\(?=[$%])", ""),
-    (r"\\[,;: ]|\\q?quad\b", " "),
-    (r"\^\s?(?:\{\\circ\}|\\circ)|\\degree", "°"),
-    (r"\\times|\\cdot(?!s)|[·⋅∙✕]", "×"),
-    (r"\\approx", "≈"),
-    (r"(?<=\d)\*\*(?=-?\d)", "^"),
-    (r"\^(?:\{ ?([-+]?\d+) ?\}|\(([-+]?\d+)\))", r"^\1\2"),
-    (r"(?i)(?<![\d)] )\b(?:negative|minus) (?=[$€£]?\d)", "-"),
-    (r"-\*\*(?=[$\d])", "**-"),
+    (["—"], r"(?<=\w)—(?=\d)", " "),  # this dash joins clauses
+    ([": - ", "= - ", *_DASHES], rf"(?:(?<![\w)] )−|(?<=[:=] )-) (?=[$€£]?\d)|[{_DASHES}]", "-"),
+    (["{,}", ",\\"], r"\{,\}|(?<=\d),\\[!,](?: (?=\d{3}))?", ","),
+    (["\\,", "\\;", "\\:", "\\!", "\\ ", "\\thin", "~"], r"(?<=\d) ?(?:\\[,;:! ]|\\thinspace ?|~) ?(?=\d{3})", _THIN),
+    (["\\!", "-\\", "\\$", "\\%"], r"\\!|(?<=-)\\[,;: ]|\\(?=[$%])", ""),
+    (["\\"], r"\\[,;: ]|\\q?quad\b", " "),
+    (["\\circ", "\\degree"], r"\^\s?(?:\{\\circ\}|\\circ)|\\degree", "°"),
+    (["\\times", "\\cdot", *"·⋅∙✕"], r"\\times|\\cdot(?!s)|[·⋅∙✕]", "×"),
+    (["\\approx"], r"\\approx", "≈"),
+    (["**"], r"(?<=\d)\*\*(?=-?\d)", "^"),
+    (["^"], r"\^(?:\{ ?([-+]?\d+) ?\}|\(([-+]?\d+)\))", r"^\1\2"),
+    (["negative ", "minus "], r"(?i)(?<![\d)] )\b(?:negative|minus) (?=[$€£]?\d)", "-"),
+    (["-**"], r"-\*\*(?=[$\d])", "**-"),
 ]
-_NEEDS_WORK = ("\\", "{", "~", "^", "**", "- ", "`", "$$", "negative", "minus")
+_NEEDS_WORK = ("\\", "{", "~", "^", "**", ": - ", "= - ", "`", "$$", "negative", "minus")
 _SUPERSCRIPT = re.compile(r"[⁺⁻]?[⁰¹²³⁴-⁹]+")
 _LATEX_FRACTION = re.compile(
     r"(?:(\d) ?)?(-?)\\[dtc]?frac ?(?:\{ ?(-?)([\d.,]+) ?\}|(\d)) ?(?:\{ ?(-?)([\d.,]+) ?\}|(\d))"
@@ -110,10 +112,16 @@ def _pattern(point: str) -> re.Pattern[str]:
 def _normalized(text: str) -> str:
     if text.isascii() and not any(map(text.lower().__contains__, _NEEDS_WORK)):  # most goldens, and many outputs
         return text
-    text = _SUPERSCRIPT.sub(lambda found: "^" + normalize("NFKC", found[0]), marks.undressed(text))
-    for theirs, ours in _RESPELLINGS:
-        text = re.sub(theirs, ours, text)
-    text = _LATEX_FRACTION.sub(_plain_fraction, text)
+    if not (text := marks.undressed(text)).isascii():
+        text = _SUPERSCRIPT.sub(lambda found: "^" + normalize("NFKC", found[0]), text)
+    lowered = text.lower()
+    for cues, theirs, ours in _RESPELLINGS:
+        if any(map(lowered.__contains__, cues)) and (respelt := re.sub(theirs, ours, text)) != text:
+            text, lowered = respelt, respelt.lower()
+    if "frac" in text:
+        text = _LATEX_FRACTION.sub(_plain_fraction, text)
+    if text.isascii():
+        return text
     return _FRACTION_SIGN.sub(lambda m: f"{m[1] + ' ' if m[1] else ''}{normalize('NFKC', m[2])}", text).replace(
         "⁄", "/"
     )
@@ -131,6 +139,17 @@ def _numbers(text: str, point: str) -> Iterator[re.Match[str]]:
     return (match for match in _pattern(point).finditer(text) if match["digits"])
 
 
+def _last_numbers(text: str, point: str, count: int) -> list[re.Match[str]]:
+    """No number spans two lines, so the earlier ones need not be read."""
+    found: list[re.Match[str]] = []
+    end = len(text)
+    while len(found) < count and end > 0:
+        start = text.rfind("\n", 0, end) + 1
+        found[:0] = deque((match for match in _pattern(point).finditer(text, start, end) if match["digits"]), count)
+        end = start - 1
+    return found[-count:]
+
+
 def numbers_in(text: str, point: str = ".", last: int | None = None) -> list[tuple[Decimal, str]]:
     """The value and spelling of each number, or of the `last` few. `point` is the decimal mark."""
     return [(_value(match, point), match[0]) for match in deque(_numbers(_normalized(text), point), last)]
@@ -138,7 +157,7 @@ def numbers_in(text: str, point: str = ".", last: int | None = None) -> list[tup
 
 def _value(match: re.Match[str], point: str) -> Decimal:
     def plain(digits: str) -> str:
-        return re.sub(rf"[^\d{point}]", "", digits).replace(point, ".")
+        return digits if digits.isdecimal() else re.sub(rf"[^\d{point}]", "", digits).replace(point, ".")
 
     value = EXACT.create_decimal(f"{plain(match['digits'])}e{match['exponent'] or match['tens'] or 0}")
     if match["power"]:
@@ -235,7 +254,7 @@ def _is_hedge(one: Reading, between: str, other: Reading) -> bool:
 
 
 def _unmarked(text: str, point: str) -> Reading | None:
-    last = deque(_numbers(text, point), 3)
+    last = _last_numbers(text, point, 3)
     while last and _DENIED.search(text, max(0, last[-1].start() - 20), last[-1].start()):
         last.pop()
     if not last:
@@ -251,7 +270,8 @@ def _unmarked(text: str, point: str) -> Reading | None:
     reading = _reading(last[-1], point)
     between = text[last[-2].end() : last[-1].start()] if len(last) > 1 else ""
     is_range = between.rstrip("$") == " and " and text.endswith(("between ", "between $"), 0, last[-2].start())
-    if is_range or (between and " to " not in between and _is_hedge(_reading(last[-2], point), between, reading)):
+    is_choice = _OR.fullmatch(between) and " to " not in between
+    if is_range or (is_choice and _is_hedge(_reading(last[-2], point), between, reading)):
         return Reading(None, text[last[-2].start() : last[-1].end()])
     return reading
 
