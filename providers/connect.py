@@ -8,7 +8,6 @@ from evalsweep.providers.errors import CallError
 from evalsweep.providers.records import AppReport, ModelSpec, Provider, Reply, Request, ToolCall
 from evalsweep.providers.secrets.credentials import redacted
 from evalsweep.providers.secrets.keys import Keys
-from evalsweep.providers.simulated import Echo, Mock
 from evalsweep.providers.vendors import VENDORS
 
 LONGEST_MESSAGE = 400
@@ -29,10 +28,10 @@ def warm_up(spec: ModelSpec) -> None:
 
 
 def _build(spec: ModelSpec, keys: Keys, root: Path) -> Provider:
-    if spec.provider == "echo":
-        return Echo()
-    if spec.provider == "mock":
-        return Mock(spec)
+    if spec.provider in ("echo", "mock"):
+        from evalsweep.providers.simulated import Echo, Mock
+
+        return Echo() if spec.provider == "echo" else Mock(spec)
     if spec.provider in ("python", "exec"):
         from evalsweep.providers.usercode.apps import connect_app
 

@@ -12,7 +12,7 @@ import sys
 import zlib
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 from urllib.parse import unquote
 
@@ -211,12 +211,18 @@ def _own_certificates() -> ssl.SSLContext | None:
     file, folder = os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR")
     try:
         if file:
-            return ssl.create_default_context(cafile=file)
+            return _certificates_in(file, os.stat(file).st_mtime_ns)
         return ssl.create_default_context(capath=folder) if folder else None
     except OSError as error:
         advice = "Point SSL_CERT_FILE at a file of PEM certificates, or unset it."
         message = f"SSL_CERT_FILE ({file}) can't be read: {error}"
         raise CallError(Fault.REFUSED, "bad_certificate", message, advice) from None
+
+
+@lru_cache(maxsize=1)
+def _certificates_in(file: str, changed_at: int) -> ssl.SSLContext:
+    """Read once for all models, as a system's bundle takes a tenth of a second."""
+    return ssl.create_default_context(cafile=file)
 
 
 @cache
