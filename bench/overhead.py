@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterator
+from itertools import count
 from pathlib import Path
 from statistics import median
 
@@ -38,7 +39,7 @@ def bare_cpu(calls: int) -> float:
 def cpu_a_call() -> Row:
     ours, bare = side_by_side(lambda: evals_cpu("latency=0", CALLS), lambda: bare_cpu(CALLS))
     measured = f"{ours:.2f} ms, {ours / bare:.1f}× a bare aiohttp loop's {bare:.2f} ms"
-    return Row(f"CPU a call at `latency=0`, {CALLS:,} cases", measured, "≤ 5×", ours <= 5 * bare)
+    return Row(f"CPU a call at `latency=0`, {CALLS:,} cases", measured, "≤ 2.5×", ours <= 2.5 * bare)
 
 
 def many_in_flight() -> Row:
@@ -57,7 +58,36 @@ def help_time(line: str) -> Row:
     return Row(f"`evals {line}`", measured, "≤ 2×", ours <= 2 * typer)
 
 
+def short_runs() -> Iterator[Row]:
+    with fake_service.running("m") as service, harness.workspace(20, m=service.model("m")) as root:
+        harness.sweep(root, 20)
+        numbers = count()
+
+        def live() -> float:
+            """Each time it is a new case, which is looked for in the cache and then stored there."""
+            harness.add_use_case(root, name := f"new{next(numbers)}", 1, mark=name)
+            return seconds(harness.sweep(root, 1, use_case=name), cached=0)
+
+        def seconds(done: harness.Measured, cached: int) -> float:
+            if (found := done.data["runs"][0]["cached"]) != cached:
+                raise RuntimeError(f"{found} replies came from the cache, and not {cached}.")
+            return done.seconds
+
+        one, twenty, floor = side_by_side(
+            live,
+            lambda: seconds(harness.sweep(root, 20), cached=20),
+            lambda: harness.evals(root, "--help").seconds,
+            rounds=21,
+        )
+    for scenario, ours, most in (
+        ("A run of one live case", one, 3.5),
+        ("A wholly cached run of 20 cases", twenty, 2.5),
+    ):
+        yield Row(scenario, f"{1000 * ours:.0f} ms, {ours / floor:.1f}× `--help`", f"≤ {most}×", ours <= most * floor)
+
+
 def rows() -> Iterator[Row]:
     yield cpu_a_call()
     yield many_in_flight()
+    yield from short_runs()
     yield from map(help_time, ("--help", "run --help", "compare runs --help"))
