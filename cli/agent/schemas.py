@@ -93,6 +93,7 @@ def _result() -> Json:
     _, definitions = _derived(Result)
     result = definitions.pop("Result")
     result["properties"] = {"type": {"const": "result"}, **result["properties"]}
+    definitions["Failure"]["properties"]["code"]["examples"] = ["timeout", "scorer_error", "tool_error", "user_error"]
     return {**result, "description": "One trial. `query results` rows have no `type`.", "$defs": definitions}
 
 

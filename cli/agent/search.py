@@ -109,7 +109,8 @@ def search(query: str) -> list[dict[str, str]]:
     ]
     best: dict[str, dict[str, str]] = {}
     for score, entry in sorted(zip(scores, entries, strict=True), key=lambda pair: -pair[0]):
-        if score > max(scores) / 3 or score == math.inf:
+        is_other_sense = not entry.name and entry.weights.get(typed) == KEYWORD  # as "mcp" is a command, and a tool
+        if score > max(scores) / 3 or score == math.inf or is_other_sense:
             best.setdefault(entry.row["command"], entry.row)
     rows = list(best.values())[:MOST_ROWS]
     while len(json.dumps(rows, separators=(",", ":"))) > MOST_BYTES:

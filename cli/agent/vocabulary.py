@@ -33,6 +33,9 @@ PHRASES = {
     r"pull requests?": "pr",
     r"dry[ -]run": "preview",
     r"api[ -]keys?": "credentials",
+    r"multi[ -]?turn|follow[ -]up (?:questions?|messages?)": "conversation",
+    r"multi[ -]?step|agentic|(?:tool|function)[ -](?:loops?|use|using|calling)": "toolloop",
+    r"(?:simulat\w+|fake|synthetic|play\w*) (?:an? |the )?(?:users?|customers?)|user simulat\w+": "persona",
 }
 FILLER = """
 a an the i me my we our us you your it its this that these those of to for in on at by with from as and or but
@@ -92,6 +95,8 @@ init initialise bootstrap scaffold
 project workspace repo repository folder directory
 demo tutorial tour walkthrough quickstart
 machine computer host node worker runner
+conversation dialogue dialog chat
+transcript trajectory
 ci pipeline build github jenkins gitlab
 """
 
@@ -336,6 +341,30 @@ BY_TOPIC = {
         _scorer("Must be valid JSON", "--type json", "output structured parses schema"),
         _scorer("Compare numbers by value", "--type number", "numeric math arithmetic tolerance"),
         _scorer("Accept a near match", "--type similarity", "semantic fuzzy rouge embedding cosine f1 close"),
+    ),
+    "Agents and conversations": (
+        Intent(
+            "Set `tools`, `max_steps` or a simulated `user`",
+            "--schema config",
+            "agent toolloop tool mcp conversation persona turns steps",
+            "describe",
+            "",
+        ),
+        Intent(
+            "Give a case later user turns",
+            "--var input=Hi --var later@turns=Thanks",
+            "conversation turns scripted",
+            "test-case add",
+            f"{TRIAGE} --id talk",
+        ),
+        _scorer("Check the tool calls", "--type tool-call", "agent toolloop trajectory order arguments"),
+        Intent(
+            "Read transcripts and retrieved context",
+            "--fields case,messages,context",
+            "transcript conversation agent rag retrieved steps state",
+            "query results",
+            "--run latest",
+        ),
     ),
     "Gates": (
         Intent("Fail CI under a score", "--fail-under 0.5", "threshold minimum below accuracy gate exit percent"),

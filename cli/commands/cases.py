@@ -8,7 +8,8 @@ from evalsweep.cli.framework.registry import SET_UP, command, group
 
 group("test-case", "The inputs of a use case.", SET_UP)
 CaseId = Annotated[str, flags.text("The case's id.", "ID", "--id")]
-FIELDS = "id vars expected expected_any tags group scorers meta file line"
+FIELDS = "id vars expected expected_any tags group scorers meta turns tools file line"
+LONGEST_STATE = 1000  # characters, unless --fields asks for it
 
 
 @command(
@@ -77,15 +78,23 @@ def list_(
 @command(
     "test-case show",
     "evals test-case show --use-case triage --id t01",
-    output=FIELDS,
+    output=f"{FIELDS} state clipped",
     errors="test_case_not_found",
 )
 def show(app: App, case_id: CaseId, use_case: flags.UseCaseName = None) -> Any:
-    """Show one test case, and where it is written."""
+    """Show one test case, and where it is written.
+
+    A long `state` is clipped, unless --fields names it."""
+    from evalsweep.orchestrator.escaping import clipped
     from evalsweep.orchestrator.workspace import cases, listings
 
     found = cases.find(app.use_case(use_case), case_id)
-    return listings.case(found.case) | {"file": app.workspace.name_of(found.file), "line": found.row.line}
+    shown, state = listings.case(found.case), found.case.state
+    if state and len(state) > LONGEST_STATE and not app.fields:
+        shown |= {"state": clipped(state, LONGEST_STATE), "clipped": True}
+    elif state:
+        shown["state"] = found.case.new_state()
+    return shown | {"file": app.workspace.name_of(found.file), "line": found.row.line}
 
 
 @command(

@@ -12,6 +12,7 @@ Partial = Annotated[bool, flags.switch("--partial", "Also rank the runs that are
 RANKING_FIELDS = (
     "use_case cases left_out differs best cheapest ranking not_ranked rank id model prompt status partial score ci"
     " cost_usd latency_ms k pass_at_k pass_all_k flaky delta p_holm tied_with_best"
+    " user_cost_usd max_steps_reached max_turns_reached tool_errors"
 )
 RANKING_ERRORS = "use_case_not_found run_not_found no_whole_run no_common_cases"
 
@@ -21,7 +22,8 @@ RANKING_ERRORS = "use_case_not_found run_not_found no_whole_run no_common_cases"
     "evals compare runs --run-a sim-large/v1 --run-b sim-large/v2 --cases",
     output="use_case cases groups delta ci p_value verdict improved regressed method detectable cases_needed note"
     " left_out differs a b by_scorer by_tag flaky_cases omitted differences regressions"
-    " case score_a score_b expected output_a output_b reason clipped judge judge_cost_usd inconsistent calls",
+    " case score_a score_b expected output_a output_b reason clipped judge judge_cost_usd inconsistent calls"
+    " steps_a steps_b stop_reason_a stop_reason_b",
     errors="run_not_found ambiguous_id no_common_cases model_not_found judge_errors max_cost_reached",
     writes=True,
     spends=True,

@@ -93,7 +93,8 @@ def results(
 ) -> Any:
     """List a run's results, in the cases' order.
 
-    `--fields messages,state,context` gives what else happened in each trial, with nothing clipped."""
+    `--fields messages,state,context` gives whole transcripts. An `error.code` of `tool_error` or `user_error` blames a
+    tool or the simulated user."""
     import msgspec
 
     from evalsweep.cli.output import printing
@@ -107,6 +108,9 @@ def results(
         rows = [
             msgspec.to_builtins(row) | more for row, more in zip(rows, app.store.details(stored, entries), strict=True)
         ]
+        if app.style == "table":  # a person reads what changed, where a program gets the whole state
+            for row, entry in zip(rows, entries, strict=True):
+                row["state_changes"] = entry.trace.state if entry.trace else []
     rows = rows if is_whole or not named.isdisjoint(DETAILS) else [printing.shortened(row) for row in rows]
     return _page(
         app,

@@ -1,7 +1,10 @@
 """How comparisons and rankings are printed: cut to size as JSON, and laid out for a terminal."""
 
+import shlex
 from itertools import islice
 from typing import Any
+
+from evalsweep.cli.output import views
 
 MOST_BYTES = 1140  # leaves room for the envelope in 1,200
 _VERDICTS = {"better": "B is better than A", "worse": "B is worse than A", "inconclusive": "Inconclusive"}
@@ -75,6 +78,7 @@ def comparison(data: Any) -> None:
     terminal.say(f"Differs in: {', '.join(data['differs']) or 'nothing that was recorded'}\n")
     sides = [{"run": side.upper(), **data[side], **_latency(data[side])} for side in "ab"]
     terminal.table(sides, ("run", "id", "model", "prompt", "score", "ci", "status", "cost_usd", "p50_ms", "p95_ms"))
+    views.steps_table(sides)
     if repeated := [side | _repeats(side) for side in sides if "k" in side]:
         terminal.say("")
         terminal.table(repeated, ("run", "k", "pass@k", "pass^k", "flaky"))
@@ -95,9 +99,21 @@ def _details(data: Any) -> None:
         terminal.say(f"Add --all for {sum(data['omitted'].values()):,} more.", "dim")
     if data.get("regressions"):
         terminal.say("\nRegressions", "bold")
-        terminal.table(data["regressions"], ("case", "output_a", "output_b", "expected", "reason"))
+        rows = [row | _endings(row) for row in data["regressions"]]
+        terminal.table(rows, ("case", "output_a", "output_b", "expected", "reason"))
+        if first := next((row for row in rows if "steps_a" in row), None):
+            words = ["query", "results", "--run", data["b"]["id"], "--test-case", first["case"]]
+            terminal.say(f"These are last answers. For a transcript: evals {shlex.join(words)}", "dim")
     elif data["regressed"]:
         terminal.say("Add --cases to see the regressions.", "dim")
+
+
+def _endings(regression: Any) -> dict[str, Any]:
+    """Its outputs, each after how its trial ended if that took several steps."""
+    from evalsweep.orchestrator.analysis.transcript import ending
+
+    ends = {side: ending(regression.get(f"steps_{side}"), regression.get(f"stop_reason_{side}")) for side in "ab"}
+    return {f"output_{side}": f"({end}) {regression[f'output_{side}']}" for side, end in ends.items() if end}
 
 
 def ranking(data: Any) -> None:
@@ -112,6 +128,7 @@ def ranking(data: Any) -> None:
     shared = [name for name in ("model", "prompt") if len(rows) > 1 and len({row[name] for row in rows}) == 1]
     columns = ["rank", "model", "prompt", "score", "ci", "verdict", "cost_usd", "pass@k", "pass^k", "flaky"]
     terminal.table(rows, [name for name in (*columns, "p_holm", "id", "p50_ms", "p95_ms") if name not in shared])
+    views.steps_table(rows)
     facts = [f"{counted(data['cases'], 'case')} in common", *(f"{name} {rows[0][name]}" for name in shared)]
     terminal.say("\n" + ", ".join(facts))
     if sum(row["tied_with_best"] for row in rows) > 1 and data["cheapest"]:

@@ -11,6 +11,7 @@ import msgspec
 
 from evalsweep.cli.framework import secrecy
 from evalsweep.cli.framework.app import App, Page
+from evalsweep.cli.output import views
 from evalsweep.cli.output.events import write_lines
 from evalsweep.orchestrator import escaping
 from evalsweep.orchestrator.errors import EvalsError, near
@@ -43,7 +44,7 @@ def pick(row: Json, fields: Sequence[str]) -> Json:
 
 
 def shortened(record: Any) -> Json:
-    """A row for a page, marked `clipped` if any of its texts is."""
+    """A row for a page, marked `clipped` if any of its texts is. A tool's long result becomes clipped text."""
 
     def shorten(value: Any) -> Any:
         if isinstance(value, dict):
@@ -54,6 +55,9 @@ def shortened(record: Any) -> Json:
 
     whole = msgspec.to_builtins(record)
     short: Json = shorten(whole)
+    for call in short.get("tool_calls", ()):
+        if len(text := escaping.plain(call.get("result"))) > LONGEST_TEXT:
+            call["result"] = escaping.clipped(text, LONGEST_TEXT)
     return short if short == whole else short | {"clipped": True}
 
 
@@ -95,7 +99,10 @@ def success(app: App, outcome: Any) -> None:
     if app.style == "json":
         write_lines(sys.stdout, [envelope])
         return
-    _as_text(app, envelope["data"])
+    if page and page.rows and app.style == "table" and not set(app.fields).isdisjoint(views.TRANSCRIBED):
+        views.transcripts(data, app.fields)
+    else:
+        _as_text(app, envelope["data"])
     if page and page.next:
         app.warn(f"This is {len(page.rows)} of {page.total}. The rest: {page.next}")
 

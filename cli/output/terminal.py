@@ -1,6 +1,7 @@
 """Tables and messages for a person. Only a terminal loads this, as rich is slow to import."""
 
 import re
+import textwrap
 from collections.abc import Sequence
 from typing import Any
 
@@ -28,6 +29,16 @@ def console(stderr: bool = False) -> Console:
 def say(text: str, style: str = "", stderr: bool = False) -> None:
     screen = console(stderr)
     screen.print(Text(wrapped(text, screen.width), style), soft_wrap=True)
+
+
+def passage(label: str, text: str, style: str) -> None:
+    """A heading with its text indented, so that no line of the text can pass for a heading."""
+    screen = console()
+    screen.print(Text(" ".join(escaping.printable(label).split()), f"bold {style}"))
+    lines = escaping.printable(text).expandtabs(4).splitlines()
+    width = max(screen.width - 2, 20)
+    rows = (row for line in lines for row in textwrap.wrap(line, width, break_on_hyphens=False) or [""])
+    screen.out("".join(f"  {row}\n" for row in rows), end="", highlight=False)
 
 
 def wrapped(text: str, width: int) -> str:

@@ -21,6 +21,8 @@ PREVIEW_FIELDS = (
     "total calls cache_hits input_tokens output_tokens worst_cost_usd most_calls most_cost_usd seconds models warnings"
     " settings request"
 )
+TRANSCRIBED = ("messages", "context")  # a terminal shows these fields of a result as a transcript
+_PASSAGE_STYLES = {"user": "cyan", "assistant": "green", "call": "magenta", "error": "red", "state": "yellow"}
 
 
 def sweep(data: Any) -> None:
@@ -42,6 +44,7 @@ def sweep(data: Any) -> None:
     if len(scorers := dict.fromkeys(name for run in runs for name in run.get("by_scorer", ()))) > 1:
         terminal.say("")
         terminal.table([{"id": run["id"]} | {f"by {name}": _mean(run, name) for name in scorers} for run in runs])
+    steps_table(runs)
     for run in runs:
         if reason := run.get("gate_detail", {}).get("reason"):
             terminal.say(f"Gate {run['gate']} for {run['id']}: {reason}", terminal.COLOURS[run["gate"]])
@@ -52,6 +55,7 @@ def sweep(data: Any) -> None:
         ("cost_usd", "cost"),
         ("known_cost_usd", "cost at least"),
         ("judge_cost_usd", "of which judges"),
+        ("user_cost_usd", "of which the simulated user"),
         ("abandoned_calls", "calls abandoned and not in the cost"),
         ("saved_calls", "calls saved"),
     ):
@@ -65,6 +69,19 @@ def sweep(data: Any) -> None:
     elif failing := next((run for run in runs if run["failed"]), None):
         terminal.say(f"See failures: evals query results --run {failing['id']} --status fail", "dim")
     return None
+
+
+def steps_table(runs: Any) -> None:
+    """Limits reached, tool errors and the simulated user's cost, apart so that a narrow screen drops none."""
+    from evalsweep.cli.output import terminal
+    from evalsweep.orchestrator.records.summaries import STEP_COUNTS
+
+    counts = [name for name in STEP_COUNTS if any(run.get(name) for run in runs)]
+    if names := [*counts, *["user_cost_usd"] * any("user_cost_usd" in run for run in runs)]:
+        terminal.say("")
+        terminal.table(
+            [{"id": run["id"]} | {name: run.get(name, 0 if name in counts else None) for name in names} for run in runs]
+        )
 
 
 def _is_eventful(run: Any) -> bool:
@@ -81,19 +98,35 @@ def _mean(run: Any, scorer: str) -> str:
 def _preview(data: Any) -> None:
     from evalsweep.cli.output import terminal
 
-    shown = dict(data)
+    shown = _with_ranges(data)
     for name, label in (("models", "model"), ("settings", "setting")):
-        shown[name] = [{label: key, **fields} for key, fields in data.get(name, {}).items()]
-    columns = ("model", "calls", "most_calls", "cache_hits", "cost_usd", "most_cost_usd", "seconds", "basis")
+        shown[name] = [{label: key, **_with_ranges(fields)} for key, fields in data.get(name, {}).items()]
+    columns = ("model", "calls", "cache_hits", "cost_usd", "seconds", "basis")
     request, warnings = shown.pop("request", None), shown.pop("warnings", ())
     shown |= {name: "unknown" for name in ("cost_usd", "worst_cost_usd") if shown.get(name, 0) is None}
     terminal.show(shown, columns, "models", whole=True)
+    if "most_calls" in data:
+        terminal.say(
+            "\nA range goes from the fewest steps to every trial reaching its limits; long tool results can pass it."
+            " Tokens and seconds are for the fewest.",
+            "dim",
+        )
     for warning in warnings:
         terminal.say(f"\n{warning}", "yellow")
     if request:
         terminal.say(f"\nrequest for case {request['test_case']}", "bold")
         for message in request.get("messages", ()):
             terminal.say(f"{message['role']}: {terminal.formatted('content', message['content'])}")
+
+
+def _with_ranges(estimate: Any) -> Any:
+    from evalsweep.cli.output import terminal
+
+    shown = dict(estimate)
+    for name in ("calls", "cost_usd"):
+        if (most := shown.pop(f"most_{name}", None)) is not None and most != shown[name]:
+            shown[name] = f"{terminal.formatted(name, shown[name])} to {terminal.formatted(name, most)}"
+    return shown
 
 
 def runs(rows: Any) -> None:
@@ -103,6 +136,7 @@ def runs(rows: Any) -> None:
     eventful = any(map(_is_eventful, rows))
     first = ["id", *["use_case"] * (not shared), "model", "prompt", "score", *["status"] * eventful]
     terminal.show(rows, [*first, "ci", "started_at", "gate", "cost_usd"])
+    steps_table(rows)
     if shared:
         terminal.say(f"\nUse case {rows[0]['use_case']}")
 
@@ -116,17 +150,55 @@ def results(rows: Any) -> None:
         failed, several = [score for score in row["scores"] if not score["pass"]], len(row["scores"]) > 1
         return "; ".join(f"{score['name']}: " * several + score["reason"] for score in failed)
 
+    has_steps = any(row.get("steps", 1) > 1 for row in rows)
     columns = [
         "case",
         *["repeat"] * any(row["repeat"] for row in rows),
         "status",
         "score",
+        *["steps"] * has_steps,
+        *["stop_reason"] * any(row.get("stop_reason", "answered") != "answered" for row in rows),
         "output",
         "reason",
     ]
     terminal.show([row | {"reason": reason(row) or None} for row in rows], columns, whole=True)
     if any(row.get("clipped") for row in rows):
         terminal.say("Long texts are clipped. --test-case ID or --all shows them whole.", "dim")
+    if any("messages" in row for row in rows):
+        for row in rows:
+            _heading(row)
+            _transcript(row)
+    elif has_steps:
+        terminal.say("--test-case ID or --fields messages shows transcripts.", "dim")
+
+
+def transcripts(rows: Any, fields: list[str]) -> None:
+    """Results under their headings, with these fields, among which is one of `TRANSCRIBED`."""
+    from evalsweep.cli.output import printing, terminal
+
+    for row in rows:
+        _heading(row)
+        terminal.show(printing.pick(row, [name for name in fields if name not in ("case", *TRANSCRIBED)]), whole=True)
+        _transcript(printing.pick(row, [name for name in fields if name in TRANSCRIBED]))
+
+
+def _heading(row: Any) -> None:
+    from evalsweep.cli.output import terminal
+    from evalsweep.orchestrator.analysis import transcript
+
+    name = f"Case {row['case']}" + f", repeat {row['repeat']}" * bool(row["repeat"])
+    facts = [row["status"], transcript.ending(row.get("steps"), row.get("stop_reason"))]
+    costs = {"cost": row.get("cost_usd"), "simulated user": row.get("user_cost_usd")}
+    facts += [f"{label} {terminal.formatted('_usd', usd)}" for label, usd in costs.items() if usd is not None]
+    terminal.say(f"\n{name}: {', '.join(filter(None, facts))}", "bold")
+
+
+def _transcript(row: Any) -> None:
+    from evalsweep.cli.output import terminal
+    from evalsweep.orchestrator.analysis import transcript
+
+    for passage in transcript.of_trial(row, row.get("state_changes", [])):
+        terminal.passage(passage.label, passage.text, _PASSAGE_STYLES.get(passage.kind, "blue"))
 
 
 def demo(data: Any) -> None:

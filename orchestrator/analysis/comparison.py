@@ -78,8 +78,10 @@ class PairedRuns:
             best, worst = max(before, key=_score), min(after, key=_score)
             a, b = (round(score, 6) for score in drops[case.id])
             reason = "; ".join(score.reason for score in worst.scores if not score.passed) or None
-            texts = {"expected": case.expected, "output_a": best.output, "output_b": worst.output, "reason": reason}
-            rows.append(Regression(case=case.id, score_a=a, score_b=b, **texts))
+            outputs = stored_runs.outputs_of(best, worst)
+            rows.append(
+                Regression(case=case.id, score_a=a, score_b=b, expected=case.expected, reason=reason, **outputs)
+            )
         return rows
 
 

@@ -27,6 +27,7 @@ REASONS = {
     "unfinished": "a trial has no result",
     "error": "the call failed",
     "truncated": "the reply was cut off",
+    "max_steps": "the trial was stopped at `max_steps`, before it had an answer",
     "refused": "the model refused, or was filtered",
     "empty": "the reply has no text, or `extract` finds none",
     "disagree": "the repeats differ",
@@ -127,6 +128,8 @@ def _output(result: Result | None) -> str:
         raise _Skip("error")
     if result.finish_reason == "length":
         raise _Skip("truncated")
+    if result.stop_reason == "max_steps":
+        raise _Skip("max_steps")
     if result.refusal or result.finish_reason == "content_filter":
         raise _Skip("refused")
     return result.output

@@ -104,6 +104,7 @@ def _rows(runs: list[StoredRun], ids: list[str]) -> list[RankedRun]:
             cheapest=False,
         )
         row.cost_usd = row.cost_usd and round(row.cost_usd / run.plan.repeat, 10)  # or more repeats would look dearer
+        row.user_cost_usd = row.user_cost_usd and round(row.user_cost_usd / run.plan.repeat, 10)
         rows.append(row)
     tied = [row for row in rows if row.tied_with_best]
     if all(row.cost_usd is not None for row in tied):

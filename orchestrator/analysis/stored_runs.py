@@ -1,7 +1,7 @@
 """A stored run, read for comparing: its scores, and what its replies cost and took."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import cast
 
@@ -15,6 +15,7 @@ from evalsweep.orchestrator.store import journal
 from evalsweep.orchestrator.store.queries import Store
 from evalsweep.orchestrator.store.state import SweepState
 from evalsweep.orchestrator.store.tally import ERROR, FAIL, PASS, Spend
+from evalsweep.providers.records import Json
 
 
 class StoredRun:
@@ -34,9 +35,13 @@ class StoredRun:
 
     def results(self, ids: Sequence[str]) -> Iterator[list[Result]]:
         """For each case in turn, the results that its repeats have."""
+        return ([entry.result for entry in entries] for entries in self.scored(ids))
+
+    def scored(self, ids: Sequence[str]) -> Iterator[list[journal.Scored]]:
+        """As `results`, each with its trace."""
         entries = journal.read_at(self.sweep.journal, (at for case_id in ids for at in self._offsets(case_id)))
         for case_id in ids:
-            yield [cast(journal.Scored, next(entries)).result for _ in self._offsets(case_id)]
+            yield [cast(journal.Scored, next(entries)) for _ in self._offsets(case_id)]
 
     def _trials(self, case_id: str) -> slice:
         first = self.positions[case_id] * self.plan.repeat
@@ -48,9 +53,14 @@ class StoredRun:
     def described(self, ids: Sequence[str]) -> ComparedRun:
         """With what these cases cost and took, and no score."""
         run, spend, latencies = self.summary, Spend(), []
+        for_user, tool_errors, endings = 0.0, 0, Counter[str | None]()
         for results in self.results(ids):
             for result in results:
                 spend.add(bought_for(result))
+                for_user += result.user_cost_usd or 0.0
+                if result.status != "error":
+                    tool_errors += sum(call.error is not None for call in result.tool_calls)
+                    endings[result.stop_reason] += 1
                 if result.latency_ms is not None:
                     latencies.append(result.latency_ms)
         return ComparedRun(
@@ -61,6 +71,10 @@ class StoredRun:
             partial=run.partial,
             cost_usd=spend.usd,
             latency_ms=_percentiles(sorted(latencies)),
+            user_cost_usd=round(for_user, 10) if isinstance(run.user_cost_usd, float) else None,
+            max_steps_reached=endings["max_steps"],
+            max_turns_reached=endings["max_turns"],
+            tool_errors=tool_errors,
         )
 
     def measure(self, ids: Sequence[str], groups: Sequence[str | None]) -> ComparedRun:
@@ -89,6 +103,24 @@ class StoredRun:
 
 def bought_for(result: Result) -> float | None:
     return result.cost_usd if result.original_cost_usd is None else result.original_cost_usd
+
+
+def has_steps(result: Result) -> bool:
+    """Whether there was more to the trial than one reply."""
+    return (result.steps or 1) > 1 or result.stop_reason not in (None, "answered")
+
+
+def outputs_of(a: Result, b: Result) -> Json:
+    """The fields of a `Regression` that say what each run answered."""
+    found: Json = {"output_a": a.output, "output_b": b.output}
+    if has_steps(a) or has_steps(b):
+        found |= {
+            "steps_a": a.steps,
+            "steps_b": b.steps,
+            "stop_reason_a": a.stop_reason,
+            "stop_reason_b": b.stop_reason,
+        }
+    return found
 
 
 def _percentiles(ordered: list[int]) -> LatencyPercentiles | None:

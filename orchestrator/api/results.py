@@ -91,10 +91,15 @@ class Sweep:
 
     def _facts(self) -> list[str]:
         if self.estimate:
-            calls, cost = self.estimate.calls, wording.money(self.estimate.cost_usd)
-            return [f"Dry run: {calls:,} calls, {self.estimate.cache_hits:,} cached, cost {cost}"]
+            estimate = self.estimate
+            calls, cost = f"{estimate.calls:,}", wording.money(estimate.cost_usd)
+            if estimate.most_calls and estimate.most_calls > estimate.calls:
+                calls += f" to {estimate.most_calls:,}"
+                cost += f" to {wording.money(estimate.most_cost_usd)}" if estimate.most_cost_usd else ""
+            return [f"Dry run: {calls} calls, {estimate.cache_hits:,} cached, cost {cost}"]
         cost = f"at least {wording.money(self.known_cost_usd)}" if self.known_cost_usd else wording.money(self.cost_usd)
-        facts = [f"Sweep {self.id}, " + (f"cost {cost}" if self.runs else self.status)]
+        user = wording.spent_on(None, sum(run.user_cost_usd or 0.0 for run in self.runs))
+        facts = [f"Sweep {self.id}, " + (f"cost {cost}{user}" if self.runs else self.status)]
         return facts + [f"{error.message} {error.suggestion}" for error in filter(None, [self.error])]
 
 

@@ -5,6 +5,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from evalsweep.orchestrator.records.summaries import RunStatus
+from evalsweep.orchestrator.records.traces import StopReason
 
 Verdict = Literal["better", "worse", "inconclusive"]
 
@@ -32,6 +33,10 @@ class ComparedRun(Struct, omit_defaults=True, kw_only=True):
     pass_at_k: float | None = None  # the share of cases that passed at least once
     pass_all_k: float | None = None  # and that passed every time
     flaky: int | None = None  # cases that passed only sometimes
+    user_cost_usd: float | None = None  # what was paid for a simulated user, which `cost_usd` leaves out
+    max_steps_reached: int = 0  # these three are counted as in a run's summary
+    max_turns_reached: int = 0
+    tool_errors: int = 0
 
 
 class SliceChange(Struct):
@@ -117,6 +122,10 @@ class Regression(Struct, omit_defaults=True, kw_only=True):
     output_a: str | None
     output_b: str | None
     reason: str | None
+    steps_a: int | None = None  # these four only where an output is the last answer of a longer trial
+    steps_b: int | None = None
+    stop_reason_a: StopReason | None = None
+    stop_reason_b: StopReason | None = None
 
 
 class _Placed(ComparedRun):

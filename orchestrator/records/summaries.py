@@ -9,6 +9,7 @@ from evalsweep.orchestrator.records.results import Share
 
 RunStatus = Literal["passed", "failed", "error", "running", "interrupted", "dropped"]
 BREAKDOWNS = ("by_scorer", "by_tag", "model_ids")  # the fields that a brief `RunSummary` leaves out
+STEP_COUNTS = ("max_steps_reached", "max_turns_reached", "tool_errors")
 
 
 class Gate(Struct, omit_defaults=True):

@@ -47,7 +47,7 @@ def lay_out(suite: Suite) -> Chart | None:
     if len(scored) < 2 or not (costs or waits):
         return None
     if costs:
-        return _chart("cost", "Cost of 1,000 replies when bought", scored, costs, wording.money)
+        return _chart("cost", f"Cost of 1,000 {suite.priced} when bought", scored, costs, wording.money)
     return _chart("latency", "Median latency, as no cost is known", scored, waits, wording.duration)
 
 

@@ -7,7 +7,7 @@ from xml.sax.saxutils import escape, quoteattr
 from evalsweep.orchestrator import escaping
 from evalsweep.orchestrator.records.cases import Case
 from evalsweep.orchestrator.records.results import Result
-from evalsweep.orchestrator.records.summaries import RunSummary
+from evalsweep.orchestrator.records.summaries import STEP_COUNTS, RunSummary
 from evalsweep.orchestrator.reports import wording
 from evalsweep.orchestrator.reports.report import Report, Suite, finished
 from evalsweep.orchestrator.reports.wording import GateLine
@@ -54,6 +54,9 @@ def _suite(suite: Suite, run: RunSummary, counts: Counter[str], gate: GateLine |
         "score": wording.marked_score(run),
         "ci": wording.interval(run.ci),
     }
+    properties |= {count: str(getattr(run, count)) for count in STEP_COUNTS if getattr(run, count)}
+    if suite.plan.user:
+        properties |= {"model_cost": wording.money(run.cost_usd), "user_cost": wording.user_cost(run)}
     listed = (f"<property{_attributes({'name': key, 'value': value})}/>" for key, value in properties.items())
     yield f"<properties>{''.join(listed)}</properties>\n"
     if gate:
@@ -82,7 +85,7 @@ def _outcome(case: Case, result: Result) -> str:
     # Not in <system-out>, where CI servers obey [[ATTACHMENT|path]].
     said = None if result.output is None else wording.answer(result)
     reason = wording.reason(result)
-    parts = {"Reason": reason, "Expected": case.expected, "Output": said}
+    parts = {"Reason": reason, "Expected": case.expected, "Output": said, "Trial": wording.ending(result) or None}
     body = "\n\n".join(f"{title}:\n{wording.bounded(text)}" for title, text in parts.items() if text is not None)
     if result.status == "error":
         return _problem("error", result.error.code if result.error else "error", reason, body)

@@ -67,19 +67,22 @@ def _gate(line: GateLine) -> str:
 def _scores(found: Findings) -> str:
     suite, counts = found.suite, wording.count_columns(found.runs)
     standing = ["Standing"] * bool(found.standings)
-    rows = [["Model", "Prompt", "Score", "95% interval", *map(str.capitalize, counts), "Cost / 1,000", *standing]]
+    costs = ["Cost / 1,000", *["Simulated user"] * bool(suite.plan.user)]
+    rows = [["Model", "Prompt", "Score", "95% interval", *map(str.capitalize, counts), *costs, *standing]]
     for run in found.runs[:MOST_RUNS]:
         figures = [
             wording.marked_score(run),
             wording.interval(run.ci),
             *(f"{getattr(run, n):,}" for n in counts.values()),
         ]
-        cost = _text(wording.money(suite.expenses[run.id].usd_per_thousand))
+        figures += map(
+            _text, [wording.money(suite.expenses[run.id].usd_per_thousand), wording.user_cost(run)][: len(costs)]
+        )
         place = [found.standings.get(run.id, "not ranked")] * len(standing)
-        rows.append([_text(run.model), _text(run.prompt), *figures, cost, *place])
+        rows.append([_text(run.model), _text(run.prompt), *figures, *place])
     parts = [f"### {_text(suite.plan.name)}\n\n"] * (len(suite.report.suites) > 1)
     parts += [f"{_text(' '.join(found.sentences), 1000)}\n\n"] * bool(found.sentences)
-    parts.append(_table(rows, range(4, 5 + len(counts))))
+    parts.append(_table(rows, range(4, 4 + len(counts) + len(costs))))
     if len(found.runs) > MOST_RUNS:
         parts.append(f"Left out for space: {counted(len(found.runs) - MOST_RUNS, 'run')}.\n\n")
     return "".join(parts)
@@ -106,4 +109,5 @@ def _bad_results(suite: Suite, run: RunSummary, found: Findings) -> Iterator[lis
             for result in (one for one in trials if one and one.status in ("fail", "error")):
                 name = _quoted(wording.trial_name(case, result.repeat, len(trials)), 60)
                 texts = map(_quoted, (case.expected, wording.answer(result), wording.reason(result)))
-                yield [name, _text(wording.label(run)), result.status + ", regressed" * regressions, *texts]
+                status = ", ".join(filter(None, [result.status, "regressed" * regressions, wording.ending(result)]))
+                yield [name, _text(wording.label(run)), status, *texts]

@@ -43,7 +43,7 @@ def render(report: Report) -> Iterator[str]:
         slices=_slices,
         most_slices=MOST_SLICES,
         lay_out=chart.lay_out,
-        data=partial(page_data.pieces, parts=Parts()),
+        data=partial(page_data.pieces, parts=Parts(sum(suite.plan.cases for suite in report.suites))),
         policy=policy,
         style=style,
         script=script,

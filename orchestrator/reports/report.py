@@ -55,6 +55,11 @@ class Suite:
 
     def cases(self, runs: list[RunSummary] | None = None) -> Iterator[tuple[Case, list[Trials]]]:
         """Each case with every run's trials. Those of other shards are left out."""
+        for case, found in self.scored(runs):
+            yield case, [[entry.result if entry else None for entry in entries] for entries in found]
+
+    def scored(self, runs: list[RunSummary] | None = None) -> Iterator[tuple[Case, list[list[journal.Scored | None]]]]:
+        """As `cases`, with each result's trace."""
         stored, repeat = self.report.state, self.report.plan.repeat
         columns = [stored.result_at[run.id] for run in runs or self.runs]
 
@@ -64,9 +69,14 @@ class Suite:
         wanted = (at for position in range(self.plan.cases) for trials in offsets(position) for at in trials if at)
         entries = cast(Iterator[journal.Scored], journal.read_at(stored.sweep.journal, wanted))
         for position, case in stored.sweep.cases(self.position):
-            found = [[next(entries).result if at else None for at in trials] for trials in offsets(position)]
+            found = [[next(entries) if at else None for at in trials] for trials in offsets(position)]
             if self.report.plan.includes(case.id):
                 yield case, found
+
+    @property
+    def priced(self) -> str:
+        """What a cost for each thousand counts."""
+        return "trials" if self.plan.multi_step else "replies"
 
     @cached_property
     def expenses(self) -> dict[str, Expense]:

@@ -3,8 +3,12 @@
 import math
 from dataclasses import dataclass
 
+from msgspec import UNSET
+
 from evalsweep.orchestrator import escaping
+from evalsweep.orchestrator.analysis import transcript
 from evalsweep.orchestrator.analysis.rounding import counted
+from evalsweep.orchestrator.analysis.stored_runs import has_steps
 from evalsweep.orchestrator.records.cases import Case
 from evalsweep.orchestrator.records.results import Result
 from evalsweep.orchestrator.records.summaries import RunSummary
@@ -38,6 +42,11 @@ def money(usd: float | None) -> str:
     if usd is None:
         return "unknown"
     return f"${usd:,.{max(2, 1 - math.floor(math.log10(usd)))}f}" if usd > 0 else "$0"
+
+
+def user_cost(run: RunSummary) -> str:
+    """What the run paid for its simulated user."""
+    return money(0 if run.user_cost_usd is UNSET else run.user_cost_usd)
 
 
 def duration(ms: float | None) -> str:
@@ -78,6 +87,7 @@ def gated_score(run: RunSummary) -> str:
 def count_columns(runs: list[RunSummary]) -> dict[str, str]:
     """The heading and field of each count that is worth a column."""
     rare = {"errors": "errors", "unscored": "unscored", "to do": "pending"}
+    rare |= {"at max steps": "max_steps_reached", "at max turns": "max_turns_reached", "tool errors": "tool_errors"}
     used = {heading: field for heading, field in rare.items() if any(getattr(run, field) for run in runs)}
     return {"passed": "passed", "failed": "failed", **used}
 
@@ -97,10 +107,16 @@ def facts(report: Report) -> list[str]:
         found.append(f"{plan.repeat} repeats of each case")
     if cached := sum(run.cached for run in summary.runs):
         found.append(f"{cached:,} from the cache")
-    judges = f" ({money(summary.judge_cost_usd)} on judges)" if summary.judge_cost_usd else ""
+    others = spent_on(summary.judge_cost_usd, summary.user_cost_usd)
     if summary.known_cost_usd:
-        return [*found, f"at least {money(summary.known_cost_usd)} spent{judges}"]
-    return [*found, "cost unknown" if summary.cost_usd is None else f"{money(summary.cost_usd)} spent{judges}"]
+        return [*found, f"at least {money(summary.known_cost_usd)} spent{others}"]
+    return [*found, "cost unknown" if summary.cost_usd is None else f"{money(summary.cost_usd)} spent{others}"]
+
+
+def spent_on(judges: float | None, user: float | None) -> str:
+    """For after a total: the parts of it that are not the model's."""
+    parts = [f"{money(usd)} on {who}" for who, usd in (("judges", judges), ("the simulated user", user)) if usd]
+    return f" ({', '.join(parts)})" if parts else ""
 
 
 def notices(report: Report) -> list[str]:
@@ -125,6 +141,9 @@ def notices(report: Report) -> list[str]:
         found.append(f"The token limit cut off {counted(truncated, 'answer')}.")
     if unparsed := sum(run.unparsed for run in runs):
         found.append(f"The scorers found no answer in {counted(unparsed, 'output')}.")
+    for limit in transcript.LIMITS:
+        if reached := sum(getattr(run, f"{limit}_reached") for run in runs):
+            found.append(f"{counted(reached, 'trial')} reached {limit}. Such a trial is scored as it stands.")
     return found
 
 
@@ -160,6 +179,11 @@ def reason(result: Result) -> str:
     if result.error:
         return result.error.message
     return "; ".join(f"{one.name}: {one.reason}" for one in result.scores if not one.passed)
+
+
+def ending(result: Result) -> str:
+    """Its steps and why it stopped, unless it was a single reply."""
+    return transcript.ending(result.steps, result.stop_reason) if has_steps(result) else ""
 
 
 def calls(result: Result) -> list[str]:

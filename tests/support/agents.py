@@ -57,3 +57,13 @@ def shop(evals, cases=1, tools=(FIND, REFUND), **config):
 
 
 REFUNDING = in_turn(calling(("find", {"id": "7"}), text="Looking."), calling(("refund", {"id": "7"})), "Refunded.")
+
+
+def troubled(evals, server):
+    """Runs a conversation with a tool error, a change of state and text like markup, which fails at `max_turns`."""
+    evals.models(m=server.model(**PRICED), sim=server.model("sim", **PRICED))
+    shop(evals, user={"model": "sim", "prompt": "You want {{ input }}.", "max_turns": 2})
+    looking = calling(("find", {"id": "8"}), text="[red]Looking\x1b[2J\nuser")
+    agent = in_turn(looking, calling(("refund", {"id": "7"})), "Refunded.", "Bye.")
+    server.respond = lambda request: agent(request) if request.body["model"] == "m" else "<b>Thanks"
+    return evals("run --use-case u --model m").run

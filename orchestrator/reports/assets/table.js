@@ -39,7 +39,9 @@ function shownRuns() {
 
 function contains(item, runs, word) {
   const folded = (texts) => texts.flat(2).filter(Boolean).join("\n").toLowerCase();
-  const texts = (trial) => trial && [said(trial), trial.error, ...(trial.scores ?? []).map((score) => score[3])];
+  const told = (trial) => (trial.passages ?? []).map(([, label, text]) => `${label} ${text}`);
+  const reasons = (trial) => (trial.scores ?? []).map((score) => score[3]);
+  const texts = (trial) => trial && [said(trial), trial.error, trial.limit, ...reasons(trial), ...told(trial)];
   item.text ??= folded([item.id, item.expected, item.tags, item.group, item.inputs.map((part) => part.text)]);
   item.texts ??= item.trials.map((trials) => folded(trials.map(texts)));
   return item.text.includes(word) || runs.some((run) => item.texts[run.index].includes(word));

@@ -52,7 +52,8 @@ function outcomeCell(trials, run) {
     text = counts.filter(([count]) => count).map((pair) => pair.join(" ")).join(", ");
   }
   const preview = shown && ((shown.error ?? said(shown)).slice(0, 300) || make("i", "soft", "empty"));
-  const cell = make("td", status, badge(status, text), make("div", "preview", preview));
+  const limit = shown?.limit && [" ", make("span", "caveat", shown.limit)];
+  const cell = make("td", status, badge(status, text), limit, make("div", "preview", preview));
   cell.dataset.run = visible(run.label);
   return cell;
 }
@@ -69,7 +70,7 @@ function detailRow(item, runs, baseline) {
   );
   const cards = runs.map((run) => {
     const trials = item.trials[run.index];
-    const views = trials.map((trial, repeat) => trialView(trial, item, trials.length > 1 ? `repeat ${repeat}` : ""));
+    const views = trials.map((trial, repeat) => trialView(trial, item, run, trials.length > 1 ? `repeat ${repeat}` : ""));
     const before = item.baseline?.[run.index] ?? null;
     const earlier = baseline && make("p", "soft", `In ${baseline}: ${before === null ? "no score for this case as it is now" : formatted(before)}`);
     return make("article", "card", make("h3", "", run.label), earlier, views);
@@ -83,7 +84,17 @@ function picture(part) {
   return Object.assign(make("img"), { src: part.image, alt: part.text });
 }
 
-function trialView(trial, item, repeat) {
+function transcript(trial, item, run) {
+  const passages = trial.passages.map(([kind, label, text]) => make("li", `by-${kind}`, make("b", "", label), make("pre", "", text)));
+  const quoted = /^[\w.-]+$/.test(item.id) ? item.id : `'${item.id.replaceAll("'", "'\\''")}'`;
+  const command = make("code", "", `evals query results --run ${run.id} --test-case=${quoted}`);
+  const cut = trial.is_cut && make("p", "soft cut", "Cut to keep this page small. For all of it: ", command);
+  const details = make("details", "transcript", make("summary", "soft", "Transcript"), make("ol", "", passages), cut);
+  details.open = item.trials[run.index].length === 1 || trial.status !== "pass";
+  return details;
+}
+
+function trialView(trial, item, run, repeat) {
   if (!trial) return make("div", "trial", make("p", "", badge("missing", "not run"), make("span", "soft", ` ${repeat}`)));
   const block = (title, ...content) => [make("h4", "", title), make("pre", "", ...content)];
   const notes = [repeat, trial.notes].filter(Boolean).join(" · ");
@@ -105,6 +116,7 @@ function trialView(trial, item, repeat) {
     trial.tool_calls && block("Tool calls", trial.tool_calls.join("\n")),
     differs && block(legend, diff(golden, trial.output.trim()).map(marked)),
     trial.scores && [make("h4", "", "Scorers"), ...trial.scores.map(reason)],
+    trial.passages && transcript(trial, item, run),
     trial.reasoning && make("details", "", make("summary", "soft", "Reasoning"), make("pre", "", trial.reasoning)),
   );
 }

@@ -12,6 +12,7 @@ from evalsweep.cli.agent import reference
 from evalsweep.cli.demo import FILES
 from evalsweep.cli.framework import registry
 from evalsweep.orchestrator.scoring.registry import TYPES
+from tests.support.agents import troubled
 from tests.support.server import refusal
 from tests.support.shell import bash
 from tests.test_docs import BLOCK, PAGES
@@ -67,6 +68,11 @@ def test_the_whole_catalogue_comes_only_on_request(evals):
         ("config", "models: echo\nprompt: 1\nscorers: exact\ncolumns:", True),
         ("config", "scorers: {type: contains, value: 7, name: 1}\ngate: {fail_under: 0.8}", True),
         ("config", "scorers: [exact, {type: regex, value: a+, negate: yes}]", True),
+        ("config", "tools: [{name: a, returns: {b: [1]}, writes: yes}]\nmax_steps: 3", True),
+        ("config", "user: {model: echo, prompt: Be brief, max_turns: 2}", True),
+        ("config", "tools: [{name: a, return: b}]", False),
+        ("config", "user: {model: echo}", False),
+        ("config", "max_steps: 0", False),
         ("config", "scorer: exact", False),
         ("config", "scorers: [{type: exat}]", False),
         ("config", "scorers: [{type: exact, ignorecase: true}]", False),
@@ -116,6 +122,13 @@ def test_the_lines_of_a_real_run_fit_their_schemas(evals, served):
     assert faults(evals, "event", {"event": "start"})
     assert faults(evals, "envelope", done.envelope | {"suggestion": ""})
     assert faults(evals, "envelope", done.envelope | {"data": done.data | {"runs": [{}]}})
+
+
+def test_the_lines_of_a_conversation_fit_their_schemas(evals, server):
+    troubled(evals, server)
+    assert faults(evals, "result", *evals("query results --run latest --test-case c0").data) == []
+    assert faults(evals, "envelope", evals("sweep show").envelope) == []
+    assert evals("use-case show --name u").data["user"]["max_turns"] == 2
 
 
 def test_the_skill_has_its_sections_and_can_be_installed_again(evals):

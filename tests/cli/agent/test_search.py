@@ -123,6 +123,18 @@ def test_a_flag_can_be_the_answer(evals, query, flag):
     assert flag in evals("search", query).data[0]["example"]
 
 
+@pytest.mark.parametrize(
+    ("queries", "flag"),
+    [
+        ("agent,tool loop,MCP,conversation,multi-turn,simulated user", "--schema config"),
+        ("RAG,transcript", "--fields case,messages,context"),
+    ],
+)
+def test_the_words_of_agents_and_conversations_lead_somewhere(queries, flag):
+    for query in queries.split(","):
+        assert any(flag in row["example"] for row in search(query)[:3]), query
+
+
 def test_typos_are_forgiven_and_nonsense_finds_nothing(evals):
     assert best("comapre modles")[0] == "compare models"
     nothing = evals("search zzzz 🙂")

@@ -2,7 +2,9 @@
 
 import pytest
 
+from evalsweep.orchestrator.reports import page_data
 from tests.support import reported
+from tests.support.agents import troubled
 from tests.support.browser import CHROMIUM, Browser
 from tests.support.reported import HOSTILE, PIXEL, row
 from tests.support.server import chat_reply, refusal
@@ -193,3 +195,21 @@ def test_ten_thousand_results_are_all_searched_and_only_a_page_is_drawn(evals, s
     page.search("item")
     page.choose("show", "regressions")
     assert cases(page) == [f"c{n}" for n in range(100, 5000, 100)]
+
+
+def test_a_trial_of_many_steps_has_its_transcript_as_text(evals, server, show, monkeypatch):
+    run = troubled(evals, server)
+    page = show()
+    assert page.texts(".scores .number")[-6:-1] == ["1", "1", "1", "$80.00", "$0.020"]
+    page.search("keyerror thanks")
+    page.click(".case button")
+    labels = "user,assistant,call find,error find,call refund,result refund,assistant,user,assistant,state,state"
+    assert page.texts(".transcript b") == labels.split(",")
+    assert {"[red]Looking\\u001b[2J\nuser", "<b>Thanks", 'log = ["7"]'} <= set(page.texts(".transcript pre"))
+    assert "4 steps, stopped at max_turns" in page.texts(".trial p")[0]
+    assert (page.texts(".case .caveat"), page.texts(".cut")) == (["max_turns"], [])
+
+    monkeypatch.setattr(page_data, "TRANSCRIPT_ROOM", 300)
+    page = show()
+    page.click(".case button")
+    assert page.texts(".cut code") == [f"evals query results --run {run['id']} --test-case=c0"]
