@@ -34,6 +34,7 @@ PHRASES = {
     r"dry[ -]run": "preview",
     r"api[ -]keys?": "credentials",
     r"multi[ -]?turn|follow[ -]up (?:questions?|messages?)": "conversation",
+    r"(?:tool|function)[ -]calls?": "toolcall",
     r"multi[ -]?step|agentic|(?:tool|function)[ -](?:loops?|use|using|calling)": "toolloop",
     r"(?:simulat\w+|fake|synthetic|play\w*) (?:an? |the )?(?:users?|customers?)|user simulat\w+": "persona",
 }
@@ -346,7 +347,7 @@ BY_TOPIC = {
         Intent(
             "Set `tools`, `max_steps` or a simulated `user`",
             "--schema config",
-            "agent toolloop tool mcp conversation persona turns steps",
+            "agent toolloop mcp conversation persona turns steps",
             "describe",
             "",
         ),
@@ -361,7 +362,7 @@ BY_TOPIC = {
         Intent(
             "Read transcripts and retrieved context",
             "--fields case,messages,context",
-            "transcript conversation agent rag retrieved steps state",
+            "transcript conversation agent rag retrieved steps state toolcall",
             "query results",
             "--run latest",
         ),

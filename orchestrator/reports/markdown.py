@@ -67,7 +67,7 @@ def _gate(line: GateLine) -> str:
 def _scores(found: Findings) -> str:
     suite, counts = found.suite, wording.count_columns(found.runs)
     standing = ["Standing"] * bool(found.standings)
-    costs = ["Cost / 1,000", *["Simulated user"] * bool(suite.plan.user)]
+    costs = ["Cost / 1,000", *["Simulated user, in all"] * bool(suite.plan.user)]
     rows = [["Model", "Prompt", "Score", "95% interval", *map(str.capitalize, counts), *costs, *standing]]
     for run in found.runs[:MOST_RUNS]:
         figures = [

@@ -15,7 +15,7 @@ from evalsweep.orchestrator.reports import wording
 # Checked, as an imported sweep can hold anything.
 _IMAGE = re.compile(r"data:image/(png|jpeg|gif|webp);base64,[A-Za-z0-9+/=]+")
 IMAGE_ROOM = 20_000_000  # characters of images in one page
-SCENARIO_ROOM = 10_000_000  # of states, later turns, tools, and chats with tool calls
+SCENARIO_ROOM = 4_000_000  # of states, later turns, tools, and chats with tool calls
 
 
 class Part(Struct, omit_defaults=True):

@@ -62,13 +62,13 @@ def test_a_terminal_shows_one_case_with_its_transcript_and_what_changed(evals, s
 
 def test_an_apps_own_messages_may_have_any_shape(evals):
     call = {"function": {"name": "look", "arguments": "{}"}}
-    messages = [{"who": "bot"}, {"role": 3, "content": 4}, {"role": "ai\nuser", "content": [{"type": "text"}, 5]}]
+    messages = [{"role": "bot", "parts": [1]}, {"role": "human", "content": 4}, {"role": "ai\nuser", "content": [{"type": "text"}, 5]}]
     messages += [{"role": "assistant", "content": None, "tool_calls": [call, 6]}, {"role": "tool", "content": {"a": 1}}]
     said = {"output": "hi", "messages": messages, "context": ["a text", {"id": "d1"}], "metadata": {"k": 2}}
     evals.use_case(1)
     evalsweep.run("u", models=lambda messages, case: said)
     expected = (
-        'message {"who": "bot"} message {"role": 3, "content": 4} ai user {"type": "text"} 5 call look {} call 6'
+        'message {"role": "bot", "parts": [1]} human 4 ai user {"type": "text"} 5 call look {} call 6'
         ' result {"a": 1} context 1 a text context 2 {"id": "d1"} metadata {"k": 2}'
     )
     assert words(evals(f"{RESULTS} --test-case c0 --format table").out).endswith(expected)
@@ -154,7 +154,7 @@ def test_limits_tool_errors_and_the_users_cost_are_wherever_counts_are(evals, se
 
     markdown = evals("report --format markdown").out.replace("\\", "")
     assert "$0.10 spent ($0.020 on the simulated user)" in markdown
-    assert "| At max turns | Tool errors | Cost / 1,000 | Simulated user |" in markdown
+    assert "| At max turns | Tool errors | Cost / 1,000 | Simulated user, in all |" in markdown
     assert "| 1 | 1 | $80.00 | $0.020 |" in markdown
     assert "1 trial reached max_turns" in markdown
     junit = ElementTree.fromstring(evals("report --format junit").out)
