@@ -4,8 +4,6 @@ import shlex
 from itertools import islice
 from typing import Any
 
-from evalsweep.cli.output import views
-
 MOST_BYTES = 1140  # leaves room for the envelope in 1,200
 _VERDICTS = {"better": "B is better than A", "worse": "B is worse than A", "inconclusive": "Inconclusive"}
 
@@ -78,7 +76,7 @@ def comparison(data: Any) -> None:
     terminal.say(f"Differs in: {', '.join(data['differs']) or 'nothing that was recorded'}\n")
     sides = [{"run": side.upper(), **data[side], **_latency(data[side])} for side in "ab"]
     terminal.table(sides, ("run", "id", "model", "prompt", "score", "ci", "status", "cost_usd", "p50_ms", "p95_ms"))
-    views.steps_table(sides)
+    terminal.steps_table(sides)
     if repeated := [side | _repeats(side) for side in sides if "k" in side]:
         terminal.say("")
         terminal.table(repeated, ("run", "k", "pass@k", "pass^k", "flaky"))
@@ -128,7 +126,7 @@ def ranking(data: Any) -> None:
     shared = [name for name in ("model", "prompt") if len(rows) > 1 and len({row[name] for row in rows}) == 1]
     columns = ["rank", "model", "prompt", "score", "ci", "verdict", "cost_usd", "pass@k", "pass^k", "flaky"]
     terminal.table(rows, [name for name in (*columns, "p_holm", "id", "p50_ms", "p95_ms") if name not in shared])
-    views.steps_table(rows)
+    terminal.steps_table(rows)
     facts = [f"{counted(data['cases'], 'case')} in common", *(f"{name} {rows[0][name]}" for name in shared)]
     terminal.say("\n" + ", ".join(facts))
     if sum(row["tied_with_best"] for row in rows) > 1 and data["cheapest"]:

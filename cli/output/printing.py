@@ -11,7 +11,6 @@ import msgspec
 
 from evalsweep.cli.framework import secrecy
 from evalsweep.cli.framework.app import App, Page
-from evalsweep.cli.output import views
 from evalsweep.cli.output.events import write_lines
 from evalsweep.orchestrator import escaping
 from evalsweep.orchestrator.errors import EvalsError, near
@@ -21,6 +20,7 @@ from evalsweep.providers.records import Json
 
 LONGEST_TEXT = 200
 _NAMES = ("use_case", "model", "prompt", "case")  # of no use unless whole
+_TRANSCRIBED = ("messages", "context")  # a terminal shows these fields of a result as a transcript
 
 
 def check_fields(app: App) -> None:
@@ -99,8 +99,8 @@ def success(app: App, outcome: Any) -> None:
     if app.style == "json":
         write_lines(sys.stdout, [envelope])
         return
-    if page and page.rows and app.style == "table" and not set(app.fields).isdisjoint(views.TRANSCRIBED):
-        views.transcripts(data, app.fields)
+    if page and page.rows and app.style == "table" and not set(app.fields).isdisjoint(_TRANSCRIBED):
+        _as_transcripts(data, app.fields)
     else:
         _as_text(app, envelope["data"])
     if page and page.next:
@@ -129,6 +129,14 @@ def failure(app: App, error: EvalsError, cause: BaseException) -> None:
         terminal.show_error(envelope)
     else:
         write_lines(sys.stderr, [envelope])
+
+
+def _as_transcripts(results: list[Json], fields: list[str]) -> None:
+    from evalsweep.cli.output import transcripts
+
+    others = [name for name in fields if name not in ("case", *_TRANSCRIBED)]
+    for result in results:
+        transcripts.show(result, pick(result, others), pick(result, [name for name in fields if name in _TRANSCRIBED]))
 
 
 def _as_text(app: App, data: Any) -> None:

@@ -1,7 +1,6 @@
 """Tables and messages for a person. Only a terminal loads this, as rich is slow to import."""
 
 import re
-import textwrap
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,6 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from evalsweep.orchestrator import escaping
+from evalsweep.orchestrator.records.summaries import STEP_COUNTS
 from evalsweep.orchestrator.reports.outcomes import for_people
 from evalsweep.providers.records import Json
 
@@ -29,16 +29,6 @@ def console(stderr: bool = False) -> Console:
 def say(text: str, style: str = "", stderr: bool = False) -> None:
     screen = console(stderr)
     screen.print(Text(wrapped(text, screen.width), style), soft_wrap=True)
-
-
-def passage(label: str, text: str, style: str) -> None:
-    """A heading with its text indented, so that no line of the text can pass for a heading."""
-    screen = console()
-    screen.print(Text(" ".join(escaping.printable(label).split()), f"bold {style}"))
-    lines = escaping.printable(text).expandtabs(4).splitlines()
-    width = max(screen.width - 2, 20)
-    rows = (row for line in lines for row in textwrap.wrap(line, width, break_on_hyphens=False) or [""])
-    screen.out("".join(f"  {row}\n" for row in rows), end="", highlight=False)
 
 
 def wrapped(text: str, width: int) -> str:
@@ -105,6 +95,16 @@ def table(rows: Sequence[Json], columns: Sequence[str] = (), whole: bool = False
         say("* over only some of the cases", "dim")
     if hidden:
         say(f"No room for {', '.join(hidden)}; --json has all.", "dim")
+
+
+def steps_table(runs: Sequence[Json]) -> None:
+    """Limits reached, tool errors and the simulated user's cost, apart so that a narrow screen drops none."""
+    counts = [name for name in STEP_COUNTS if any(run.get(name) for run in runs)]
+    if names := [*counts, *["user_cost_usd"] * any("user_cost_usd" in run for run in runs)]:
+        say("")
+        table(
+            [{"id": run["id"]} | {name: run.get(name, 0 if name in counts else None) for name in names} for run in runs]
+        )
 
 
 def _cell(name: str, row: Json, whole: bool) -> Text:

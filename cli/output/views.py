@@ -21,8 +21,6 @@ PREVIEW_FIELDS = (
     "total calls cache_hits input_tokens output_tokens worst_cost_usd most_calls most_cost_usd seconds models warnings"
     " settings request"
 )
-TRANSCRIBED = ("messages", "context")  # a terminal shows these fields of a result as a transcript
-_PASSAGE_STYLES = {"user": "cyan", "assistant": "green", "call": "magenta", "error": "red", "state": "yellow"}
 
 
 def sweep(data: Any) -> None:
@@ -44,7 +42,7 @@ def sweep(data: Any) -> None:
     if len(scorers := dict.fromkeys(name for run in runs for name in run.get("by_scorer", ()))) > 1:
         terminal.say("")
         terminal.table([{"id": run["id"]} | {f"by {name}": _mean(run, name) for name in scorers} for run in runs])
-    steps_table(runs)
+    terminal.steps_table(runs)
     for run in runs:
         if reason := run.get("gate_detail", {}).get("reason"):
             terminal.say(f"Gate {run['gate']} for {run['id']}: {reason}", terminal.COLOURS[run["gate"]])
@@ -69,19 +67,6 @@ def sweep(data: Any) -> None:
     elif failing := next((run for run in runs if run["failed"]), None):
         terminal.say(f"See failures: evals query results --run {failing['id']} --status fail", "dim")
     return None
-
-
-def steps_table(runs: Any) -> None:
-    """Limits reached, tool errors and the simulated user's cost, apart so that a narrow screen drops none."""
-    from evalsweep.cli.output import terminal
-    from evalsweep.orchestrator.records.summaries import STEP_COUNTS
-
-    counts = [name for name in STEP_COUNTS if any(run.get(name) for run in runs)]
-    if names := [*counts, *["user_cost_usd"] * any("user_cost_usd" in run for run in runs)]:
-        terminal.say("")
-        terminal.table(
-            [{"id": run["id"]} | {name: run.get(name, 0 if name in counts else None) for name in names} for run in runs]
-        )
 
 
 def _is_eventful(run: Any) -> bool:
@@ -136,13 +121,13 @@ def runs(rows: Any) -> None:
     eventful = any(map(_is_eventful, rows))
     first = ["id", *["use_case"] * (not shared), "model", "prompt", "score", *["status"] * eventful]
     terminal.show(rows, [*first, "ci", "started_at", "gate", "cost_usd"])
-    steps_table(rows)
+    terminal.steps_table(rows)
     if shared:
         terminal.say(f"\nUse case {rows[0]['use_case']}")
 
 
 def results(rows: Any) -> None:
-    from evalsweep.cli.output import terminal
+    from evalsweep.cli.output import terminal, transcripts
 
     def reason(row: Any) -> str:
         if "error" in row:
@@ -166,39 +151,9 @@ def results(rows: Any) -> None:
         terminal.say("Long texts are clipped. --test-case ID or --all shows them whole.", "dim")
     if any("messages" in row for row in rows):
         for row in rows:
-            _heading(row)
-            _transcript(row)
+            transcripts.show(row, {}, row)
     elif has_steps:
         terminal.say("--test-case ID or --fields messages shows transcripts.", "dim")
-
-
-def transcripts(rows: Any, fields: list[str]) -> None:
-    """Results under their headings, with these fields, among which is one of `TRANSCRIBED`."""
-    from evalsweep.cli.output import printing, terminal
-
-    for row in rows:
-        _heading(row)
-        terminal.show(printing.pick(row, [name for name in fields if name not in ("case", *TRANSCRIBED)]), whole=True)
-        _transcript(printing.pick(row, [name for name in fields if name in TRANSCRIBED]))
-
-
-def _heading(row: Any) -> None:
-    from evalsweep.cli.output import terminal
-    from evalsweep.orchestrator.analysis import transcript
-
-    name = f"Case {row['case']}" + f", repeat {row['repeat']}" * bool(row["repeat"])
-    facts = [row["status"], transcript.ending(row.get("steps"), row.get("stop_reason"))]
-    costs = {"cost": row.get("cost_usd"), "simulated user": row.get("user_cost_usd")}
-    facts += [f"{label} {terminal.formatted('_usd', usd)}" for label, usd in costs.items() if usd is not None]
-    terminal.say(f"\n{name}: {', '.join(filter(None, facts))}", "bold")
-
-
-def _transcript(row: Any) -> None:
-    from evalsweep.cli.output import terminal
-    from evalsweep.orchestrator.analysis import transcript
-
-    for passage in transcript.of_trial(row, row.get("state_changes", [])):
-        terminal.passage(passage.label, passage.text, _PASSAGE_STYLES.get(passage.kind, "blue"))
 
 
 def demo(data: Any) -> None:

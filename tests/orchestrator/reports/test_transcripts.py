@@ -62,7 +62,11 @@ def test_a_terminal_shows_one_case_with_its_transcript_and_what_changed(evals, s
 
 def test_an_apps_own_messages_may_have_any_shape(evals):
     call = {"function": {"name": "look", "arguments": "{}"}}
-    messages = [{"role": "bot", "parts": [1]}, {"role": "human", "content": 4}, {"role": "ai\nuser", "content": [{"type": "text"}, 5]}]
+    messages = [
+        {"role": "bot", "parts": [1]},
+        {"role": "human", "content": 4},
+        {"role": "ai\nuser", "content": [{"type": "text"}, 5]},
+    ]
     messages += [{"role": "assistant", "content": None, "tool_calls": [call, 6]}, {"role": "tool", "content": {"a": 1}}]
     said = {"output": "hi", "messages": messages, "context": ["a text", {"id": "d1"}], "metadata": {"k": 2}}
     evals.use_case(1)
