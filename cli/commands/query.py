@@ -86,15 +86,12 @@ def results(
     app: App,
     run: flags.RunId,
     status: Annotated[str | None, flags.choice("Only this status.", "pass fail error unscored")] = None,
-    test_case: Annotated[str | None, flags.text("Only this case, with nothing clipped.", "ID")] = None,
+    test_case: Annotated[str | None, flags.text("Only this case, whole, with its transcript.", "ID")] = None,
     limit: Limit = None,
     offset: Offset = 0,
     everything: Everything = False,
 ) -> Any:
-    """List a run's results, in the cases' order.
-
-    `--fields messages,state,context` gives whole transcripts. An `error.code` of `tool_error` or `user_error` blames a
-    tool or the simulated user."""
+    """List a run's results, in the cases' order."""
     import msgspec
 
     from evalsweep.cli.output import printing
