@@ -35,10 +35,12 @@ class _Written(float):
         return self.text
 
 
-class _Turns(list[Json]):
-    """A conversation, which a template can loop over or print."""
+class Printable(list[Any]):
+    """A list, such as a conversation, which a template can loop over, or print as `text`."""
 
-    text: str
+    def __init__(self, items: list[Any], text: str) -> None:
+        super().__init__(items)
+        self.text = text
 
     def __str__(self) -> str:
         return self.text
@@ -59,7 +61,7 @@ def _in_json(value: Any) -> Any:
 
 
 def _printed(value: Any) -> Any:
-    if isinstance(value, str | _Turns):
+    if isinstance(value, str | Printable):
         return value
     if isinstance(value, (bool, list, tuple, dict, *_VIEWS)):
         return msgspec.json.format(msgspec.json.encode(value, enc_hook=_in_json), indent=0).decode()
@@ -139,7 +141,7 @@ def compiled(source: str) -> Compiled:
 def render(source: str, case: Case, **extra: Any) -> str:
     """As text alone: an image is its path, and a conversation a line for each turn."""
     transcripts = {
-        name: _turns(case, name, "\n".join(f"{turn['role']}: {turn['content']}" for turn in case.vars[name]))
+        name: Printable(case.vars[name], "\n".join(f"{turn['role']}: {turn['content']}" for turn in case.vars[name]))
         for name in case.chats
     }
     return _fill(source, case, transcripts | extra)
@@ -151,19 +153,13 @@ def messages(prompt: Prompt, case: Case) -> list[Message]:
         return [Message(turn["role"], _fill(turn["content"], case, {})) for turn in prompt.messages]
     names = [*case.images, *case.chats]
     marks = {name: f"{_MARK}{number}\x00" for number, name in enumerate(names)}
-    stand_ins = marks | {name: _turns(case, name, marks[name]) for name in case.chats}
+    stand_ins = marks | {name: Printable(case.vars[name], marks[name]) for name in case.chats}
     found: list[Message] = []
     for turn in prompt.messages:
         found += _unfolded(turn["role"], _fill(turn["content"], case, stand_ins), case, names)
     if not found:
         raise EvalsError("invalid_template", f"Case '{case.id}' fills no message.", "Give its conversation a turn.")
     return found
-
-
-def _turns(case: Case, name: str, text: str) -> _Turns:
-    turns = _Turns(case.vars[name])
-    turns.text = text
-    return turns
 
 
 def _unfolded(role: str, text: str, case: Case, names: list[str]) -> Iterator[Message]:

@@ -8,8 +8,8 @@ from evalsweep.cli.framework.registry import SET_UP, command, group
 
 group("scorer", "How a use case's outputs are scored.", SET_UP)
 TYPES = (
-    "exact, contains, regex, multiple-choice, number, json, similarity, tool-call, latency, cost, length, judge, "
-    "python, exec"
+    "exact, contains, regex, multiple-choice, number, json, similarity, tool-call, retrieval, steps, latency, cost, "
+    "length, judge, python, exec"
 )
 
 
@@ -28,6 +28,7 @@ def add(
     use_case: flags.UseCaseName = None,
     name: Annotated[str | None, flags.text("Its name in results; by default its type.", "NAME", "--name")] = None,
     value: Annotated[list[str] | None, flags.text("What to compare with; by default the golden.", "TEXT")] = None,
+    of: Annotated[str | None, flags.text("Score this part of the trial, such as state.", "JMESPATH", "--of")] = None,
     extract: Annotated[str | None, flags.text("Score only this regex's last match.", "REGEX")] = None,
     weight: Annotated[float | None, flags.text("Its weight in a case's score.", "X")] = None,
     threshold: Annotated[float | None, flags.share("The score at which it passes.")] = None,
@@ -36,11 +37,16 @@ def add(
     tolerance: Annotated[float | None, flags.text("number: the difference to allow.", "X")] = None,
     schema: Annotated[str | None, flags.text("json: a JSON Schema file to copy in.", "FILE", "--schema")] = None,
     metric: Annotated[
-        str | None, flags.text("similarity: edit-distance, token-f1, rouge-l or embedding.", "NAME")
+        str | None,
+        flags.text(
+            "similarity: edit-distance, token-f1, rouge-l or embedding. retrieval: recall, precision, mrr or ndcg.",
+            "NAME",
+        ),
     ] = None,
     tool: Annotated[str | None, flags.text("tool-call: the tool's name.", "NAME")] = None,
     model: Annotated[str | None, flags.text("The model that judges, or embeds.", "MODEL", "--model")] = None,
     rubric: Annotated[str | None, flags.text("judge: what a good output does; a template.", "TEXT")] = None,
+    preset: Annotated[str | None, flags.text("judge: faithfulness, relevance or agreement.", "NAME")] = None,
     function: Annotated[str | None, flags.text("python: the function.", "FILE.py:NAME")] = None,
     program: Annotated[str | None, flags.text("exec: the command, which no shell runs.", "WORDS", "--command")] = None,
     setting: Annotated[list[str] | None, flags.text("Any other setting: max_ms=800.", "KEY=VALUE", "--set")] = None,
@@ -56,6 +62,7 @@ def add(
         type=kind,
         name=name,
         value=value[0] if value and len(value) == 1 else value,
+        of=of,
         extract=extract,
         weight=weight,
         threshold=threshold,
@@ -67,6 +74,7 @@ def add(
         tool=tool,
         model=model,
         rubric=rubric,
+        preset=preset,
         function=function,
         command=program,
     )

@@ -9,11 +9,13 @@ from collections.abc import Iterable, Iterator, Set
 from contextlib import suppress
 from itertools import chain, combinations, islice
 
+from msgspec.structs import replace
+
 from evalsweep.orchestrator import templates
 from evalsweep.orchestrator.errors import EvalsError
 from evalsweep.orchestrator.records.agents import ToolSpec, texts_in
 from evalsweep.orchestrator.records.cases import Case
-from evalsweep.orchestrator.scoring.grader import is_judged, variables_read
+from evalsweep.orchestrator.scoring.grader import is_judged, labels_read, variables_read
 from evalsweep.orchestrator.store.folders import SweepFolder
 from evalsweep.orchestrator.store.plan import Plan, RunPlan
 from evalsweep.providers.vendors import APPS
@@ -68,10 +70,18 @@ class RunInputs:
 
     def digests(self, case: Case) -> tuple[str, bool]:
         """That of the whole case, and that of what was read if it is less; and whether it has a column to spare."""
+        case = self._with_labels(case)
         read = {*self._asked(case), *self._scored(case)}
         if len(read) == len(case.vars):
             return case.content(), bool(case.meta) or not self._has_prompt
         return f"{case.content()} {case.narrowed(read).content()}", True
+
+    def _with_labels(self, case: Case) -> Case:
+        """A @meta column that a scorer reads counts as a variable."""
+        if not (case.meta and (labels := labels_read(case, self._scorers))):
+            return case
+        rest = {name: value for name, value in case.meta.items() if name not in labels}
+        return replace(case.narrowed([*case.vars, *labels]), meta=rest)
 
     def _scored(self, case: Case) -> list[str]:
         names = variables_read(case.scorers) if case.scorers else self._scorers_read
@@ -81,7 +91,7 @@ class RunInputs:
 
     def could_have_been(self, position: int, digests: Set[str]) -> bool:
         """Whether the case gives one of `digests` without some unread columns, or before some were made @meta."""
-        case = self._sweep.case_at(self._run.use_case, position)
+        case = self._with_labels(self._sweep.case_at(self._run.use_case, position))
         was_shown = self._has_prompt or is_judged(case, self._scorers)
         read = {*self._scored(case), *(self._asked(case) if was_shown else ())}
         spare = [name for name in case.vars if name not in read]

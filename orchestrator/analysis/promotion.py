@@ -104,6 +104,8 @@ async def _golden(use_case: UseCase, case: Case, results: list[Result | None], r
     outputs, configured = [_output(result) for result in results], use_case.config.scorers
     without = {label for label, _ in scorers_for(case.with_golden(None), configured)}
     comparing = [one for label, one in scorers_for(case.with_golden("?"), configured) if label not in without]
+    if any(scorer.of not in (None, "output") for scorer in comparing):  # they don't hold the golden to the output
+        raise _Skip("unusable")
     extracts = {scorer.extract for scorer in comparing}
     try:
         if len(extracts) == 1 and (pattern := extracts.pop()):

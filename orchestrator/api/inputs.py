@@ -143,7 +143,7 @@ class Inputs:
         if callable(settings.get("model")):
             settings["model"] = self._model(settings["model"])
         if callable(function := settings.get("function")):
-            name = self._register(function, None, "scorer", "output, case", ("messages", "tool_calls"))
+            name = self._register(function, None, "scorer", "output, case", ("messages", "tool_calls", "trial"))
             settings = {"name": name} | settings | {"type": CALLABLE, "function": name, "source": _source(function)}
             return registry.build(_as_json_data(settings), types=registry.STORED_TYPES)
         return registry.build(_as_json_data(settings))

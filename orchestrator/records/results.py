@@ -11,8 +11,8 @@ from evalsweep.providers.records import Count, Reply, ToolCall, Usage
 Share = Annotated[float, Meta(ge=0, le=1)]
 ResultStatus = Literal["pass", "fail", "error", "unscored"]
 # Why a score may say more about the set-up than about the answer: no answer was found in the output, only typography
-# decided it, or a list was compared as text.
-Doubt = Literal["unparsed", "typography", "list_golden"]
+# decided it, a list was compared as text, `of` found nothing, or no retrieved id was a relevant one.
+Doubt = Literal["unparsed", "typography", "list_golden", "not_found", "no_overlap"]
 
 
 class Answer(Struct, omit_defaults=True):

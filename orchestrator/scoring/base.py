@@ -5,20 +5,22 @@ import math
 import re
 from collections.abc import Callable, Iterator, Sequence, Set
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import Any, ClassVar, Protocol, TypeVar
 
 from msgspec import Struct
 
 from evalsweep.orchestrator.errors import EvalsError
 from evalsweep.orchestrator.escaping import clipped
 from evalsweep.orchestrator.records import traces
+from evalsweep.orchestrator.records.agents import ToolSpec
 from evalsweep.orchestrator.records.cases import Case
 from evalsweep.orchestrator.records.results import Answer, Doubt, Share
+from evalsweep.orchestrator.scoring import parts
 from evalsweep.orchestrator.scoring.patterns import compile_pattern
 from evalsweep.orchestrator.scoring.resources import Resources
-from evalsweep.providers.records import Json, NonNegative, Reply, Request
+from evalsweep.providers.records import Json, NonNegative, Reply, Request, as_text
 
 T = TypeVar("T")
 THRESHOLD = 0.5
@@ -37,17 +39,25 @@ class Ask(Protocol):
 class ScoringContext:
     """One reply to be scored."""
 
-    output: str  # the answer alone, after `extract`
+    output: str  # the answer alone, or else what `of` selects, after `extract`
     case: Case
     answer: Answer
     request: Request | None  # None for an output that was recorded elsewhere
     ask: Ask
     resources: Resources
     writers: Sequence[str] = ()  # the tools that are marked `writes`
+    selected: Any = None  # what `of` selects, as data, unless `extract` has cut it
 
     def trial(self) -> Json:
         """All that happened, as plain data under the names of `traces.FIELDS`."""
         return traces.view(self.case, self.request, self.answer.reply, self.answer.trace)
+
+    def reported(self) -> Json:
+        """As `trial`, but without the context, state or metadata if there was none. An empty context is a context."""
+        if not (self.request or self.answer.trace):  # of an output recorded elsewhere, nothing else is known
+            return {"output": self.answer.reply.text, "turns": [self.answer.reply.text]}
+        absent = "context" if not self.answer.trace or self.answer.trace.context is None else None
+        return {name: value for name, value in self.trial().items() if value is not None and name != absent}
 
     async def compute(self, work: Callable[[], T]) -> T:
         """For work that grows with the output, and must not hold up the calls when that is long."""
@@ -82,12 +92,17 @@ class Scorer(Struct, kw_only=True, omit_defaults=True, tag_field="type"):
     threshold: Share = THRESHOLD
     extract: str | None = None
     negate: bool = False
+    of: str | None = None
+
+    reads_json: ClassVar[bool] = False  # data that `of` selects reaches it as JSON, and not as `parts.readable` text
 
     def __post_init__(self) -> None:
         if self.weight == math.inf:
             raise ValueError("A weight must be finite.")
         if self.extract is not None:
             compile_pattern(self.extract)
+        if self.of is not None:
+            parts.compiled(self.of)
 
     @property
     def type(self) -> str:
@@ -98,12 +113,21 @@ class Scorer(Struct, kw_only=True, omit_defaults=True, tag_field="type"):
         """Whether it holds the output against one golden, and so against each of `expected@any` in turn."""
         return False
 
+    @property
+    def golden_path(self) -> str | None:
+        """Where its part is in a golden that describes the whole trial."""
+        return self.of if self.of and self.compares_golden else None
+
     def applies(self, case: Case) -> bool:
         """False where there is nothing to compare with, such as a case with no golden."""
         return True
 
     def check(self, case: Case, root: Path) -> None:
         """Raises `EvalsError`, before any call is made, if this case could never be scored."""
+
+    def check_tools(self, case: Case, tools: Sequence[ToolSpec]) -> str | None:
+        """As `check`, given the use case's tools and the case's own. Returns a warning, if it has one."""
+        return None
 
     def variables(self) -> Set[str] | None:
         """The `templates.identifier` of each variable that it reads, or None if it is handed them all."""
@@ -119,9 +143,20 @@ class Scorer(Struct, kw_only=True, omit_defaults=True, tag_field="type"):
 
     def variants(self, case: Case) -> list[Case]:
         """The case with each golden that the output may be measured against."""
-        if case.listed != "any" or not self.compares_golden:
-            return [case]
-        return [case.with_golden(text) for text in case.accepted()] or [case]
+        each = [case]
+        if case.listed == "any" and self.compares_golden:
+            each = [case.with_golden(text) for text in case.accepted()] or each
+        if path := self.golden_path:
+            return [own for one in each if self.applies(own := parts.with_golden_at(path, one))]
+        return each
+
+    def focused(self, context: ScoringContext) -> ScoringContext | None:
+        """With what `of` selects in place of the output, or None if it finds nothing."""
+        if self.of is None:
+            return context
+        if (found := parts.select(self.of, context.reported())) is None:
+            return None
+        return replace(context, output=as_text(found) if self.reads_json else parts.readable(found), selected=found)
 
     async def measure(self, context: ScoringContext) -> Verdict:
         raise NotImplementedError

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import msgspec
 
@@ -34,6 +34,8 @@ class OwnCode(Scorer, kw_only=True, dict=True):
 
     timeout: Positive = 30.0
     concurrency: Count | None = None
+
+    reads_json: ClassVar[bool] = True
 
     def check(self, case: Case, root: Path) -> None:
         # Each command has a `root` of its own, so the files are read once a command and not once a case.
@@ -94,6 +96,9 @@ class Exec(OwnCode, tag="exec", kw_only=True):
     async def measure(self, context: ScoringContext) -> Verdict:
         pool = context.resources.pool(CommandPool, self.command, self.concurrency or CHILDREN, self.timeout)
         given = {"output": context.output, "case": context.case.row(), **_offered(context)}
+        trial = given.pop("trial")
+        if context.answer.trace:  # only then, since a command written for single replies may refuse a further key
+            given["trial"] = trial()
         printed = await pool.call(json.dumps(given, ensure_ascii=False) + "\n")
         return verdict_of(_printed_value(printed.strip(), pool.name), pool.name)
 
@@ -103,6 +108,8 @@ class CallableScorer(Scorer, tag=CALLABLE, kw_only=True):
 
     function: str  # its name among the callables
     source: str | None = None  # a digest of its code
+
+    reads_json: ClassVar[bool] = True
 
     def variables(self) -> None:
         return None
@@ -117,6 +124,7 @@ def _offered(context: ScoringContext) -> dict[str, Any]:
     return {
         "messages": msgspec.to_builtins(context.request.messages) if context.request else [],
         "tool_calls": [{"name": call.name, "arguments": call.arguments} for call in context.answer.reply.tool_calls],
+        "trial": context.trial,
     }
 
 

@@ -18,6 +18,13 @@ def warnings(runs: list[RunSummary], counts: Mapping[Doubt, int]) -> Iterator[st
                 "answer was found in them. That is a fault of the prompt or the scorer, not a wrong answer. Ask for a "
                 "last line such as `Answer: …`, or set the scorer's `extract`."
             )
+    if count := counts.get("not_found"):
+        yield (
+            f"In {count:,} of the results, a scorer's `of` found nothing, which is a fail. If the path is at fault, "
+            "`evals query results --fields messages,state,context` shows what a trial holds."
+        )
+    if 0 < counts.get("no_overlap", 0) == sum(run.passed + run.failed for run in runs):
+        yield "In every result, no retrieved id was a relevant one. Check that both sides write their ids alike."
     if count := counts.get("typography"):
         yield (
             f"Only the style of quotes, hyphens or spaces decided {count:,} of the results. "

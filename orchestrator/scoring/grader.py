@@ -7,6 +7,7 @@ from pathlib import Path
 
 import msgspec
 
+from evalsweep.orchestrator import templates
 from evalsweep.orchestrator.errors import EvalsError
 from evalsweep.orchestrator.records.cases import Case
 from evalsweep.orchestrator.records.results import Answer, Failure, ResultStatus, Score
@@ -48,7 +49,7 @@ def _labelled(settings: bytes) -> list[tuple[str, Scorer]]:
 def scorers_for(case: Case, configured: list[Json]) -> list[tuple[str, Scorer]]:
     """The scorers that apply to a case, each with its label."""
     chosen = _labelled(msgspec.json.encode(case.scorers or configured))
-    return [(label, scorer) for label, scorer in chosen if scorer.applies(case)]
+    return [(label, one) for label, one in chosen if one.applies(case) and (not one.golden_path or one.variants(case))]
 
 
 def variables_read(settings: list[Json]) -> frozenset[str] | None:
@@ -58,6 +59,13 @@ def variables_read(settings: list[Json]) -> frozenset[str] | None:
     except EvalsError:  # an imported sweep may hold settings that can't be built here
         return None
     return None if None in each else frozenset(name for names in each for name in names or ())
+
+
+def labels_read(case: Case, configured: list[Json]) -> list[str]:
+    """The @meta columns that a case's scores depend on."""
+    names = (one.get("relevant") for one in case.scorers or configured)
+    read = {templates.identifier(name.removesuffix("@meta")) for name in names if isinstance(name, str)}
+    return [name for name in case.meta if templates.identifier(name) in read]
 
 
 def is_judged(case: Case, configured: list[Json]) -> bool:
@@ -79,7 +87,7 @@ def is_measured(case: Case, configured: list[Json], applying: list[Scorer]) -> b
 
 async def _best(scorer: Scorer, context: ScoringContext) -> Verdict:
     """Against the golden, or against whichever of the accepted answers suits the output best."""
-    if context.case.listed == "any":
+    if context.case.listed == "any" or scorer.of or scorer.golden_path:
         verdicts = [await scorer.measure(replace(context, case=case)) for case in scorer.variants(context.case)]
         return max(verdicts, key=lambda verdict: (verdict.score, verdict.doubt is not None))
     verdict = await scorer.measure(context)
@@ -123,13 +131,16 @@ class Grader:
 
     async def _score(self, label: str, scorer: Scorer, context: ScoringContext) -> Score:
         try:
+            if (focused := scorer.focused(context)) is None:
+                return Score(label, 0.0, False, f"the trial has nothing at {scorer.of}", doubt="not_found")
+            context = focused
             if scorer.extract is not None:
                 part = await patterns.extract(scorer.extract, context.output, self.resources)
                 if part is None:
                     return Score(
                         label, 0.0, False, f"nothing to extract with {quoted(scorer.extract)}", doubt="unparsed"
                     )
-                context = replace(context, output=part)
+                context = replace(context, output=part, selected=None)
             verdict = await _best(scorer, context)
         except TimeoutError:
             return Score(label, None, None, f"the pattern ran for over {patterns.DEADLINE:g} s")

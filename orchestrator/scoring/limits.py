@@ -1,9 +1,9 @@
-"""Limits on what a reply took. A value that is not known is an error, never a pass."""
+"""Limits on what a trial took. A value that is not known is an error, never a pass."""
 
 from typing import Literal
 
 from evalsweep.orchestrator.scoring.base import Scorer, ScorerError, ScoringContext, Verdict
-from evalsweep.providers.records import NonNegative
+from evalsweep.providers.records import Count, NonNegative
 
 
 def _within(value: float, least: float | None, most: float | None, unit: str) -> Verdict:
@@ -14,8 +14,34 @@ def _within(value: float, least: float | None, most: float | None, unit: str) ->
     return Verdict(1.0, f"{value:.10g} {unit} is within the limit")
 
 
-class Latency(Scorer, tag="latency", kw_only=True):
-    """The attempt that got the reply took at most `max_ms`. A cached reply keeps its first latency."""
+class TrialLimit(Scorer, kw_only=True):
+    """A limit on the whole trial, which has no part for `of` to select."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.of is not None:
+            raise ValueError(f"A {self.type} scorer measures the whole trial, so it takes no `of`.")
+
+
+class Steps(TrialLimit, tag="steps", kw_only=True):
+    """The model replied at most `max` times."""
+
+    max: Count
+
+    async def measure(self, context: ScoringContext) -> Verdict:
+        trace = context.answer.trace
+        if not (trace or context.request):
+            raise ScorerError("the steps behind this output are not known")
+        steps = trace.steps if trace else 1
+        if trace:  # one call of an app may report many replies of its own
+            given = context.request.messages if context.request and trace.is_whole else []
+            replies = sum(message.get("role") == "assistant" for message in trace.messages)
+            steps = max(steps, replies - sum(message.role == "assistant" for message in given))
+        return _within(steps, None, self.max, "steps")
+
+
+class Latency(TrialLimit, tag="latency", kw_only=True):
+    """The attempts that got the model's replies took at most `max_ms` in all. A cached one keeps its first latency."""
 
     max_ms: NonNegative
 
@@ -25,8 +51,8 @@ class Latency(Scorer, tag="latency", kw_only=True):
         return _within(context.answer.latency_ms, None, self.max_ms, "ms")
 
 
-class Cost(Scorer, tag="cost", kw_only=True):
-    """The reply costs at most `max_usd` to buy."""
+class Cost(TrialLimit, tag="cost", kw_only=True):
+    """The model's replies cost at most `max_usd` to buy."""
 
     max_usd: NonNegative
 
@@ -49,8 +75,10 @@ class Length(Scorer, tag="length", kw_only=True):
             raise ValueError("A length scorer needs `min` or `max`.")
         if self.min is not None and self.max is not None and self.min > self.max:
             raise ValueError("`min` is above `max`.")
-        if self.unit == "tokens" and self.extract is not None:
-            raise ValueError("Tokens are counted by the service for the whole reply, so `extract` can't apply.")
+        if self.unit == "tokens" and not (self.extract is None and self.of is None):
+            raise ValueError(
+                "Tokens are counted by the service for the whole reply, so `extract` and `of` can't apply."
+            )
 
     async def measure(self, context: ScoringContext) -> Verdict:
         if self.unit != "tokens":

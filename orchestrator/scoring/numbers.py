@@ -321,6 +321,10 @@ class Number(Comparing, tag="number", kw_only=True):
 
     async def measure(self, context: ScoringContext) -> Verdict:
         wanted, spelling = _golden(self.wanted(context.case), self.decimal)
+        data = context.selected
+        are_many = isinstance(data, list) and len(data) > 1 and not all(isinstance(item, str) for item in data)
+        if are_many or isinstance(data, dict):  # its last number would be a guess
+            return Verdict(0.0, f"expected {quoted(spelling)}, got {quoted(context.output)}, which is not one number")
         answer = await context.compute(lambda: answer_in(context.output, self.decimal))
         if answer is None:
             return Verdict(0.0, f"expected {quoted(spelling)}, got no number", doubt="unparsed")

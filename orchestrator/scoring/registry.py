@@ -10,11 +10,13 @@ from evalsweep.orchestrator.scoring.base import Scorer
 from evalsweep.orchestrator.scoring.choice import MultipleChoice
 from evalsweep.orchestrator.scoring.code import CallableScorer, Exec, OwnCode, Python
 from evalsweep.orchestrator.scoring.judge import Judge
-from evalsweep.orchestrator.scoring.limits import Cost, Latency, Length
+from evalsweep.orchestrator.scoring.limits import Cost, Latency, Length, Steps
 from evalsweep.orchestrator.scoring.numbers import Number
+from evalsweep.orchestrator.scoring.retrieval import Retrieval
 from evalsweep.orchestrator.scoring.similarity import Similarity
-from evalsweep.orchestrator.scoring.structured import JsonOutput, ToolCalled
+from evalsweep.orchestrator.scoring.structured import JsonOutput
 from evalsweep.orchestrator.scoring.text import Contains, Exact, Regex
+from evalsweep.orchestrator.scoring.tool_calls import ToolCalled
 from evalsweep.providers.records import CALLABLE, Json
 
 _KINDS = (
@@ -26,6 +28,8 @@ _KINDS = (
     JsonOutput,
     Similarity,
     ToolCalled,
+    Retrieval,
+    Steps,
     Latency,
     Cost,
     Length,

@@ -1,10 +1,10 @@
-"""Scorers for JSON outputs and for tool calls."""
+"""The scorer for JSON: an output, or data such as a trial's state."""
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import msgspec
 
@@ -13,10 +13,9 @@ from evalsweep.orchestrator.escaping import clipped
 from evalsweep.orchestrator.records.cases import Case
 from evalsweep.orchestrator.records.results import Share
 from evalsweep.orchestrator.scoring.base import Scorer, ScoringContext, Verdict, quoted
-from evalsweep.providers.records import Json, ToolCall
+from evalsweep.providers.records import Json
 
 _ABSENT: Any = object()
-_TOOL_NAME = re.compile(r"[\w.:/-]+")
 _FENCE = re.compile(r"^[ \t]*```", re.MULTILINE)
 
 
@@ -56,8 +55,20 @@ def _at(value: Any, path: str) -> Any:
     return value
 
 
-def _shown(value: Any, most: int = 60) -> str:
+def shown(value: Any, most: int = 60) -> str:
     return "nothing" if value is _ABSENT else clipped(json.dumps(value, ensure_ascii=False), most)
+
+
+def _difference(path: str, got: Any, wanted: Any, is_loose: bool) -> str | None:
+    """The first. If `is_loose`, a mapping at any depth may have further keys, unless the one wanted is empty."""
+    inner: Iterable[tuple[Any, Any, Any]]
+    if is_loose and wanted and isinstance(got, dict) and isinstance(wanted, dict):
+        inner = ((key, got.get(key, _ABSENT), item) for key, item in wanted.items())
+    elif is_loose and isinstance(got, list) and isinstance(wanted, list) and len(got) == len(wanted):
+        inner = zip(range(len(got)), got, wanted, strict=True)
+    else:
+        return None if same(got, wanted) else f"{path}: expected {shown(wanted)}, got {shown(got)}"
+    return next(filter(None, (_difference(f"{path}.{key}", a, b, True) for key, a, b in inner)), None)
 
 
 class JsonOutput(Scorer, tag="json", kw_only=True):
@@ -68,6 +79,8 @@ class JsonOutput(Scorer, tag="json", kw_only=True):
     match: Literal["fields", "exact"] | None = None
     fields: list[str] = []
     fence: bool = False
+
+    reads_json: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -95,6 +108,8 @@ class JsonOutput(Scorer, tag="json", kw_only=True):
             golden = parse(unfenced(case.expected))
         except ValueError as error:
             raise ValueError(f"{error}. To compare a field with a plain label, use `exact` with `extract`.") from None
+        if self.of == "state" and self.match == "fields" and not isinstance(golden, dict):
+            raise ValueError('It is no state. To check calls too, write {"tool_calls": […], "state": {…}}.')
         if self.match == "exact" or not (self.fields or (golden and isinstance(golden, dict))):
             return {None: golden}
         wanted: dict[str | None, Any] = {path: _at(golden, path) for path in self.fields or golden}
@@ -118,89 +133,10 @@ class JsonOutput(Scorer, tag="json", kw_only=True):
             return Verdict(0.0, f"breaks the schema at {fault}", False)
         if not (wanted := self._wanted(context.case)):
             return Verdict(1.0, "is valid JSON" if self.schema is None else "fits the schema")
-        wrong = [
-            f"{path or 'output'}: expected {_shown(value)}, got {_shown(found)}"
+        is_loose = self.of is not None and self.match == "fields" and not self.fields
+        faults = (
+            _difference(path or self.of or "output", got if path is None else _at(got, path), value, is_loose)
             for path, value in wanted.items()
-            if not same(found := got if path is None else _at(got, path), value)
-        ]
+        )
+        wrong = list(filter(None, faults))
         return Verdict(1 - len(wrong) / len(wanted), "; ".join(wrong[:5]) or "agrees with the golden")
-
-
-class WantedCall(msgspec.Struct, forbid_unknown_fields=True):
-    """A tool call that a reply must make."""
-
-    name: str
-    arguments: Json | None = None  # None accepts any
-
-
-class ToolCalled(Scorer, tag="tool-call", kw_only=True):
-    """The reply calls `tool` with `arguments`, or makes each of the golden's calls, in any order."""
-
-    tool: str | None = None
-    arguments: Json | None = None
-    match: Literal["exact", "fields"] = "exact"
-    only: bool = False
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.arguments is not None and self.tool is None:
-            raise ValueError("`arguments` needs `tool`, the tool's name.")
-
-    @property
-    def compares_golden(self) -> bool:
-        return self.tool is None
-
-    def applies(self, case: Case) -> bool:
-        return self.tool is not None or case.expected is not None
-
-    def check(self, case: Case, root: Path) -> None:
-        with self.reading_golden(case):
-            self._wanted(case)
-
-    def _wanted(self, case: Case) -> list[WantedCall]:
-        golden = (case.expected or "").strip()
-        if self.tool is not None or _TOOL_NAME.fullmatch(golden):
-            return [WantedCall(self.tool or golden, self.arguments)]
-        try:
-            calls = parse(unfenced(golden))
-            listed = calls if isinstance(calls, list) else [calls]
-            named = [{"name": one} if isinstance(one, str) and _TOOL_NAME.fullmatch(one) else one for one in listed]
-            return msgspec.convert(named, list[WantedCall])
-        except (ValueError, msgspec.ValidationError):
-            raise ValueError(
-                f"{quoted(golden)} is not a tool's name, {{name, arguments}} or a list of those."
-            ) from None
-
-    def _fits(self, call: ToolCall, wanted: WantedCall) -> bool:
-        got = call.arguments
-        if self.match == "fields" and isinstance(got, dict) and wanted.arguments is not None:
-            got = {name: got[name] for name in got.keys() & wanted.arguments.keys()}
-        return call.name == wanted.name and (wanted.arguments is None or same(got, wanted.arguments))
-
-    def _unmet(self, calls: list[ToolCall], wanted: list[WantedCall]) -> Iterator[WantedCall]:
-        """Gives each wanted call a call of its own, moving a looser one aside where a stricter one needs its call."""
-        owners: dict[int, WantedCall] = {}
-
-        def place(one: WantedCall, tried: set[int]) -> bool:
-            for position, call in enumerate(calls):
-                if position not in tried and self._fits(call, one):
-                    tried.add(position)
-                    if position not in owners or place(owners[position], tried):
-                        owners[position] = one
-                        return True
-            return False
-
-        return (one for one in wanted if not place(one, set()))
-
-    async def measure(self, context: ScoringContext) -> Verdict:
-        calls, wanted = context.answer.reply.tool_calls, self._wanted(context.case)
-        made = ", ".join(map(_call_text, calls[:5])) or "no tool"
-        if unmet := next(self._unmet(calls, wanted), None):
-            return Verdict(0.0, f"expected {_call_text(unmet)}, called {made}")
-        if (self.only or not wanted) and len(calls) > len(wanted):
-            return Verdict(0.0, f"expected {len(wanted)} calls, called {made}")
-        return Verdict(1.0, f"called {made}")
-
-
-def _call_text(call: ToolCall | WantedCall) -> str:
-    return call.name if call.arguments is None else f"{call.name}({_shown(call.arguments, 120)})"

@@ -1,5 +1,6 @@
 """Scorers that look at the output as text."""
 
+import json
 from collections.abc import Callable
 from pathlib import Path
 from typing import Literal
@@ -16,6 +17,7 @@ from evalsweep.orchestrator.scoring.base import (
     quoted,
 )
 from evalsweep.orchestrator.scoring.patterns import compile_pattern, search
+from evalsweep.providers.records import as_text
 
 _TYPED = {
     "'": "‘’‚‛ʼ′‹›",
@@ -44,6 +46,14 @@ def _compared(scorer: "Exact | Contains", texts: list[str], compare: Callable[[N
     return verdict
 
 
+def _sorted_json(text: str) -> str:
+    """One spelling for a JSON list or mapping, whatever its spaces and the order of its keys. Blank for other text."""
+    try:
+        return json.dumps(json.loads(text), ensure_ascii=False, sort_keys=True) if text.startswith(("[", "{")) else ""
+    except ValueError:
+        return ""
+
+
 class Exact(Comparing, tag="exact", kw_only=True):
     """The output equals `value` or the golden, outer white space aside."""
 
@@ -52,6 +62,8 @@ class Exact(Comparing, tag="exact", kw_only=True):
 
     async def measure(self, context: ScoringContext) -> Verdict:
         wanted, got = self.wanted(context.case).strip(), context.output.strip()
+        if isinstance(context.selected, list | dict) and (golden := _sorted_json(wanted)):
+            wanted, got = golden, _sorted_json(as_text(context.selected))
         if got == wanted:
             return Verdict(1.0, f"equals {quoted(wanted)}")
 

@@ -220,19 +220,20 @@ class _CallCounter:
 
         answer = known or Answer(Reply("word " * (self.loads[trial.run.model].output * 4 // 5 + 1)))
         model, request = scorer.models()[0], Request([Message("user", answer.reply.text)])
+        context = ScoringContext(answer.reply.text, trial.case, answer, trial.request, ask, self.resources)
+        is_bounded = False
         try:
             with suppress(ScorerError, EvalsError, ValueError):  # it may need what only a real trial has
-                await scorer.measure(
-                    ScoringContext(answer.reply.text, trial.case, answer, trial.request, ask, self.resources)
-                )
+                if focused := scorer.focused(context):
+                    await scorer.measure(focused)
         except _Asked as asked:
-            model, request = asked.args
+            (model, request), is_bounded = asked.args, not trial.is_multi_step
         load = self.loads[model]
         if known and (key := self.engine.key_for(load.spec, request)) and await self.engine.cached(load.spec, [key]):
             load.cache_hits += 1
             return
         bound = 0 if known else pricing.output_bound(self.plan.models[trial.run.model])
-        worst = None if bound is None or trial.is_multi_step else pricing.worst_cost(load.spec, request)
+        worst = None if bound is None or not is_bounded else pricing.worst_cost(load.spec, request)
         if worst and bound and load.spec.price:
             worst += pricing.usage_cost(load.spec.price, Usage(LONGEST_TOKEN * bound, 0))
         load.add(request, worst and 2 * worst)  # one that gives no verdict is asked again

@@ -46,10 +46,13 @@ def check_case(use_case: UseCase, found: Located, used: Iterable[Prompt]) -> lis
         except EvalsError as error:
             raise error.at(workspace.name_of(found.file), found.row.line) from None
     scorers = [scorer for _, scorer in scorers_for(found.case, use_case.config.scorers)]
+    tools = [*use_case.config.tools, *(tool for tool in found.case.tools or () if not isinstance(tool, str))]
     for scorer in scorers:
         try:
             for variant in scorer.variants(found.case):
                 scorer.check(variant, workspace.root)
+                if doubt := scorer.check_tools(variant, tools):
+                    use_case.doubt("tools", doubt)
         except EvalsError as error:
             if error.code == templates.LIMIT:
                 use_case.doubt("runaway", f"some trials will be errors. {error}")

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from evalsweep.providers.adapter.definition import Location
-from evalsweep.providers.adapter.selectors import Selector, ranked
+from evalsweep.providers.adapter.selectors import Selector
 from evalsweep.providers.errors import CallError, Fault
+from evalsweep.providers.json_paths import ranked
 from evalsweep.providers.records import Json, as_text
 
 INPUTS = ("prompt", "system", "messages", "case", "tools", "schema", "session", "state")

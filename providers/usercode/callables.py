@@ -13,7 +13,7 @@ import msgspec
 from evalsweep.providers.records import Json
 from evalsweep.providers.secrets.keys import Keys
 from evalsweep.providers.usercode import child
-from evalsweep.providers.usercode.pool import user_error
+from evalsweep.providers.usercode.pool import resolved, user_error
 from evalsweep.providers.usercode.processes import CodeError
 
 
@@ -37,6 +37,7 @@ class UserCallable:
 
     async def call(self, arguments: list[Any], offered: Json, keys: Keys, as_tool: bool = False) -> Any:
         """Those of `offered` that the function names as parameters are passed too. Raises `CodeError`."""
+        offered = resolved(offered, [one.name for one in self._named])
         arguments, wanted = msgspec.to_builtins([arguments, child.wanted(self._named, offered)])
         async with self._slots:
             if self._has_quit:  # or every further case would stop at the same breakpoint

@@ -20,7 +20,7 @@ from types import ModuleType
 from typing import Any
 
 HERE = Path(__file__).resolve()
-LOADED = b"evalsweep-loaded"  # the id of the first answer, which says whether the function could be loaded
+LOADED = b"evalsweep-loaded"  # the id of the first answer, which has the function's parameters or why it did not load
 
 
 def load(file: Path, root: Path) -> ModuleType:
@@ -141,7 +141,12 @@ def main() -> None:
             answers.flush()
 
         loaded: list[Function] = []
-        answer(LOADED, lambda: loaded.append(Function(getattr(load(Path(os.path.abspath(file)), root), name))))
+
+        def parameters() -> list[str]:
+            loaded.append(Function(getattr(load(Path(os.path.abspath(file)), root), name)))
+            return [one.name for one in loaded[0].parameters]
+
+        answer(LOADED, parameters)
         for line in calls if loaded else ():
             call_id, _, arguments = line.partition(b" ")
             answer(call_id, partial(loaded[0], *json.loads(arguments)))

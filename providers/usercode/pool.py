@@ -39,6 +39,11 @@ class _Worker:
             self.greeting = self.greeting or self._receive(script.LOADED)
             return self.greeting
 
+    @property
+    def parameters(self) -> list[str]:
+        assert self.greeting
+        return list(self.greeting["value"])
+
     def ask(self, call: bytes) -> Json:
         assert self.child.process.stdin
         call_id = os.urandom(8).hex().encode()
@@ -67,6 +72,12 @@ def user_error(code: str, opening: str, answer: Json) -> CodeError:
     return CodeError(code, message, path=path, line=line, status=answer["status"])
 
 
+def resolved(offered: Json, parameters: list[str]) -> Json:
+    """An argument that is costly to make is offered as a callable, and made only for a function that names it."""
+    kept = {name: one for name, one in offered.items() if name in parameters or not callable(one)}
+    return {name: one() if callable(one) else one for name, one in kept.items()}
+
+
 class FunctionPool:
     """Calls a function in up to `size` child processes, which are kept for further calls.
 
@@ -85,11 +96,11 @@ class FunctionPool:
 
     async def call(self, arguments: list[Any], offered: Json | None = None, as_tool: bool = False) -> Any:
         """Those of `offered` that the function names as parameters are passed too. A tool gives a `tool_outcome`."""
-        call = json.dumps([arguments, offered or {}, as_tool]).encode()
         async with self.slots:
             with stopwatch.preparing():
                 worker, answer = await self._loaded_worker(), None
             try:
+                call = json.dumps([arguments, resolved(offered or {}, worker.parameters), as_tool]).encode()
                 with anyio.move_on_after(self.timeout):
                     answer = await self.launcher.wait_for(partial(worker.ask, call))
             finally:

@@ -1,4 +1,8 @@
-"""Scores given outputs through the command line, with `echo` as the model."""
+"""Scores given outputs through the command line, with `echo` or a small app as the model."""
+
+import json
+
+import yaml
 
 
 def graded(evals, scorer, pairs):
@@ -15,3 +19,18 @@ def assert_statuses(evals, scorer, rows):
     results = graded(evals, scorer, rows)
     assert [(*row[:2], result["status"]) for row, result in zip(rows, results, strict=True)] == rows
     return results
+
+
+def reported(evals, scorers, rows, **config):
+    """Runs the model `app`. Each row is what it returns, and the case's other columns. Ids count from 0."""
+    evals.write(
+        "app.py", "import json\ndef call(messages, case):\n    return {'output': ''} | json.loads(case['input'])"
+    )
+    settings = evals.root / "evals.yaml"
+    others = yaml.safe_load(settings.read_text())["models"] if settings.exists() else {}
+    evals.models(**others | {"app": {"provider": "python", "function": "app.py:call", "concurrency": 1}})
+    cases = [{"id": str(n), "input": json.dumps(returned), **columns} for n, (returned, columns) in enumerate(rows)]
+    evals.use_case(cases, scorers=scorers, **config)
+    done = evals("run --use-case u --model app", status=None)
+    assert len(done.results) == len(rows), done.envelope
+    return done

@@ -305,6 +305,12 @@ def test_scorer_add_writes_every_type(evals):
         "json --schema schema.json": {"schema": {"properties": {"a": {"enum": ["001", "no", 1.5, None]}}}},
         "similarity --metric embedding --model e": {"metric": "embedding", "model": "e"},
         "tool-call --tool f --set 'arguments={n: 1}'": {"tool": "f", "arguments": {"n": 1}},
+        "retrieval --metric mrr --set relevant=ids --of metadata": {
+            "of": "metadata",
+            "relevant": "ids",
+            "metric": "mrr",
+        },
+        "steps --set max=5": {"max": 5},
         "latency --set max_ms=800": {"max_ms": 800},
         "cost --set max_usd=0.00001": {"max_usd": 0.00001},
         "length --set max=5": {"max": 5},
