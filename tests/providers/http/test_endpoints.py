@@ -308,3 +308,21 @@ def test_a_mock_obeys_max_tokens_embeds_by_words_and_survives_a_runaway_rule(eva
     runaway = {"provider": "mock", "params": {"rules": [{"when": "(a|aa)+$", "say": "x"}]}}
     with pytest.raises(CallError, match="ran for over"):
         call(runaway, Request([Message("user", "a" * 80 + "!")]))
+
+
+@pytest.mark.parametrize(
+    ("provider", "root", "cap"),
+    [
+        ("deepseek", "api.deepseek.com", "max_tokens"),
+        ("mistral", "api.mistral.ai/v1", "max_tokens"),
+        ("xai", "api.x.ai/v1", "max_completion_tokens"),
+        ("together", "api.together.xyz/v1", "max_tokens"),
+        ("fireworks", "api.fireworks.ai/inference/v1", "max_tokens"),
+    ],
+)
+def test_vendors_that_speak_chat(service, server, provider, root, cap):
+    built = service(f"{provider}:a/b")
+    assert (str(built.url), built.key_name) == (f"https://{root}/chat/completions", f"{provider.upper()}_API_KEY")
+    call(server.model(provider=provider, stream=True, params={"max_output_tokens": 5}))
+    (seen,) = server.seen
+    assert (seen.body[cap], "stream_options" in seen.body) == (5, provider != "mistral")
