@@ -147,7 +147,8 @@ def _block(text: str, tags: Tags, is_cut: bool) -> Split | None:
 
 
 def _unopened_block(text: str, only_own_line: bool) -> Split | None:
-    splits = filter(None, (_before_closing(text, tags, only_own_line) for tags in REASONING_TAGS))
+    closed = [tags for tags in REASONING_TAGS if tags.closing in text]
+    splits = filter(None, (_before_closing(text, tags, only_own_line) for tags in closed))
     return min(splits, key=lambda split: len(split.reasoning), default=None)
 
 
@@ -164,8 +165,7 @@ def _before_closing(text: str, tags: Tags, only_own_line: bool) -> Split | None:
 
 
 def _channels(text: str) -> Split | None:
-    first = _CHANNEL.search(text)
-    if not first:
+    if "<|channel|>" not in text or not (first := _CHANNEL.search(text)):  # the pattern alone is slow to fail
         return None
     before = text[: first.start()]
     if before.strip() and (not first[1] or _is_quoted(before, text[first.end() :])):
