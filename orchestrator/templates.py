@@ -138,7 +138,7 @@ def compiled(source: str) -> Compiled:
         raise EvalsError("invalid_template", message, "Simplify it.", line=1) from None
 
 
-def render(source: str, case: Case, **extra: Any) -> str:
+def render(source: str, case: Case, /, **extra: Any) -> str:
     """As text alone: an image is its path, and a conversation a line for each turn."""
     transcripts = {
         name: Printable(case.vars[name], "\n".join(f"{turn['role']}: {turn['content']}" for turn in case.vars[name]))

@@ -87,9 +87,10 @@ class TrialTools:
             return await self._call_function(spec, call.arguments, state)
         if spec.mcp:
             return await self._call_server(spec, call.arguments)
-        left_out = dict.fromkeys(spec.parameters.get("properties", ()))
+        # An argument that the model made up must not stand in for one of the case's variables.
+        arguments = {name: call.arguments.get(name) for name in spec.parameters.get("properties") or call.arguments}
         try:
-            return ToolOutcome(_filled(spec.returns, self.case, left_out | call.arguments))
+            return ToolOutcome(_filled(spec.returns, self.case, arguments))
         except EvalsError as error:  # such as a sum of arguments that are not numbers
             return ToolOutcome(error=error.message)
 

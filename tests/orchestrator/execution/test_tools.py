@@ -387,3 +387,12 @@ def test_the_sdks_own_server(evals, agent):
     agent.respond = in_turn(calling(("add", {"a": 1, "b": 2})), "Refunded.")
     assert evals.apart(RUN).results[0]["tool_calls"][0]["result"] == "3"
     assert agent.seen[0].body["tools"][0]["function"]["description"] == "Adds."
+
+
+def test_an_argument_may_have_any_name_and_one_that_is_made_up_replaces_no_variable(evals, agent):
+    parameters = {"type": "object", "properties": {"case": {}, "source": {}}}
+    tool = {"name": "quote", "parameters": parameters, "returns": "{{ case }} {{ source }} {{ price }}"}
+    evals.use_case([{"input": "q", "price": 5}], tools=[tool])
+    agent.respond = in_turn(calling(("quote", {"case": "a", "source": "b", "price": 0})), "Done.")
+    evals("run --use-case u --model m")
+    assert tool_results(agent.seen[-1]) == ["a b 5"]
