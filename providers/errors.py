@@ -6,6 +6,8 @@ from enum import Enum, auto
 
 from evalsweep.providers.records import Quota
 
+SESSION_LOST = "session_lost"  # the code for an app that no longer has what it kept of a trial's earlier turns
+
 
 class Fault(Enum):
     """The kind of a failure, which decides whether to wait, retry, give up or stop the model."""

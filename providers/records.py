@@ -152,6 +152,7 @@ class Request(Struct, omit_defaults=True):
     embed: list[str] = []  # texts to embed, in place of messages
     multi_step: bool = False  # the reply may be sent back as history, so keep it as it came, and cache the prompt
     session: str | None = None  # for the user's own app: the same in all of one trial's requests
+    is_follow_up: bool = False  # the app has answered in this session before
     state: Any = None  # for the user's own app: the trial's state
 
     @property

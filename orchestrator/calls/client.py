@@ -18,7 +18,7 @@ from evalsweep.orchestrator.records.results import Answer
 from evalsweep.orchestrator.store.plan import RunLimits
 from evalsweep.providers import stopwatch
 from evalsweep.providers.connect import warm_up
-from evalsweep.providers.errors import CallError, Fault
+from evalsweep.providers.errors import SESSION_LOST, CallError, Fault
 from evalsweep.providers.records import ModelSpec, Provider, Reply, Request
 from evalsweep.providers.vendors import VENDORS
 from evalsweep.providers.wires import endings
@@ -84,7 +84,7 @@ class ModelClient:
             try:
                 return await self.attempt(call)
             except CallError as error:
-                if self.stopped_by:
+                if self.stopped_by or error.code == SESSION_LOST:
                     raise
                 decision = await self._decide(call, error)
             if decision.action is Action.STOP:

@@ -45,7 +45,9 @@ class Conversation:
     def request(self) -> Request:
         """The model's next. Only the user's own app is told of the session and the state."""
         request = replace(self.first, messages=list(self.history))
-        return request if self.first.case is None else replace(request, session=self.session, state=self.state)
+        if self.first.case is None:
+            return request
+        return replace(request, session=self.session, is_follow_up=self.steps > 0, state=self.state)
 
     def add_reply(self, reply: Reply, report: AppReport | None) -> list[int]:
         """Returns the positions in `calls` of those that wait for a result. An app may have answered its own."""

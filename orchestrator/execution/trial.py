@@ -5,6 +5,7 @@ each step from the journal for as long as that has one.
 """
 
 import math
+import os
 from collections.abc import Callable
 from contextlib import aclosing
 from dataclasses import dataclass
@@ -29,7 +30,7 @@ from evalsweep.orchestrator.store import journal
 from evalsweep.orchestrator.store.journal import Replied, Step, ToolRan, UserSaid
 from evalsweep.orchestrator.store.plan import RunPlan
 from evalsweep.orchestrator.store.state import SweepState
-from evalsweep.providers.errors import CallError
+from evalsweep.providers.errors import SESSION_LOST, CallError
 from evalsweep.providers.records import Reply, Request, Usage
 from evalsweep.providers.usercode.processes import CodeError
 
@@ -116,17 +117,20 @@ class TrialRunner:
             return replace(answer, trace=talk.trace("answered"))
         return answer
 
-    async def _converse(self, trial: Trial) -> Answer | None:
+    async def _converse(self, trial: Trial, new_session: str | None = None) -> Answer | None:
         """The last reply, with all the tool calls, and the tokens, time and price of all the model's replies."""
         assert trial.request
         use_case = self.plan.use_cases[trial.run.use_case]
-        talk = Conversation(trial.case, trial.request, digest([trial.run.id, trial.number], 32))
+        talk = Conversation(trial.case, trial.request, new_session or digest([trial.run.id, trial.number], 32))
         stop: StopReason = "answered"
         try:
             async with aclosing(TrialTools(self.toolbox, use_case.tools_for(trial.case), trial.case)) as tools:
                 stop = await self._turns(trial, talk, tools)
         except _Failed:
-            pass
+            if trial.failure and trial.failure.code == SESSION_LOST and not new_session:
+                # Going on would score an app that has forgotten the earlier turns.
+                trial.failure, trial.attempts, trial.done, trial.steps = None, 0, 0, []
+                return await self._converse(trial, os.urandom(16).hex())
         del trial.steps[trial.done :]
         if not (answers := trial.answers(Replied)):
             return None

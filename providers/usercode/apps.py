@@ -9,7 +9,7 @@ from typing import Any, Literal
 import msgspec
 
 from evalsweep.providers.app_reports import REPORTED, ReturnedCall, report_of
-from evalsweep.providers.errors import CallError, Fault
+from evalsweep.providers.errors import SESSION_LOST, CallError, Fault
 from evalsweep.providers.records import (
     Json,
     ModelSpec,
@@ -24,7 +24,7 @@ from evalsweep.providers.records import (
 from evalsweep.providers.secrets.keys import Keys
 from evalsweep.providers.usercode import locate, sources
 from evalsweep.providers.usercode.callables import UserCallable
-from evalsweep.providers.usercode.pool import CommandPool, FunctionPool
+from evalsweep.providers.usercode.pool import CommandPool, FunctionPool, session_lost
 from evalsweep.providers.usercode.processes import CodeError, Launcher
 
 MOST_CHILDREN = 32  # unless the model sets `concurrency`
@@ -76,6 +76,8 @@ def _as_call_errors() -> Iterator[None]:
     try:
         yield
     except CodeError as error:
+        if error.code == SESSION_LOST:
+            raise CallError(Fault.REJECTED, error.code, error.message, error.suggestion) from None
         ran = error.code in ("code_failed", "limit_exceeded")
         raise CallError(
             _fault(error.status or 0) if ran else Fault.REFUSED,
@@ -134,7 +136,8 @@ class FunctionApp(UserApp):
         self.pool = FunctionPool(launcher, spec.function, spec.python, self.size)
 
     async def call(self, request: Request, offered: Json) -> Any:
-        return await self.pool.call([plain_messages(request.messages), request.case or {}], offered)
+        given = [plain_messages(request.messages), request.case or {}]
+        return await self.pool.call(given, offered, is_follow_up=request.is_follow_up)
 
 
 class CommandApp(UserApp):
@@ -173,10 +176,15 @@ class CallableApp:
 
     def __init__(self, spec: ModelSpec, function: UserCallable, keys: Keys) -> None:
         self.spec, self.function, self.keys = spec, function, keys
+        self._sessions: set[str] = set()  # those that began in this process
 
     async def complete(self, request: Request) -> Reply:
         given, offered = [plain_messages(request.messages), request.case or {}], _offered(self.spec, request)
         with _as_call_errors():
+            if request.session and self.function.takes_session:
+                if request.is_follow_up and request.session not in self._sessions:
+                    raise session_lost(self.function.name)
+                self._sessions.add(request.session)
             return _reply(await self.function.call(given, offered, self.keys))
 
     async def aclose(self) -> None:

@@ -25,6 +25,7 @@ class UserCallable:
     def __init__(self, name: str, function: Callable[..., Any], most: int) -> None:
         self.name, self.function, self.most = name, function, most
         self._named = list(inspect.signature(function).parameters.values())[2:]
+        self.takes_session = any(one.name == "session" for one in self._named)
         self._has_quit = False
 
     @cached_property

@@ -14,6 +14,7 @@ from typing import Any
 import anyio
 
 from evalsweep.providers import stopwatch
+from evalsweep.providers.errors import SESSION_LOST
 from evalsweep.providers.records import Json
 from evalsweep.providers.usercode import child as script
 from evalsweep.providers.usercode import locate
@@ -26,13 +27,23 @@ def _timeout_error(name: str, seconds: float | None) -> CodeError:
     return CodeError("timeout", f"{name} was killed after {seconds:g} s.", "Raise its `timeout`.")
 
 
+def session_lost(name: str) -> CodeError:
+    message = f"The process in which {name} kept this trial's session has ended, through a crash or a timeout."
+    return CodeError(SESSION_LOST, message, "Resume the sweep, which starts such a trial again.")
+
+
 class _Worker:
     """The blocking side of one child that has a function loaded."""
 
     def __init__(self, child: Child, name: str, launcher: Launcher) -> None:
         self.child, self.name, self.keys = child, name, launcher.keys
         self.greeting: Json | None = None
+        self.is_killed = False
         self._loading = threading.Lock()
+
+    @property
+    def takes_session(self) -> bool:
+        return bool(self.greeting and "session" in self.greeting["value"][2:])
 
     def load(self) -> Json:
         with self._loading:  # the thread of a cancelled call may still be waiting
@@ -82,6 +93,7 @@ class FunctionPool:
     """Calls a function in up to `size` child processes, which are kept for further calls.
 
     `timeout` counts from the moment that a child has the call. Without one, the caller cancels.
+    A function that takes a `session` may keep it in memory, so all of a session's calls go to one child.
     """
 
     def __init__(
@@ -91,14 +103,18 @@ class FunctionPool:
         self.argv = [locate.interpreter(python, launcher.root), "-u", script.__file__, *locate.split_function(function)]
         self.slots = anyio.Semaphore(size, fast_acquire=True)
         self._idle: list[_Worker] = []
+        self._sessions: dict[str, _Worker] = {}
+        self._freed: dict[_Worker, anyio.Event] = {}  # of the busy children that a session waits for
         self._has_loaded = False
         self._unloadable: CodeError | None = None
 
-    async def call(self, arguments: list[Any], offered: Json | None = None, as_tool: bool = False) -> Any:
+    async def call(
+        self, arguments: list[Any], offered: Json | None = None, as_tool: bool = False, is_follow_up: bool = False
+    ) -> Any:
         """Those of `offered` that the function names as parameters are passed too. A tool gives a `tool_outcome`."""
         async with self.slots:
             with stopwatch.preparing():
-                worker, answer = await self._loaded_worker(), None
+                worker, answer = await self._worker_for((offered or {}).get("session"), is_follow_up), None
             try:
                 call = json.dumps([arguments, resolved(offered or {}, worker.parameters), as_tool]).encode()
                 with anyio.move_on_after(self.timeout):
@@ -106,13 +122,35 @@ class FunctionPool:
             finally:
                 if answer is None:
                     worker.child.end()
-                else:
-                    self._idle.append(worker)
+                    worker.is_killed = True
+                self._release(worker)
         if answer is None:
             raise _timeout_error(self.name, self.timeout)
         if "error" in answer:
             raise user_error("code_failed", f"{self.name} failed", answer)
         return answer["value"]
+
+    async def _worker_for(self, session: str | None, is_follow_up: bool) -> _Worker:
+        if session and is_follow_up and (own := self._sessions.get(session)):
+            while own.child.process.poll() is None and not own.is_killed:
+                if own in self._idle:
+                    self._idle.remove(own)
+                    return own
+                await self._freed.setdefault(own, anyio.Event()).wait()
+            raise session_lost(self.name)
+        worker = await self._loaded_worker()
+        if session and worker.takes_session:
+            if is_follow_up:
+                self._release(worker)
+                raise session_lost(self.name)
+            self._sessions[session] = worker
+        return worker
+
+    def _release(self, worker: _Worker) -> None:
+        if not worker.is_killed:
+            self._idle.append(worker)
+        if freed := self._freed.pop(worker, None):
+            freed.set()
 
     async def _loaded_worker(self) -> _Worker:
         if self._unloadable:

@@ -150,6 +150,8 @@ class Fleet:
             raise self.no_workers()
         answer = asyncio.get_running_loop().create_future()
         link = min(self.links.values(), key=lambda link: link.calls / link.threads)
+        if session := job.request.session:  # an app may keep it in a worker's memory
+            link = min(self.links.values(), key=lambda link: hash((session, link.name)))
         link.start(job, answer)
         outcome = await answer
         if isinstance(outcome, JobFailed) and outcome.fields["fault"].stops_model:

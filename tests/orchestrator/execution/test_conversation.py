@@ -139,3 +139,43 @@ def test_an_apps_unanswered_calls_go_through_the_loop(evals):
 
     tools = [{"name": "w", "returns": "Sunny in {{ city }}"}]
     evalsweep.run(cases=[{"input": "q", "expected": "Sunny in Oslo"}], models=app, tools=tools).assert_passed()
+
+
+REMEMBERING = """
+import os, time
+SAID = {}
+
+def call(messages, case, session):
+    time.sleep(0.01)
+    if messages[-1]["content"] == "c" and os.path.exists("broken"):
+        raise ValueError("down")
+    SAID[session] = SAID.get(session, "") + messages[-1]["content"]
+    return SAID[session]
+"""
+
+
+@pytest.mark.parametrize("is_resumed", [False, True])
+def test_an_app_that_keeps_its_sessions_in_memory_never_forgets_a_turn(evals, is_resumed):
+    evals.write("app.py", REMEMBERING)
+    evals.models(m={"provider": "python", "function": "app.py:call", "concurrency": 3})
+    evals.use_case([{"input": f"{n}", "later@turns": ["b", "c"], "expected": f"{n}bc"} for n in range(30)])
+    if is_resumed:
+        broken = evals.write("broken", "")
+        evals(RUN, status=2)
+        broken.unlink()
+    ran = evals("run --resume latest" if is_resumed else RUN)
+    assert (ran.run["passed"], {result["steps"] for result in ran.results}) == (30, {3})
+
+
+def test_a_callables_session_starts_again_in_a_resume(evals):
+    said, is_down = {}, True
+
+    def app(messages, case, session):
+        said[session] = said.get(session, "") + messages[-1]["content"]
+        if is_down and len(messages) > 1:
+            raise ValueError("down")
+        return said[session]
+
+    evalsweep.run(cases=[{"input": "a", "later@turns": ["b"], "expected": "ab"}], models=app, scorers="exact")
+    is_down = False
+    assert evalsweep.run(resume="latest", models=app).runs[0].passed == 1
