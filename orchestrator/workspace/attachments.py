@@ -1,7 +1,11 @@
 """Columns such as NAME@file, NAME@image and NAME@state. The name decides, so a cell is never taken for a path."""
 
+import ast
 import base64
+import json
 import re
+import warnings
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path, PureWindowsPath
 from typing import Any, Literal
@@ -114,8 +118,24 @@ def _data(workspace: Workspace, value: Any, kind: str) -> Any:
     is_file = _DATA_FILE.fullmatch(value.strip()) and not (kind == "turns" and " " in value.strip())
     text = text_of(workspace, value) if is_file else value
     if kind in ("turns", "tools") and not (is_file or text.lstrip().startswith(("[", "{", "- "))):
+        if kind == "turns" and "\n" in text.strip():
+            message = "It has several lines, which may be one message or several."
+            raise EvalsError("invalid_case", message, f"Write a list, as in {_SHAPES[kind]}, or start each with `- `.")
         return text  # one message, or some tools' names
-    return parse_json(text) if re.match(r'\s*(\[\s*)?(\{\s*)?"', text) else parse_yaml(text)
+    if kind != "chat":  # whose stored digests must stay as they are
+        text = _from_python(text.strip()) or text
+    return parse_json(text) if re.match(r'\s*(\[\s*)?(\{\s*)?["“”„]', text) else parse_yaml(text)
+
+
+def _from_python(text: str) -> str | None:
+    """The JSON for a list or dict as pandas writes it to a cell. YAML would read its None and \\n as plain text."""
+    with (
+        suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError),
+        warnings.catch_warnings(action="ignore"),
+    ):
+        if re.match(r"\[?\{?['\"]", text) and "'" in text and repr(value := ast.literal_eval(text)) == text:
+            return json.dumps(value)
+    return None
 
 
 def _state(workspace: Workspace, value: Any) -> str:

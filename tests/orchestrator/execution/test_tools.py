@@ -396,3 +396,23 @@ def test_an_argument_may_have_any_name_and_one_that_is_made_up_replaces_no_varia
     agent.respond = in_turn(calling(("quote", {"case": "a", "source": "b", "price": 0})), "Done.")
     evals("run --use-case u --model m")
     assert tool_results(agent.seen[-1]) == ["a b 5"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "cell", "meant"),
+    [
+        ("state", "{'a': None, 'b': True, 'c': 'x\\ny'}", {"a": None, "b": True, "c": "x\ny"}),
+        ("state", "a: 1\nb: [x]", {"a": 1, "b": ["x"]}),
+        ("state", "{“a”: “b”}", None),
+        ("turns", repr(["a\nb", "it's"]), ["a\nb", "it's"]),
+        ("turns", "['it''s']", ["it's"]),
+        ("turns", "[“Yes, please”]", None),
+        ("turns", "Order 7.\nYes.", None),
+        ("tools", "find, refund", ["find", "refund"]),
+    ],
+)
+def test_a_cell_as_people_save_it_is_shown_as_it_was_meant_or_refused(evals, kind, cell, meant):
+    shop(evals, cases=0)
+    evals.write("use-cases/u/cases/more.csv", f'id,input,x@{kind}\nc,q,"{cell.replace(chr(34), 2 * chr(34))}"\n')
+    shown = evals("test-case show --use-case u --id c", status=int(meant is None))
+    assert shown.data[kind] == meant if meant else shown.envelope["code"] == "invalid_case"
