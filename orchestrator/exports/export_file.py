@@ -14,7 +14,7 @@ from evalsweep.orchestrator.errors import EvalsError
 from evalsweep.orchestrator.exports.sanitizing import Sanitizer
 from evalsweep.orchestrator.store import formats, journal
 from evalsweep.orchestrator.store.folders import SweepFolder
-from evalsweep.orchestrator.store.journal import Abandoned, Dropped, Ended, Held, Judged, Scored, Step
+from evalsweep.orchestrator.store.journal import Abandoned, Dropped, Ended, Held, Judged, Scored, Step, ToolRan
 from evalsweep.providers.secrets.keys import Keys
 
 T = TypeVar("T")
@@ -51,7 +51,9 @@ def _records(sweep: SweepFolder, portable: Sanitizer) -> Iterator[Struct]:
         yield from (portable.case(case) for _, case in sweep.cases(use_case))
     for _, entry in journal.read(sweep.journal):
         if isinstance(entry, Scored):
-            yield Scored(entry.trial, portable.result(entry.result), entry.trace)
+            yield Scored(entry.trial, portable.result(entry.result), entry.trace and portable.trace(entry.trace))
+        elif isinstance(entry, ToolRan):
+            yield portable.tool_ran(entry)
         elif isinstance(entry, Ended):
             yield Ended(entry.at)
         elif isinstance(entry, Work):

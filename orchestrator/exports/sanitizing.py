@@ -10,6 +10,8 @@ from msgspec.structs import replace
 from evalsweep.orchestrator.records.agents import ToolSpec
 from evalsweep.orchestrator.records.cases import Case, digest
 from evalsweep.orchestrator.records.results import Result
+from evalsweep.orchestrator.records.traces import Trace
+from evalsweep.orchestrator.store.journal import ToolRan
 from evalsweep.orchestrator.store.plan import Plan
 from evalsweep.providers.records import Json, ModelSpec
 from evalsweep.providers.secrets.keys import Keys
@@ -78,7 +80,18 @@ class Sanitizer:
             score.reason = self._text(score.reason)
         if result.error:
             result.error.message = self._text(result.error.message)
+        for call in result.tool_calls:
+            call.error = call.error and self._text(call.error)
         return result
+
+    def tool_ran(self, step: ToolRan) -> ToolRan:
+        return replace(step, error=step.error and self._text(step.error))
+
+    def trace(self, trace: Trace) -> Trace:
+        for message in trace.messages:
+            if message.get("is_error") and isinstance(message.get("content"), str):
+                message["content"] = self._text(message["content"])
+        return trace
 
     def _text(self, text: str) -> str:
         return self._folders.sub(lambda folder: self._names[folder[0]], self.keys.scrub(text))

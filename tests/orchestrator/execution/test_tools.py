@@ -416,3 +416,13 @@ def test_a_cell_as_people_save_it_is_shown_as_it_was_meant_or_refused(evals, kin
     evals.write("use-cases/u/cases/more.csv", f'id,input,x@{kind}\nc,q,"{cell.replace(chr(34), 2 * chr(34))}"\n')
     shown = evals("test-case show --use-case u --id c", status=int(meant is None))
     assert shown.data[kind] == meant if meant else shown.envelope["code"] == "invalid_case"
+
+
+def test_an_export_names_no_folder_of_this_machine_in_a_tools_error(evals, agent):
+    evals.write("disk.py", "import os\n\ndef read(arguments):\n    os.stat(os.path.abspath('gone'))\n")
+    evals.use_case(1, tools=[{"name": "read", "function": "disk.py:read"}])
+    agent.respond = in_turn(calling(("read", {})), "Sorry.")
+    evals(RUN)
+    evals("sweep export --output sweep.ndjson")
+    exported = (evals.root / "sweep.ndjson").read_text()
+    assert (exported.count("./gone"), str(evals.root) in exported) == (3, False)
