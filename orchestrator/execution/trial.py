@@ -184,7 +184,7 @@ class TrialRunner:
             keep(answer := found)
         else:
             assert request
-            call = self._call(trial, request, keep)
+            call = self._call(trial, request, keep, key)
             try:
                 answer = await self.engine.clients[model].ask(call)
             except CallError as error:
@@ -241,7 +241,7 @@ class TrialRunner:
             elif hit := await self._cached(trial, user.model, key):
                 keep(answer := hit)
             else:
-                answer = await self.engine.clients[user.model].ask(self._call(trial, request, keep))
+                answer = await self.engine.clients[user.model].ask(self._call(trial, request, keep, key))
         except (CallError, EvalsError) as error:
             trial.failure = Failure("user_error", f"The simulated user, '{user.model}': {error.message}")
             raise _Failed from None
@@ -251,8 +251,9 @@ class TrialRunner:
             raise _Failed
         return reply.text.strip()
 
-    def _call(self, trial: Trial, request: Request, keep: Callable[[Answer], None]) -> Call:
-        tally, trial.is_fresh = self.state.tallies[trial.run.id], True
+    def _call(self, trial: Trial, request: Request, keep: Callable[[Answer], None], key: str | None) -> Call:
+        tally = self.state.tallies[trial.run.id]
+        trial.is_fresh |= key is not None  # a model that is never cached may well say what it said before
         call = Call(request, keep, lambda: not tally.dropped, partial(self._abandon, trial))
         call.history.is_suspect = trial.has_failed
         return call

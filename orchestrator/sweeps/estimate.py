@@ -205,9 +205,11 @@ class _CallCounter:
         has_tools = any(spec.is_answered for spec in use_case.tools_for(trial.case).values())
         done = len(trial.answers(Replied)) + bool(trial.hit)
         most = turns * ((use_case.max_steps or MAX_STEPS) if has_tools else 1)
-        self.loads[trial.run.model].add(first, None, range(done, max(given, 1)), most)
+        least = 0 if trial.hit else max(given, 1)  # all that follows a cached step may be cached too
+        self.loads[trial.run.model].add(first, None, range(done, least), most)
         if use_case.user:
             least, done = min(turns - given, 1 if given else 2), len(trial.answers(UserSaid))
+            least = 0 if trial.hit else least
             self.loads[use_case.user.model].add(
                 talk.request_for_user(use_case.user), None, range(done, least), turns - given
             )

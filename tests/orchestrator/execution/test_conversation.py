@@ -179,3 +179,17 @@ def test_a_callables_session_starts_again_in_a_resume(evals):
     evalsweep.run(cases=[{"input": "a", "later@turns": ["b"], "expected": "ab"}], models=app, scorers="exact")
     is_down = False
     assert evalsweep.run(resume="latest", models=app).runs[0].passed == 1
+
+
+def test_a_rerun_pays_nothing_for_the_user_of_an_app_that_says_the_same(evals, talk):
+    evals.write("app.py", "def call(messages, case):\n    return 'Hello.'\n")
+    evals.models(m={"provider": "python", "function": "app.py:call"}, sim=talk.model("sim", **PRICED))
+    evals.use_case(2, user=USER)
+    assert [evals(RUN).run["user_cost_usd"] for _ in range(2)] == [0.08, 0]
+
+
+def test_the_least_that_a_cached_conversation_may_cost_is_nothing(evals, talk):
+    evals.use_case([{"input": "a", "later@turns": ["b"]}], user=USER)
+    evals(RUN)
+    estimate = evals(f"{RUN} --dry-run").data
+    assert (estimate["calls"], estimate["cost_usd"], evals(RUN).data["cost_usd"]) == (0, 0, 0)
