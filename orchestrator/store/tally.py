@@ -102,6 +102,15 @@ class Tally:
         marks = Counter(self._marks)
         return Counter({doubt: _having(marks, bit) for doubt, bit in _DOUBTS.items()})
 
+    @property
+    def known_usd(self) -> float:
+        """What the model, the judges and the simulated user have cost, where that is known."""
+        return self.spend.known + self.judge_spend.known + self.user_spend.known
+
+    def was_bought(self, trial: int) -> bool:
+        """Whether a finished trial ran to its end, and not wholly from the cache."""
+        return self.status[trial] != ERROR and not self._marks[trial] & _CACHED
+
     def to_do(self, trial: int) -> bool:
         return not self.dropped and self.status[trial] in (PENDING, ERROR)
 

@@ -185,7 +185,10 @@ class Session:
         rules: list[StopRule] = [Race(self.state)] if self.plan.race else []
         if engine.budget.cap and (stepping := [one for one in self.plan.use_cases if one.multi_step]):
             rules.insert(
-                0, FinishFirst(engine.budget, runner.memory, max(one.max_steps or MAX_STEPS for one in stepping))
+                0,
+                FinishFirst(
+                    self.state, engine.budget, runner.memory, max(one.max_steps or MAX_STEPS for one in stepping)
+                ),
             )
         scheduler = Scheduler(source, runner, rules)
         engine.budget.on_run_out.append(lambda: scheduler.stop_calling(endings.over_budget(self.state)))

@@ -426,3 +426,19 @@ def test_an_export_names_no_folder_of_this_machine_in_a_tools_error(evals, agent
     evals("sweep export --output sweep.ndjson")
     exported = (evals.root / "sweep.ndjson").read_text()
     assert (exported.count("./gone"), str(evals.root) in exported) == (3, False)
+
+
+def test_a_cap_is_shared_by_the_models_and_free_trials_do_not_make_paid_ones_look_cheap(evals, agent):
+    priced = {"price": {"input": 0.001, "output": 4000}, "params": {"max_tokens": 5}}  # $0.02 a reply
+    evals.models(m=agent.model(**priced), n=agent.model("n", **priced))
+    agent.respond = in_turn(*[calling(("look", {}))] * 7, "Done.")
+    rows, tools = [{"input": f"q{n}", "expected": "Done."} for n in range(70)], [{"name": "look", "returns": "x"}]
+    evals.use_case(rows, tools=tools)
+    first, second = (run["passed"] for run in evals(f"{RUN} --model n --max-cost 4 --no-cache", status=2).data["runs"])
+    assert (first + second >= 23, min(first, second) >= 8) == (True, True)
+    evals.use_case(rows[1:30], tools=tools)
+    evals(RUN)
+    evals.use_case(rows, tools=tools)
+    agent.seen.clear()
+    bought = evals(f"{RUN} --max-cost 1.5", status=2).run["passed"] - 29
+    assert len(agent.seen) - 8 * bought < 8 <= bought
