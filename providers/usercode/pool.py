@@ -41,10 +41,6 @@ class _Worker:
         self.is_killed = False
         self._loading = threading.Lock()
 
-    @property
-    def takes_session(self) -> bool:
-        return bool(self.greeting and "session" in self.greeting["value"][2:])
-
     def load(self) -> Json:
         with self._loading:  # the thread of a cancelled call may still be waiting
             self.greeting = self.greeting or self._receive(script.LOADED)
@@ -139,7 +135,7 @@ class FunctionPool:
                 await self._freed.setdefault(own, anyio.Event()).wait()
             raise session_lost(self.name)
         worker = await self._loaded_worker()
-        if session and worker.takes_session:
+        if session and "session" in worker.parameters:
             if is_follow_up:
                 self._release(worker)
                 raise session_lost(self.name)
