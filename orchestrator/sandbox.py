@@ -37,6 +37,8 @@ class Overtime(Runaway):
 
 
 class _Budget(threading.local):
+    """The time and size that this thread's template may still use."""
+
     seconds = SECONDS
     deadline = 0.0  # set by the first step that is checked
     built = 0
@@ -186,6 +188,8 @@ def _filtered(node: nodes.Expr, name: str) -> nodes.Filter:
 
 
 class _Namespace(Namespace):
+    """Jinja's `namespace()`, which prints nothing of what it holds."""
+
     def __repr__(self) -> str:  # the usual one prints its content, which may hold other namespaces many times
         return "<namespace>"
 

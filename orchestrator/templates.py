@@ -77,6 +77,8 @@ class UndefinedVariable(EvalsError):
 
 
 class _MissingName(jinja2.UndefinedError):
+    """A template read a variable that the case lacks."""
+
     def __init__(self, name: str, message: str) -> None:
         super().__init__(message)
         self.name = name

@@ -35,6 +35,8 @@ class Signal:
 
 @dataclass(slots=True, eq=False)
 class Waiter:
+    """A call in the lane's queue."""
+
     load: Load
     history: History
     check: Callable[[], None]

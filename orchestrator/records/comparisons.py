@@ -129,6 +129,8 @@ class Regression(Struct, omit_defaults=True, kw_only=True):
 
 
 class _Placed(ComparedRun):
+    """A compared run with its rank."""
+
     rank: int  # not keyword-only, which makes it the first field
 
 

@@ -19,6 +19,8 @@ LARGE_PROMPT = 500  # tokens
 
 @dataclass(slots=True)
 class Load:
+    """What a call is expected to take from a quota of tokens."""
+
     prompt_tokens: float  # estimated from characters
     max_tokens: int | None
 

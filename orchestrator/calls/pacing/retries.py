@@ -14,6 +14,8 @@ SAME_REJECTIONS = 32
 
 
 class Action(Enum):
+    """What becomes of a request whose attempt failed."""
+
     RETRY = auto()
     RETRY_LAST = auto()  # once the lane has nothing else to do
     RECONSIDER = auto()  # decide again in a moment, as an outage may be beginning
@@ -23,6 +25,8 @@ class Action(Enum):
 
 @dataclass(slots=True)
 class Decision:
+    """An action, the error to report with it, and how long to wait first."""
+
     action: Action
     error: CallError
     wait: float = 0.0  # seconds

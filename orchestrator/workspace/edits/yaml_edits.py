@@ -14,6 +14,8 @@ Kind = type[dict[str, Any]] | type[list[Any]]
 
 
 class _Dumper(yaml.SafeDumper):
+    """Writes YAML that our own reader gives back unchanged."""
+
     def ignore_aliases(self, data: Any) -> bool:
         return True
 

@@ -51,6 +51,8 @@ def _bad(event: Any, message: str, advice: str) -> EvalsError:
 
 
 class _Builder:
+    """Makes values of the YAML parser's events, within limits on size and depth."""
+
     def __init__(self, text: str) -> None:
         self.text = str(text)  # the C loader refuses a subclass such as `Plain`
         self.events: Iterator[Any] = yaml.parse(self.text, _LOADER)
