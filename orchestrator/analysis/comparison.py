@@ -1,6 +1,7 @@
 """Compares two runs, case by case."""
 
 import math
+from array import array
 from collections import defaultdict
 
 from evalsweep.orchestrator.analysis import changes, pairing, selection_bias, stored_runs
@@ -10,7 +11,16 @@ from evalsweep.orchestrator.records.comparisons import Comparison, Regression, S
 from evalsweep.orchestrator.records.results import Result
 from evalsweep.orchestrator.store.queries import Store
 
-Pairs = list[tuple[float, float]]
+
+class Pairs:
+    """Some cases' scores in run A and in run B."""
+
+    def __init__(self) -> None:
+        self.a, self.b = array("d"), array("d")
+
+    def add(self, a: float, b: float) -> None:
+        self.a.append(a)
+        self.b.append(b)
 
 
 def compare_runs(store: Store, run_a: str, run_b: str, whole: bool = False) -> Comparison:
@@ -29,7 +39,9 @@ class PairedRuns:
         self.ids, self.left_out = pairing.in_common([self.a.scores, self.b.scores])
         if not self.ids:
             raise pairing.nothing_in_common(self.left_out)
-        self.pairs = [(self.a.scores[case].score, self.b.scores[case].score) for case in self.ids]
+
+    def _pair(self, case: str) -> tuple[float, float]:
+        return self.a.scores[case].score, self.b.scores[case].score
 
     def comparison(self, whole: bool = False) -> Comparison:
         groups = pairing.groups_of([self.a.scores, self.b.scores], self.ids)
@@ -37,7 +49,7 @@ class PairedRuns:
             self.a.scores, self.b.scores, self.ids, (self.a.plan.repeat, self.b.plan.repeat)
         )
         single = self.a.plan.repeat == self.b.plan.repeat == 1 and len(difference.sums) == len(self.ids)
-        binary = all(score in (0, 1) for pair in self.pairs for score in pair)
+        binary = all(score in (0, 1) for case in self.ids for score in self._pair(case))
         changed = changes.between(self.a, self.b, self.ids)
         return Comparison(
             use_case=self.b.use_case.name,
@@ -54,24 +66,25 @@ class PairedRuns:
         )
 
     def _by_tag(self) -> dict[str, Pairs]:
-        found = defaultdict(list)
-        for case, pair in zip(self.ids, self.pairs, strict=True):
+        found = defaultdict[str, Pairs](Pairs)
+        for case in self.ids:
             tags = (run.tally.labels.tags[run.positions[case]] for run in (self.a, self.b))
             for tag in {tag for some in tags for tag in some}:
-                found[tag].append(pair)
+                found[tag].add(*self._pair(case))
         return found
 
     def _by_scorer(self) -> dict[str, Pairs]:
-        found = {}
-        positions = [(self.a.positions[case], self.b.positions[case]) for case in self.ids]
+        found = defaultdict[str, Pairs](Pairs)
         for name in self.a.tally.by_scorer.keys() & self.b.tally.by_scorer.keys():
-            a, b = (dict(run.tally.case_means(run.tally.by_scorer[name])) for run in (self.a, self.b))
-            found[name] = [(a[one], b[other]) for one, other in positions if one in a and other in b]
+            for a, b in zip(self.a.means_by(name, self.ids), self.b.means_by(name, self.ids), strict=True):
+                if not math.isnan(a + b):
+                    found[name].add(a, b)
         return found
 
     def regressions(self, limit: int | None = None) -> list[Regression]:
         """The largest drops first."""
-        drops = {case: (a, b) for case, (a, b) in zip(self.ids, self.pairs, strict=True) if a - b > NOISE}
+        pairs = zip(self.ids, map(self._pair, self.ids), strict=True)
+        drops = {case: (a, b) for case, (a, b) in pairs if a - b > NOISE}
         ids = sorted(drops, key=lambda case: drops[case][1] - drops[case][0])[:limit]
         rows = []
         for case, before, after in zip(self.b.cases(ids), self.a.results(ids), self.b.results(ids), strict=True):
@@ -94,7 +107,6 @@ def _breakdown(slices: dict[str, Pairs]) -> dict[str, SliceChange]:
     """Those that moved the score most come first."""
     rows = {}
     for name, pairs in slices.items():
-        if pairs:
-            a, b = (math.fsum(side) / len(pairs) for side in zip(*pairs, strict=True))
-            rows[name] = SliceChange(len(pairs), round(a, 4), round(b, 4), rounded(round(b - a, 12), 4))
+        a, b = (math.fsum(side) / len(side) for side in (pairs.a, pairs.b))
+        rows[name] = SliceChange(len(pairs.a), round(a, 4), round(b, 4), rounded(round(b - a, 12), 4))
     return dict(sorted(rows.items(), key=lambda row: (-abs(row[1].delta) * row[1].cases, row[0])))

@@ -37,10 +37,13 @@ class _WithSpareColumns(CaseScore, kw_only=True):
 Scores = Mapping[str, CaseScore]
 
 
-def case_scores(state: SweepState, run: str) -> dict[str, CaseScore]:
-    """By id, in the snapshot's order. One repeat that is missing or an error sets the whole case aside."""
+def case_scores(state: SweepState, run: str, like: Scores | None = None) -> dict[str, CaseScore]:
+    """By id, in the snapshot's order. One repeat that is missing or an error sets the whole case aside.
+
+    What is equal in `like`, the scores of another run, is shared with it and takes no more memory."""
     tally, repeat, found = state.tallies[run], state.plan.repeat, {}
     inputs = RunInputs(state.sweep, state.plan, tally.run)
+    others = iter((like or {}).items())
     for position, case in state.sweep.cases(tally.run.use_case):
         trials = slice(position * repeat, (position + 1) * repeat)
         gap = _gap(tally.status[trials])
@@ -48,10 +51,12 @@ def case_scores(state: SweepState, run: str) -> dict[str, CaseScore]:
         varied = repeat > 1 and not gap and len(set(tally.scores[trials])) > 1
         repeats = tuple(sorted(tally.scores[trials])) if varied else ()
         content, has_spare = inputs.digests(case)
-        fields = (score, content, case.group, gap, repeats)
-        found[case.id] = (
-            _WithSpareColumns(*fields, inputs=inputs, position=position) if has_spare else CaseScore(*fields)
-        )
+        fields = (score, content, tally.labels.groups[position], gap, repeats)
+        ours = _WithSpareColumns(*fields, inputs=inputs, position=position) if has_spare else CaseScore(*fields)
+        other_id, other = next(others, (None, ours))
+        if other.content == content:
+            ours.content = other.content
+        found[other_id if other_id == case.id else case.id] = other if other == ours else ours
     return found
 
 
@@ -71,6 +76,8 @@ def with_checks(runs: Sequence[tuple[Scores, Scores]]) -> list[Scores]:
     """From each run's scores and `check_scores`, its scores with those cases on which any of the runs failed a check.
 
     Such a case scores 0 where it fails and nothing where it passes, so it would otherwise never be compared."""
+    if not any(checks for _, checks in runs):
+        return [scores for scores, _ in runs]
     failed = {case_id for _, checks in runs for case_id, case in checks.items() if case.score < 1}
     failed |= {case_id for scores, _ in runs for case_id, case in scores.items() if not (case.gap or case.score)}
     return [{**scores, **{case: checks[case] for case in checks if case in failed}} for scores, checks in runs]

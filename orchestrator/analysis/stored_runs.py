@@ -1,6 +1,7 @@
 """A stored run, read for comparing: its scores, and what its replies cost and took."""
 
 import math
+from array import array
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import cast
@@ -19,15 +20,28 @@ from evalsweep.providers.records import Json
 
 
 class StoredRun:
-    """A run with its plan, each case's score, and the way to its results in the journal."""
+    """A run with its plan, each case's score, and the way to its results in the journal.
 
-    def __init__(self, summary: RunSummary, state: SweepState) -> None:
+    To save memory, it shares whatever is equal with the run that it is `like`."""
+
+    def __init__(self, summary: RunSummary, state: SweepState, like: "StoredRun | None" = None) -> None:
         self.summary, self.sweep, self.plan = summary, state.sweep, state.plan
         self.tally, self._result_at = state.tallies[summary.id], state.result_at[summary.id]
         self.use_case = self.plan.use_cases[self.tally.run.use_case]
-        self.scores: pairing.Scores = pairing.case_scores(state, summary.id)
+        self.scores: pairing.Scores = pairing.case_scores(state, summary.id, like.scores if like else None)
         self.checks = pairing.check_scores(state, summary.id, self.scores)
-        self.positions = {case_id: position for position, case_id in enumerate(self.scores)}
+        self.positions: dict[str, int] = (
+            like.positions
+            if like and list(like.scores) == list(self.scores)
+            else {case_id: position for position, case_id in enumerate(self.scores)}
+        )
+
+    def means_by(self, scorer: str, ids: Sequence[str]) -> Iterator[float]:
+        """Each case's mean score from one scorer, or NaN if it has none."""
+        means = array("d", [math.nan]) * len(self.positions)
+        for position, mean in self.tally.case_means(self.tally.by_scorer[scorer]):
+            means[position] = mean
+        return (means[self.positions[case_id]] for case_id in ids)
 
     def cases(self, ids: Sequence[str]) -> Iterator[Case]:
         order = (self.positions[case_id] for case_id in ids)
@@ -137,7 +151,8 @@ def load(store: Store, runs: Sequence[RunSummary]) -> list[StoredRun]:
     found: dict[str, StoredRun] = {}
     for together in by_sweep.values():
         state = SweepState(store.sweep_of(together[0]))
-        found |= {run.id: StoredRun(run, state) for run in together}
+        for run in together:
+            found[run.id] = StoredRun(run, state, like=next(iter(found.values()), None))
     comparable = pairing.with_checks([(run.scores, run.checks) for run in found.values()])
     for loaded, scores in zip(found.values(), comparable, strict=True):
         loaded.scores = scores
