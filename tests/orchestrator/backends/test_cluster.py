@@ -16,6 +16,7 @@ import pytest
 import trustme
 
 from evalsweep.orchestrator.backends.cluster import scheduler
+from tests.support.agents import REFUNDING, shop
 from tests.support.cluster import cluster as start_cluster
 from tests.support.driver import until
 from tests.support.server import refusal
@@ -364,3 +365,14 @@ def test_a_local_cluster_keeps_to_loopback_sees_the_keys_and_outlasts_ctrl_c(eva
     assert (done.warnings, [node for node in nodes if node.is_running()]) == ([], [])
     sent = server.seen[0].headers
     assert (sent["authorization"], sent["x-api-key"]) == ("Bearer key-in-the-workspace", "typed-in-123")
+
+
+def test_a_tool_loop_is_as_in_one_process(evals, server, cluster):
+    server.respond = REFUNDING
+    evals.models(m=server.model(**PRICED))
+    evals.write("checks.py", "def score(output, case, trial):\n    return trial['state']['log'] == ['7']")
+    shop(evals, cases=3, scorers=["exact", PYTHON])
+    line = "run --use-case u --no-cache"
+    alone, spread = evals(line), evals.apart(f"{line} --cluster {cluster.address}")
+    assert comparable(spread) == comparable(alone)
+    assert [(result["status"], result["steps"]) for result in spread.results] == [("pass", 3)] * 3
