@@ -4,6 +4,7 @@ None does I/O or reads a clock. Each `wait` returns the seconds until a request 
 """
 
 import math
+from collections import deque
 from typing import NamedTuple
 
 from evalsweep.providers.records import Quota
@@ -37,6 +38,7 @@ class BucketReading(NamedTuple):
     own: float  # all that we had spent
     assumed: float  # all that we took everyone to have spent
     overtakable: float  # what we sent just before, which may reach the service later
+    recent: float  # what we spent, with this one, in the time that the quota takes to fill
 
 
 class HeaderBucket:
@@ -45,22 +47,34 @@ class HeaderBucket:
     Its size is the most that was ever seen to remain, so it spends a second's burst or a minute's.
     Where others drain the bucket too, each of our requests stands for theirs as well, so that
     processes which know nothing of each other act as one.
+
+    A window gives back later than a bucket, which looks like a neighbour. So nobody is blamed for
+    what we spent ourselves, and where that is just what is missing, we count as a sliding window does.
     """
 
     MOST_CROWD = 128
+    LONGEST_WINDOW = 300.0  # seconds
 
     def __init__(self, now: float, quota: Quota, size: float, level: float) -> None:
         self.rate, self.size = quota.per_second, size
         self.level, self.filled_at = min(level, size), now
         self.crowd = 1.0  # what everyone spends for each unit that we do
         self._corrections = self._own = self._assumed = self._just_sent = 0.0
-        self._seen = BucketReading(0.0, 0.0, 0.0, 0.0)  # of the newest request that was answered
+        self._seen = BucketReading(0.0, 0.0, 0.0, 0.0, 0.0)  # of the newest request that was answered
+        self._log: deque[tuple[float, float]] = deque()  # when we spent how much of `_recent`
+        self._recent, self._is_sliding, self._is_alone = 0.0, False, False
+
+    @property
+    def _span(self) -> float:
+        return min(1.002 * self.size / self.rate + LATENESS, self.LONGEST_WINDOW)
 
     def _refill(self, now: float) -> None:
         # A shade slow, because our clock and the network's delay are not the service's.
         self.level = min(self.size, self.level + (now - self.filled_at) * self.rate * 0.99)
         self._just_sent *= math.exp((self.filled_at - now) / 0.05)
-        self.filled_at = now
+        self.filled_at, expired = now, now - self._span
+        while self._log and self._log[0][0] <= expired:
+            self._recent -= self._log.popleft()[1]
 
     def empty_until(self, now: float, then: float, amount: float) -> None:
         """The service has room for no more than `amount` before then, as a window has."""
@@ -70,7 +84,8 @@ class HeaderBucket:
 
     def crowded_out(self, amount: float) -> None:
         """A request that seemed to fit was refused. Even so, one goes every few seconds, to see who is left."""
-        self.crowd = max(self.crowd, min(2 * self.crowd, 4 * self.rate / amount, self.MOST_CROWD))
+        if not self._is_alone:
+            self.crowd = max(self.crowd, min(2 * self.crowd, 4 * self.rate / amount, self.MOST_CROWD))
 
     def can_hold(self, amount: float) -> bool:
         """If not, waiting would not help."""
@@ -78,6 +93,8 @@ class HeaderBucket:
 
     def wait(self, now: float, amount: float) -> float:
         self._refill(now)
+        if self._is_sliding:
+            return self._log[0][0] + self._span - now if self._log and self._recent + amount > self.size else 0.0
         margin = min(self.size, self.rate) * min(self.crowd - 0.8, 0.5)
         shortfall = min(amount + margin, self.size) - self.level
         return shortfall / self.rate if shortfall > 1e-6 else 0.0
@@ -85,7 +102,9 @@ class HeaderBucket:
     def spend(self, now: float, amount: float) -> BucketReading:
         self._refill(now)
         expected = self.level - amount - self._corrections
-        mark = BucketReading(expected, self._own + amount, self._assumed + amount, self._just_sent)
+        self._log.append((now, amount))
+        self._recent += amount
+        mark = BucketReading(expected, self._own + amount, self._assumed + amount, self._just_sent, self._recent)
         self.level -= amount * self.crowd
         self._assumed += amount * self.crowd
         self._own += amount
@@ -94,6 +113,8 @@ class HeaderBucket:
 
     def observe(self, now: float, quota: Quota, charged: float, mark: BucketReading | None) -> None:
         self._refill(now)
+        if quota.per_second < 0.9 * self.rate:  # a rise shows in what remains
+            self.size *= quota.per_second / self.rate
         self.rate, self.size = quota.per_second, max(self.size, quota.remaining + charged)
         if mark is None or mark.own <= self._seen.own:
             return
@@ -102,9 +123,13 @@ class HeaderBucket:
             error = max(0.0, error - mark.overtakable) if quota.remaining else 0.0
         elif error > -1:  # what remains is rounded down
             error = 0.0
+        unexplained, slack = self.size - quota.remaining - mark.recent, mark.overtakable + 1 + 0.02 * self.size
+        self._is_alone = unexplained <= slack < 0.2 * self.size
+        self._is_sliding = self._is_alone and unexplained >= -slack and (self._is_sliding or error < -slack)
         self.level = min(self.size, self.level + error)
         self._corrections += error
         own, everyone = mark.own - self._seen.own, mark.assumed - self._seen.assumed - error
+        everyone = min(everyone, own) if self._is_alone else everyone
         weight = 1 - math.exp(-own / max(0.3 * self.rate / self.crowd, 8 * charged, 1))
         self.crowd = min(self.MOST_CROWD, max(1.0, self.crowd + weight * (everyone / own - self.crowd)))
         is_full = charged and quota.remaining + charged >= 0.8 * self.size
