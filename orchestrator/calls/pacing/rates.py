@@ -113,10 +113,13 @@ class HeaderBucket:
 
     def observe(self, now: float, quota: Quota, charged: float, mark: BucketReading | None) -> None:
         self._refill(now)
-        if quota.per_second < 0.9 * self.rate:  # a rise shows in what remains
-            self.size *= quota.per_second / self.rate
+        is_newest, change = mark is not None and mark.own > self._seen.own, quota.per_second / self.rate
+        if self._span < self.LONGEST_WINDOW and not 0.9 < change < 1.1:
+            if not is_newest and self._seen.own:  # a slow reply tells of the quota before it changed
+                return
+            self.size *= change
         self.rate, self.size = quota.per_second, max(self.size, quota.remaining + charged)
-        if mark is None or mark.own <= self._seen.own:
+        if mark is None or not is_newest:
             return
         error = quota.remaining - (mark.expected + self._corrections)
         if error > 0:  # 0 may stand for a debt

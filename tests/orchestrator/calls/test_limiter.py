@@ -18,6 +18,11 @@ SCENARIOS = {  # the world, the least share of its quota to use, and the most 42
     "no headers": ({"calls": 1500, "headers": False, **METERED}, 0.85, 0.05),
     "no headers, a minute's burst": ({"calls": 8000, "burst": 60, "headers": False, **METERED}, 0.85, 0.05),
     "only Retry-After": ({"calls": 1500, "headers": False, "hints": True, **METERED}, 0.85, 0.05),
+    "a sliding window, slow replies": (
+        {"calls": 2000, "rpm": 100, "burst": 60, "kind": "sliding", "latency": 70},
+        0.85,
+        0.02,
+    ),
     "tokens": ({"calls": 600, "tpm": 240000, "max_tokens": 98, "tail": 0.5}, 0.9, 0.02),
     "tokens, replies out of order": ({"calls": 600, "tpm": 240000, "max_tokens": 98, "latency": 0.001}, 0.9, 0.02),
     "four processes": ({"calls": 1600, "clients": 4, **METERED}, 0.85, 0.08),
