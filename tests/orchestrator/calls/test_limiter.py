@@ -21,7 +21,7 @@ SCENARIOS = {  # the world, the least share of its quota to use, and the most 42
     "a sliding window, slow replies": (
         {"calls": 2000, "rpm": 100, "burst": 60, "kind": "sliding", "latency": 70},
         0.85,
-        0.02,
+        0.1,  # no header arrives before the first window is overdrawn
     ),
     "tokens": ({"calls": 600, "tpm": 240000, "max_tokens": 98, "tail": 0.5}, 0.9, 0.02),
     "tokens, replies out of order": ({"calls": 600, "tpm": 240000, "max_tokens": 98, "latency": 0.001}, 0.9, 0.02),
