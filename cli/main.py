@@ -64,6 +64,9 @@ def main(argv: list[str]) -> int:
     except OSError:  # the reader has left, or its disk is full; Python would try again at exit
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return int(status) or 2
+    finally:
+        if app.copy_to:  # its draft is still there if the reader left before the envelope
+            app.copy_to.close()
     return int(status)
 
 
