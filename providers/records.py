@@ -11,6 +11,8 @@ Positive = Annotated[float, Meta(gt=0)]
 NonNegative = Annotated[float, Meta(ge=0)]
 Count = Annotated[int, Meta(ge=1)]
 TagName = Annotated[str, Meta(pattern=r"^([\w:.-]+|<[\w:.-]+>)$")]
+TimeOfDay = Annotated[str, Meta(pattern=r"^\d\d:\d\d$")]
+Day = Annotated[str, Meta(pattern=r"^\d{4}-\d\d-\d\d$")]
 CALLABLE = "callable"  # the provider, and the type of scorer, of a function that was handed to the Python API
 CAP_NAMES = ("max_tokens", "max_completion_tokens", "max_output_tokens", "maxOutputTokens")
 
@@ -25,6 +27,8 @@ class Price(Struct, omit_defaults=True):
     above_tokens: int = 0
     long_prompt: "Price | None" = None  # for the whole call, once its input is above `above_tokens`
     tiers: "dict[str, Price]" = {}  # by `Reply.tier`, and `batch`. With `default` among them, any other is unpriced
+    hours: "dict[TimeOfDay, Price]" = {}  # each holds from its time of day, in UTC, until the next
+    later: "dict[Day, Price]" = {}  # each takes the place of all this from its day on
 
 
 class ModelSpec(Struct, kw_only=True, omit_defaults=True):

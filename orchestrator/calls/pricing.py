@@ -1,7 +1,7 @@
 """What a call costs, is likely to cost, and can cost at the worst."""
 
 import re
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime, time, timedelta
 from typing import Any
 
 import msgspec
@@ -43,27 +43,70 @@ def listed_price(spec: ModelSpec) -> Price | None:
         _, model = get_snapshot().find_provider_model(spec.model.removeprefix("models/"), None, vendor.prices, None)
     except LookupError:
         return None
+    rules = [*(model.prices if isinstance(model.prices, list) else ()), *(model.price_variants or ())]
+    bounds = [bound for rule in rules if rule.constraint for bound in vars(rule.constraint).values()]
+    hours = sorted({time(), *(bound.replace(tzinfo=None) for bound in bounds if isinstance(bound, time))})
+
+    def on(day: date) -> Price | None:
+        """The day's dearest price, so that a plan is the same at whatever hour it is made."""
+        moments = [datetime.combine(day, hour, UTC) for hour in hours]
+        prices = {f"{at:%H:%M}": price for at in moments if (price := _listed_at(model, spec, vendor.prices, at))}
+        if len(prices) < len(hours):
+            return None
+        return replace(max(prices.values(), key=lambda one: one.output), hours=prices if len(hours) > 1 else {})
+
+    today = _now().date()
+    coming = sorted({bound for bound in bounds if isinstance(bound, date) and bound > today})
+    later = {str(day): price for day in coming if (price := on(day))}
+    return replace(first, later=later) if (first := on(today)) else None
+
+
+def _now() -> datetime:
+    return datetime.now(UTC)
+
+
+def in_force(price: Price, when: datetime | None = None) -> Price:
+    """What the price is at a moment, by default now."""
+    if not (price.later or price.hours):
+        return price
+    when = when or _now()
+    price = _last_begun(price.later, f"{when:%Y-%m-%d}") or price
+    return _last_begun(price.hours, f"{when:%H:%M}") or price
+
+
+def _last_begun(prices: dict[str, Price], moment: str) -> Price | None:
+    return prices.get(max((start for start in prices if start <= moment), default=""))
+
+
+def _possible(price: Price) -> list[Price]:
+    """Each price at which a call that is sent now may be billed: it may wait, and be answered, hours later."""
+    days = [price]
+    if price.later:
+        days = [_last_begun(price.later, f"{_now() + timedelta(ahead):%Y-%m-%d}") or price for ahead in (0, 1)]
+    return [one for day in days for hour in (day, *day.hours.values()) for one in (hour, *hour.tiers.values())]
+
+
+def _listed_at(model: Any, spec: ModelSpec, lister: str | None, when: datetime) -> Price | None:
     asked = {tier_name(str(spec.params[name])) for name in _TIER_PARAMS if spec.params.get(name)} - {"default"}
     # Unasked, a call is billed at the tier set for an OpenAI project, or in an Anthropic workspace's region.
-    is_open = vendor.prices == "openai" and spec.params.get("service_tier", "auto") in ("auto", None)
-    tiers = _listed_tiers(model, spec, {*filter(None, asked), "flex", *(["priority"] if is_open else [])})
+    is_open = lister == "openai" and spec.params.get("service_tier", "auto") in ("auto", None)
+    tiers = _listed_tiers(model, spec, {*filter(None, asked), "flex", *(["priority"] if is_open else [])}, when)
     region = spec.params.get("inference_geo")
-    if vendor.prices == "anthropic" and region != "global":
+    if lister == "anthropic" and region != "global":
         tiers |= {f"{name}/us": _scaled(price, US_ONLY) for name, price in tiers.items()}
     price = tiers.get(tier_name(min(filter(None, asked), default=None), region) or "default")
     return replace(price, tiers=tiers) if price and len(asked) < 2 else None
 
 
-def _listed_tiers(model: Any, spec: ModelSpec, names: set[str]) -> dict[str, Price]:
+def _listed_tiers(model: Any, spec: ModelSpec, names: set[str], when: datetime) -> dict[str, Price]:
     """The usual price, the batch price, and those of the named tiers that the list has."""
-    now = datetime.now(UTC)
-    if not (usual := _listed(model.get_prices(now), spec)):
+    if not (usual := _listed(model.get_prices(when), spec)):
         return {}
     tiers = {"default": usual, "batch": replace(_scaled(usual, BATCH_DISCOUNT), cache_read=usual.cache_read)}
     for name in sorted({*names, "batch"}):
         context = {"processing": name} if name == "batch" else {"service_tier": name, "speed": name}
         is_listed = any(variant.when.items() <= context.items() for variant in model.price_variants or ())
-        if is_listed and (price := _listed(model.get_prices(now, context), spec)):
+        if is_listed and (price := _listed(model.get_prices(when, context), spec)):
             tiers[name] = price
     return tiers
 
@@ -134,13 +177,15 @@ def usage_cost(price: Price, usage: Usage) -> float:
 def cost(price: Price | None, reply: Reply) -> float | None:
     if reply.cost_usd is not None:
         return reply.cost_usd
+    price = price and in_force(price)
     if price and reply.tier:
         price = price.tiers.get(reply.tier, None if "default" in price.tiers else price)
     return usage_cost(price, reply.usage) if price and reply.usage else None
 
 
-def in_batch(price: Price) -> Price:
+def in_batch(price: Price, sent: datetime | None = None) -> Price:
     """The price through a batch API: its `batch` tier, or else half. A call may still be billed in a dearer region."""
+    price = in_force(price, sent)
 
     def at(region: str) -> Price:
         return price.tiers.get(f"batch{region}") or _scaled(price.tiers.get(f"default{region}", price), BATCH_DISCOUNT)
@@ -149,9 +194,9 @@ def in_batch(price: Price) -> Price:
     return replace(at(""), tiers={f"default{region}": at(region) for region in regions})
 
 
-def batch_price(price: Price | None, reply: Reply) -> float | None:
+def batch_price(price: Price | None, reply: Reply, sent: datetime | None = None) -> float | None:
     """The reply's cost through a batch API. A cost that the service states has its discount already."""
-    return cost(price and in_batch(price), reply)
+    return cost(price and in_batch(price, sent), reply)
 
 
 def repriced(price: Price | None, cached: Answer) -> float | None:
@@ -225,7 +270,7 @@ def worst_cost(spec: ModelSpec, request: Request) -> float | None:
     if spec.params.get("store"):  # reasoning that the service keeps is sent back as its id alone
         wrapping += (output or 0) * sum(bool(message.native) for message in request.messages)
     prompt = size + declared + written + images * MOST_IMAGE_TOKENS + wrapping
-    return max(_dearest(price, prompt, output or 0) for price in (spec.price, *spec.price.tiers.values()))
+    return max(_dearest(price, prompt, output or 0) for price in _possible(spec.price))
 
 
 def _dearest(price: Price, prompt: int, output: int) -> float:

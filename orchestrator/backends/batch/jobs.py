@@ -214,15 +214,17 @@ class BatchJobs:
                 if not (key := wanted.get(custom_id)) or self.state.reply_at[key[0]][key[1]]:
                     continue
                 if isinstance(outcome, Reply):
-                    self._keep(key, outcome)
+                    self._keep(key, outcome, job)
                 else:
                     faults[key] = outcome
         return faults
 
-    def _keep(self, key: Key, reply: Reply) -> None:
+    def _price(self, reply: Reply, job: Batched) -> float | None:
+        return pricing.batch_price(self.client.spec.price, reply, datetime.fromisoformat(job.at))
+
+    def _keep(self, key: Key, reply: Reply, job: Batched) -> None:
         warn_of_ending(self.client.events, self.client.spec, reply)
-        price = pricing.batch_price(self.client.spec.price, reply)
-        self.record(journal.Replied(*key, Answer(reply, None, price, self.attempts[key] + 1)))
+        self.record(journal.Replied(*key, Answer(reply, None, self._price(reply, job), self.attempts[key] + 1)))
 
     def _close(self, job: Batched, faults: dict[Key, CallError], missing: CallError | None) -> None:
         unknown = any(fault.maybe_billed for fault in faults.values())

@@ -1,4 +1,5 @@
 import socket
+from datetime import UTC, datetime, timedelta
 
 import msgspec
 import pytest
@@ -108,7 +109,7 @@ def test_every_listed_price_gives_the_cost_that_genai_prices_calculates(provider
             theirs = calc_price(
                 TheirUsage(input_tokens=prompt, output_tokens=50, **counts), name, provider_id=listed.id
             )
-            ours = pricing.usage_cost(price, Usage(prompt - 900, 20, reasoning_tokens=30, **counts))
+            ours = pricing.usage_cost(pricing.in_force(price), Usage(prompt - 900, 20, reasoning_tokens=30, **counts))
             assert ours == pytest.approx(float(theirs.total_price), abs=1e-11), (name, prompt)
 
 
@@ -292,3 +293,24 @@ def test_what_is_known_of_an_unknown_cost_is_shown(evals, server):
     sweep = evalsweep.run("u")
     assert (sweep.cost_usd, sweep.known_cost_usd, sweep.runs[0].known_cost_usd) == (None, 0.04, 0.04)
     assert "known_cost_usd" not in evals("run --use-case u --limit 1 --no-cache").data
+
+
+@pytest.mark.parametrize(
+    ("provider", "name"),
+    [("deepseek", "deepseek-reasoner"), ("deepseek", "deepseek-v4-pro"), ("gemini", "gemini-3.8-flash")],
+)
+def test_a_price_that_changes_after_the_plan_is_made_is_followed_and_reserved_for(provider, name, monkeypatch):
+    planned = now = datetime(2026, 12, 30, 23, tzinfo=UTC)
+    monkeypatch.setattr(pricing, "_now", lambda: now)
+    spec = spec_of(provider, name, params={"max_tokens": 5000})
+    spec.price = msgspec.json.decode(msgspec.json.encode(pricing.listed_price(spec)), type=Price)
+    costs, holds = [], []
+    for half_hours in range(100):
+        now = planned + timedelta(minutes=30 * half_hours)
+        usage = TheirUsage(input_tokens=10, output_tokens=5000)
+        theirs = calc_price(usage, name, provider_id=VENDORS[provider].prices, genai_request_timestamp=now)
+        costs.append(pricing.cost(spec.price, Reply("", usage=Usage(10, 5000))))
+        holds.append(pricing.worst_cost(spec, HELLO))
+        assert costs[-1] == pytest.approx(float(theirs.total_price)), now
+    assert len(set(costs)) == 2
+    assert all(held >= max(costs[sent : sent + 48]) for sent, held in enumerate(holds))
