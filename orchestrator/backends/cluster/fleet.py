@@ -6,8 +6,6 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any
 
-from msgspec.structs import replace
-
 from evalsweep.orchestrator.backends.cluster.link import Link, WorkerLost
 from evalsweep.orchestrator.backends.cluster.protocol import Begin, Complete, JobFailed, Measure
 from evalsweep.orchestrator.backends.cluster.scheduler import DaskScheduler
@@ -24,7 +22,7 @@ class Fleet:
     def __init__(self, scheduler: DaskScheduler, plan: Plan, warn: Callable[[str], None]) -> None:
         self.scheduler, self.warn = scheduler, warn
         self.links: dict[str, Link] = {}  # those that are ready for jobs
-        self._begin = Begin(replace(plan, use_cases=[]))
+        self._begin = Begin({name: plan.models[name] for name in plan.called_models()}, plan.files)
         self._tasks: dict[str, asyncio.Task[None]] = {}  # one for each worker that is joining, serving or left out
         self._refusals: list[EvalsError] = []
         self._unscored: deque[tuple[Measure, asyncio.Future[Any]]] = deque()

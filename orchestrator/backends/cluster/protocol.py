@@ -8,16 +8,16 @@ from msgspec import Struct
 
 from evalsweep.orchestrator.records.cases import Case
 from evalsweep.orchestrator.records.results import Answer
-from evalsweep.orchestrator.store.plan import Plan
-from evalsweep.providers.records import Json, Request
+from evalsweep.providers.records import Json, ModelSpec, Request
 
 LINGER = 0.002  # seconds after a batch, in which the next one gathers
 
 
 class Begin(Struct):
-    """The first message: the plan whose models and scorers the worker is to open."""
+    """The first message: the models that the worker is to open, and the workspace files that they and scorers run."""
 
-    plan: Plan
+    models: dict[str, ModelSpec]
+    files: dict[str, str]
 
 
 class Complete(Struct):

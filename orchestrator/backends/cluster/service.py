@@ -32,11 +32,9 @@ async def serve(comm: Any, worker: Any) -> None:
             keys = Keys(root := Path.cwd(), typed_keys)
             try:
                 if typed_keys is None:
-                    root = stack.enter_context(_unpacked(begin.plan.files, worker.local_directory))
+                    root = stack.enter_context(_unpacked(begin.files, worker.local_directory))
                 backend = await stack.enter_async_context(here.backend(keys, root, {}))
-                providers = {
-                    name: backend.connect(name, begin.plan.models[name]) for name in begin.plan.called_models()
-                }
+                providers = {name: backend.connect(name, spec) for name, spec in begin.models.items()}
             except EvalsError as error:
                 channel.send(number, JobFailed(vars(error)))
                 with suppress(OSError):
