@@ -2,8 +2,12 @@
 
 import asyncio
 import logging
+import os
+import re
+import sys
 import tempfile
 from collections.abc import Awaitable, Callable
+from contextlib import ExitStack
 from typing import Any, TypeVar
 
 import anyio
@@ -18,6 +22,9 @@ T = TypeVar("T")
 
 SLOWEST_START = 120.0  # seconds; `npx` and `uvx` may have to download it first
 MOST_PAGES = 100
+# The SDK keeps the server's process id to itself, so a shell prints it and then becomes the server.
+# On Windows the SDK's job object ends the server with us.
+_TELLING_PID = [] if sys.platform == "win32" else ["/bin/sh", "-c", 'echo "pid $$" >&2; exec "$@"', "sh"]
 
 logging.getLogger("mcp").addHandler(logging.NullHandler())  # standard error is for events alone
 
@@ -80,14 +87,14 @@ class McpConnection:
 
     async def _serve(self) -> None:
         """In a task of its own, since the SDK must be closed by the task that opened it."""
-        program, *arguments = self.words
         try:
-            with self._scope:
+            with self._scope, ExitStack() as guards:
                 root, environment = self.launcher.root, self.launcher.environment
-                server = StdioServerParameters(
-                    command=locate.program(program, root), args=arguments, env=environment, cwd=root
-                )
+                words = [*_TELLING_PID, locate.program(self.words[0], root), *self.words[1:]]
+                server = StdioServerParameters(command=words[0], args=words[1:], env=environment, cwd=root)
                 async with Client(stdio_client(server, self._log)) as self._client:
+                    if _TELLING_PID and (told := re.search(rb"(?m)^pid (\d+)$", os.pread(self._log.fileno(), 4096, 0))):
+                        guards.enter_context(self.launcher.guarding(int(told[1])))
                     self._started.set()
                     await anyio.sleep_forever()
         except Exception as error:
@@ -100,7 +107,7 @@ class McpConnection:
         printed: Any = ""
         if not self._log.closed:
             self._log.seek(max(0, self._log.seek(0, 2) - 4096))
-            printed = " ".join(self.launcher.keys.scrub(self._log.read()).split())[-240:]
+            printed = " ".join(self.launcher.keys.scrub(re.sub(r"^pid \d+\n", "", self._log.read())).split())[-240:]
         await self.aclose()
         return CodeError(code, f"{self.name} {self.launcher.keys.scrub(what)}" + (f": {printed}" if printed else "."))
 

@@ -4,8 +4,8 @@ import math
 import subprocess
 import sys
 import threading
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -108,11 +108,9 @@ class Launcher:
         return anyio.CapacityLimiter(math.inf)  # the pools set the limits
 
     def start(self, words: list[str], stdin: int | IO[bytes] = subprocess.PIPE) -> Child:
-        pipe, nothing = subprocess.PIPE, subprocess.DEVNULL
+        pipe = subprocess.PIPE
         try:
-            self._reaper = self._reaper or subprocess.Popen(
-                [sys.executable, "-I", "-S", reaper.__file__], 0, stdin=pipe, stdout=nothing, stderr=nothing, **_APART
-            )
+            self._start_reaper()
             process = subprocess.Popen(
                 words, stdin=stdin, stdout=pipe, stderr=pipe, cwd=self.root, env=self.environment, **_APART
             )
@@ -121,6 +119,22 @@ class Launcher:
             raise CodeError("code_not_started", f"Can't start {words[0]}: {error}", advice) from None
         self._tell_reaper(f"+{process.pid}")
         return Child(process, lambda pid: self._tell_reaper(f"-{pid}"))
+
+    @contextmanager
+    def guarding(self, pid: int) -> Iterator[None]:
+        """For a child that a library started in a group of its own: it is killed if this process dies while inside."""
+        self._start_reaper()
+        self._tell_reaper(f"+{pid}")
+        try:
+            yield
+        finally:
+            self._tell_reaper(f"-{pid}")
+
+    def _start_reaper(self) -> None:
+        pipe, nothing = subprocess.PIPE, subprocess.DEVNULL
+        self._reaper = self._reaper or subprocess.Popen(
+            [sys.executable, "-I", "-S", reaper.__file__], 0, stdin=pipe, stdout=nothing, stderr=nothing, **_APART
+        )
 
     def _tell_reaper(self, line: str) -> None:
         if self._reaper and self._reaper.stdin:

@@ -2,6 +2,7 @@
 
 import json
 import signal
+import socket
 import sys
 import threading
 
@@ -442,3 +443,17 @@ def test_a_cap_is_shared_by_the_models_and_free_trials_do_not_make_paid_ones_loo
     agent.seen.clear()
     bought = evals(f"{RUN} --max-cost 1.5", status=2).run["passed"] - 29
     assert len(agent.seen) - 8 * bought < 8 <= bought
+
+
+def test_a_server_that_is_busy_dies_with_a_killed_sweep(evals, agent):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        hang = f"import socket; socket.create_connection({listener.getsockname()}).recv(1)"
+        served_tools(evals, 1, SERVER.replace('sys.exit("out of order")', hang))
+        agent.respond = in_turn(calling(("crash", {})))
+        process = evals.start(RUN)
+        listener.settimeout(60)
+        with listener.accept()[0] as held_by_server:
+            process.kill()
+            process.communicate()
+            held_by_server.settimeout(20)
+            assert held_by_server.recv(1) == b""
