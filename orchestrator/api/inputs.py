@@ -17,6 +17,7 @@ from evalsweep.orchestrator.records.cases import Prompt, digest
 from evalsweep.orchestrator.scoring import registry
 from evalsweep.orchestrator.scoring.base import Scorer
 from evalsweep.orchestrator.workspace import agents, prompts
+from evalsweep.orchestrator.workspace.agents import check_first_parameter
 from evalsweep.orchestrator.workspace.config import UseCase, UseCaseConfig, load_settings
 from evalsweep.orchestrator.workspace.formats.parsing import parse_json, reading
 from evalsweep.orchestrator.workspace.formats.tables import Row
@@ -171,6 +172,8 @@ class Inputs:
         except (TypeError, ValueError):
             advice = "Write it as `def tool(arguments, state)`."
             raise usage(f"The tool '{own['name']}' can't be called as (arguments, state).", advice) from None
+        first = next(iter(inspect.signature(function).parameters), None)
+        check_first_parameter(own["name"], own.get("parameters"), first)
         name = f"{CALLABLE}:{own['name']}"
         self._callables[name] = UserCallable(name, function, self._most)
         return own | {"function": name}

@@ -1,7 +1,9 @@
 """Reads and checks what a trial of many steps needs: tools, and the columns NAME@state, NAME@turns and NAME@tools."""
 
+import ast
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -41,9 +43,28 @@ def code_files(tools: Sequence[ToolSpec], root: Path, callables: Sequence[str] =
                 yield from sources.of_command(tool.mcp.command, root)
             elif tool.function and tool.function not in callables:
                 locate.check_function(tool.function, tool.python, root)
+                check_first_parameter(tool.name, tool.parameters, _first_parameter(tool.function, root))
                 yield from sources.of_function(tool.function, root)
     except CodeError as error:
         raise from_code(error) from None
+
+
+def _first_parameter(function: str, root: Path) -> str | None:
+    """None where the source can't tell, as under a decorator."""
+    file, name = locate.split_function(function)
+    with suppress(SyntaxError, ValueError):  # the tool's own Python may be newer
+        for node in locate.parse(root / file).body:
+            if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and node.name == name:
+                return None if node.decorator_list or not node.args.args else node.args.args[0].arg
+    return None
+
+
+def check_first_parameter(tool: str, schema: Any, parameter: str | None) -> None:
+    """`def weather(city)` would be given all the arguments as its city, and might well return nonsense."""
+    if parameter != "arguments" and isinstance(schema, dict) and parameter in (schema.get("properties") or ()):
+        message = f"The function of tool '{tool}' takes `{parameter}`, but is given all the arguments as one dict."
+        advice = f"Write it as `def tool(arguments, state)`, and read `arguments[{parameter!r}]`."
+        raise EvalsError("invalid_config", message, advice)
 
 
 def check_case(case: Case, tools: Sequence[ToolSpec], user: SimulatedUser | None) -> None:

@@ -457,3 +457,13 @@ def test_a_server_that_is_busy_dies_with_a_killed_sweep(evals, agent):
             process.communicate()
             held_by_server.settimeout(20)
             assert held_by_server.recv(1) == b""
+
+
+def test_a_function_that_expects_its_arguments_one_by_one_is_refused(evals, agent):
+    tool = {"name": "weather", "parameters": {"type": "object", "properties": {"city": {}}}}
+    evals.write("sky.py", "def weather(city):\n    return f'Sunny in {city}'\n")
+    evals.use_case(1, tools=[tool | {"function": "sky.py:weather"}])
+    assert "arguments['city']" in evals.fails(RUN, code="invalid_config")["suggestion"]
+    with pytest.raises(evalsweep.EvalsError, match="takes `city`"):
+        evalsweep.run("u", models="m", tools=[tool | {"function": lambda city: city}])
+    assert not agent.seen
