@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from evalsweep.orchestrator.calls import pricing
 from evalsweep.orchestrator.calls.budget import Budget, Ledger
-from evalsweep.orchestrator.calls.client import Call, Halted, ModelClient, warn_of_ending
+from evalsweep.orchestrator.calls.client import Abandon, Call, Halted, ModelClient, warn_of_ending
 from evalsweep.orchestrator.calls.clock import Clock
 from evalsweep.orchestrator.calls.lane import Lane
 from evalsweep.orchestrator.calls.pacing.limiter import Limiter
@@ -145,7 +145,7 @@ class Engine:
         request: Request,
         usable: Usable,
         keep: Callable[[Answer], None] | None = None,
-        abandon: Callable[[], None] | None = None,
+        abandon: Abandon | None = None,
     ) -> Answer:
         """From the cache, or else from the model. Only a `usable` reply is cached. `keep` gets it as it arrives."""
         client = self.clients[model]

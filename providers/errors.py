@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from evalsweep.providers.records import Quota
+from evalsweep.providers.records import Quota, Reply
 
 SESSION_LOST = "session_lost"  # the code for an app that no longer has what it kept of a trial's earlier turns
 
@@ -43,6 +43,7 @@ class CallError(Exception):
     quotas: Sequence[Quota] = ()
     token_limit: float | None = None  # of the quota that a 429 names
     maybe_billed: bool = False  # the service may have done the work
+    bill: Reply | None = None  # for a reply that was no answer: its usage, tier and stated cost
     path: str | None = None
     line: int | None = None
     step: str | None = None

@@ -24,6 +24,7 @@ from evalsweep.providers.vendors import VENDORS
 from evalsweep.providers.wires import endings
 
 T = TypeVar("T")
+Abandon = Callable[[float | None], None]  # journals an attempt that gave no answer, with its cost if that is known
 WORTH_SAYING = 3.0  # seconds that a whole lane waits
 
 
@@ -47,7 +48,7 @@ class Call:
     request: Request
     keep: Callable[[Answer], None] | None = None  # journals the reply the moment it arrives
     wanted: Callable[[], bool] = lambda: True
-    abandon: Callable[[], None] | None = None  # journals an attempt that timed out, and may be billed
+    abandon: Abandon | None = None
     history: History = field(default_factory=History)
     attempts: int = 0
 
@@ -194,6 +195,10 @@ class ModelClient:
             return answer
         except CallError as error:
             cost = cost if error.maybe_billed else 0.0
+            if error.bill:
+                cost = pricing.cost(self.spec.price, error.bill)
+                if call.abandon:
+                    call.abandon(cost)
             raise
         finally:
             self.budget.settle(held, cost)
@@ -216,8 +221,6 @@ class ModelClient:
         if isinstance(outcome, CallError):
             if outcome.code == "timeout":
                 self._abandon(call)
-            elif outcome.code == "no_answer" and call.abandon:  # it was billed, and is in no result's cost
-                call.abandon()
             raise outcome
         outcome.quotas = []
         warn_of_ending(self.events, self.spec, outcome)
@@ -231,7 +234,7 @@ class ModelClient:
             code="abandoned_calls",
         )
         if call.abandon:
-            call.abandon()
+            call.abandon(None)
 
     async def sleep(self, seconds: float) -> None:
         """Cut short when the model or the sweep stops."""

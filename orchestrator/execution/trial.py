@@ -241,7 +241,7 @@ class TrialRunner:
             elif hit := await self._cached(trial, user.model, key):
                 keep(answer := hit)
             else:
-                answer = await self.engine.clients[user.model].ask(self._call(trial, request, keep, key))
+                answer = await self.engine.clients[user.model].ask(self._call(trial, request, keep, key, "user"))
         except (CallError, EvalsError) as error:
             trial.failure = Failure("user_error", f"The simulated user, '{user.model}': {error.message}")
             raise _Failed from None
@@ -251,15 +251,22 @@ class TrialRunner:
             raise _Failed
         return reply.text.strip()
 
-    def _call(self, trial: Trial, request: Request, keep: Callable[[Answer], None], key: str | None) -> Call:
+    def _call(
+        self,
+        trial: Trial,
+        request: Request,
+        keep: Callable[[Answer], None],
+        key: str | None,
+        role: journal.Role = "model",
+    ) -> Call:
         tally = self.state.tallies[trial.run.id]
         trial.is_fresh |= key is not None  # a model that is never cached may well say what it said before
-        call = Call(request, keep, lambda: not tally.dropped, partial(self._abandon, trial))
+        call = Call(request, keep, lambda: not tally.dropped, partial(self._abandon, trial, role))
         call.history.is_suspect = trial.has_failed
         return call
 
-    def _abandon(self, trial: Trial) -> None:
-        self.record(journal.Abandoned(trial.run.id))
+    def _abandon(self, trial: Trial, role: journal.Role, usd: float | None) -> None:
+        self.record(journal.Abandoned(trial.run.id, usd, role))
 
     async def _ask_for_scorer(self, trial: Trial, model: str, request: Request, usable: Usable) -> Answer:
         key = cache_key(self.plan.models[model], request)
@@ -268,7 +275,7 @@ class TrialRunner:
             self.record(journal.Judged(trial.run.id, trial.number, key if usable(answer.reply) else None, answer))
 
         stored = self.state.stored_verdict(trial.run.id, trial.number, key)
-        return stored or await self.engine.ask(model, request, usable, keep, partial(self._abandon, trial))
+        return stored or await self.engine.ask(model, request, usable, keep, partial(self._abandon, trial, "judge"))
 
     def _result(self, trial: Trial, answer: Answer | None, grade: Grade) -> Result:
         result = Result(

@@ -145,8 +145,10 @@ class Importer:
 
     def _fits(self, entry: Step | Judged | Scored | Abandoned | Dropped, theirs: Plan, names: dict[str, Any]) -> bool:
         name = names.get(entry.result.run if isinstance(entry, Scored) else entry.run)
-        if name is None or isinstance(entry, Abandoned):
-            return name is not None
+        if name is None:
+            return False
+        if isinstance(entry, Abandoned):
+            return _are_amounts(entry.usd)
         if isinstance(entry, Dropped):
             return theirs.shard is None and entry.beaten_by in names
         ids, (position, repeat) = self.case_ids[name[0]], divmod(entry.trial, theirs.repeat)

@@ -84,10 +84,15 @@ class Held(Struct, tag="held"):
     usd: float
 
 
-class Abandoned(Struct, tag="abandoned"):
-    """A call for this run, or for its judge, timed out. It may be billed, at a cost that is not known."""
+Role = Literal["model", "judge", "user"]
+
+
+class Abandoned(Struct, tag="abandoned", omit_defaults=True):
+    """A call for this run timed out, or its reply was no answer. It may be billed, at `usd` where that is known."""
 
     run: str
+    usd: float | None = None
+    role: Role = "model"
 
 
 class Batched(Struct, tag="batch", omit_defaults=True):

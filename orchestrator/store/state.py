@@ -104,8 +104,11 @@ class SweepState:
                 self.tallies[entry.run].user_spend.add(entry.answer.spent_usd)
             case Held():
                 self.held_usd += entry.usd
-            case Abandoned():
+            case Abandoned(usd=None):
                 self.tallies[entry.run].abandoned_calls += 1
+            case Abandoned():
+                tally = self.tallies[entry.run]
+                {"model": tally.spend, "judge": tally.judge_spend, "user": tally.user_spend}[entry.role].add(entry.usd)
             case Batched():
                 before = self.batches.get(entry.token)
                 self.held_usd += entry.held_usd - (before.held_usd if before else 0.0)

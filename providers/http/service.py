@@ -37,6 +37,9 @@ class Wire(Protocol):
     def new_stream(self) -> Callable[[], streaming.Stream]: ...
     def body(self, spec: ModelSpec, request: Request) -> Json: ...
     def reply(self, body: Json) -> Reply: ...
+    def bill(self, body: Json) -> Reply:
+        """The usage and the tier alone, for a reply that is no answer."""
+
     def native(self, body: Json) -> Any:
         """The model's turn in a reply, as `body` takes it back in `Message.native`."""
 
@@ -97,13 +100,20 @@ class Service:
             reply = embeddings.reply(body, embedded) if embedded else self.wire.reply(body)
             if multi_step:
                 reply.native = self.wire.native(body) or None
+        except CallError as error:
+            with suppress(*_UNREADABLE):
+                error.bill = self._with_stated_cost(self.wire.bill(body), body)
+            raise
         except _UNREADABLE as error:
             raise self._failure(error, body) from None
         if self.wire is responses and not self._is_hosted and _used_up(reply, self.spec.max_tokens):
             reply.finish_reason = "length"  # llama.cpp calls such a response completed
+        return without_model_tags(self._with_stated_cost(reply, body), self.spec)
+
+    def _with_stated_cost(self, reply: Reply, body: Json) -> Reply:
         if self._host.states_cost:
             reply.cost_usd = _stated_cost(body.get("usage"))
-        return without_model_tags(reply, self.spec)
+        return reply
 
     async def complete(self, request: Request) -> Reply:
         url, body, streams = self.url, self.body(request), self.streams and not request.embed

@@ -118,6 +118,10 @@ def function_of(tool: Tool) -> Json:
     return {"name": tool.name, "description": tool.description, "parameters": schemas.parameters_of(tool)}
 
 
+def bill(body: Json) -> Reply:
+    return Reply("", usage=_usage(body.get("usage")), tier=tier_name(body.get("service_tier")))
+
+
 def reply(body: Json) -> Reply:
     choice = body["choices"][0]
     finish = endings.meaning(_finish_of(choice))

@@ -113,6 +113,10 @@ def _result(spec: ModelSpec, result: Message) -> Json:
     return {"toolResult": block | {"status": "error"} if is_flagged else block}
 
 
+def bill(body: Json) -> Reply:
+    return Reply("", usage=_usage(body.get("usage")), tier=tier_name((body.get("serviceTier") or {}).get("type")))
+
+
 def reply(body: Json) -> Reply:
     blocks, reason = native(body), optional_text(body.get("stopReason"))
     finish = endings.meaning(reason)

@@ -99,6 +99,10 @@ def _turn(message: Message) -> Json:
     return {"role": "model" if message.role == "assistant" else "user", "parts": parts}
 
 
+def bill(body: Json) -> Reply:
+    return Reply("", usage=_usage(body.get("usageMetadata"), answered=False), tier=_tier(body.get("usageMetadata")))
+
+
 def reply(body: Json) -> Reply:
     blocked = _block_reason(body)
     candidate = {} if blocked else body["candidates"][0]
@@ -117,7 +121,7 @@ def reply(body: Json) -> Reply:
         finish_reason="tool_calls" if functions and finish == "stop" else finish,
         model=optional_text(body.get("modelVersion")),
         usage=_usage(usage, answered=bool(answer or functions)),
-        tier=tier_name(usage.get("serviceTier") or usage.get("trafficType")) if isinstance(usage, dict) else None,
+        tier=_tier(usage),
     )
 
 
@@ -140,6 +144,10 @@ def _block_reason(body: Json) -> str | None:
 
 def _parts(candidate: Json) -> list[Json]:
     return optional_list((candidate.get("content") or {}).get("parts"))
+
+
+def _tier(usage: Any) -> str | None:
+    return tier_name(usage.get("serviceTier") or usage.get("trafficType")) if isinstance(usage, dict) else None
 
 
 def _usage(usage: Any, answered: bool) -> Usage | None:

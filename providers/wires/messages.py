@@ -76,6 +76,10 @@ def _turn(message: Message) -> Json:
     return {"role": message.role, "content": parts}
 
 
+def bill(body: Json) -> Reply:
+    return Reply("", usage=_usage(body.get("usage")), tier=_tier(body.get("usage")))
+
+
 def reply(body: Json) -> Reply:
     if not isinstance(blocks := body["content"], list):
         raise TypeError

@@ -99,6 +99,10 @@ def _turn(message: Message) -> Json:
     return {"type": "message", "role": message.role, "content": content}
 
 
+def bill(body: Json) -> Reply:
+    return Reply("", usage=_usage(body.get("usage")), tier=tier_name(body.get("service_tier")))
+
+
 def reply(body: Json) -> Reply:
     status = body.get("status") or "completed"
     if status not in ("completed", "incomplete"):

@@ -227,7 +227,12 @@ class BatchJobs:
         self.record(journal.Replied(*key, Answer(reply, None, self._price(reply, job), self.attempts[key] + 1)))
 
     def _close(self, job: Batched, faults: dict[Key, CallError], missing: CallError | None) -> None:
-        unknown = any(fault.maybe_billed for fault in faults.values())
+        unknown = False
+        for (run, _), failure in faults.items():
+            usd = failure.bill and self._price(failure.bill, job)
+            unknown |= failure.maybe_billed and usd is None
+            if failure.bill:
+                self.record(journal.Abandoned(run, usd))
         for run, numbers in job.trials.items():
             for number in numbers:
                 if job.held_usd:

@@ -4,6 +4,8 @@ from collections import Counter
 
 import pytest
 
+from evalsweep.providers.errors import Fault
+from evalsweep.providers.wires import endings
 from tests.support.batches import Batches
 from tests.support.driver import until
 from tests.support.server import refusal
@@ -43,6 +45,12 @@ def test_failed_expired_and_lost_items_are_retried_but_invalid_ones_are_not(eval
     assert [job.prompts for job in batches.jobs.values()] == [PROMPTS, ["q0", "q1", "q2"]]
     assert Counter(result["status"] for result in done.results) == {"pass": 5, "error": 1}
     assert (done.by_case["c3"]["error"]["code"], done.by_case["c0"]["attempts"]) == ("bad_request", 2)
+
+
+def test_an_item_that_is_no_answer_is_in_the_cost(evals, batches, monkeypatch):
+    monkeypatch.setattr(endings, "_FAULTS", dict.fromkeys(["stop", "end_turn"], Fault.REJECTED))
+    done = evals(RUN, status=2)
+    assert (done.run["errors"], done.data["cost_usd"]) == (6, pytest.approx(6 * 0.02 / 2))
 
 
 def test_retries_are_finite(evals, batches):

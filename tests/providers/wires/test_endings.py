@@ -16,6 +16,8 @@ from tests.support.server import Response, chat_reply, messages_reply
 from tests.support.wires import RESPONSES, answering, call, candidate, chunk, model, stream_of
 
 pytestmark = pytest.mark.usefixtures("evals")
+PRICE = {"input": 1000, "output": 2000}
+CONVERSE, GEMINI = {"inputTokens": 10, "outputTokens": 5}, {"promptTokenCount": 20, "totalTokenCount": 20}
 LISTED = [
     *get_args(BetaStopReason),
     *(reason.value for reason in FinishReason),
@@ -55,6 +57,32 @@ def test_what_is_no_answer_is_neither_scored_nor_cached_nor_retried(evals, serve
             1,
             calls,
         )
+
+
+@pytest.mark.parametrize(
+    ("provider", "body"),
+    [
+        ("openai", chat_reply("", finish="MALFORMED_FUNCTION_CALL")),
+        ("anthropic", messages_reply("", stop="schema_enforcement_failed")),
+        ("bedrock", {"stopReason": "malformed_tool_use", "output": {"message": {"content": []}}, "usage": CONVERSE}),
+        ("gemini", {"candidates": [{"finishReason": "MALFORMED_FUNCTION_CALL"}], "usageMetadata": GEMINI}),
+    ],
+)
+def test_what_is_no_answer_is_in_the_cost_also_after_a_resume(evals, server, provider, body):
+    server.respond = lambda request: body
+    evals.models(m={"provider": provider, "base_url": server.url, "params": {"max_tokens": 5}, "price": PRICE})
+    evals.use_case(2)
+    done = evals("run --use-case u --max-cost 5", status=2)
+    assert (done.run["cost_usd"], done.run.get("abandoned_calls", 0)) == (pytest.approx(0.04), 0)
+    assert evals("run --resume latest", status=2).data["cost_usd"] == pytest.approx(0.08)
+
+
+def test_a_judges_reply_that_is_no_answer_is_in_the_judges_cost(evals, server):
+    server.respond = lambda request: chat_reply("", finish="MALFORMED_FUNCTION_CALL")
+    evals.models(j=server.model(price=PRICE))
+    evals.use_case(1, scorers=[{"type": "judge", "model": "j", "rubric": "Is it right?"}])
+    done = evals("run --use-case u --model echo", status=2)
+    assert done.run["judge_cost_usd"] == pytest.approx(0.02 * len(server.seen)) != 0
 
 
 def test_a_reply_that_was_cached_before_its_reason_had_a_meaning_is_asked_for_again(evals, served, monkeypatch):
