@@ -124,12 +124,16 @@ class ModelClient:
         waited = self.lane.clock.now() - health.failing_since
         if waited + (error.retry_after or 0.0) >= WORTH_SAYING and (health.has_replied or error.retry_after):
             self._announced = health.failing_since
-            message = f"Waiting up to {health.patience:g} s for model '{self.name}': {error.message[:200]}"
-            self.events.post("waiting", model=self.name, code=error.code, message=message)
+            self._say_waiting(error)
 
-    async def retrying(self, step: Callable[[], Awaitable[T]]) -> T:
-        """For a request that takes no turn in the lane, such as a batch job's status."""
-        failures = 0
+    def _say_waiting(self, error: CallError) -> None:
+        message = f"Waiting up to {self.lane.health.patience:g} s for model '{self.name}': {error.message[:200]}"
+        self.events.post("waiting", model=self.name, code=error.code, message=message)
+
+    async def retrying(self, step: Callable[[], Awaitable[T]], patient: bool) -> T:
+        """For a request that takes no turn in the lane, such as a batch job's status. If `patient`, a service that
+        fails is waited for as in any outage: there is no other request to tell that the fault is this one's."""
+        failures, began = 0, self.lane.clock.now()
         while not self._halted:
             try:
                 return await step()
@@ -141,10 +145,14 @@ class ModelClient:
                     else retries.beyond_patience(error, self.limits.patience)
                 ):
                     self.stop(hopeless)
-                if self.stopped_by or not error.fault.worth_retrying or failures > self.limits.retries:
+                is_outage = patient and error.code != "bad_reply"
+                left = began + self.limits.patience - self.lane.clock.now() if is_outage else 0.0
+                if self.stopped_by or not error.fault.worth_retrying or (failures > self.limits.retries and left <= 0):
                     raise
                 self._count(error)
                 wait = retries.back_off(failures)
+                if failures == self.limits.retries + 1:
+                    self._say_waiting(error)
                 wait = min(wait, 1.0) if error.fault is Fault.UNREACHABLE else wait + (error.retry_after or 0.0)
             await self.sleep(wait)
         raise Halted

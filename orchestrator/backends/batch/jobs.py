@@ -126,8 +126,8 @@ class BatchJobs:
             await self._send_the_rest()
 
     async def _persist(self, step: Callable[[], Awaitable[T]]) -> T:
-        """Retries a step that is safe to repeat."""
-        return await self.client.retrying(partial(self._once, step))
+        """Retries a step that is safe to repeat. Only a service that has taken a job is waited for."""
+        return await self.client.retrying(partial(self._once, step), patient=bool(self.state.batch_ids()))
 
     async def _once(self, step: Callable[[], Awaitable[T]]) -> T:
         with anyio.move_on_after(self.state.pace.timeout), self.api.expecting():
@@ -229,7 +229,7 @@ class BatchJobs:
     def _close(self, job: Batched, faults: dict[Key, CallError], missing: CallError | None) -> None:
         unknown = False
         for (run, _), failure in faults.items():
-            usd = failure.bill and self._price(failure.bill, job)
+            usd = self._price(failure.bill, job) if failure.bill else None
             unknown |= failure.maybe_billed and usd is None
             if failure.bill:
                 self.record(journal.Abandoned(run, usd))

@@ -53,6 +53,17 @@ def test_an_item_that_is_no_answer_is_in_the_cost(evals, batches, monkeypatch):
     assert (done.run["errors"], done.data["cost_usd"]) == (6, pytest.approx(6 * 0.02 / 2))
 
 
+@pytest.mark.parametrize(("outage", "patience", "status"), [(3, 60, 0), (10**9, 1, 2)])
+def test_polling_waits_out_an_outage_for_its_patience(evals, server, outage, patience, status, monkeypatch):
+    batches, failures = configure(evals, server, "anthropic"), iter(range(outage, 0, -1))
+    monkeypatch.setattr("evalsweep.orchestrator.calls.pacing.retries.back_off", lambda failures: 0.05)
+    server.respond = lambda request: refusal(503) if batches.jobs and next(failures, 0) else batches.respond(request)
+    done = evals(f"{RUN} --retries 0 --patience {patience}", status=status)
+    assert [event["event"] for event in done.events].count("waiting") == 1
+    server.respond = batches.respond
+    assert (evals("run --resume latest").run["passed"], len(batches.jobs)) == (6, 1)
+
+
 def test_retries_are_finite(evals, batches):
     batches.fate = lambda prompt: "expired"
     done = evals(f"{RUN} --retries 1", status=2)
