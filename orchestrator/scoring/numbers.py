@@ -69,6 +69,11 @@ _LEAD_IN = re.compile(
 _WORKING = re.compile(r"(?:[^=≈,;A-Za-z]|[A-Za-z\\]++(?! [A-Za-z]{2}))*+[=≈]")  # as in "6 boxes * 7 ="
 _OR = re.compile(r"[%$*]*(?:,? \(?or| to) (?:maybe |perhaps |possibly )?[$*]*|或者?")
 _DENIED = re.compile(r"(?:\bnot|n['’]t|rather than|instead of) [$*]*\Z")
+_CIRCUMSTANCE = re.compile(  # leads to a number that only says where, when or of what: "on the 7 dogs", "in 3 days"
+    r"(?i)\b(?:the|these|those|all|his|her|its|their|on|in|for|after|over|across|among|during|within|per|every) "
+    r"(?=\d[\d.,]*[ -](?!(?:or|to|and|dollars?|euros?|cents?)\b)[a-z]{2})"
+)
+_ASIDE = re.compile(r"(?i) \((?=[^()]*\)\W*$)| (?:because|since|given|assuming)\b")
 _BOLD = re.compile(r"\*\*([^*\n]{1,60})\*\*")
 _REVISED = re.compile(r"(?i)\A(?=[-$*\d.,/]+[^\s\d]?(?: \w+)?(?:[.!]|, not|$))|\b(?:it|that)(?:['’]s| is| should be) ")
 
@@ -173,9 +178,16 @@ def answer_in(output: str, point: str = ".") -> Reading | None:
     """The first of these decides: a change of mind, a marked answer, the one bold number in the last sentence that has
     numbers, and the last number that is not denied. A box that holds no number leaves only the other marks."""
     text = _normalized(output)
-    found = marks.marked(text, lambda mark: _at_mark(mark, text, point))
-    if found is None:
-        return None if re.search(r"\\boxed\s*\{\s*[^\s}]", text) else _unmarked(text, point)
+    seen: list[marks.Mark] = []
+
+    def read(mark: marks.Mark) -> Reading | None:
+        seen.append(mark)
+        return _at_mark(mark, text, point)
+
+    if (found := marks.marked(text, read)) is None:
+        if re.search(r"\\boxed\s*\{\s*[^\s}]", text):
+            return None
+        return _stated(_closing_sentence(text, seen[-1]) if seen else "", point) or _unmarked(text, point)
     if thoughts := marks.second_thoughts(text, found.mark.start, lambda part: _count(part, point)):
         rest, is_withdrawn = thoughts
         if again := marks.marked(rest, lambda mark: _at_mark(mark, rest, point)):
@@ -205,7 +217,28 @@ def _at_mark(mark: marks.Mark, text: str, point: str) -> Reading | None:
         later = text[mark.end : mark.end + 10 * marks.REACH].partition(sentence or " ")[2]
         if (mark.is_supposed and re.search(r"\d", later)) or ("=" in sentence and "=" in later):
             return None  # the working goes on
-    return _leading(sentence, point) or (_unmarked(sentence, point) if mark.is_final else None)
+    return _leading(sentence, point) or (_stated(sentence, point) if mark.is_final else None)
+
+
+def _closing_sentence(text: str, mark: marks.Mark) -> str:
+    """The sentence after a plain mark, unless a number follows it, since it may then only begin the working."""
+    sentence = marks.sentence_after(mark.text, 0)
+    return "" if not sentence or re.search(r"\d", text[mark.end :].partition(sentence)[2]) else sentence
+
+
+def _stated(sentence: str, point: str) -> Reading | None:
+    """The number that a marked sentence states: its last, apart from those in a reason, an aside or a circumstance."""
+    if not sentence:
+        return None
+    for aside in _ASIDE.finditer(sentence):
+        if _count(sentence[: aside.start()], point) and not re.search(r"\b(?:or|so)\b", sentence[aside.end() :]):
+            sentence = sentence[: aside.start()]
+            break
+    given = {found.end() for found in _CIRCUMSTANCE.finditer(sentence)}
+    starts = [number.start() for number in _numbers(sentence, point)]
+    last = max(set(starts) - given, default=len(sentence))
+    end = next((start for start in starts if start > last), len(sentence))
+    return _unmarked(sentence[:end], point) or _unmarked(sentence, point)
 
 
 def _enclosed(text: str, point: str) -> Reading | None:
