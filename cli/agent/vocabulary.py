@@ -31,6 +31,7 @@ PHRASES = {
     r"(?:not|\w+n't|cannot) (?:work|connect|reach|respond)\w*": "broken connect",
     r"rate[ -]limit\w*|too many requests": "ratelimit",
     r"pull requests?": "pr",
+    r"(?<=--)of|^of$|of(?= (?:setting|flag|option))": "jmespath",
     r"dry[ -]run": "preview",
     r"api[ -]keys?": "credentials",
     r"multi[ -]?turn|follow[ -]up (?:questions?|messages?)": "conversation",
@@ -175,7 +176,7 @@ BY_COMMAND = {
     "scorer add": Words(
         "metric grader assertion check grade criteria match judge rubric schema similarity python",
         "penalise require ensure assert enforce must length long short words latency tool call regex pattern exact"
-        " match custom python function hallucination toxicity faithfulness polite format choice insensitive",
+        " match custom python function toxicity polite format choice insensitive",
     ),
     "scorer list": Words("metrics graders assertions checks", "active applied current currently"),
     "scorer delete": Words("remove metric grader assertion check"),
@@ -359,6 +360,16 @@ BY_TOPIC = {
             f"{TRIAGE} --id talk",
         ),
         _scorer("Check the tool calls", "--type tool-call", "agent toolloop trajectory order arguments"),
+        _scorer("Score the final state", "--type json --of state", "jmespath part field nested database metadata"),
+        _scorer("Allow few steps", "--type steps --set max=5", "efficiency efficient iterations loops count number"),
+        _scorer(
+            "Score retrieval", "--type retrieval --set relevant=expected", "retriever rag recall precision mrr ndcg"
+        ),
+        _scorer(
+            "Judge faithfulness",
+            "--type judge --model sim-large --preset faithfulness",
+            "faithfulness faithful grounded groundedness hallucination hallucinate relevance relevancy agreement",
+        ),
         Intent(
             "Read transcripts and retrieved context",
             "--fields case,messages,context",

@@ -128,6 +128,10 @@ def test_a_flag_can_be_the_answer(evals, query, flag):
     [
         ("agent,tool loop,MCP,conversation,multi-turn,simulated user", "--schema config"),
         ("RAG,transcript", "--fields case,messages,context"),
+        ("retrieval,recall at k,nDCG,score my retriever,RAG", "--type retrieval"),
+        ("preset,faithfulness,detect hallucinations,answer relevance,is it grounded", "--preset"),
+        ("of,--of,JMESPath,check the final state,score part of the trial", "--of state"),
+        ("steps,too many steps,score the number of steps", "--type steps"),
     ],
 )
 def test_the_words_of_agents_and_conversations_lead_somewhere(queries, flag):
