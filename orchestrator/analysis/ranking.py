@@ -3,6 +3,7 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
+from functools import cache
 from itertools import combinations, permutations
 from statistics import fmean
 from typing import Literal
@@ -50,6 +51,7 @@ def rank(store: Store, runs: list[RunSummary], partial: bool = False) -> Ranking
         for run, other in permutations(loaded, 2):
             if selection_bias.was_chosen_by(store, run, other):
                 reasons[run.summary.id] = CHOSEN
+        reasons |= _reordering([run for run in loaded if not reasons[run.summary.id]])
     loaded = [run for run in loaded if not reasons[run.summary.id]]
     ids, left_out = pairing.in_common([run.scores for run in loaded])
     differs = changes.unlabelled(loaded, ids)
@@ -80,13 +82,45 @@ def _with_gaps(runs: list[StoredRun]) -> dict[str, str]:
         if all(scored[run] & scored[other] == common for other in ranked):
             ranked.append(run)
         else:
-            found[run.summary.id] = ERRORS if run.summary.errors else OTHER_CASES
+            found[run.summary.id] = _gap(run)
     return found
+
+
+def _reordering(runs: list[StoredRun]) -> dict[str, str]:
+    """The runs with which some two would not be in the order that they have alone. Those with most cases stay."""
+    if len(runs) < 3:
+        return {}
+    runs = sorted(runs, key=lambda run: -sum(not case.gap for case in run.scores.values()))
+
+    def order(a: StoredRun, b: StoredRun, ids: Sequence[str]) -> int:
+        lead = _mean(a, ids) - _mean(b, ids) if ids else 0
+        return (lead > 0) - (lead < 0)
+
+    @cache
+    def alone(a: StoredRun, b: StoredRun) -> int:
+        return order(a, b, pairing.in_common([a.scores, b.scores])[0])
+
+    ranked, found = runs[:2], {}
+    for run in runs[2:]:
+        ids, _ = pairing.in_common([one.scores for one in (*ranked, run)])
+        if ids and all(order(a, b, ids) == alone(a, b) for a, b in combinations([*ranked, run], 2)):
+            ranked.append(run)
+        else:
+            found[run.summary.id] = _gap(run)
+    return found
+
+
+def _gap(run: StoredRun) -> str:
+    return ERRORS if run.summary.errors else OTHER_CASES
+
+
+def _mean(run: StoredRun, ids: Sequence[str]) -> float:
+    return round(math.fsum(run.scores[case].score for case in ids) / len(ids), 12)
 
 
 def _rows(runs: list[StoredRun], ids: list[str]) -> list[RankedRun]:
     groups = pairing.groups_of([run.scores for run in runs], ids)
-    means = {run: round(math.fsum(run.scores[case].score for case in ids) / len(ids), 12) for run in runs}
+    means = {run: _mean(run, ids) for run in runs}
     runs = sorted(runs, key=lambda run: -means[run])
     # The best is picked by these same scores, so the correction has to count every pair.
     others = combinations(runs[1:], 2) if len(runs) <= MOST_FOR_ALL_PAIRS else ()
@@ -128,7 +162,7 @@ def rank_latest(store: Store, use_case: str, axis: Axis, held: str | None, parti
         runs = [run for run in runs if getattr(run, other) == held]
     data = rank(store, _latest(store, runs, axis, other, partial), partial)
     if data.ranking:
-        _warn_of_unlike_runs(data, other, store.index.warn)
+        _warn_of_unlike_runs(data, other, partial, store.index.warn)
         return data
     if data.left_out:
         raise pairing.nothing_in_common(data.left_out)
@@ -139,7 +173,7 @@ def rank_latest(store: Store, use_case: str, axis: Axis, held: str | None, parti
     raise EvalsError("no_whole_run", f"No run of '{use_case}' can be ranked: {', '.join(sorted(reasons))}.", advice)
 
 
-def _warn_of_unlike_runs(data: Ranking, other: str, warn: Callable[[str], None]) -> None:
+def _warn_of_unlike_runs(data: Ranking, other: str, partial: bool, warn: Callable[[str], None]) -> None:
     reasons = {row.reason for row in data.not_ranked}
     if len({getattr(row, other) for row in data.ranking}) > 1:
         warn(f"These runs differ in their {other} too. Add --{other} to compare like with like.")
@@ -148,7 +182,8 @@ def _warn_of_unlike_runs(data: Ranking, other: str, warn: Callable[[str], None])
     if OTHER_SCORERS in reasons:
         warn("Runs with other scorers than the newest are not ranked. `evals rescore --run RUN` brings one in.")
     if reasons & {ERRORS, OTHER_CASES}:
-        warn("Runs that lack cases which the others have are not ranked. Finish them, or add --partial.")
+        advice = "`evals compare runs` sets one against another." if partial else "Finish them, or add --partial."
+        warn(f"Runs that lack cases which the others have are not ranked. {advice}")
 
 
 def _latest(store: Store, newest_first: Sequence[RunSummary], axis: str, other: str, partial: bool) -> list[RunSummary]:
