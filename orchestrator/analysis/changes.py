@@ -1,7 +1,7 @@
 """What was set up differently in two runs."""
 
-from collections.abc import Sequence
-from itertools import combinations
+from collections.abc import Iterable, Sequence
+from itertools import chain, combinations
 from pathlib import PurePath
 
 import msgspec
@@ -10,9 +10,10 @@ from evalsweep.orchestrator.analysis.stored_runs import StoredRun
 from evalsweep.orchestrator.records.agents import MAX_STEPS, McpServer, SimulatedUser, ToolSpec
 from evalsweep.orchestrator.records.cases import digest
 from evalsweep.orchestrator.records.comparisons import SettingChange
-from evalsweep.orchestrator.scoring.version import may_score_differently
+from evalsweep.orchestrator.records.results import Result
+from evalsweep.orchestrator.scoring.version import may_read_differently, may_score_differently
 from evalsweep.orchestrator.store.folders import SweepFolder
-from evalsweep.orchestrator.store.plan import UseCasePlan
+from evalsweep.orchestrator.store.plan import RunPlan, UseCasePlan
 from evalsweep.providers.records import Json, ModelSpec
 
 _IMPLIED: dict[str, set[str]] = {
@@ -26,13 +27,15 @@ def scorers_of(use_case: UseCasePlan) -> list[Json]:
     return use_case.scorers or [{"type": "exact"}]
 
 
-def scoring_differs(sweep: SweepFolder, use_case: int, versions: set[int]) -> bool:
-    """Whether these versions of the scoring rules may disagree on an output of this use case."""
+def scoring_differs(sweep: SweepFolder, run: RunPlan, results: Iterable[Result], versions: set[int]) -> bool:
+    """Whether these versions of the scoring rules may disagree on this run, whose results are read only if needed."""
     if len(versions) < 2:
         return False
-    own = (scorer for _, case in sweep.cases(use_case) for scorer in case.scorers or ())
-    scorers = [*sweep.plan.use_cases[use_case].scorers, *own]
-    return any(may_score_differently(scorers, version) for version in versions)
+    own = (scorer for _, case in sweep.cases(run.use_case) for scorer in case.scorers or ())
+    scorers = [*sweep.plan.use_cases[run.use_case].scorers, *own]
+    if any(may_score_differently(scorers, version) for version in versions):
+        return True
+    return may_read_differently(results, sweep.plan.models[run.model], min(versions))
 
 
 def _setup(run: StoredRun, ids: Sequence[str]) -> Json:
@@ -80,7 +83,10 @@ def _changed(a: StoredRun, b: StoredRun, first: Json, second: Json) -> dict[str,
     judges = [name for name in a.plan.judges if name in b.plan.judges]
     files = sorted(a.plan.files.keys() & b.plan.files.keys())
     versions = {a.plan.scoring, b.plan.scoring}
-    corrected = any(scoring_differs(run.sweep, run.tally.run.use_case, versions) for run in (a, b))
+    corrected = any(
+        scoring_differs(run.sweep, run.tally.run, chain.from_iterable(run.results(list(run.scores))), versions)
+        for run in (a, b)
+    )
     for setup, plan in ((first, a.plan), (second, b.plan)):
         setup["judges"] = {name: [plan.models[name].model, plan.models[name].params] for name in judges}
         setup["files"] = {name: found[:12] for name, found in sorted(plan.file_digests().items()) if name in files}

@@ -137,9 +137,12 @@ def _check_scoring(check: _Check, state: SweepState, reference: Reference, warn:
     moved = detail.improved or detail.regressed or "unscored" in detail.left_out
     # A sweep that began under an older version and ends here was scored under both.
     versions = {baseline.scoring, plan.scoring, plan.scoring if plan.imported else SCORING_VERSION}
-    if moved and changes.scoring_differs(state.sweep, position, versions):
+    results = (result for _, result in state.results(run.id))
+    if moved and changes.scoring_differs(state.sweep, plan.run(run.id), results, versions):
         rules = f"scoring version {baseline.scoring}"
-        causes.append(f"A scorer was corrected between versions of evals, and {check.against} has {rules}")
+        causes.append(
+            f"The reading of answers was corrected between versions of evals, and {check.against} has {rules}"
+        )
     for cause in causes:
         advice = _how_to_remake(run, reference, baseline.repeat or plan.repeat)
         warn(doubt := f"{cause}, so the scoring may be what moved the score. {advice}")

@@ -20,7 +20,7 @@ from evalsweep.orchestrator.store.plan import Plan
 from evalsweep.orchestrator.store.queries import RunFilter, Store
 from evalsweep.orchestrator.store.state import SweepState, SweepSummary
 from evalsweep.orchestrator.store.tally import ERROR, PENDING
-from evalsweep.orchestrator.sweeps.endings import Ending, conclude
+from evalsweep.orchestrator.sweeps.endings import Ending, conclude, score_warnings
 from evalsweep.orchestrator.workspace.root import Workspace
 from evalsweep.providers.records import Json
 
@@ -54,7 +54,10 @@ def merge(workspace: Workspace, exports: list[Export], gate_flags: Json, warn: C
                 created, updated = _effect(state, stored)
                 if created or updated:
                     _publish(draft, stored)
-    fields, count = asdict(state.summary()), len(shards.exports)
+    summary = state.summary()
+    for warning in score_warnings(state, summary):
+        warn(warning)
+    fields, count = asdict(summary), len(shards.exports)
     return Ending(
         MergeSummary(**fields, shards=count, created=created, updated=updated, dry_run=workspace.dry_run), error
     )

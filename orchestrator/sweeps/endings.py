@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING
 from evalsweep.orchestrator.analysis import gates
 from evalsweep.orchestrator.analysis.rounding import counted
 from evalsweep.orchestrator.errors import EvalsError, Exit, from_call
+from evalsweep.orchestrator.records.results import Doubt
+from evalsweep.orchestrator.scoring import doubts
 from evalsweep.orchestrator.store import journal
 from evalsweep.orchestrator.store.folders import SweepFolder
 from evalsweep.orchestrator.store.state import SweepState, SweepSummary
@@ -96,7 +98,16 @@ def shortfall(scheduler: "Scheduler") -> EvalsError | None:
     return EvalsError("trial_errors", message, advice, Exit.UNFINISHED, retryable=True)
 
 
-def step_warnings(state: SweepState) -> Iterator[str]:
+def score_warnings(state: SweepState, summary: SweepSummary) -> Iterator[str]:
+    """What may have moved a sweep's scores, other than the quality of the answers."""
+    if truncated := sum(run.truncated for run in summary.runs):
+        yield f"{truncated} replies were cut off at the token limit. Raise max_tokens."
+    counts = sum((tally.doubts() for tally in state.tallies.values()), Counter[Doubt]())
+    yield from doubts.warnings(summary.runs, counts)
+    yield from _step_warnings(state)
+
+
+def _step_warnings(state: SweepState) -> Iterator[str]:
     """What may have moved the scores of trials of many steps, and is no fault of the model."""
     tallies = state.tallies.values()
     failed = sum((tally.tools_failed for tally in tallies), Counter[str]())

@@ -2,7 +2,6 @@
 
 import sqlite3
 import time
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import AsyncExitStack, aclosing, closing, suppress
 from functools import partial
@@ -29,8 +28,6 @@ from evalsweep.orchestrator.files import DISK_FULL
 from evalsweep.orchestrator.planning import settings
 from evalsweep.orchestrator.planning.options import RunOptions
 from evalsweep.orchestrator.records.agents import MAX_STEPS
-from evalsweep.orchestrator.records.results import Doubt
-from evalsweep.orchestrator.scoring import doubts
 from evalsweep.orchestrator.scoring.grader import Grader
 from evalsweep.orchestrator.scoring.version import SCORING_VERSION
 from evalsweep.orchestrator.store import journal
@@ -138,7 +135,8 @@ class Session:
         for run in self.plan.runs:
             tally = self.state.tallies[run.id]
             unfinished = any(map(tally.to_do, range(len(tally.status))))
-            if unfinished and changes.scoring_differs(self.sweep, run.use_case, {self.plan.scoring, SCORING_VERSION}):
+            results = (result for _, result in self.state.results(run.id))
+            if unfinished and changes.scoring_differs(self.sweep, run, results, {self.plan.scoring, SCORING_VERSION}):
                 yield (
                     f"Run {run.id} began under scoring version {self.plan.scoring}, and earlier results stand as they"
                     f" were. Once it ends, `evals rescore --run {run.id}` scores them all alike."
@@ -258,12 +256,7 @@ class Session:
         events.fold(final=True)
         if error and error.code == "output_closed":  # the envelope will reach no one
             events.warn(f"{error.message} {error.suggestion}", code=error.code)
-        if truncated := sum(run.truncated for run in ending.summary.runs):
-            events.warn(f"{truncated} replies were cut off at the token limit. Raise max_tokens.")
-        counts = sum((tally.doubts() for tally in self.state.tallies.values()), Counter[Doubt]())
-        for warning in doubts.warnings(ending.summary.runs, counts):
-            events.warn(warning)
-        for warning in endings.step_warnings(self.state):
+        for warning in endings.score_warnings(self.state, ending.summary):
             events.warn(warning)
         unfinished = {"resume": f"evals run --resume {self.plan.id}"} if error and error.exit != Exit.GATE else {}
         events.post("end", sweep=self.plan.id, status=ending.summary.status, **self.state.progress(), **unfinished)

@@ -247,6 +247,18 @@ def test_a_corrected_scorer_is_named_where_a_score_moved(evals, served, in_store
     assert json.loads((evals.root / PATH).read_text())["scoring"] == 2
 
 
+@pytest.mark.parametrize(("reply", "is_named"), [("[THINK]{}[/THINK]no", True), ("{}.</think>no", True), ("no", False)])
+def test_reasoning_that_is_now_cut_is_named_whatever_the_scorer(evals, served, reply, is_named):
+    evals.use_case(8, scorers=[{"type": "regex"}])
+    first = evals("run --use-case u --summary")
+    forget(evals.root / ".evals/sweeps" / first.data["sweep"] / "plan.json", "scoring")
+    evals("baseline set --run latest --name main")
+    served.respond = lambda request: reply.format(request.prompt)
+    run = evals("run --use-case u --baseline main --no-cache", status=3).run
+    assert ("scoring version 1" in run["gate_detail"]["reason"]) == is_named
+    assert ("scoring_version" in compare(evals, first.run, run).data.get("differs", [])) == is_named
+
+
 def test_a_sweep_of_an_older_scoring_version_is_found_by_its_key_and_resumed_with_a_warning(evals, served):
     evals.use_case([{"id": "c", "input": "1", "expected": "1"}], scorers=["number"])
     pin(evals)
@@ -295,3 +307,15 @@ def test_people_read_counts_and_the_bare_word_is_a_gates(evals, server, command)
     evals.use_case([{"id": "c", "input": "q1"}])
     assert evals("run --use-case u").run["status"] == "passed"
     assert "nothing scored" in evals(command).out and "nothing scored" in evals("sweep show --format table").out
+
+
+@pytest.mark.parametrize("errors", [0, 9])
+def test_a_partial_ranking_leaves_out_a_run_that_would_reorder_two_others(evals, server, errors):
+    evals.use_case(20)
+    script(evals, server, broken={"c": range(20 - errors, 20)}, a=range(2), b=range(11, 20), c=[], d=range(12))
+    evals("run --use-case u --model a b")
+    evals("run --use-case u --model d --limit 18")
+    evals("run --use-case u --model c" + " --limit 11" * (not errors), status=2 if errors else 0)
+    data = evals("compare models --partial").data
+    assert ([row["model"] for row in data["ranking"]], data["cases"]) == (["a", "b", "d"], 18)
+    assert [row["model"] for row in data["not_ranked"]] == ["c"]

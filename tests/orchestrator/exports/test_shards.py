@@ -240,3 +240,10 @@ def test_a_gate_added_since_the_shards_ran_is_applied(evals, served):
     files = sharded(evals)
     evals.use_case(ROWS, gate={"fail_under": 0.8})
     evals.fails("sweep merge --file", *files, code="gate_failed", status=3)
+
+
+def test_a_merge_warns_of_doubtful_scores_as_a_whole_run_does(evals, served):
+    rows = [{"id": f"n{n}", "input": "no idea", "expected": "1", "scorers": [{"type": "number"}]} for n in range(6)]
+    evals.use_case([*rows, {"id": "quote", "input": "it’s", "expected": "it's"}])
+    unparsed, typography = evals("sweep merge --file", *sharded(evals)).warnings
+    assert "6 of 7 outputs unparsed" in unparsed and "normalize: typography" in typography
