@@ -35,7 +35,8 @@ def listed_price(spec: ModelSpec) -> Price | None:
     vendor = vendor_at(host)
     if not (vendor and vendor.prices and vendor.has_list_prices_at(host) and spec.provider in VENDORS):
         return None
-    if open_ended_param(spec):
+    is_hurried = spec.provider == "bedrock" and "optimized" in str(converse.settings(spec).get("performanceConfig"))
+    if open_ended_param(spec) or is_hurried:
         return None
     from genai_prices.data_snapshot import get_snapshot
 
@@ -150,6 +151,8 @@ def open_ended_param(spec: ModelSpec) -> str | None:
     tools = spec.params.get("tools") or []
     if not isinstance(tools, list) or not all(map(_is_users_function, tools)):
         return "tools"
+    if spec.provider == "bedrock" and "'systemTool'" in str(converse.settings(spec).get("toolConfig")):
+        return "toolConfig"
     return min(spec.params.keys() & _OPEN_ENDED, default=None)
 
 

@@ -9,6 +9,7 @@ from evalsweep.providers.wires.fields import optional_text, split_usage, tier_na
 HEADERS = {"anthropic-version": "2023-06-01"}  # the later version refuses any temperature
 VERTEX_VERSION = "vertex-2023-10-16"  # likewise
 STREAMING: Json = {"stream": True}
+_COUNTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens", "output_tokens")
 DEFAULT_MAX_TOKENS = 4096  # the API demands a cap
 LONGEST_UNSTREAMED = 21_333  # tokens; more may take over ten minutes, in which an idle connection is dropped
 _DELTAS = {"text_delta": "text", "thinking_delta": "thinking", "input_json_delta": "partial_json"}
@@ -126,7 +127,7 @@ def joined(paused: Json, rest: Json) -> Json:
     """One reply from two parts of a turn."""
     first, second = paused.get("usage") or {}, rest.get("usage") or {}
     sums = {name: count + (second.get(name) or 0) for name, count in first.items() if type(count) is int}
-    usage = second | sums if first and second else None
+    usage = second | sums | {"iterations": _compactions(first) + _compactions(second)} if first and second else None
     return rest | {"content": [*paused["content"], *rest["content"]], "usage": usage}
 
 
@@ -139,14 +140,21 @@ def native(body: Json) -> list[Json]:
     ]
 
 
+def _compactions(usage: Json) -> list[Json]:
+    """What summarising the context used. It is billed, and left out of the counts at the top."""
+    steps = usage["iterations"] if isinstance(usage.get("iterations"), list) else []
+    return [step for step in steps if isinstance(step, dict) and step.get("type") == "compaction"]
+
+
 def _usage(usage: Any) -> Usage | None:
     if not isinstance(usage, dict) or usage.get("input_tokens") is None or usage.get("output_tokens") is None:
         return None
     try:
-        read, written = token_count(usage, "cache_read_input_tokens"), token_count(usage, "cache_creation_input_tokens")
-        prompt = token_count(usage, "input_tokens") + read + written  # here alone the input leaves the cache out
+        parts = [usage, *_compactions(usage)]
+        fresh, read, written, output = (sum(token_count(part, name) for part in parts) for name in _COUNTS)
+        prompt = fresh + read + written  # here alone the input leaves the cache out
         thinking = token_count(usage, "output_tokens_details", "thinking_tokens")
-        return split_usage(prompt, token_count(usage, "output_tokens"), read, written, thinking)
+        return split_usage(prompt, output, read, written, thinking)
     except ValueError:
         return None
 

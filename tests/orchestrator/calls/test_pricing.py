@@ -180,6 +180,8 @@ def test_params_that_change_the_price_are_priced():
         spec_of("openai", "gpt-4o", base_url="https://api.openai.com.other.test/v1"),
         spec_of("openai", "gpt-4o", params={"service_tier": "new"}),
         spec_of("openai", "gpt-4o", params={"tools": [{"type": "web_search"}]}),
+        spec_of("bedrock", "amazon.nova-pro-v1:0", params={"performance_config": {"latency": "optimized"}}),
+        spec_of("bedrock", "amazon.nova-pro-v1:0", params={"toolConfig": {"tools": [{"systemTool": {"name": "s"}}]}}),
         ModelSpec(provider="mock", model="gpt-4o"),
     ],
 )

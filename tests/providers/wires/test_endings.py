@@ -126,6 +126,20 @@ def test_a_turn_that_the_service_paused_to_run_its_own_tools_goes_on(server):
         call(settings)
 
 
+def test_compacting_the_context_is_in_the_usage_also_across_a_pause(server):
+    def respond(request):
+        body = messages_reply("a", stop="end_turn" if server.seen[1:] else "pause_turn")
+        steps = [
+            {"type": "compaction", "input_tokens": 1000, "output_tokens": 100},
+            body["usage"] | {"type": "message"},
+        ]
+        return body | {"usage": body["usage"] | {"iterations": steps}}
+
+    server.respond = respond
+    settings = model("messages", server, params={"tools": [{"type": "web_search_20250305", "name": "web_search"}]})
+    assert call(settings).usage == Usage(2020, 210)
+
+
 def test_a_background_job_is_refused_before_any_call(evals, server):
     evals.models(m=model("responses", server, params={"background": True}))
     evals.use_case(1)
