@@ -118,7 +118,17 @@ def test_the_results_are_those_of_one_process(evals, server, cluster):
     assert comparable(spread) == comparable(alone)
     assert {result["status"] for result in spread.results} == {"pass", "fail", "error"}
     assert [run | {"id": 0} for run in spread.data["runs"]] == [run | {"id": 0} for run in alone.data["runs"]]
-    assert (spread.events[0]["event"], spread.events[-1]["event"], spread.warnings) == ("start", "end", [])
+    assert (spread.events[0]["event"], spread.events[-1]["event"]) == ("start", "end")
+    assert ["unparsed" in warning for warning in spread.warnings] == [True] * len(alone.warnings)
+
+
+def test_an_apps_session_stays_on_one_worker(evals, cluster):
+    evals.write(
+        "app.py", "N = {}\ndef call(m, c, session):\n    N[session] = N.get(session, 0) + 1\n    return N[session]"
+    )
+    evals.models(m={"provider": "python", "function": "app.py:call", "concurrency": 2})
+    evals.use_case([{"input": f"q{n}", "later@turns": ["b", "c"], "expected": "3"} for n in range(12)])
+    assert evals(f"run --use-case u --cluster {cluster.address}").run["passed"] == 12
 
 
 def test_each_worker_uses_its_own_key_files_and_thread(evals, server, cluster, monkeypatch):
