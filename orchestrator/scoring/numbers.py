@@ -72,6 +72,7 @@ _DENIED = re.compile(r"(?:\bnot|n['’]t|rather than|instead of) [$*]*\Z")
 _CIRCUMSTANCE = re.compile(  # leads to a number that only says where, when or of what: "on the 7 dogs", "in 3 days"
     r"(?i)\b(?:the|these|those|all|his|her|its|their|on|in|for|after|over|across|among|during|within|per|every) "
     r"(?=\d[\d.,]*[ -](?!(?:or|to|and|dollars?|euros?|cents?)\b)[a-z]{2})"
+    r"|^(?:with|at|if|when|both|from|by|[a-z]+ing(?: [a-z]+)?) [$€£]?"
 )
 _ASIDE = re.compile(r"(?i) \((?=[^()]*\)\W*$)| (?:because|since|given|assuming)\b")
 _BOLD = re.compile(r"\*\*([^*\n]{1,60})\*\*")
@@ -238,6 +239,8 @@ def _stated(sentence: str, point: str) -> Reading | None:
     starts = [number.start() for number in _numbers(sentence, point)]
     last = max(set(starts) - given, default=len(sentence))
     end = next((start for start in starts if start > last), len(sentence))
+    if ", " in sentence[last:end]:  # a later clause, whose circumstance may be what was asked
+        end = len(sentence)
     return _unmarked(sentence[:end], point) or _unmarked(sentence, point)
 
 

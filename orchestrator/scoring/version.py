@@ -21,7 +21,6 @@ def may_score_differently(scorers: Iterable[Json], version: int) -> bool:
 
 def _corrected_in_2(settings: Json) -> bool:
     reads_list_golden = settings.get("type") == "contains" and "value" not in settings
-    reads_list_golden |= settings.get("type") == "tool-call" and "tool" not in settings
     is_check = settings.get("weight") == 0
     return settings.get("type") in ("multiple-choice", "number", "judge") or reads_list_golden or is_check
 

@@ -10,8 +10,7 @@ from evalsweep.orchestrator.scoring.version import SCORING_VERSION, may_score_di
         ({"type": "contains", "value": ["a"]}, False),
         ({"type": "contains"}, True),
         ({"type": "number"}, True),
-        ({"type": "tool-call"}, True),
-        ({"type": "tool-call", "tool": "search"}, False),
+        ({"type": "tool-call"}, False),
         ({"type": "length", "max": 9, "weight": 0.0}, True),
     ],
 )
