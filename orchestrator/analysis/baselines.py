@@ -11,12 +11,13 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from evalsweep.orchestrator import conversion
-from evalsweep.orchestrator.analysis import pairing
+from evalsweep.orchestrator.analysis import changes, pairing
 from evalsweep.orchestrator.analysis.pairing import CaseScore
 from evalsweep.orchestrator.errors import EvalsError, conflict, not_found, usage
 from evalsweep.orchestrator.records.cases import digest
 from evalsweep.orchestrator.records.summaries import RunSummary
 from evalsweep.orchestrator.store import formats
+from evalsweep.orchestrator.store.plan import Plan
 from evalsweep.orchestrator.store.queries import Store
 from evalsweep.orchestrator.store.state import SweepState
 from evalsweep.orchestrator.workspace.formats.parsing import parse_json, read_text, reading
@@ -56,6 +57,7 @@ class Baseline(Struct, kw_only=True):
     scoring: int = 1  # the version of the scoring rules
     repeat: Annotated[int, Meta(ge=1)] | None = None  # the first files did not record it
     scorer_files: dict[str, str] = {}  # a digest of each
+    user: str | None = None  # a digest of the simulated user's settings
     cases: dict[str, CaseScore]
     checks: dict[str, CaseScore] = {}  # see `pairing.check_scores`
 
@@ -99,11 +101,17 @@ def of_state(state: SweepState, run: RunSummary) -> Baseline:
         scorers=digest(plan.use_cases[plan.run(run.id).use_case].scorers),
         scoring=plan.scoring,
         repeat=plan.repeat,
+        user=user_digest(plan, run),
         # The first plans did not say which of their files were the scorers'.
         scorer_files=plan.file_digests() if plan.scoring == 1 else plan.scorer_files.get(run.use_case, {}),
         cases={case: pairing.storable(scores[case]) for case in sorted(scores) if scores[case].gap != "unscored"},
         checks={case: pairing.storable(checks[case]) for case in sorted(checks)},
     )
+
+
+def user_digest(plan: Plan, run: RunSummary) -> str | None:
+    user = changes.user_of(plan, plan.use_cases[plan.run(run.id).use_case])
+    return digest(user) if user else None
 
 
 def with_repeats_of(baseline: Baseline, source: Baseline) -> Baseline:
@@ -178,7 +186,8 @@ def _text(baseline: Baseline) -> str:
 
     head = msgspec.to_builtins(baseline)
     blocks = [block(name, cases) for name in ("cases", "checks") if (cases := head.pop(name))]
-    scored_by = {name: value for name in ("scorers", "scoring", "repeat", "scorer_files") if (value := head.pop(name))}
+    names = ("scorers", "scoring", "repeat", "scorer_files", "user")
+    scored_by = {name: value for name in names if (value := head.pop(name))}
     lines = [*members(head), ", ".join(members(scored_by)), *blocks]
     return "{\n  " + ",\n  ".join(lines) + "\n}\n"
 

@@ -7,14 +7,14 @@ from pathlib import PurePath
 import msgspec
 
 from evalsweep.orchestrator.analysis.stored_runs import StoredRun
-from evalsweep.orchestrator.records.agents import MAX_STEPS, McpServer, SimulatedUser, ToolSpec
+from evalsweep.orchestrator.records.agents import MAX_STEPS, McpServer, ToolSpec
 from evalsweep.orchestrator.records.cases import digest
 from evalsweep.orchestrator.records.comparisons import SettingChange
 from evalsweep.orchestrator.records.results import Result
 from evalsweep.orchestrator.scoring.version import may_read_differently, may_score_differently
 from evalsweep.orchestrator.store.folders import SweepFolder
-from evalsweep.orchestrator.store.plan import RunPlan, UseCasePlan
-from evalsweep.providers.records import Json, ModelSpec
+from evalsweep.orchestrator.store.plan import Plan, RunPlan, UseCasePlan
+from evalsweep.providers.records import Json
 
 _IMPLIED: dict[str, set[str]] = {
     "model": {"model_id", "provider", "endpoint", "params"},
@@ -55,7 +55,7 @@ def _setup(run: StoredRun, ids: Sequence[str]) -> Json:
         "prompt_text": prompt and prompt.messages,
         "tools": msgspec.to_builtins([_tool(spec) for spec in use_case.tool_specs] or use_case.tools),
         "max_steps": use_case.max_steps or MAX_STEPS,
-        "user": (user := use_case.user) and _user(user, run.plan.models[user.model]),
+        "user": user_of(run.plan, use_case),
         "schema": use_case.schema,
         "scorers": scorers_of(use_case),
         "case_scorers": digest(own_scorers),
@@ -70,7 +70,11 @@ def _tool(spec: ToolSpec) -> ToolSpec:
     return msgspec.structs.replace(spec, function=function, mcp=server, python=None, concurrency=None)
 
 
-def _user(user: SimulatedUser, spec: ModelSpec) -> Json:
+def user_of(plan: Plan, use_case: UseCasePlan) -> Json | None:
+    """All that shapes the simulated user's turns."""
+    if not (user := use_case.user):
+        return None
+    spec = plan.models[user.model]
     return {"model": spec.model, "params": spec.params, "prompt": user.prompt, "max_turns": user.max_turns}
 
 

@@ -131,6 +131,8 @@ def _check_scoring(check: _Check, state: SweepState, reference: Reference, warn:
     position, causes = plan.run(run.id).use_case, []
     if baseline.scorers != digest(plan.use_cases[position].scorers):
         warn(f"The scorers of '{run.use_case}' have changed since its baseline was made.")
+    if baseline.user != baselines.user_digest(plan, run):
+        warn(f"The simulated user of '{run.use_case}' has changed since its baseline was made.")
     files = plan.scorer_files.get(run.use_case, {})
     if edited := [name for name in files if baseline.scorer_files.get(name, files[name]) != files[name]]:
         causes.append(f"A scorer's file has changed since {check.against} was made ({', '.join(edited[:3])})")

@@ -29,6 +29,7 @@ from evalsweep.orchestrator.workspace.formats.parsing import read_text, reading
 from evalsweep.orchestrator.workspace.models import Models
 from evalsweep.orchestrator.workspace.root import Workspace
 from evalsweep.providers.usercode.apps import files_of
+from evalsweep.providers.vendors import APPS
 
 
 class Planner:
@@ -41,6 +42,7 @@ class Planner:
         self.models, self.store = Models(workspace), Store(workspace.root, warn)
         self.sources = settings.with_sources(self.models, options)
         commit, dirty = _git_state(workspace.root)
+        self._needs_context: dict[str, str] = {}  # a scorer that does, by use case
         self.plan = Plan(
             format=formats.FORMAT,
             id=draft.id,
@@ -89,6 +91,8 @@ class Planner:
                 for scorer in (scorers := check_case(use_case, found, used)):
                     judges.update(scorer.models())
                     files.update(scorer.files())
+                    if scorer.needs_context(found.case):
+                        self._needs_context[use_case.name] = scorer.name or scorer.type
                 content.update(snapshot.add(found.case))
                 planned.multi_step = planned.multi_step or self._may_take_steps(planned, found.case)
                 count, scored = count + 1, scored + is_measured(found.case, use_case.config.scorers, scorers)
@@ -160,6 +164,7 @@ class Planner:
             self.sources[f"{use_case.name}.models"] = {"value": models, "source": models_from}
             self.sources[f"{use_case.name}.prompts"] = {"value": versions, "source": versions_from}
             for model in models:
+                self._check_reports_context(use_case.name, model)
                 if doubt := schema_doubt(use_case, model, self.plan.models[model]):
                     self.warn(doubt)
                 for version in versions:
@@ -167,6 +172,13 @@ class Planner:
         chosen.check_all_matched(names[0])
         if not self.plan.runs:
             raise EvalsError("no_cases", "No case fits all the filters.", "Leave out --tag or --test-case.")
+
+    def _check_reports_context(self, use_case: str, model: str) -> None:
+        """Or every trial would be paid for, and then be an error."""
+        if (scorer := self._needs_context.get(use_case)) and self.plan.models[model].provider not in APPS:
+            message = f"Scorer '{scorer}' of '{use_case}' reads `context`, which model '{model}' can't report."
+            advice = "Run your own app as the model, or select what was retrieved with `of`, as in tool_calls[].result."
+            raise EvalsError("invalid_config", message, advice)
 
     def _retry_of_failures(self) -> tuple[RunOptions, set[str]]:
         options = self.options

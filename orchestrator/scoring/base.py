@@ -133,6 +133,10 @@ class Scorer(Struct, kw_only=True, omit_defaults=True, tag_field="type"):
         """The `templates.identifier` of each variable that it reads, or None if it is handed them all."""
         return frozenset()
 
+    def needs_context(self, case: Case) -> bool:
+        """Whether it is sure to end in an error unless the model reports a `context`."""
+        return False
+
     def models(self) -> list[str]:
         """The models that it asks."""
         return []

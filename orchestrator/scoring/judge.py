@@ -75,6 +75,10 @@ class Judge(Scorer, tag="judge", kw_only=True):
         """Whether the rubric does. A variable of the case that is named `trial` comes first."""
         return "trial" in self.variables() and "trial" not in map(templates.identifier, case.vars)
 
+    def needs_context(self, case: Case) -> bool:
+        is_quoted = "{%" not in self.rubric and re.search(r"\{\{\s*trial\.context\s*\}\}", self.rubric)
+        return self.preset == "faithfulness" or bool(is_quoted and self.reads_trial(case))
+
     def check(self, case: Case, root: Path) -> None:
         if self.reads_trial(case):
             self._check_with_trial(case)

@@ -63,6 +63,9 @@ class Retrieval(Scorer, tag="retrieval", kw_only=True):
             advice = 'List the ids, as in ["a", "b"], or give each a grade, as in {"a": 2, "b": 1}.'
             raise EvalsError("invalid_case", f"{where}: in '{name}', {error}.", advice) from None
 
+    def needs_context(self, case: Case) -> bool:
+        return not self.of
+
     def focused(self, context: ScoringContext) -> ScoringContext:
         if (found := super().focused(context)) is None:
             raise ScorerError(f"the trial has nothing at {self.of}")

@@ -193,3 +193,26 @@ def test_the_least_that_a_cached_conversation_may_cost_is_nothing(evals, talk):
     evals(RUN)
     estimate = evals(f"{RUN} --dry-run").data
     assert (estimate["calls"], estimate["cost_usd"], evals(RUN).data["cost_usd"]) == (0, 0, 0)
+
+
+def test_a_gate_says_when_the_simulated_user_has_changed(evals, talk):
+    cases = [{"input": "a", "expected": "reply 3"}]
+    evals.use_case(cases, user=USER)
+    evals(RUN)
+    evals("baseline set --run latest --name main")
+    assert not [warning for warning in evals(f"{RUN} --baseline main").warnings if "simulated user" in warning]
+    evals.use_case(cases, user=USER | {"prompt": "You are in a hurry."})
+    assert [warning for warning in evals(f"{RUN} --baseline main").warnings if "simulated user" in warning]
+
+
+@pytest.mark.parametrize(
+    "scorer",
+    [
+        {"type": "retrieval", "relevant": "docs"},
+        {"type": "judge", "model": "m", "preset": "faithfulness"},
+        {"type": "judge", "model": "m", "rubric": "It follows from {{ trial.context }}"},
+    ],
+)
+def test_a_scorer_of_the_context_refuses_a_model_that_has_none_before_any_call(evals, talk, scorer):
+    evals.use_case([{"input": "a", "docs": ["d1"]}], scorers=[scorer])
+    assert ("`context`" in evals.fails(RUN, code="invalid_config")["error"], talk.seen) == (True, [])
