@@ -266,7 +266,9 @@ def test_a_dry_run_a_file_and_a_detached_run(evals, served):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="sends SIGINT")
-def test_ctrl_c_keeps_the_calls_in_flight_and_a_resume_makes_the_rest(evals):
+def test_ctrl_c_keeps_the_calls_in_flight_and_a_resume_makes_the_rest(evals, request):
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     calls = []
 
     async def app(messages, case):
