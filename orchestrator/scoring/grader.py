@@ -14,9 +14,8 @@ from evalsweep.orchestrator.records.results import Answer, Failure, ResultStatus
 from evalsweep.orchestrator.scoring import patterns, registry
 from evalsweep.orchestrator.scoring.base import Ask, Scorer, ScorerError, ScoringContext, Verdict, golden_items, quoted
 from evalsweep.orchestrator.scoring.resources import Resources
-from evalsweep.orchestrator.scoring.similarity import Similarity
 from evalsweep.orchestrator.scoring.structured import unfenced
-from evalsweep.orchestrator.scoring.text import Exact, Regex
+from evalsweep.orchestrator.scoring.text import Exact
 from evalsweep.providers.errors import CallError
 from evalsweep.providers.records import Json, Request
 from evalsweep.providers.secrets.keys import Keys
@@ -91,7 +90,7 @@ async def _best(scorer: Scorer, context: ScoringContext) -> Verdict:
         verdicts = [await scorer.measure(replace(context, case=case)) for case in scorer.variants(context.case)]
         return max(verdicts, key=lambda verdict: (verdict.score, verdict.doubt is not None))
     verdict = await scorer.measure(context)
-    if golden_items(context.case) and isinstance(scorer, Exact | Regex | Similarity) and scorer.compares_golden:
+    if golden_items(context.case) and scorer.type in ("exact", "regex", "similarity") and scorer.compares_golden:
         verdict.doubt = verdict.doubt if unfenced(context.output).startswith("[") else "list_golden"
     return verdict
 

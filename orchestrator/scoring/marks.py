@@ -17,7 +17,8 @@ _FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F) if chr(code
 _IS = r"is|are|was|(?:would|should|must|will|could|might)\ be|(?:seems|appears|has)\ to\ be|remains|equals"
 _MARK = re.compile(
     rf"""
-    \\(?:boxed|fbox) \s* (?P<box> {BRACES} )
+    (?! (?<=[a-z])[a-z] | (?<=.)[\ \d] )  # no mark starts inside a word or between two, which is most of a text
+    (?: \\(?:boxed|fbox) \s* (?P<box> {BRACES} )
     | < (?:final_?)?answer > (?P<tag> [^<]* ) </
     | (?P<rule> ^\#{{4}} ) (?= [^\n]{{1,20}} $ ) (?! \ *\d+[.)]\ )
     | (?P<final> \bfinal[\ _] | 最终 | 最終 )? (?:
@@ -30,7 +31,7 @@ _MARK = re.compile(
         ,?\ (?:{_IS}|es|é|è|est|ist|lautet) \b [*]* \ ?:?
         | \ ?[:=] | \ [-–—](?=\ ) | (?P<heading> [ \t]*(?=\r?\n) ) | (?:应该|应)?[是为為选は은]:?
       )
-    | (?:故|所以|因此|应该?)选择?:?
+    | (?:故|所以|因此|应该?)选择?:? )
     """,
     re.VERBOSE | re.IGNORECASE | re.MULTILINE,
 )

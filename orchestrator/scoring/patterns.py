@@ -1,17 +1,19 @@
 """Users' regular expressions, which run under a deadline."""
 
+import re
 from collections.abc import Callable
 from functools import lru_cache, partial
-from typing import TypeVar
-
-import regex
+from typing import TYPE_CHECKING, TypeVar
 
 from evalsweep.orchestrator.scoring.resources import Resources
+
+if TYPE_CHECKING:
+    import regex
 
 T = TypeVar("T")
 QUICK, DEADLINE = 0.005, 1.0  # seconds; `regex` raises TimeoutError where `re` would hang the sweep
 LONGEST = 100_000  # with counted repeats written out, as `regex` does when it compiles, under no deadline
-_PIECE = regex.compile(r"(?s)\\.|\[\^?\]?(?:\\.|[^\]\\])*+\]|\{\s*(?P<times>[0-9]{1,20})[0-9,\s]*\}|.")
+_PIECE = re.compile(r"(?s)\\.|\[\^?\]?(?:\\.|[^\]\\])*+\]|\{\s*(?P<times>[0-9]{1,20})[0-9,\s]*\}|.")
 
 
 def _written_out(pattern: str) -> int:
@@ -29,7 +31,9 @@ def _written_out(pattern: str) -> int:
 
 
 @lru_cache(maxsize=1024)
-def compile_pattern(pattern: str, ignore_case: bool = False) -> regex.Pattern[str]:
+def compile_pattern(pattern: str, ignore_case: bool = False) -> "regex.Pattern[str]":
+    import regex  # slow, and most runs have no pattern
+
     if len(pattern) > LONGEST or _written_out(pattern) > LONGEST:
         raise ValueError(f"With its repeats written out, {pattern[:60]!r} is over the limit of {LONGEST:,} characters.")
     try:
@@ -50,8 +54,8 @@ async def extract(pattern: str, text: str, resources: Resources) -> str | None:
     return await _in_time(last, resources)
 
 
-async def search(pattern: regex.Pattern[str], text: str, resources: Resources) -> regex.Match[str] | None:
-    def first(seconds: float) -> regex.Match[str] | None:
+async def search(pattern: "regex.Pattern[str]", text: str, resources: Resources) -> "regex.Match[str] | None":
+    def first(seconds: float) -> "regex.Match[str] | None":
         return pattern.search(_unix_lines(text), timeout=seconds, concurrent=seconds > QUICK)
 
     return await _in_time(first, resources)

@@ -1,47 +1,58 @@
 """The scorer types, and how settings become scorers."""
 
-from typing import Any
+from collections.abc import Iterator, Mapping
+from pkgutil import resolve_name
+from typing import Any, cast
 
 import msgspec
 
 from evalsweep.orchestrator import conversion
 from evalsweep.orchestrator.errors import EvalsError, near
 from evalsweep.orchestrator.scoring.base import Scorer
-from evalsweep.orchestrator.scoring.choice import MultipleChoice
-from evalsweep.orchestrator.scoring.code import CallableScorer, Exec, OwnCode, Python
-from evalsweep.orchestrator.scoring.judge import Judge
-from evalsweep.orchestrator.scoring.limits import Cost, Latency, Length, Steps
-from evalsweep.orchestrator.scoring.numbers import Number
-from evalsweep.orchestrator.scoring.retrieval import Retrieval
-from evalsweep.orchestrator.scoring.similarity import Similarity
-from evalsweep.orchestrator.scoring.structured import JsonOutput
-from evalsweep.orchestrator.scoring.text import Contains, Exact, Regex
-from evalsweep.orchestrator.scoring.tool_calls import ToolCalled
+from evalsweep.orchestrator.scoring.code import OwnCode
 from evalsweep.providers.records import CALLABLE, Json
 
-_KINDS = (
-    Exact,
-    Contains,
-    Regex,
-    MultipleChoice,
-    Number,
-    JsonOutput,
-    Similarity,
-    ToolCalled,
-    Retrieval,
-    Steps,
-    Latency,
-    Cost,
-    Length,
-    Judge,
-    Python,
-    Exec,
+
+class ScorerTypes(Mapping[str, type[Scorer]]):
+    """Scorers' classes by their `type`. Each is imported when looked up, as some have many patterns to compile."""
+
+    def __init__(self, places: dict[str, str]) -> None:
+        self.places = places
+
+    def __getitem__(self, kind: str) -> type[Scorer]:
+        return cast(type[Scorer], resolve_name(f"{__package__}.{self.places[kind]}"))
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.places)
+
+    def __len__(self) -> int:
+        return len(self.places)
+
+
+TYPES = ScorerTypes(
+    {
+        "exact": "text:Exact",
+        "contains": "text:Contains",
+        "regex": "text:Regex",
+        "multiple-choice": "choice:MultipleChoice",
+        "number": "numbers:Number",
+        "json": "structured:JsonOutput",
+        "similarity": "similarity:Similarity",
+        "tool-call": "tool_calls:ToolCalled",
+        "retrieval": "retrieval:Retrieval",
+        "steps": "limits:Steps",
+        "latency": "limits:Latency",
+        "cost": "limits:Cost",
+        "length": "limits:Length",
+        "judge": "judge:Judge",
+        "python": "code:Python",
+        "exec": "code:Exec",
+    }
 )
-TYPES: dict[str, type[Scorer]] = {str(kind.__struct_config__.tag): kind for kind in _KINDS}
-STORED_TYPES = TYPES | {CALLABLE: CallableScorer}  # a plan may also hold what no file can
+STORED_TYPES = ScorerTypes(TYPES.places | {CALLABLE: "code:CallableScorer"})  # a plan may also hold what no file can
 
 
-def build(settings: Any, line: int | None = None, types: dict[str, type[Scorer]] = TYPES) -> Scorer:
+def build(settings: Any, line: int | None = None, types: ScorerTypes = TYPES) -> Scorer:
     """`settings` is a mapping with `type`, or just the type's name."""
     if not isinstance(settings, dict):
         settings = {"type": settings}

@@ -324,3 +324,7 @@ def test_scorer_add_writes_every_type(evals):
     assert [row["settings"] for row in listed] == list(added.values())
     assert [row["type"] for row in listed] == list(registry.TYPES)
     assert ", ".join(registry.TYPES) in re.sub(r"(?<=-)\s+", "", " ".join(evals("scorer add --help").out.split()))
+
+
+def test_each_type_is_listed_under_its_own_tag():
+    assert [kind.__struct_config__.tag for kind in registry.STORED_TYPES.values()] == list(registry.STORED_TYPES)
