@@ -9,7 +9,7 @@ from evalsweep.orchestrator.calls import pricing
 from evalsweep.orchestrator.calls.requests import request_for
 from evalsweep.orchestrator.engine import Engine
 from evalsweep.orchestrator.errors import EvalsError
-from evalsweep.orchestrator.execution.trial import Trial
+from evalsweep.orchestrator.execution.steps import Trial
 from evalsweep.orchestrator.records.cases import Case
 from evalsweep.orchestrator.records.results import Failure
 from evalsweep.orchestrator.store.plan import RunPlan

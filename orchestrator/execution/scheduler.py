@@ -10,7 +10,8 @@ import anyio
 from evalsweep.orchestrator.calls.client import Halted
 from evalsweep.orchestrator.calls.lane import QUEUED, Signal
 from evalsweep.orchestrator.errors import EvalsError
-from evalsweep.orchestrator.execution.trial import Trial, TrialRunner
+from evalsweep.orchestrator.execution.steps import Trial
+from evalsweep.orchestrator.execution.trial import TrialRunner
 from evalsweep.orchestrator.execution.workers import Workers
 from evalsweep.orchestrator.records.results import Failure
 from evalsweep.orchestrator.store import journal

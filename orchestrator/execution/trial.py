@@ -4,15 +4,12 @@ A step is a model's reply, a tool's result or a simulated user's turn. A resume 
 each step from the journal for as long as that has one.
 """
 
-import math
 import os
 from collections.abc import Callable
 from contextlib import aclosing
-from dataclasses import dataclass
 from functools import partial
-from typing import TypeVar
 
-from msgspec.structs import astuple, replace
+from msgspec.structs import replace
 
 from evalsweep.orchestrator.calls.client import Call, Halted
 from evalsweep.orchestrator.calls.requests import cache_key
@@ -20,65 +17,21 @@ from evalsweep.orchestrator.engine import Engine, Usable, readable
 from evalsweep.orchestrator.errors import EvalsError
 from evalsweep.orchestrator.execution.conversation import END, Conversation
 from evalsweep.orchestrator.execution.memory import MemoryLimit
+from evalsweep.orchestrator.execution.steps import Trial, joined, result_of
 from evalsweep.orchestrator.execution.tools import Toolbox, TrialTools
 from evalsweep.orchestrator.records.agents import MAX_STEPS, SimulatedUser
-from evalsweep.orchestrator.records.cases import Case, digest
+from evalsweep.orchestrator.records.cases import digest
 from evalsweep.orchestrator.records.results import Answer, Failure, Result
 from evalsweep.orchestrator.records.traces import StopReason
 from evalsweep.orchestrator.scoring.grader import Grade, Grader
 from evalsweep.orchestrator.store import journal
 from evalsweep.orchestrator.store.journal import Replied, Step, ToolRan, UserSaid
-from evalsweep.orchestrator.store.plan import RunPlan
 from evalsweep.orchestrator.store.state import SweepState
 from evalsweep.providers.errors import SESSION_LOST, CallError
-from evalsweep.providers.records import Reply, Request, Usage
+from evalsweep.providers.records import Reply, Request
 from evalsweep.providers.usercode.processes import CodeError
 
-S = TypeVar("S", bound=Step)
 Record = Callable[[journal.Entry], None]  # journals an entry, or raises `Halted`
-
-
-@dataclass(slots=True)
-class Trial:
-    """One repeat of one case in one run."""
-
-    run: RunPlan
-    number: int  # counted case by case, and within a case repeat by repeat
-    case: Case
-    request: Request | None  # of its first step; None in a run that has no prompt
-    steps: list[Step]  # at first, those that the journal has
-    key: str | None = None  # of `request` in the cache, if that is in use
-    hit: Answer | None = None  # what the cache has under `key`
-    failure: Failure | None = None  # why it can't go on
-    attempts: int = 0  # that led to `failure`
-    done: int = 0  # how many of `steps` have been gone through
-    is_fresh: bool = False  # a reply was just bought, so the cache can't have what follows it
-    has_failed: bool = False  # it was sent before this resume, and ended in an error
-
-    @property
-    def size(self) -> int:
-        """About how many characters its request, its state and its stored replies hold."""
-        size = (self.request.size if self.request else 0) + len(self.case.state or "")
-        return size + sum(answer.reply.size for answer in self.answers(Replied)) if self.steps else size
-
-    @property
-    def is_multi_step(self) -> bool:
-        return bool(self.request and self.request.multi_step and not self.run.source)
-
-    @property
-    def needs_call(self) -> bool:
-        return not self.failure and (self.is_multi_step or not (self.hit or self.steps))
-
-    def answers(self, kind: type[Replied | UserSaid]) -> list[Answer]:
-        return [step.answer for step in self.steps if isinstance(step, kind)]
-
-    def replayed(self, kind: type[S]) -> S | None:
-        """The next step, if the journal has it. If not, whatever the journal has beyond it no longer counts."""
-        if self.done < len(self.steps) and isinstance(step := self.steps[self.done], kind):
-            self.done += 1
-            return step
-        del self.steps[self.done :]
-        return None
 
 
 class _Failed(Exception):
@@ -102,7 +55,7 @@ class TrialRunner:
             grade = await self.grader.grade(use_case.scorers, trial.case, answer, trial.request, ask, writers)
         else:
             grade = Grade("error", None, [], trial.failure)
-        result = self._result(trial, answer, grade)
+        result = result_of(self.plan, trial, answer, grade)
         self.record(journal.Scored(trial.number, result, answer.trace if answer else None))
         return result
 
@@ -135,7 +88,7 @@ class TrialRunner:
         if not (answers := trial.answers(Replied)):
             return None
         last = readable(answers[-1], self.plan.models[trial.run.model]).reply
-        return replace(_joined(answers, replace(last, tool_calls=talk.calls, native=None)), trace=talk.trace(stop))
+        return replace(joined(answers, replace(last, tool_calls=talk.calls, native=None)), trace=talk.trace(stop))
 
     async def _turns(self, trial: Trial, talk: Conversation, tools: TrialTools) -> StopReason:
         user, scripted = self.plan.use_cases[trial.run.use_case].user, iter(trial.case.turns)
@@ -277,63 +230,8 @@ class TrialRunner:
         stored = self.state.stored_verdict(trial.run.id, trial.number, key)
         return stored or await self.engine.ask(model, request, usable, keep, partial(self._abandon, trial, "judge"))
 
-    def _result(self, trial: Trial, answer: Answer | None, grade: Grade) -> Result:
-        result = Result(
-            run=trial.run.id,
-            use_case=self.plan.use_cases[trial.run.use_case].name,
-            model=trial.run.model,
-            prompt=trial.run.prompt,
-            case=trial.case.id,
-            repeat=trial.number % self.plan.repeat,
-            status=grade.status,
-            score=grade.score,
-            output=None,
-            scores=grade.scores,
-            usage=None,
-            cost_usd=None,
-            latency_ms=None,
-            attempts=trial.attempts,
-            cached=False,
-            error=grade.error,
-        )
-        if not answer:
-            return result
-        reply, trace = answer.reply, answer.trace
-        result.usage, result.latency_ms, result.cached = reply.usage, answer.latency_ms, answer.cached
-        result.attempts, result.steps = trial.attempts + answer.attempts, trace.steps if trace else 1
-        result.cost_usd, result.tool_calls = answer.spent_usd, [call.without_id() for call in reply.tool_calls]
-        if trial.is_multi_step:
-            result.cost_usd = _total([step.spent_usd for step in trial.answers(Replied)])
-            if turns := trial.answers(UserSaid):
-                result.user_cost_usd = _total([turn.spent_usd for turn in turns])
-        if result.cost_usd != answer.price_usd or answer.cached or answer.reused:
-            result.original_cost_usd = answer.price_usd
-        if not trial.failure:
-            result.output, result.reasoning, result.refusal = reply.text, reply.reasoning, reply.refusal
-            result.finish_reason, result.model_id, result.ttft_ms = reply.finish_reason, reply.model, reply.ttft_ms
-            result.stop_reason = trace.stop_reason if trace else "answered"
-        return result
-
 
 def _is_a_turn(reply: Reply, talk: Conversation) -> bool:
     """Ending a conversation in which the model has yet to speak would leave nothing to score."""
     is_whole = reply.finish_reason not in ("length", "content_filter") and not reply.refusal
     return is_whole and bool(reply.text.strip()) and (talk.steps > 0 or END not in reply.text)
-
-
-def _joined(answers: list[Answer], last: Reply) -> Answer:
-    usages = [astuple(answer.reply.usage) for answer in answers if answer.reply.usage]
-    usage = Usage(*map(sum, zip(*usages, strict=True))) if len(usages) == len(answers) else None
-    latency = _total([answer.latency_ms for answer in answers])
-    return Answer(
-        replace(last, usage=usage, ttft_ms=answers[0].reply.ttft_ms),
-        latency_ms=None if latency is None else round(latency),
-        price_usd=_total([answer.price_usd for answer in answers]),
-        attempts=sum(answer.attempts for answer in answers),
-        cached=all(answer.cached for answer in answers),
-    )
-
-
-def _total(parts: list[float | None]) -> float | None:
-    """Unknown if any part is."""
-    return None if None in parts else round(math.fsum(filter(None, parts)), 12)

@@ -16,7 +16,7 @@ from evalsweep.orchestrator.errors import EvalsError
 from evalsweep.orchestrator.events import Events
 from evalsweep.orchestrator.execution.conversation import Conversation
 from evalsweep.orchestrator.execution.pending import PendingTrials
-from evalsweep.orchestrator.execution.trial import Trial
+from evalsweep.orchestrator.execution.steps import Trial
 from evalsweep.orchestrator.planning.options import RunOptions
 from evalsweep.orchestrator.records.agents import MAX_STEPS
 from evalsweep.orchestrator.records.results import Answer

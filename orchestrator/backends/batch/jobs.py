@@ -22,7 +22,8 @@ from evalsweep.orchestrator.calls import pricing
 from evalsweep.orchestrator.calls.client import Halted, ModelClient, warn_of_ending
 from evalsweep.orchestrator.engine import Engine
 from evalsweep.orchestrator.execution.scheduler import TrialSource
-from evalsweep.orchestrator.execution.trial import Record, Trial
+from evalsweep.orchestrator.execution.steps import Trial
+from evalsweep.orchestrator.execution.trial import Record
 from evalsweep.orchestrator.records.results import Answer, Failure
 from evalsweep.orchestrator.store import journal
 from evalsweep.orchestrator.store.journal import Batched
