@@ -32,7 +32,7 @@ def _build(spec: ModelSpec, keys: Keys, root: Path) -> Provider:
         from evalsweep.providers.simulated import Echo, Mock
 
         return Echo() if spec.provider == "echo" else Mock(spec)
-    if spec.provider in ("python", "exec"):
+    if spec.provider in ("python", "javascript", "exec"):
         from evalsweep.providers.usercode.apps import connect_app
 
         return connect_app(spec, keys, root)

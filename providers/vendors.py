@@ -180,7 +180,8 @@ VENDORS = {
     "openai-compatible": Vendor(url_env="OPENAI_BASE_URL"),
 }
 SIMULATED = ("echo", "mock")
-APPS = ("python", "exec", "adapter", CALLABLE)  # the user's own code or service, which can change behind one name
+# The user's own code or service, which can change behind one name.
+APPS = ("python", "javascript", "exec", "adapter", CALLABLE)
 PROVIDERS = tuple(name for name in (*VENDORS, *APPS, *SIMULATED) if name != CALLABLE)  # those that a file can name
 _PLAIN_NAME = re.compile(r"[a-z0-9-]+")  # what may become part of a host's name
 NAME_PATTERNS = {r"claude-": "anthropic", r"gpt-|o\d(-|$)|text-embedding-(3|ada)-": "openai", r"gemini-": "gemini"}

@@ -176,7 +176,7 @@ BY_COMMAND = {
     "scorer add": Words(
         "metric grader assertion check grade criteria match judge rubric schema similarity python",
         "penalise require ensure assert enforce must length long short words latency tool call regex pattern exact"
-        " match custom python function toxicity polite format choice insensitive",
+        " match custom python javascript node function toxicity polite format choice insensitive",
     ),
     "scorer list": Words("metrics graders assertions checks", "active applied current currently"),
     "scorer delete": Words("remove metric grader assertion check"),

@@ -9,7 +9,7 @@ from evalsweep.cli.framework.registry import SET_UP, command, group
 group("scorer", "How a use case's outputs are scored.", SET_UP)
 TYPES = (
     "exact, contains, regex, multiple-choice, number, json, similarity, tool-call, retrieval, steps, latency, cost, "
-    "length, judge, python, exec"
+    "length, judge, python, javascript, exec"
 )
 
 
@@ -47,7 +47,7 @@ def add(
     model: Annotated[str | None, flags.text("The model that judges, or embeds.", "MODEL", "--model")] = None,
     rubric: Annotated[str | None, flags.text("judge: what a good output does; a template.", "TEXT")] = None,
     preset: Annotated[str | None, flags.text("judge: faithfulness, relevance or agreement.", "NAME")] = None,
-    function: Annotated[str | None, flags.text("python: the function.", "FILE.py:NAME")] = None,
+    function: Annotated[str | None, flags.text("python, javascript: the function.", "FILE:NAME")] = None,
     program: Annotated[str | None, flags.text("exec: the command, which no shell runs.", "WORDS", "--command")] = None,
     setting: Annotated[list[str] | None, flags.text("Any other setting: max_ms=800.", "KEY=VALUE", "--set")] = None,
     force: Annotated[bool, flags.switch("--force", "Replace the scorer of this name, or else of this type.")] = False,

@@ -13,7 +13,7 @@ from evalsweep.orchestrator.errors import from_code
 from evalsweep.orchestrator.records.cases import Case
 from evalsweep.orchestrator.scoring.base import Scorer, ScorerError, ScoringContext, Verdict, quoted
 from evalsweep.providers.records import CALLABLE, Count, Positive
-from evalsweep.providers.usercode import locate, sources
+from evalsweep.providers.usercode import javascript, locate, sources
 from evalsweep.providers.usercode.pool import CommandPool, FunctionPool
 from evalsweep.providers.usercode.processes import CodeError
 
@@ -54,27 +54,40 @@ class OwnCode(Scorer, kw_only=True, dict=True):
         raise NotImplementedError
 
 
-class Python(OwnCode, tag="python", kw_only=True):
-    """`function(output, case)`, in a child process."""
+class OwnFunction(OwnCode, kw_only=True):
+    """`function(output, case)`, in a child process. The scorer's type is its language."""
 
     function: str
-    python: str | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
         try:
-            locate.split_function(self.function)
+            locate.split_function(self.function, self.type)
         except CodeError as error:
             raise ValueError(error.message) from None
+
+    async def measure(self, context: ScoringContext) -> Verdict:
+        settings = (self.function, getattr(self, "python", None), self.concurrency or CHILDREN, self.timeout, self.type)
+        pool = context.resources.pool(FunctionPool, *settings)
+        return verdict_of(await pool.call([context.output, context.case.row()], _offered(context)), self.function)
+
+
+class Python(OwnFunction, tag="python", kw_only=True):
+    """A Python `function(output, case)`, in a child process."""
+
+    python: str | None = None
 
     def find_sources(self, root: Path) -> list[str]:
         locate.check_function(self.function, self.python, root)
         return sources.of_function(self.function, root)
 
-    async def measure(self, context: ScoringContext) -> Verdict:
-        settings = (self.function, self.python, self.concurrency or CHILDREN, self.timeout)
-        pool = context.resources.pool(FunctionPool, *settings)
-        return verdict_of(await pool.call([context.output, context.case.row()], _offered(context)), self.function)
+
+class JavaScript(OwnFunction, tag="javascript", kw_only=True):
+    """A JavaScript `function(output, case, extras)`, in a Node process."""
+
+    def find_sources(self, root: Path) -> list[str]:
+        javascript.check_function(self.function, root)
+        return javascript.files_of(self.function, root)
 
 
 class Exec(OwnCode, tag="exec", kw_only=True):

@@ -46,6 +46,7 @@ TYPES = ScorerTypes(
         "length": "limits:Length",
         "judge": "judge:Judge",
         "python": "code:Python",
+        "javascript": "code:JavaScript",
         "exec": "code:Exec",
     }
 )

@@ -1,4 +1,4 @@
-"""The user's own Python function or command, as a model."""
+"""The user's own function or command, as a model."""
 
 import json
 from collections.abc import Iterator
@@ -22,7 +22,7 @@ from evalsweep.providers.records import (
     plain_messages,
 )
 from evalsweep.providers.secrets.keys import Keys
-from evalsweep.providers.usercode import locate, sources
+from evalsweep.providers.usercode import javascript, locate, sources
 from evalsweep.providers.usercode.callables import UserCallable
 from evalsweep.providers.usercode.pool import CommandPool, FunctionPool, session_lost
 from evalsweep.providers.usercode.processes import CodeError, Launcher
@@ -55,6 +55,8 @@ def files_of(spec: ModelSpec, root: Path) -> list[str]:
     with suppress(CodeError):  # `connect_app` reports it
         if spec.provider == "python" and spec.function:
             return sources.of_function(spec.function, root)
+        if spec.provider == "javascript" and spec.function:
+            return javascript.files_of(spec.function, root)
         if spec.provider == "exec" and spec.command:
             return sources.of_command(spec.command, root)
     return []
@@ -62,13 +64,13 @@ def files_of(spec: ModelSpec, root: Path) -> list[str]:
 
 def connect_app(spec: ModelSpec, keys: Keys, root: Path) -> Provider:
     """Checks that the function or program exists, and starts nothing."""
-    setting = "function" if spec.provider == "python" else "command"
+    setting = "command" if spec.provider == "exec" else "function"
     if not getattr(spec, setting):
-        example = "app.py:call" if spec.provider == "python" else "[python, app.py]"
+        example = {"python": "app.py:call", "javascript": "app.js:call", "exec": "[python, app.py]"}[spec.provider]
         raise CallError(Fault.REFUSED, "invalid_model", f"It has no `{setting}`.", f"Add `{setting}: {example}`.")
     keys.hide_all()
     with _as_call_errors():
-        return (FunctionApp if spec.provider == "python" else CommandApp)(spec, Launcher(root, keys))
+        return (CommandApp if spec.provider == "exec" else FunctionApp)(spec, Launcher(root, keys))
 
 
 @contextmanager
@@ -125,15 +127,18 @@ class UserApp:
 
 
 class FunctionApp(UserApp):
-    """A `python` model: a function that takes the messages and the case."""
+    """A `python` or `javascript` model: a function that takes the messages and the case."""
 
     pool: FunctionPool
 
     def __init__(self, spec: ModelSpec, launcher: Launcher) -> None:
         super().__init__(spec, launcher)
         assert spec.function
-        locate.check_function(spec.function, spec.python, launcher.root)
-        self.pool = FunctionPool(launcher, spec.function, spec.python, self.size)
+        if spec.provider == "javascript":
+            javascript.check_function(spec.function, launcher.root)
+        else:
+            locate.check_function(spec.function, spec.python, launcher.root)
+        self.pool = FunctionPool(launcher, spec.function, spec.python, self.size, language=spec.provider)
 
     async def call(self, request: Request, offered: Json) -> Any:
         given = [plain_messages(request.messages), request.case or {}]

@@ -14,14 +14,16 @@ from pathlib import Path
 from evalsweep.providers.usercode.processes import CodeError
 
 SCRIPTS = (".py", ".sh", ".bash", ".js", ".mjs", ".cjs", ".ts", ".rb", ".pl", ".php", ".lua", ".jl", ".R", ".ps1")
+ENDINGS = {"python": (".py",), "javascript": (".js", ".mjs", ".cjs", ".ts", ".mts", ".cts")}  # of a function's file
 _SHELL_WORDS = {"|", "||", "&&", "&", ";", "<", ">", ">>", "2>&1"}
 
 
-def split_function(function: str) -> tuple[str, str]:
+def split_function(function: str, language: str = "python") -> tuple[str, str]:
     file, _, name = function.rpartition(":")
-    if not (file.endswith(".py") and name.isidentifier()):
-        advice = "Write `function` as FILE.py:NAME, with the file's path from the workspace."
-        raise CodeError("invalid_config", f"'{function}' is not of the form FILE.py:NAME.", advice)
+    if not (file.endswith(ENDINGS[language]) and name.isidentifier()):
+        form = f"FILE{ENDINGS[language][0]}:NAME"
+        advice = f"Write `function` as {form}, with the file's path from the workspace."
+        raise CodeError("invalid_config", f"'{function}' is not of the form {form}.", advice)
     return file, name
 
 
@@ -75,7 +77,7 @@ def check_command(command: str | list[str], root: Path) -> None:
     if re.fullmatch(r"(python[\d.]*|node|bash|sh|ruby|perl|php|Rscript)(\.exe)?", Path(words[0]).name):
         script = script_of(words[1:])
         if script and not (root / script).is_file():
-            raise _no_file(script)
+            raise no_file(script)
 
 
 def check_function(function: str, python: str | None, root: Path) -> None:
@@ -84,7 +86,7 @@ def check_function(function: str, python: str | None, root: Path) -> None:
     try:
         tree = parse(root / file)
     except OSError:
-        raise _no_file(file) from None
+        raise no_file(file) from None
     except (SyntaxError, ValueError) as error:
         if python:  # theirs may be a newer Python than ours
             return
@@ -103,7 +105,7 @@ def parse(path: Path) -> ast.Module:
         return ast.parse(path.read_bytes(), path.name)
 
 
-def _no_file(name: str) -> CodeError:
+def no_file(name: str) -> CodeError:
     return CodeError("file_not_found", f"There is no file {name}.", "Give its path from the workspace.", path=name)
 
 

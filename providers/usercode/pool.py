@@ -17,10 +17,14 @@ from evalsweep.providers import stopwatch
 from evalsweep.providers.errors import SESSION_LOST
 from evalsweep.providers.records import Json
 from evalsweep.providers.usercode import child as script
-from evalsweep.providers.usercode import locate
+from evalsweep.providers.usercode import javascript, locate
 from evalsweep.providers.usercode.processes import LARGEST_ANSWER, Child, CodeError, Launcher, too_large
 
 SHORTEST_LOAD, FAREWELL = 30.0, 2.0  # seconds for imports, and for exit handlers
+_LOAD_ADVICE = {
+    "python": "Correct the file. If it needs your own packages, set `python` to their interpreter.",
+    "javascript": "Correct the file, and install the packages that it imports. TypeScript needs Node 22.18 or later.",
+}
 
 
 def _timeout_error(name: str, seconds: float | None) -> CodeError:
@@ -93,10 +97,21 @@ class FunctionPool:
     """
 
     def __init__(
-        self, launcher: Launcher, function: str, python: str | None, size: int, timeout: float | None = None
+        self,
+        launcher: Launcher,
+        function: str,
+        python: str | None,
+        size: int,
+        timeout: float | None = None,
+        language: str = "python",
     ) -> None:
         self.launcher, self.name, self.timeout = launcher, function, timeout
-        self.argv = [locate.interpreter(python, launcher.root), "-u", script.__file__, *locate.split_function(function)]
+        self.language = language
+        if language == "javascript":
+            self.argv = [javascript.node(launcher.root), str(javascript.CHILD)]
+        else:
+            self.argv = [locate.interpreter(python, launcher.root), "-u", script.__file__]
+        self.argv += locate.split_function(function, language)
         self.slots = anyio.Semaphore(size, fast_acquire=True)
         self._idle: list[_Worker] = []
         self._sessions: dict[str, _Worker] = {}
@@ -177,7 +192,7 @@ class FunctionPool:
                 raise _timeout_error(f"The import of {self.name}", allowed)
         if "error" in greeting:
             error = user_error("code_failed", f"{self.name} can't be loaded", greeting)
-            error.suggestion = "Correct the file. If it needs your own packages, set `python` to their interpreter."
+            error.suggestion = _LOAD_ADVICE[self.language]
             raise error
 
     async def aclose(self) -> None:

@@ -2,7 +2,7 @@
 
 import ast
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import pairwise
 from pathlib import Path
 
@@ -42,12 +42,17 @@ def _with_imports(entries: list[Path], root: Path) -> list[str]:
     # Every folder that the child may put on its path, and the packages that it imports on the way in.
     bases = {root, *(folder for entry in entries for folder in entry.parents if folder.is_relative_to(root))}
     waiting = entries + [base / "__init__.py" for base in bases - {root}]
+    return reachable(waiting, root, lambda path: _imported(path, bases))
+
+
+def reachable(waiting: list[Path], root: Path, needed: Callable[[Path], Iterable[Path]]) -> list[str]:
+    """Those of the files that are in the workspace, with all that they need in turn."""
     found: set[Path] = set()
     while waiting:
-        path = waiting.pop()
+        path = Path(os.path.abspath(waiting.pop()))
         if path not in found and path.is_relative_to(root) and _text(path) is not None:
             found.add(path)
-            waiting += _imported(path, bases)
+            waiting += needed(path)
     return sorted(path.relative_to(root).as_posix() for path in found)
 
 

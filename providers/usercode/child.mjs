@@ -1,0 +1,70 @@
+// Loads a user's JavaScript function and answers calls to it, in the same lines as child.py.
+
+import { isAbsolute, relative, resolve, sep } from "node:path";
+import { createInterface } from "node:readline";
+import { Readable } from "node:stream";
+import { fileURLToPath, pathToFileURL } from "node:url";
+
+const LOADED = "evalsweep-loaded";
+const EXTRAS = ["messages", "tool_calls", "trial", "params", "tools", "schema", "session", "state"];
+const root = process.cwd();
+const [file, name] = process.argv.slice(2);
+process.argv.splice(1, 3, resolve(file));
+
+// The pipes move out of the way, so that whatever the user's code reads or prints can't touch them.
+const calls = createInterface({ input: process.stdin })[Symbol.asyncIterator]();
+const send = process.stdout.write.bind(process.stdout);
+process.stdout.write = process.stderr.write.bind(process.stderr);
+Object.defineProperty(process, "stdin", { value: Readable.from([]) });
+
+/** The innermost place of the workspace that the error passed through. */
+function placeOf(error) {
+  for (const [, found, line] of String(error?.stack).matchAll(/(file:\/\/\S+?|(?:\/|[A-Z]:\\)[^()\n]*?):(\d+)(?::\d+\)?)?$/gm)) {
+    if (found === import.meta.url || found.includes("node_modules")) continue;
+    const path = relative(root, found.startsWith("file:") ? fileURLToPath(found) : found);
+    if (!path.startsWith("..") && !isAbsolute(path)) return { path: path.replaceAll(sep, "/"), line: Number(line) };
+  }
+  return {};
+}
+
+function failure(error) {
+  const status = error?.status_code ?? error?.status ?? error?.statusCode ?? error?.response?.status;
+  const message = error instanceof Error ? String(error) : `it threw ${JSON.stringify(error)}`;
+  return { error: message, ...placeOf(error), status: Number.isInteger(status) ? status : null };
+}
+
+async function answer(id, work) {
+  let line;
+  try {
+    line = JSON.stringify({ value: (await work()) ?? null });
+  } catch (error) {
+    line = JSON.stringify(failure(error));
+  }
+  await new Promise((done) => send(`\n${id} ${line}\n`, done)); // the first break ends any stray output
+}
+
+/** Which keys of its third argument a function may read: those that it destructures, or else all. */
+function extrasOf(called) {
+  const source = String(called);
+  const [, keys] = source.match(/^[^(]*\([^,()]*,[^,()]*,\s*\{([^{}.]*)\}/) ?? [];
+  if (keys) return EXTRAS.filter((key) => keys.includes(key));
+  const takesTwoAtMost = /^[^(]*\([^,().]+(,[^,().]*)?\)/.test(source) && !source.includes("arguments[");
+  return takesTwoAtMost ? [] : EXTRAS;
+}
+
+let called;
+await answer(LOADED, async () => {
+  const module = await import(pathToFileURL(resolve(file)));
+  // A CommonJS file's exports are its default.
+  called = [module[name], module.default?.[name]].find((one) => typeof one === "function");
+  if (!called) throw new TypeError(`it exports no function named '${name}'`);
+  return extrasOf(called);
+});
+for await (const line of called ? calls : []) {
+  const space = line.indexOf(" ");
+  await answer(line.slice(0, space), () => {
+    const [given, extras] = JSON.parse(line.slice(space + 1));
+    return called(...given, extras);
+  });
+}
+process.exit(); // though the user's code may have left a timer or a socket open
