@@ -60,18 +60,20 @@ def add(
     "test-case list",
     "evals test-case list --use-case triage",
     output=FIELDS,
-    errors="use_case_not_found",
+    errors="use_case_not_found split_not_found",
     columns="id vars expected tags group",
 )
 def list_(
     app: App,
     use_case: flags.UseCaseName = None,
     tag: Annotated[list[str] | None, flags.text("Only cases with one of these tags.", "TAG")] = None,
+    split: flags.SplitName = None,
 ) -> Any:
     """List a use case's test cases."""
-    from evalsweep.orchestrator.workspace import cases, listings
+    from evalsweep.orchestrator.planning.selection import in_split
+    from evalsweep.orchestrator.workspace import listings
 
-    found, tags = cases.load(app.use_case(use_case)), set(flags.split(tag) or ())
+    found, tags = in_split(app.use_case(use_case), split), set(flags.split(tag) or ())
     return [listings.case(one.case) for one in found if not tags or tags & set(one.case.tags)]
 
 

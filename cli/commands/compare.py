@@ -10,21 +10,23 @@ from evalsweep.cli.output import compare_views
 group("compare", "Say whether a difference is real.", RESULTS)
 Partial = Annotated[bool, flags.switch("--partial", "Also rank the runs that are otherwise `not_ranked`.")]
 RANKING_FIELDS = (
-    "use_case cases left_out differs best cheapest ranking not_ranked rank id model prompt status partial score ci"
+    "use_case split prompts_tried"
+    " cases left_out differs best cheapest ranking not_ranked rank id model prompt status partial score ci"
     " cost_usd latency_ms k pass_at_k pass_all_k flaky delta p_holm tied_with_best"
     " user_cost_usd max_steps_reached max_turns_reached tool_errors"
 )
-RANKING_ERRORS = "use_case_not_found run_not_found no_whole_run no_common_cases"
+RANKING_ERRORS = "use_case_not_found run_not_found split_not_found no_whole_run no_common_cases"
 
 
 @command(
     "compare runs",
     "evals compare runs --run-a sim-large/v1 --run-b sim-large/v2 --cases",
-    output="use_case cases groups delta ci p_value verdict improved regressed method detectable cases_needed note"
+    output="use_case split prompts_tried"
+    " cases groups delta ci p_value verdict improved regressed method detectable cases_needed note"
     " left_out differs a b by_scorer by_tag flaky_cases omitted differences regressions"
     " case score_a score_b expected output_a output_b reason clipped judge judge_cost_usd inconsistent calls"
     " steps_a steps_b stop_reason_a stop_reason_b",
-    errors="run_not_found ambiguous_id no_common_cases model_not_found judge_errors max_cost_reached",
+    errors="run_not_found ambiguous_id split_not_found no_common_cases model_not_found judge_errors max_cost_reached",
     writes=True,
     spends=True,
     rows="regressions",
@@ -34,6 +36,7 @@ def runs(
     app: App,
     run_a: Annotated[str, flags.text("The run to compare with: an id, `latest` or MODEL/PROMPT.", "RUN")],
     run_b: Annotated[str, flags.text("The run that the verdict is about.", "RUN")],
+    split: flags.SplitName = None,
     cases: Annotated[bool, flags.switch("--cases", "List the regressions, with both outputs.")] = False,
     limit: Annotated[int | None, flags.count("List only this many regressions.")] = None,
     everything: Annotated[bool, flags.switch("--all", "Every tag, scorer and setting, with nothing clipped.")] = False,
@@ -56,7 +59,7 @@ def runs(
         from evalsweep.orchestrator.workspace.models import Models
 
         (models := Models(app.workspace)).resolve(judge)
-        pairwise = Pairwise(app.store, run_a, run_b)
+        pairwise = Pairwise(app.store, run_a, run_b, split)
         if app.dry_run:
             return {"judge": judge, "calls": 2 * len(pairwise.open), "left_out": dict(pairwise.left_out)}
 
@@ -71,7 +74,7 @@ def runs(
     else:
         from evalsweep.orchestrator.analysis.comparison import PairedRuns
 
-        paired = PairedRuns(app.store, run_a, run_b)
+        paired = PairedRuns(app.store, run_a, run_b, split)
         data, regressions = compare_views.printed(paired.comparison(whole), whole), paired.regressions
     if "dropped" in (data["a"].get("status"), data["b"].get("status")):
         app.warn("A race stopped one of these runs when it was behind, so the difference may be overstated.")
@@ -83,14 +86,16 @@ def runs(
     return data
 
 
-def _ranked(app: App, use_case: str | None, axis: Literal["model", "prompt"], held: str | None, partial: bool) -> Any:
+def _ranked(
+    app: App, use_case: str | None, axis: Literal["model", "prompt"], held: str | None, partial: bool, split: str | None
+) -> Any:
     from evalsweep.orchestrator.analysis.ranking import rank_latest
     from evalsweep.orchestrator.store.queries import RunFilter
 
     name = app.workspace.only_use_case() if use_case is None else use_case
     if not app.store.runs(RunFilter(name), limit=1)[0]:
         app.workspace.use_case(name)  # a misspelt name gets the near ones; imported runs need no folder
-    return rank_latest(app.store, name, axis, held, partial)
+    return rank_latest(app.store, name, axis, held, partial, split)
 
 
 @command(
@@ -106,9 +111,10 @@ def models(
     use_case: flags.UseCaseName = None,
     prompt: Annotated[str | None, flags.text("By default the one that most models ran with.", "VERSION")] = None,
     partial: Partial = False,
+    split: flags.SplitName = None,
 ) -> Any:
     """Rank the models by their latest whole runs."""
-    return _ranked(app, use_case, "model", prompt, partial)
+    return _ranked(app, use_case, "model", prompt, partial, split)
 
 
 @command(
@@ -126,6 +132,7 @@ def prompts(
         str | None, flags.text("By default the best of those that most prompts ran on.", "MODEL", "--model")
     ] = None,
     partial: Partial = False,
+    split: flags.SplitName = None,
 ) -> Any:
     """Rank the prompt versions by their latest whole runs."""
-    return _ranked(app, use_case, "prompt", model, partial)
+    return _ranked(app, use_case, "prompt", model, partial, split)

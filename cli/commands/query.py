@@ -54,6 +54,7 @@ def runs(
         str | None, flags.choice("Only this status.", "passed failed error running interrupted dropped")
     ] = None,
     sweep: Annotated[str | None, flags.text("Only this sweep.", "SWEEP", "--sweep")] = None,
+    split: Annotated[str | None, flags.text("Only runs of this split.", "NAME")] = None,
     limit: Limit = None,
     offset: Offset = 0,
     everything: Everything = False,
@@ -67,7 +68,7 @@ def runs(
 
     start = since and flags.moment("--since", since)
     wanted = RunFilter(
-        use_case, model, prompt, status, sweep and app.store.sweep(sweep).id, score_min, score_max, start
+        use_case, model, prompt, status, sweep and app.store.sweep(sweep).id, score_min, score_max, start, split
     )
     found, total = app.store.runs(wanted, limit or (None if everything else PAGE), offset)
     rows = found if everything or app.fields else [replace(run.brief(), gate_detail=None) for run in found]
@@ -78,7 +79,7 @@ def runs(
     "query results",
     "evals query results --run latest --status fail",
     output=f"{views.RESULT_FIELDS} messages state context metadata clipped",
-    errors="run_not_found ambiguous_id",
+    errors="run_not_found ambiguous_id split_not_found",
     columns="case status score output reason",
     view=views.results,
 )
@@ -87,6 +88,7 @@ def results(
     run: flags.RunId,
     status: Annotated[str | None, flags.choice("Only this status.", "pass fail error unscored")] = None,
     test_case: Annotated[str | None, flags.text("Only this case, whole, with its transcript.", "ID")] = None,
+    split: flags.SplitName = None,
     limit: Limit = None,
     offset: Offset = 0,
     everything: Everything = False,
@@ -97,8 +99,12 @@ def results(
     from evalsweep.cli.output import printing
     from evalsweep.orchestrator.store.transcripts import DETAILS
 
-    stored = app.store.run(run)
-    entries, total = app.store.scored(stored, status, limit or (None if everything else PAGE), offset, test_case)
+    stored, cut = app.store.run(run, prefer_whole=split is not None, split=split), None
+    if split is not None:
+        from evalsweep.orchestrator.analysis.split_runs import cut_for
+
+        cut = cut_for(app.store, stored, split)
+    entries, total = app.store.scored(stored, status, limit or (None if everything else PAGE), offset, test_case, cut)
     is_whole, named = everything or bool(test_case), {name.partition(".")[0] for name in app.fields}
     rows: list[Any] = [entry.result if is_whole or named else _lean(entry.result) for entry in entries]
     if not named.isdisjoint(DETAILS) or (test_case and any(entry.trace for entry in entries)):
@@ -117,6 +123,7 @@ def results(
         run=stored.id,
         status=status,
         test_case=test_case,
+        split=split,
         limit=limit,
         all=everything,
     )

@@ -21,7 +21,7 @@ from evalsweep.cli.framework.flags import text
 from evalsweep.cli.framework.registry import RUN, command
 from evalsweep.cli.output import views
 
-ERRORS = "trial_errors max_cost_reached unknown_price gate_failed interrupted"
+ERRORS = "split_not_found trial_errors max_cost_reached unknown_price gate_failed interrupted"
 
 
 @command(
@@ -75,6 +75,7 @@ def rescore(
     use_case: flags.UseCaseName = None,
     column: Annotated[str | None, text("Or the cases' column that holds the outputs.", "NAME")] = None,
     label: Annotated[str | None, text("The model name to store that column under.", "NAME", "--as")] = None,
+    split: flags.SplitName = None,
     max_cost: MaxCost = None,
     no_cache: NoCache = False,
     gates: GateFlags,
@@ -96,5 +97,5 @@ def rescore(
         fill = partial(sources.from_column, use_case_name=app.use_case(use_case).name, column=column, label=label)
     else:
         raise usage("Say which outputs to score.", "Use `--run RUN`, or `--use-case NAME --column NAME`.")
-    options = RunOptions(max_cost=max_cost, no_cache=no_cache, **asdict(gates))
+    options = RunOptions(split=split, max_cost=max_cost, no_cache=no_cache, **asdict(gates))
     return streams.show(app, Launch(app.workspace, options, fill), summary, output)

@@ -41,6 +41,7 @@ class CaseFlags:
 
     test_case: Annotated[list[str] | None, text("Only these cases.", "ID", panel=CASES)] = None
     tag: Annotated[list[str] | None, text("Only cases with one of these tags.", "TAG", panel=CASES)] = None
+    split: Annotated[str | None, text("Only the cases of this split, such as dev.", "NAME", panel=CASES)] = None
     limit: Annotated[int | None, count("Only the first cases.", CASES)] = None
     fast: Annotated[bool, switch("--fast", "A fixed sample of 20 cases.", CASES)] = False
     thorough: Annotated[bool, switch("--thorough", "Three repeats of each case.", CASES)] = False

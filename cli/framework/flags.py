@@ -60,6 +60,7 @@ def _within(holds: Callable[[float], bool], bounds: str) -> Callable[[float | No
 
 UseCaseName = Annotated[str | None, text("The use case; not needed if there is only one.", "NAME", "--use-case")]
 RunId = Annotated[str, text("An id, the start of one, `latest`, or MODEL/PROMPT for its newest run.", "RUN")]
+SplitName = Annotated[str | None, text("Only the cases of this split, such as dev.", "NAME", "--split")]
 SweepId = Annotated[str, text("A sweep's id, the start of one, or `latest`.", "SWEEP", "--id")]
 Force = Annotated[bool, switch("--force", "Replace what is there, if it differs.")]
 Yes = Annotated[bool, Option("--yes", "-y", help="Delete without asking.")]

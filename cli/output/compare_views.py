@@ -43,10 +43,11 @@ def _repeats(row: Any) -> dict[str, Any]:
     return {"pass@k": row.get("pass_at_k"), "pass^k": row.get("pass_all_k")}
 
 
-def _left_out(data: Any) -> None:
+def _which_cases(data: Any) -> None:
     from evalsweep.cli.output import terminal
     from evalsweep.orchestrator.analysis.pairing import listed_reasons
 
+    terminal.split_notes([data])
     if data["left_out"]:
         terminal.say(f"Left out: {listed_reasons(data['left_out'])}", "yellow")
 
@@ -72,7 +73,7 @@ def comparison(data: Any) -> None:
     if "judge" in data:
         cost = terminal.formatted("cost_usd", data["judge_cost_usd"])
         terminal.say(f"Judged by {data['judge']}, cost {cost}; {data['inconsistent']:,} changed with the order")
-    _left_out(data)
+    _which_cases(data)
     terminal.say(f"Differs in: {', '.join(data['differs']) or 'nothing that was recorded'}\n")
     sides = [{"run": side.upper(), **data[side], **_latency(data[side])} for side in "ab"]
     terminal.table(sides, ("run", "id", "model", "prompt", "score", "ci", "status", "cost_usd", "p50_ms", "p95_ms"))
@@ -132,6 +133,6 @@ def ranking(data: Any) -> None:
     if sum(row["tied_with_best"] for row in rows) > 1 and data["cheapest"]:
         cheapest = next(row for row in rows if row["cheapest"])
         terminal.say(f"Cheapest of the best: {cheapest['model']} with {cheapest['prompt']}")
-    _left_out(data)
+    _which_cases(data)
     for run in data["not_ranked"]:
         terminal.say(f"Not ranked: {run['model']} with {run['prompt']} ({run['reason']})", "dim")

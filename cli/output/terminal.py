@@ -12,7 +12,7 @@ from rich.text import Text
 
 from evalsweep.orchestrator import escaping
 from evalsweep.orchestrator.records.summaries import STEP_COUNTS
-from evalsweep.orchestrator.reports.outcomes import for_people
+from evalsweep.orchestrator.reports.outcomes import for_people, split_note
 from evalsweep.providers.records import Json
 
 LONGEST_CELL = 120
@@ -105,6 +105,12 @@ def steps_table(runs: Sequence[Json]) -> None:
         table(
             [{"id": run["id"]} | {name: run.get(name, 0 if name in counts else None) for name in names} for run in runs]
         )
+
+
+def split_notes(rows: Sequence[Json]) -> None:
+    """For runs, a comparison or a ranking."""
+    for note in dict.fromkeys(split_note(row["split"], row.get("prompts_tried")) for row in rows if "split" in row):
+        say(note)
 
 
 def _cell(name: str, row: Json, whole: bool) -> Text:

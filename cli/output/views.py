@@ -6,7 +6,8 @@ from typing import Any
 RUN_FIELDS = (
     "id use_case model prompt status score ci passed failed errors unscored cached cost_usd judge_cost_usd pending"
     " known_cost_usd user_cost_usd max_steps_reached max_turns_reached tool_errors"
-    " truncated unparsed abandoned_calls partial gate gate_detail by_scorer by_tag model_ids sweep started_at"
+    " truncated unparsed abandoned_calls partial split prompts_tried"
+    " gate gate_detail by_scorer by_tag model_ids sweep started_at"
 )
 RESULT_FIELDS = (
     "run use_case model prompt case repeat status score output scores usage cost_usd latency_ms attempts cached"
@@ -60,6 +61,7 @@ def sweep(data: Any) -> None:
         if data.get(name) is not None:
             facts.append(f"{label} {terminal.formatted(name, data[name])}")
     terminal.say("\n" + ", ".join(facts))
+    terminal.split_notes(runs)
     if isinstance(error := data.get("error"), str):
         terminal.say(error, "yellow")
     if data.get("next"):
@@ -119,11 +121,13 @@ def runs(rows: Any) -> None:
 
     shared = len({row["use_case"] for row in rows}) == 1
     eventful = any(map(_is_eventful, rows))
-    first = ["id", *["use_case"] * (not shared), "model", "prompt", "score", *["status"] * eventful]
+    first = ["id", *["use_case"] * (not shared), "model", "prompt", "split", "score", *["status"] * eventful]
     terminal.show(rows, [*first, "ci", "started_at", "gate", "cost_usd"])
     terminal.steps_table(rows)
     if shared:
         terminal.say(f"\nUse case {rows[0]['use_case']}")
+    if shared and (tried := max(row.get("prompts_tried", 0) for row in rows)):
+        terminal.say(f"Prompt versions tried on the split 'test': {tried:,}")
 
 
 def results(rows: Any) -> None:

@@ -36,6 +36,7 @@ class BaselineSummary(Struct, omit_defaults=True, kw_only=True):
     score: float
     cases: int
     partial: bool = False
+    split: str | None = None
     run: str
     model: str
     prompt: str
@@ -53,6 +54,7 @@ class Baseline(Struct, kw_only=True):
     prompt: str
     started_at: str
     partial: bool = False
+    split: str | None = None
     scorers: str  # a digest of their settings
     scoring: int = 1  # the version of the scoring rules
     repeat: Annotated[int, Meta(ge=1)] | None = None  # the first files did not record it
@@ -72,6 +74,7 @@ class Baseline(Struct, kw_only=True):
             score=round(math.fsum(case.score for case in self.cases.values()) / len(self.cases), 6),
             cases=len(self.cases),
             partial=self.partial,
+            split=self.split,
             run=self.run,
             model=self.model,
             prompt=self.prompt,
@@ -98,6 +101,7 @@ def of_state(state: SweepState, run: RunSummary) -> Baseline:
         prompt=run.prompt,
         started_at=plan.started_at,
         partial=bool(why_not_whole(run)),
+        split=run.split,
         scorers=digest(plan.use_cases[plan.run(run.id).use_case].scorers),
         scoring=plan.scoring,
         repeat=plan.repeat,
@@ -186,7 +190,7 @@ def _text(baseline: Baseline) -> str:
 
     head = msgspec.to_builtins(baseline)
     blocks = [block(name, cases) for name in ("cases", "checks") if (cases := head.pop(name))]
-    names = ("scorers", "scoring", "repeat", "scorer_files", "user")
+    names = ("split", "scorers", "scoring", "repeat", "scorer_files", "user")
     scored_by = {name: value for name in names if (value := head.pop(name))}
     lines = [*members(head), ", ".join(members(scored_by)), *blocks]
     return "{\n  " + ",\n  ".join(lines) + "\n}\n"

@@ -4,7 +4,7 @@ import math
 from array import array
 from collections import defaultdict
 
-from evalsweep.orchestrator.analysis import changes, pairing, selection_bias, stored_runs
+from evalsweep.orchestrator.analysis import changes, pairing, selection_bias, split_runs, stored_runs
 from evalsweep.orchestrator.analysis.paired import Difference
 from evalsweep.orchestrator.analysis.rounding import NOISE, rounded
 from evalsweep.orchestrator.records.comparisons import Comparison, Regression, SliceChange
@@ -23,16 +23,17 @@ class Pairs:
         self.b.append(b)
 
 
-def compare_runs(store: Store, run_a: str, run_b: str, whole: bool = False) -> Comparison:
+def compare_runs(store: Store, run_a: str, run_b: str, whole: bool = False, split: str | None = None) -> Comparison:
     """With `whole`, it has the values of the settings that differ. Raises `no_common_cases` if nothing pairs."""
-    return PairedRuns(store, run_a, run_b).comparison(whole)
+    return PairedRuns(store, run_a, run_b, split).comparison(whole)
 
 
 class PairedRuns:
     """Two stored runs, and their scores on the cases that both have."""
 
-    def __init__(self, store: Store, run_a: str, run_b: str) -> None:
-        self.a, self.b = stored_runs.load_pair(store, run_a, run_b)
+    def __init__(self, store: Store, run_a: str, run_b: str, split: str | None = None) -> None:
+        self.a, self.b = stored_runs.load_pair(store, run_a, run_b, split)
+        self._split = split_runs.fields(store, [self.a.summary, self.b.summary], split)
         self.objection = selection_bias.objection(store, self.a, self.b)
         if self.a is self.b:
             store.index.warn(f"A and B are the same run, {self.a.summary.id}.")
@@ -53,6 +54,7 @@ class PairedRuns:
         changed = changes.between(self.a, self.b, self.ids)
         return Comparison(
             use_case=self.b.use_case.name,
+            **self._split,
             **difference.reported(self.objection),
             method="mcnemar" if single and binary else "sign_flip",
             left_out=self.left_out,

@@ -158,6 +158,7 @@ def _how_to_remake(run: RunSummary, reference: Reference, repeat: int) -> str:
         first = f"`evals rescore --run {baseline.run} --baseline {NONE}`"
     else:
         words = ["--use-case", run.use_case, "--model", baseline.model, "--prompt", baseline.prompt]
+        words += ["--split", baseline.split] if baseline.split else []
         words += ["--repeat", str(repeat)] * (repeat > 1)
         first = f"`evals run {shlex.join(words)} --baseline {NONE}`, on the model and prompt as they were"
     if not reference.is_file():

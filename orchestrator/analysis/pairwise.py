@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import msgspec
 
-from evalsweep.orchestrator.analysis import changes, pairing, selection_bias, stored_runs, transcript
+from evalsweep.orchestrator.analysis import changes, pairing, selection_bias, split_runs, stored_runs, transcript
 from evalsweep.orchestrator.analysis.identity import outputs_column
 from evalsweep.orchestrator.analysis.paired import Difference
 from evalsweep.orchestrator.analysis.rounding import counted
@@ -83,8 +83,9 @@ class Pair:
 class Pairwise:
     """A judged comparison of two stored runs: call `judge`, and then `comparison`."""
 
-    def __init__(self, store: Store, run_a: str, run_b: str) -> None:
-        self.a, self.b = stored_runs.load_pair(store, run_a, run_b)
+    def __init__(self, store: Store, run_a: str, run_b: str, split: str | None = None) -> None:
+        self.a, self.b = stored_runs.load_pair(store, run_a, run_b, split)
+        self._split = split_runs.fields(store, [self.a.summary, self.b.summary], split)
         self.objection = selection_bias.objection(store, self.a, self.b)
         ids, left_out = pairing.in_common([self.a.scores, self.b.scores], gaps=())  # a case needs no score here
         self.left_out = Counter(left_out)
@@ -170,6 +171,7 @@ class Pairwise:
         changed = changes.between(self.a, self.b, ids)
         return JudgedComparison(
             use_case=self.b.use_case.name,
+            **self._split,
             **tested,
             judge=model,
             judge_cost_usd=self.spend.usd if self.open else 0.0,

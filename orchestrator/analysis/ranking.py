@@ -10,7 +10,7 @@ from typing import Literal
 
 from msgspec.structs import asdict
 
-from evalsweep.orchestrator.analysis import changes, pairing, selection_bias, stored_runs
+from evalsweep.orchestrator.analysis import changes, pairing, selection_bias, split_runs, stored_runs
 from evalsweep.orchestrator.analysis.paired import Difference
 from evalsweep.orchestrator.analysis.rounding import ALPHA, rounded
 from evalsweep.orchestrator.analysis.significance import holm
@@ -23,6 +23,7 @@ from evalsweep.providers.records import Json
 
 MOST_FOR_ALL_PAIRS = 10  # runs; with more, only the pairs with the best are tested, and the rest count as p = 1
 OTHER_SCORERS, ERRORS, OTHER_CASES, CHOSEN = "other scorers", "errors", "other cases", "only another run's failures"
+OTHER_SPLIT = "other split"
 Axis = Literal["model", "prompt"]
 
 
@@ -38,10 +39,10 @@ def why_not_ranked(run: RunSummary, partial: bool = False) -> str | None:
     return "mostly errors" if run.errors > run.passed + run.failed else None
 
 
-def rank(store: Store, runs: list[RunSummary], partial: bool = False) -> Ranking:
-    """`runs` are of one use case. `ranking` is empty if none is whole, or if they share no case."""
+def rank(store: Store, runs: list[RunSummary], partial: bool = False, split: str | None = None) -> Ranking:
+    """`runs` are of one use case and split. `ranking` is empty if none is whole, or if they share no case."""
     reasons = {run.id: why_not_ranked(run, partial) for run in runs}
-    loaded = stored_runs.load(store, [run for run in runs if not reasons[run.id]])
+    loaded = stored_runs.load(store, [run for run in runs if not reasons[run.id]], split)
     if loaded and not partial:
         scorers = changes.scorers_of(max(loaded, key=lambda run: run.plan.started_at).use_case)
         reasons |= {run.summary.id: OTHER_SCORERS for run in loaded if changes.scorers_of(run.use_case) != scorers}
@@ -58,6 +59,7 @@ def rank(store: Store, runs: list[RunSummary], partial: bool = False) -> Ranking
     rows = _rows(loaded, ids) if ids else []
     return Ranking(
         use_case=runs[0].use_case,
+        **split_runs.fields(store, runs, split),
         cases=len(ids),
         left_out=left_out,
         differs=differs,
@@ -146,7 +148,9 @@ def _rows(runs: list[StoredRun], ids: list[str]) -> list[RankedRun]:
     return rows
 
 
-def rank_latest(store: Store, use_case: str, axis: Axis, held: str | None, partial: bool = False) -> Ranking:
+def rank_latest(
+    store: Store, use_case: str, axis: Axis, held: str | None, partial: bool = False, split: str | None = None
+) -> Ranking:
     """Ranks the latest run of each model or each prompt. `held` fixes the other of the two."""
     other = "prompt" if axis == "model" else "model"
     runs, _ = store.runs(RunFilter(use_case))
@@ -160,14 +164,23 @@ def rank_latest(store: Store, use_case: str, axis: Axis, held: str | None, parti
             error.message = f"No run of '{use_case}' has the {other} '{held}'."
             raise error
         runs = [run for run in runs if getattr(run, other) == held]
-    data = rank(store, _latest(store, runs, axis, other, partial), partial)
+    like = split_runs.to_rank([run for run in runs if not why_not_ranked(run, partial)] or runs, split)
+    if not (alike := [run for run in runs if run.split == like]):
+        raise split_runs.none_of(store, use_case, split or "")
+    chosen = _latest(store, alike, axis, other, partial)
+    data = rank(store, chosen, partial, split)
+    entrants = {getattr(run, axis) for run in chosen}
+    unlike = {getattr(run, axis): run for run in reversed(runs) if getattr(run, axis) not in entrants}
+    data.not_ranked += [UnrankedRun(run.id, run.model, run.prompt, OTHER_SPLIT) for run in unlike.values()]
+    if split is None and runs[0].split not in (like, None):
+        store.index.warn(f"Runs of the split '{runs[0].split}' are ranked apart. Add `--split {runs[0].split}`.")
     if data.ranking:
         _warn_of_unlike_runs(data, other, partial, store.index.warn)
         return data
     if data.left_out:
         raise pairing.nothing_in_common(data.left_out)
     reasons = {row.reason for row in data.not_ranked}
-    advice = f"Run it whole with `evals run --use-case {use_case}`, or add --partial."
+    advice = f"Run it whole with `evals run --use-case {use_case}{f' --split {like}' * bool(like)}`, or add --partial."
     if reasons == {"no score"}:
         advice = f"See why with `evals query results --run {runs[0].id}`."
     raise EvalsError("no_whole_run", f"No run of '{use_case}' can be ranked: {', '.join(sorted(reasons))}.", advice)

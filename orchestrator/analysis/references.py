@@ -9,7 +9,8 @@ from msgspec import Struct
 
 from evalsweep.orchestrator.analysis import baselines
 from evalsweep.orchestrator.analysis.baselines import LATEST, NONE, Baseline
-from evalsweep.orchestrator.errors import EvalsError, near
+from evalsweep.orchestrator.errors import EvalsError, near, usage
+from evalsweep.orchestrator.records.splits import CaseSplit
 from evalsweep.orchestrator.records.summaries import RunSummary
 from evalsweep.orchestrator.store.plan import Plan, RunPlan, UseCasePlan
 from evalsweep.orchestrator.store.queries import RunFilter, Store
@@ -57,6 +58,27 @@ def _nearest(candidates: Sequence[Candidate], run: RunPlan | RunSummary) -> Cand
 
 def resolve(name: str, plan: Plan, position: int, workspace: Workspace, store: Store) -> Reference:
     """For the use case at this position in the plan."""
+    found = _find(name, plan, position, workspace, store)
+    if split := plan.use_cases[position].split:
+        found.runs = [_cut(baseline, split, name) for baseline in found.runs]
+    elif part := next((baseline.split for baseline in found.runs if baseline.split), None):
+        store.index.warn(f"The baseline '{name}' is of the split '{part}', so only those cases are held to it.")
+    return found
+
+
+def _cut(baseline: Baseline, split: CaseSplit, name: str) -> Baseline:
+    """With only the cases of the split that is run."""
+    cases, checks = (
+        {case_id: case for case_id, case in scores.items() if split.holds(case_id, case.group)}
+        for scores in (baseline.cases, baseline.checks)
+    )
+    if not cases:
+        message = f"The baseline '{name}' has no case of the split '{split.name}'."
+        raise usage(message, f"Name one that has, or add `--baseline {NONE}`.")
+    return msgspec.structs.replace(baseline, cases=cases, checks=checks)
+
+
+def _find(name: str, plan: Plan, position: int, workspace: Workspace, store: Store) -> Reference:
     use_case = plan.use_cases[position]
     named = baselines.files(workspace, use_case.name)
     stored, _ = store.runs(RunFilter(use_case.name))
@@ -101,10 +123,12 @@ def _latest(
 ) -> dict[str, RunSummary]:
     """For each gated run, its nearest whole run in the last earlier sweep where that did not fail its own gate.
 
-    A subset may be held to a subset."""
+    A subset may be held to a subset, and a split to a run of all the cases."""
 
     def serves(run: RunSummary) -> bool:
         finished = run.status in ("passed", "failed") and run.score is not None
+        if run.split not in (None, use_case.split and use_case.split.name):
+            return False
         return finished and (not run.partial or (use_case.partial and not store.sweep_of(run).plan.shard))
 
     # A sweep that is planned again, under its idempotency key, must find what it found the first time.

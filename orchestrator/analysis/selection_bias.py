@@ -44,6 +44,7 @@ def objection(store: Store, a: StoredRun, b: StoredRun) -> str | None:
     for name, run, other in (("B", b, a), ("A", a, b)):
         if was_chosen_by(store, run, other):
             words = ["--use-case", run.use_case.name, "--model", run.summary.model, "--prompt", run.summary.prompt]
+            words += ["--split", run.summary.split] if run.summary.split else []
             words += ["--repeat", str(run.plan.repeat)] * (run.plan.repeat > 1)
             first, second = (other.summary.id, "latest") if run is b else ("latest", other.summary.id)
             return (

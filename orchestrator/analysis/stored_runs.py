@@ -6,7 +6,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import cast
 
-from evalsweep.orchestrator.analysis import pairing
+from evalsweep.orchestrator.analysis import pairing, split_runs
+from evalsweep.orchestrator.errors import EvalsError
 from evalsweep.orchestrator.intervals import score_interval
 from evalsweep.orchestrator.records.cases import Case
 from evalsweep.orchestrator.records.comparisons import ComparedRun, LatencyPercentiles
@@ -142,8 +143,10 @@ def _percentiles(ordered: list[int]) -> LatencyPercentiles | None:
     return LatencyPercentiles(*(ordered[math.ceil(len(ordered) * n / 100) - 1] for n in (50, 95))) if ordered else None
 
 
-def load(store: Store, runs: Sequence[RunSummary]) -> list[StoredRun]:
-    """Makes them ready to be compared with each other. Reads each sweep once, and keeps only these runs of it."""
+def load(store: Store, runs: Sequence[RunSummary], split: str | None = None) -> list[StoredRun]:
+    """Makes them ready to be compared with each other. Reads each sweep once, and keeps only these runs of it.
+
+    With a `split`, they have only its cases."""
     by_sweep = defaultdict(list)
     for run in runs:
         stored = run if run.sweep else store.run(run.id)
@@ -155,10 +158,17 @@ def load(store: Store, runs: Sequence[RunSummary]) -> list[StoredRun]:
             found[run.id] = StoredRun(run, state, like=next(iter(found.values()), None))
     comparable = pairing.with_checks([(run.scores, run.checks) for run in found.values()])
     for loaded, scores in zip(found.values(), comparable, strict=True):
-        loaded.scores = scores
+        cut = split_runs.cut_for(store, loaded.summary, split)
+        loaded.scores = {id_: case for id_, case in scores.items() if cut.holds(id_, case.group)} if cut else scores
     return [found[run.id] for run in runs]
 
 
-def load_pair(store: Store, run_a: str, run_b: str) -> list[StoredRun]:
+def load_pair(store: Store, run_a: str, run_b: str, split: str | None = None) -> list[StoredRun]:
     """By the names that `compare runs` takes."""
-    return load(store, [store.run(name, prefer_whole=True) for name in (run_a, run_b)])
+    a, b = (store.run(name, prefer_whole=True, split=split) for name in (run_a, run_b))
+    if split is None and a.split and b.split and a.split != b.split:
+        message = f"Run {a.id} is of the split '{a.split}' and run {b.id} of '{b.split}', so they share no case."
+        raise EvalsError(
+            "no_common_cases", message, "Compare runs of one split. With MODEL/PROMPT, add `--split NAME`."
+        )
+    return load(store, [a, b], split)

@@ -77,25 +77,33 @@ async def arun(use_case: Names | None = None, **options: Unpack[Options]) -> Swe
 
 def load(run: str, *, workspace: str | os.PathLike[str] | None = None) -> Run:
     """A stored run, by its id, the start of one, `latest`, or MODEL/PROMPT for the newest of those."""
+    return _load(run, workspace)
+
+
+def _load(run: str, workspace: str | os.PathLike[str] | None, split: str | None = None) -> Run:
     root = _workspace(workspace).root
     with _explained(root):
         root.stat()  # "no such run" would hide a mistyped path
         if not isinstance(run, str):
             raise usage(f"A {type(run).__name__} does not name a run.", "Give an id, 'latest' or 'MODEL/PROMPT'.")
-        return run_of(Store(root, _LOG.warning).run(run), root)
+        return run_of(Store(root, _LOG.warning).run(run, prefer_whole=split is not None, split=split), root)
 
 
-def compare(a: Run | str, b: Run | str, *, workspace: str | os.PathLike[str] | None = None) -> Comparison:
-    """Tests whether run `b` is better or worse than run `a`, case by case. Each is a `Run`, or a name for `load`."""
+def compare(
+    a: Run | str, b: Run | str, *, split: str | None = None, workspace: str | os.PathLike[str] | None = None
+) -> Comparison:
+    """Tests whether run `b` is better or worse than run `a`, case by case. Each is a `Run`, or a name for `load`.
+
+    With `split`, only that split's cases count."""
     from evalsweep.orchestrator.analysis.comparison import compare_runs  # scipy is slow to load
 
     home = next((one.workspace for one in (a, b) if isinstance(one, Run)), workspace)
-    first, second = (one if isinstance(one, Run) else load(one, workspace=workspace or home) for one in (a, b))
+    first, second = (one if isinstance(one, Run) else _load(one, workspace or home, split) for one in (a, b))
     if first.workspace != second.workspace:
         advice = "Bring one over with `evals sweep export` and `evals sweep merge`."
         raise usage("The two runs are in different workspaces.", advice)
     with _explained(first.workspace):
-        return compare_runs(Store(first.workspace, _LOG.warning), first.id, second.id, whole=True)
+        return compare_runs(Store(first.workspace, _LOG.warning), first.id, second.id, whole=True, split=split)
 
 
 def _workspace(given: str | os.PathLike[str] | None, dry_run: bool = False) -> Workspace:

@@ -53,6 +53,7 @@ class Options(TypedDict, total=False):
     resume: str | None
     test_case: Names | None
     tag: Names | None
+    split: str | None
     limit: int | None
     fast: bool
     thorough: bool

@@ -13,6 +13,7 @@ from evalsweep.orchestrator.api import display
 from evalsweep.orchestrator.errors import EvalsError
 from evalsweep.orchestrator.records.summaries import RunStatus, RunSummary
 from evalsweep.orchestrator.reports import spreadsheet, wording
+from evalsweep.orchestrator.reports.outcomes import split_note
 from evalsweep.orchestrator.store import transcripts
 from evalsweep.orchestrator.store.folders import SweepFolder
 from evalsweep.orchestrator.store.state import SweepState
@@ -100,6 +101,7 @@ class Sweep:
         cost = f"at least {wording.money(self.known_cost_usd)}" if self.known_cost_usd else wording.money(self.cost_usd)
         user = wording.spent_on(None, sum(run.user_cost_usd or 0.0 for run in self.runs))
         facts = [f"Sweep {self.id}, " + (f"cost {cost}{user}" if self.runs else self.status)]
+        facts += dict.fromkeys(split_note(run.split, run.prompts_tried) for run in self.runs if run.split)
         return facts + [f"{error.message} {error.suggestion}" for error in filter(None, [self.error])]
 
 

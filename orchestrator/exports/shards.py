@@ -122,6 +122,7 @@ def _traits(plan: Plan) -> dict[str, str]:
     for use_case in plan.use_cases:
         parts = {
             "the number of cases": (use_case.cases, use_case.partial),
+            "the split": use_case.split,
             "the scorers": use_case.scorers,
             "the tools": [use_case.tools, use_case.tool_specs, use_case.max_steps],
             "the simulated user": use_case.user,

@@ -40,6 +40,7 @@ class RunOptions(Struct, frozen=True, kw_only=True):
     all_prompts: bool = False
     test_case: list[str] | None = None
     tag: list[str] | None = None
+    split: str | None = None
     limit: Count | None = None
     fast: bool = False
     thorough: bool = False

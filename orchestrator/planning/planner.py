@@ -14,6 +14,7 @@ from evalsweep.orchestrator.errors import EvalsError, usage
 from evalsweep.orchestrator.planning import selection, settings
 from evalsweep.orchestrator.planning.options import GATE_FLAGS, RunOptions
 from evalsweep.orchestrator.records.cases import Case, Prompt, digest
+from evalsweep.orchestrator.records.splits import TEST
 from evalsweep.orchestrator.scoring.grader import is_measured
 from evalsweep.orchestrator.scoring.version import SCORING_VERSION
 from evalsweep.orchestrator.store import formats
@@ -82,6 +83,7 @@ class Planner:
             schema=use_case.schema,
             max_steps=config.max_steps,
             user=config.user,
+            split=None if self.options.split is None else use_case.split(self.options.split),
         )
         planned.set_tools(config.tools)
         judges: set[str] = set()
@@ -143,6 +145,7 @@ class Planner:
     def add_selection(self, open_use_case: Callable[[str], UseCase] | None = None) -> None:
         """Adds what the options choose from the workspace. `open_use_case` may put other parts in a use case."""
         options, only = self._retry_of_failures() if self.options.only_failed else (self.options, None)
+        self.options = replace(self.options, split=options.split)
         chosen = selection.CaseFilter(options, only)
         names = selection.use_case_names(self.workspace, options)
         for use_case in list(map(open_use_case or partial(UseCase, self.workspace), names)):
@@ -195,6 +198,7 @@ class Planner:
         narrowed = replace(
             options,
             only_failed=None,
+            split=run.split if options.split is None else options.split,
             use_case=[run.use_case],
             all_use_cases=False,
             model=options.model or (None if options.all_models else [run.model]),
@@ -205,8 +209,12 @@ class Planner:
     def finish(self) -> Plan:
         if self.plan.race and len(self.plan.runs) == len(self.plan.use_cases):
             self.warn("--race has nothing to drop: each use case has only one run.")
-        if any(use_case.multi_step or use_case.tool_specs for use_case in self.plan.use_cases):
+        if any(use_case.multi_step or use_case.tool_specs or use_case.split for use_case in self.plan.use_cases):
             self.plan.format = formats.NEWEST
+        for use_case in self.plan.use_cases:
+            if use_case.split and use_case.split.name == TEST:
+                tried = self.store.tried_on_test(use_case.name) | set(map(digest, use_case.prompts.values()))
+                use_case.prompts_tried = len(tried) or None
         gate_setup.attach(self.plan, self.workspace, self.store, self.options.given(GATE_FLAGS))
         self.draft.save(self.plan)
         gate_setup.warn_if_too_small(self.draft, self.warn)

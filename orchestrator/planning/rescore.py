@@ -7,10 +7,12 @@ from contextlib import closing
 from msgspec.structs import replace
 
 from evalsweep.orchestrator import templates
+from evalsweep.orchestrator.analysis import split_runs
 from evalsweep.orchestrator.analysis.identity import RunInputs, outputs_column
 from evalsweep.orchestrator.conversion import as_text
 from evalsweep.orchestrator.errors import EvalsError, near
 from evalsweep.orchestrator.planning.planner import Planner
+from evalsweep.orchestrator.planning.selection import in_split
 from evalsweep.orchestrator.records.agents import ToolSpec
 from evalsweep.orchestrator.records.cases import Case
 from evalsweep.orchestrator.records.results import Answer
@@ -19,7 +21,7 @@ from evalsweep.orchestrator.store import formats, journal
 from evalsweep.orchestrator.store.plan import UseCasePlan
 from evalsweep.orchestrator.store.state import SweepState
 from evalsweep.orchestrator.templates import fold
-from evalsweep.orchestrator.workspace import cases, prompts
+from evalsweep.orchestrator.workspace import prompts
 from evalsweep.orchestrator.workspace.cases import Located
 from evalsweep.orchestrator.workspace.config import UseCase
 from evalsweep.providers.records import ModelSpec, Reply
@@ -30,6 +32,10 @@ RECORDED = "recorded"
 def from_run(planner: Planner, name: str) -> None:
     """Takes the run's cases that still ask the same question, with today's goldens and scorers."""
     summary = planner.store.run(name)
+    if planner.options.split is None:
+        planner.options = replace(planner.options, split=summary.split)
+    else:
+        split_runs.check_fits(summary, planner.options.split)
     old = SweepState(planner.store.sweep_of(summary))
     old_run = old.plan.run(summary.id)
     use_case, repeat = UseCase(planner.workspace, summary.use_case), old.plan.repeat
@@ -48,7 +54,7 @@ def from_run(planner: Planner, name: str) -> None:
 
     def unchanged() -> Iterator[Located]:
         nonlocal today
-        for found in cases.load(use_case):
+        for found in in_split(use_case, planner.options.split):
             today += 1
             position, question = asked.get(found.case.id, (0, None))
             if question and inputs.still_asks(found.case, question):
@@ -129,7 +135,7 @@ def from_column(planner: Planner, use_case_name: str, column: str, label: str | 
     names: set[str] = set()
 
     def with_outputs() -> Iterator[Located]:
-        for found in cases.load(use_case):
+        for found in in_split(use_case, planner.options.split):
             names.update(found.case.vars)
             if fold(column.removesuffix("@meta")) in map(fold, found.case.meta):
                 message = f"'{column}' is a @meta column, which no scorer may see."

@@ -53,13 +53,29 @@ def prompt_versions(use_case: UseCase, options: RunOptions) -> tuple[Sequence[st
     return [prompts.default_version(use_case)], "config.yaml" if use_case.config.prompt else "highest version"
 
 
+def in_split(use_case: UseCase, name: str | None) -> Iterator[Located]:
+    """The cases of that split, or all of them if none is named."""
+    if name is None:
+        yield from cases.load(use_case)
+        return
+    split, has_cases, is_empty = use_case.split(name), False, True
+    for found in cases.load(use_case):
+        has_cases = True
+        if split.holds(found.case.id, found.case.group):
+            is_empty = False
+            yield found
+    if has_cases and is_empty:
+        message = f"No case of '{use_case.name}' falls in the split '{name}'."
+        raise EvalsError("no_cases", message, "Add cases or groups, or give it a larger share in `splits`.")
+
+
 class CaseFilter:
     """Remembers what it saw across use cases, so that an id or a tag that fits nothing is reported."""
 
     def __init__(self, options: RunOptions, only: set[str] | None = None) -> None:
         self.options, self.only = options, only
         self.ids, self.tags = set(options.test_case or ()), set(options.tag or ())
-        self.seen = 0  # cases in the last use case
+        self.seen = 0  # cases in the last use case, or in its split
         self._unmatched_ids = set(self.ids)
         self._some_ids: list[str] = []
         self._all_tags: set[str] = set()
@@ -76,7 +92,7 @@ class CaseFilter:
 
     def _matching(self, use_case: UseCase) -> Iterator[Located]:
         self.seen = 0
-        for found in cases.load(use_case):
+        for found in in_split(use_case, self.options.split):
             case = found.case
             self.seen += 1
             self._unmatched_ids.discard(case.id)
@@ -90,6 +106,8 @@ class CaseFilter:
 
     def check_all_matched(self, use_case: str) -> None:
         advice = f"See `evals test-case list --use-case {use_case}`."
+        if (split := self.options.split) is not None:
+            advice = f"Only that split was searched. See `evals test-case list --use-case {use_case} --split {split}`."
         if self._unmatched_ids:
             raise not_found("test case", min(self._unmatched_ids), self._some_ids, advice)
         if unknown := self.tags - self._all_tags:

@@ -62,6 +62,8 @@ class Comparison(Struct, omit_defaults=True, kw_only=True):
     does not mean equal. The fields are those of `evals compare runs`."""
 
     use_case: str
+    split: str | None = None
+    prompts_tried: int | None = None  # if that is `test`: how many prompt versions have been run on its cases
     cases: int  # that both runs scored
     groups: int | None = None  # pieces of evidence, if some cases share a group
     delta: float  # B's score less A's
@@ -90,6 +92,8 @@ class JudgedComparison(Struct, omit_defaults=True, kw_only=True):
     If the judge failed on too many cases, the fields from `delta` to `method` are None."""
 
     use_case: str
+    split: str | None = None
+    prompts_tried: int | None = None
     cases: int
     groups: int | None = None
     delta: float | None = None
@@ -156,6 +160,8 @@ class Ranking(Struct, omit_defaults=True, kw_only=True):
     """Runs of one use case, best first, by their scores on the cases that they have in common."""
 
     use_case: str
+    split: str | None = None
+    prompts_tried: int | None = None
     cases: int
     left_out: dict[str, int]
     differs: list[str] = []  # what changed between the runs without their names showing it

@@ -76,6 +76,8 @@ class RunSummary(Struct, omit_defaults=True, kw_only=True):
     max_turns_reached: int = 0
     tool_errors: int = 0  # calls that went back to the model as an error
     partial: bool = False
+    split: str | None = None
+    prompts_tried: int | None = None  # if that is `test`: how many prompt versions have been run on its cases
     gate: Literal["passed", "failed"] | None = None
     gate_detail: GateDetail | None = None
     by_scorer: dict[str, Slice] = {}

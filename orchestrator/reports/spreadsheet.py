@@ -40,9 +40,10 @@ def render(report: Report) -> Iterator[str]:
                     yield line(map(row(run, case, result).get, names))
 
 
-def columns(runs: Iterable[RunSummary]) -> list[str]:
+def columns(runs: list[RunSummary]) -> list[str]:
     scores = dict.fromkeys(f"score.{name}" for run in runs for name in run.by_scorer)
-    return [*COLUMNS.split(), *scores, "steps", "stop_reason", "user_cost_usd"]
+    labels = [name for name in ("split",) if any(getattr(run, name) for run in runs)]
+    return [*COLUMNS.split(), *scores, "steps", "stop_reason", "user_cost_usd", *labels]
 
 
 def row(run: RunSummary, case: Case, result: Result) -> dict[str, Any]:
@@ -57,6 +58,7 @@ def row(run: RunSummary, case: Case, result: Result) -> dict[str, Any]:
         "input_tokens": result.usage and result.usage.all_input,
         "output_tokens": result.usage and result.usage.all_output,
         "sweep": run.sweep,
+        "split": run.split,
         "run_status": run.status,
         "partial": run.partial or run.pending > 0,
         **{f"score.{one.name}": one.score for one in result.scores},

@@ -12,7 +12,7 @@ from evalsweep.orchestrator.analysis.stored_runs import has_steps
 from evalsweep.orchestrator.records.cases import Case
 from evalsweep.orchestrator.records.results import Result
 from evalsweep.orchestrator.records.summaries import RunSummary
-from evalsweep.orchestrator.reports.outcomes import status_in_words
+from evalsweep.orchestrator.reports.outcomes import split_note, status_in_words
 from evalsweep.orchestrator.reports.report import Report, finished
 
 LONGEST_TEXT = 20_000
@@ -131,6 +131,9 @@ def notices(report: Report) -> list[str]:
         found.append("This is shard {} of {}, so every score is partial.".format(*report.plan.shard))
     elif subsets := [suite.plan.name for suite in report.suites if suite.plan.partial]:
         found.append(f"Partial scores: only some of the cases were run in {escaping.clipped(', '.join(subsets), 200)}.")
+    for suite in report.suites:
+        if split := suite.plan.split:
+            found.append(f"{suite.plan.name}: {split_note(split.name, suite.plan.prompts_tried)}")
     if dropped := [run for run in runs if run.status == "dropped"]:
         saved = counted(report.summary.saved_calls, "call")
         seen = counted(sum(map(finished, dropped)), "result")

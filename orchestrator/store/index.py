@@ -10,9 +10,13 @@ from typing import Any, TypeVar
 import msgspec
 
 from evalsweep.orchestrator.errors import EvalsError
+from evalsweep.orchestrator.records.cases import digest
+from evalsweep.orchestrator.records.splits import TEST
+from evalsweep.orchestrator.records.summaries import RunSummary
 from evalsweep.orchestrator.store import state
 from evalsweep.orchestrator.store.database import Database, is_unwritable
 from evalsweep.orchestrator.store.folders import JOURNAL, SweepFolder, sweep_ids, sweeps_folder
+from evalsweep.orchestrator.store.plan import Plan
 from evalsweep.orchestrator.store.tally import STATUSES
 
 T = TypeVar("T")
@@ -20,7 +24,8 @@ SCHEMA = """
 CREATE TABLE sweeps (id TEXT PRIMARY KEY, signature TEXT, started_at TEXT, damaged INTEGER, summary BLOB);
 CREATE TABLE runs (
     id TEXT PRIMARY KEY, sweep TEXT, position INTEGER, started_at TEXT,
-    use_case TEXT, model TEXT, prompt TEXT, status TEXT, score REAL, summary BLOB
+    use_case TEXT, model TEXT, prompt TEXT, status TEXT, score REAL, summary BLOB,
+    split TEXT, tried_on_test TEXT
 );
 CREATE INDEX runs_newest ON runs (started_at DESC, position);
 CREATE INDEX runs_of_sweep ON runs (sweep);
@@ -35,7 +40,7 @@ class Index:
 
     def __init__(self, root: Path, warn: Callable[[str], None]) -> None:
         self.root, self.warn = root, warn
-        self.database = Database(root / ".evals" / "index.db", SCHEMA, version=2)
+        self.database = Database(root / ".evals" / "index.db", SCHEMA, version=3)
         self._reported: set[bytes] = set()
         self.unreadable: dict[str, EvalsError] = {}  # sweeps that the last question left out
 
@@ -107,11 +112,19 @@ def _store(db: sqlite3.Connection, found: state.SweepState, signature: str | Non
     for position, run in enumerate(summary.runs):
         run.sweep, run.started_at = sweep_id, started_at
         columns = (run.id, sweep_id, position, started_at, run.use_case, run.model, run.prompt, run.status, run.score)
-        db.execute("REPLACE INTO runs VALUES (?,?,?,?,?,?,?,?,?,?)", (*columns, msgspec.json.encode(run)))
+        values = (*columns, msgspec.json.encode(run), run.split, _tried_on_test(found.plan, run))
+        db.execute(f"REPLACE INTO runs VALUES ({','.join('?' * len(values))})", values)
         db.executemany("REPLACE INTO results VALUES (?,?,?,?)", _result_rows(found, run.id))
     row = (sweep_id, signature, started_at, summary.damaged_lines, msgspec.json.encode(summary))
     db.execute("REPLACE INTO sweeps VALUES (?,?,?,?,?)", row)
     db.commit()
+
+
+def _tried_on_test(plan: Plan, run: RunSummary) -> str | None:
+    """A digest of the run's prompt, if it has results on the test split. A run of all the cases has."""
+    prompt = plan.use_cases[plan.run(run.id).use_case].prompts.get(run.prompt)
+    saw_test = run.split == TEST or (run.split is None and (not run.partial or run.status == "dropped"))
+    return digest(prompt) if prompt and saw_test and run.passed + run.failed + run.unscored else None
 
 
 def _signature(folder: str, sweep_id: str) -> str:

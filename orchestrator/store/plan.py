@@ -9,6 +9,7 @@ from msgspec.structs import asdict, replace
 
 from evalsweep.orchestrator.records.agents import SimulatedUser, ToolSpec
 from evalsweep.orchestrator.records.cases import Case, Prompt, digest
+from evalsweep.orchestrator.records.splits import CaseSplit
 from evalsweep.orchestrator.records.summaries import Gate
 from evalsweep.providers.records import CALLABLE, Json, ModelSpec, Tool
 
@@ -59,6 +60,8 @@ class UseCasePlan(Struct, omit_defaults=True, kw_only=True):
     max_steps: int | None = None
     user: SimulatedUser | None = None
     multi_step: bool = False  # some of its cases are
+    split: CaseSplit | None = None  # the one that its cases were taken from
+    prompts_tried: int | None = None  # on the test split, by this sweep and those before it
 
     def set_tools(self, specs: list[ToolSpec]) -> None:
         self.tools = [spec.offered() for spec in specs]
@@ -159,7 +162,7 @@ class Plan(Struct, omit_defaults=True, kw_only=True):
     def fingerprint(self) -> str:
         """The same for plans that ask the same questions and score them in the same way."""
         runs = [(run.use_case, run.model, run.prompt, run.source) for run in self.runs]
-        use_cases = [replace(use_case, baseline=use_case.baseline_scores()) for use_case in self.use_cases]
+        use_cases = [replace(one, baseline=one.baseline_scores(), prompts_tried=None) for one in self.use_cases]
         return digest([use_cases, self.models, runs, self.repeat, self.files, self.race, self.batch])
 
     def file_digests(self) -> dict[str, str]:

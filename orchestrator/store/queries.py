@@ -10,6 +10,7 @@ import msgspec
 
 from evalsweep.orchestrator.errors import EvalsError, not_found
 from evalsweep.orchestrator.records.results import Result
+from evalsweep.orchestrator.records.splits import TEST, CaseSplit
 from evalsweep.orchestrator.records.summaries import RunSummary
 from evalsweep.orchestrator.store import journal
 from evalsweep.orchestrator.store.folders import SweepFolder, sweep_ids
@@ -34,6 +35,7 @@ class RunFilter:
     score_min: float | None = None
     score_max: float | None = None
     since: str | None = None  # a time written as `started_at` is
+    split: str | None = None
 
 
 _TESTS = {"score_min": "score >=", "score_max": "score <=", "since": "started_at >="}
@@ -66,15 +68,16 @@ class Store:
         old = [summary for started_at, summary in self.sweeps() if started_at < moment]
         return [SweepFolder(self.root, summary.sweep) for summary in old if summary.status != "running"]
 
-    def run(self, name: str, prefer_whole: bool = False) -> RunSummary:
+    def run(self, name: str, prefer_whole: bool = False, split: str | None = None) -> RunSummary:
         """By id, unique prefix, `latest` or [USE_CASE/]MODEL/PROMPT. The id of a sweep with one run stands for it.
 
-        With `prefer_whole`, MODEL/PROMPT passes over partial and unfinished runs, if there is any other."""
+        With `prefer_whole`, MODEL/PROMPT passes over partial and unfinished runs, if there is any other. It takes
+        a run of `split` before one of all the cases, and that before one of another split."""
         found, recent = self.index.rows(
             (f"SELECT summary FROM runs {_matching(name)}", {"name": name or "?"}),
             (f"SELECT id FROM runs {NEWEST_FIRST} LIMIT 5", ()),
         )
-        runs = [msgspec.json.decode(row[0], type=RunSummary) for row in found]
+        runs = self._summaries([row[0] for row in found])
         is_newest = name == "latest" or "/" in name
         if is_newest or not runs:
             self._check_none_hidden(after=runs[0].started_at or "" if runs else "", only_newer_formats=not is_newest)
@@ -83,15 +86,33 @@ class Store:
             self.index.warn(f"`latest` is {first}, the first run of its sweep. Name another as in {second}.")
             del runs[1:]
         _only("run", name, [run.id for run in runs], [row[0] for row in recent], "evals query runs")
-        return self._last_whole(name, runs[0]) if prefer_whole and "/" in name else runs[0]
+        return self._last_whole(name, runs[0], split) if prefer_whole and "/" in name else runs[0]
 
-    def _last_whole(self, name: str, newest: RunSummary) -> RunSummary:
+    def _last_whole(self, name: str, newest: RunSummary, split: str | None) -> RunSummary:
         alike, _ = self.runs(RunFilter(newest.use_case, newest.model, newest.prompt))
-        whole = next((run for run in alike if not (run.partial or run.pending)), newest)
-        if whole.id != newest.id:
+        if split is not None:
+            alike = [run for run in alike if run.split in (split, None)] or alike
+            newest = alike[0]
+        whole = min(alike, key=lambda run: (bool(run.partial or run.pending), run.split != split), default=newest)
+        whole = newest if whole.partial or whole.pending else whole
+        if whole.id != newest.id and (split is None or newest.partial or newest.pending):
             self._check_none_hidden(after=whole.started_at or "")
             self.index.warn(f"{name} is run {whole.id}, as the later run {newest.id} has only some of the cases.")
         return whole
+
+    def _summaries(self, rows: list[bytes]) -> list[RunSummary]:
+        """With `prompts_tried` as it stands today."""
+        runs = [msgspec.json.decode(row, type=RunSummary) for row in rows]
+        tested = [run for run in runs if run.split == TEST]
+        tried = {use_case: len(self.tried_on_test(use_case)) for use_case in {run.use_case for run in tested}}
+        for run in tested:
+            run.prompts_tried = tried[run.use_case] or run.prompts_tried
+        return runs
+
+    def tried_on_test(self, use_case: str) -> set[str]:
+        """A digest of each prompt version that has results on the test split. An edited version is another."""
+        query = "SELECT DISTINCT tried_on_test FROM runs WHERE use_case = ? AND tried_on_test IS NOT NULL"
+        return {row[0] for row in self.index.rows((query, [use_case]))[0]}
 
     def _check_none_hidden(self, after: str, only_newer_formats: bool = False) -> None:
         """A sweep that can't be read may be the one meant, and another must not stand in for it."""
@@ -108,7 +129,7 @@ class Store:
         values = {name: value for name, value in asdict(wanted).items() if value is not None}
         where = " AND ".join(f"{_TESTS.get(name, f'{name} =')} :{name}" for name in values) or "1"
         rows, total = self._page("summary", f"runs WHERE {where}", NEWEST_FIRST, values, limit, offset)
-        return [msgspec.json.decode(row, type=RunSummary) for row in cast(list[bytes], rows)], total
+        return self._summaries(cast(list[bytes], rows)), total
 
     def results(
         self, run: RunSummary, status: str | None, limit: int | None = None, offset: int = 0, case: str | None = None
@@ -127,7 +148,13 @@ class Store:
             yield {name: seen[name] for name in DETAILS}
 
     def scored(
-        self, run: RunSummary, status: str | None, limit: int | None = None, offset: int = 0, case: str | None = None
+        self,
+        run: RunSummary,
+        status: str | None,
+        limit: int | None = None,
+        offset: int = 0,
+        case: str | None = None,
+        split: CaseSplit | None = None,
     ) -> tuple[list[journal.Scored], int]:
         """As `results`, each with its trial's number and trace."""
         source = "results WHERE run = :run AND (:status IS NULL OR status = :status)"
@@ -135,6 +162,11 @@ class Store:
         if case is not None:
             source += " AND trial / :repeat = :position"
             values |= {"repeat": self.sweep_of(run).plan.repeat, "position": self._position(run, case)}
+        if split:
+            sweep = self.sweep_of(run)
+            held = [at for at, one in sweep.cases(sweep.plan.run(run.id).use_case) if split.holds(one.id, one.group)]
+            source += " AND trial / :repeat IN (SELECT value FROM json_each(:held))"
+            values |= {"repeat": sweep.plan.repeat, "held": str(held)}
         offsets, total = self._page("offset", source, "ORDER BY trial", values, limit, offset)
         entries = journal.read_at(self.sweep_of(run).journal, cast(list[int], offsets))
         return [cast(journal.Scored, entry) for entry in entries], total

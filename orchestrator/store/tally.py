@@ -166,6 +166,8 @@ class Tally:
             max_turns_reached=self.limits_reached["max_turns"],
             tool_errors=self.tools_failed.total(),
             partial=use_case.partial or self.dropped or self.plan.shard is not None,
+            split=use_case.split.name if use_case.split else None,
+            prompts_tried=use_case.prompts_tried,
             by_scorer={
                 name: _slice(array("d", (mean for _, mean in self.case_means(scores))))
                 for name, scores in self.by_scorer.items()

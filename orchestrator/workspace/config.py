@@ -11,6 +11,7 @@ from evalsweep.orchestrator import conversion
 from evalsweep.orchestrator.errors import EvalsError, near
 from evalsweep.orchestrator.records.agents import SimulatedUser, ToolSpec
 from evalsweep.orchestrator.records.cases import Prompt
+from evalsweep.orchestrator.records.splits import CaseSplit, check_shares, divide
 from evalsweep.orchestrator.records.summaries import Gate
 from evalsweep.orchestrator.scoring import registry
 from evalsweep.orchestrator.scoring.base import Scorer
@@ -60,6 +61,7 @@ class UseCaseConfig(Struct, omit_defaults=True):
     user: SimulatedUser | None = None
     schema: Json | str | None = None  # asks for structured output; text is the path of its file
     gate: Gate | None = None
+    splits: dict[str, float] = {}  # each one's share of the cases
 
 
 def parse(text: str, kind: type[T]) -> tuple[T, Any]:
@@ -117,6 +119,11 @@ def parse_config(text: str) -> tuple[UseCaseConfig, list[Scorer]]:
     except EvalsError as error:
         error.line = conversion.line_of(raw, "tools")
         raise
+    try:
+        check_shares(config.splits)
+    except ValueError as error:
+        line = conversion.line_of(raw, "splits")
+        raise EvalsError("invalid_config", str(error), "Correct `splits`.", line=line) from None
     config.scorers = [registry.settings_of(scorer) for scorer in scorers]
     return config, scorers
 
@@ -152,6 +159,16 @@ class UseCase:
             if not isinstance(schema, dict):
                 raise EvalsError("invalid_config", "It holds no JSON Schema.", "Write one object, with a `type`.")
             return schema
+
+    def split(self, name: str) -> CaseSplit:
+        if name not in (splits := divide(self.config.splits)):
+            path = self.workspace.name_of(self.config_path)
+            advice = (
+                f"Use one of: {', '.join(splits)}." if splits else f"Add `splits: {{dev: 0.6, test: 0.4}}` to {path}."
+            )
+            message = f"Use case '{self.name}' has no split '{name}'."
+            raise EvalsError("split_not_found", message, advice, alternatives=near(name, splits))
+        return splits[name]
 
     def doubt(self, kind: str, message: str) -> None:
         self.doubts.setdefault(kind, f"Use case '{self.name}': {message}")
