@@ -40,6 +40,8 @@ class Score(Struct, omit_defaults=True):
     reason: str
     raw: str | None = None  # a judge's reply that held no verdict
     doubt: Doubt | None = None
+    counts_as: str | None = None  # its name in `by_scorer`, if that is not `name`
+    part_of: str | None = None  # the scorer that gave it beside its own score, which alone counts for the case
 
 
 class Failure(Struct, omit_defaults=True):
@@ -78,3 +80,11 @@ class Result(Struct, omit_defaults=True, kw_only=True):
     steps: Count | None = None  # the model's replies
     stop_reason: StopReason | None = None
     user_cost_usd: float | None = None  # of the simulated user, which `cost_usd` leaves out
+
+    def by_scorer(self) -> dict[str, float]:
+        """Its score under each name of a summary's `by_scorer`: the mean of the scores that count as that name."""
+        found: dict[str, list[float]] = {}
+        for one in self.scores:
+            if one.score is not None:
+                found.setdefault(one.counts_as or one.name, []).append(one.score)
+        return {name: sum(scores) / len(scores) for name, scores in found.items()}

@@ -61,5 +61,5 @@ def row(run: RunSummary, case: Case, result: Result) -> dict[str, Any]:
         "split": run.split,
         "run_status": run.status,
         "partial": run.partial or run.pending > 0,
-        **{f"score.{one.name}": one.score for one in result.scores},
+        **{f"score.{name}": score for name, score in result.by_scorer().items()},
     }

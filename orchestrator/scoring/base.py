@@ -5,12 +5,13 @@ import math
 import re
 from collections.abc import Callable, Iterator, Sequence, Set
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, ClassVar, Protocol, TypeVar
+from typing import Any, ClassVar, Protocol, Self, TypeVar
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
+from evalsweep.orchestrator import templates
 from evalsweep.orchestrator.errors import EvalsError
 from evalsweep.orchestrator.escaping import clipped
 from evalsweep.orchestrator.records import traces
@@ -72,6 +73,13 @@ class Verdict:
     reason: str
     passed: bool | None = None  # None leaves it to the threshold
     doubt: Doubt | None = None
+    named: "dict[str, Verdict]" = field(default_factory=dict)  # further scores, which are reported beside this one
+    is_mean: bool = False  # of `named`, each of which must then pass
+
+    def passes(self, threshold: float) -> bool:
+        if self.passed is not None:
+            return self.passed
+        return all(one.passes(threshold) for one in self.named.values()) if self.is_mean else self.score >= threshold
 
 
 class ScorerError(Exception):
@@ -93,12 +101,16 @@ class Scorer(Struct, kw_only=True, omit_defaults=True, tag_field="type"):
     extract: str | None = None
     negate: bool = False
     of: str | None = None
+    default: bool = True  # False leaves it to the cases that name it
+    counts_as: str | None = None  # its name in `by_scorer`, which several may share
 
     reads_json: ClassVar[bool] = False  # data that `of` selects reaches it as JSON, and not as `parts.readable` text
 
     def __post_init__(self) -> None:
         if self.weight == math.inf:
             raise ValueError("A weight must be finite.")
+        if not (self.default or self.name):
+            raise ValueError("With `default: false` it needs a `name`, by which cases ask for it.")
         if self.extract is not None:
             compile_pattern(self.extract)
         if self.of is not None:
@@ -154,6 +166,10 @@ class Scorer(Struct, kw_only=True, omit_defaults=True, tag_field="type"):
             return [own for one in each if self.applies(own := parts.with_golden_at(path, one))]
         return each
 
+    def filled(self, case: Case) -> Self:
+        """With its templates filled in from the case. It is this that is checked, and that measures."""
+        return self
+
     def focused(self, context: ScoringContext) -> ScoringContext | None:
         """With what `of` selects in place of the output, or None if it finds nothing."""
         if self.of is None:
@@ -178,24 +194,74 @@ class Scorer(Struct, kw_only=True, omit_defaults=True, tag_field="type"):
             raise EvalsError("invalid_case", message, advice) from None
 
 
-class Comparing(Scorer, kw_only=True):
-    """A scorer that compares the output with `value`, or else with the golden."""
+class _Filled(str):
+    """What a template gave. It is data, whatever braces it holds."""
 
-    value: str | None = None
+    __slots__ = ()
+
+
+class Valued(Scorer, kw_only=True):
+    """A scorer with a `value`, which is the golden unless it is set."""
+
+    value: Any = None
+    template: bool = False  # `value` is a template of the case's variables and `expected`
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_literal(self.value or "")
+        if not self.template:
+            for text in self._texts():
+                check_literal(text)
+        elif self.value is None:
+            raise ValueError("`template: true` needs a `value`.")
+        try:
+            self.variables()
+        except EvalsError as error:
+            raise ValueError(f"In `value`: {error}") from None
+
+    def _texts(self) -> list[str]:
+        return [self.value] if isinstance(self.value, str) else self.value or []
+
+    def variables(self) -> frozenset[str]:
+        return templates.names_in(*self._texts()) if self.template else frozenset()
 
     @property
     def compares_golden(self) -> bool:
-        return self.value is None
+        return self.value is None or "expected" in self.variables()
 
     def applies(self, case: Case) -> bool:
-        return self.value is not None or case.expected is not None
+        return case.expected is not None or not self.compares_golden
+
+    def filled(self, case: Case) -> Self:
+        if not self.template:
+            return self
+        golden = {} if case.expected is None else {"expected": case.expected.strip()}
+        place = f"In the `value` of scorer '{self.name or self.type}'"
+        try:
+            texts = [templates.render(text, case, **golden) for text in self._texts()]
+            if isinstance(self.value, str):
+                return structs.replace(self, template=False, value=_Filled(texts[0]))
+            items = (item for text in texts for item in golden_items(case.with_golden(text)) or [text])
+            return structs.replace(self, template=False, value=list(map(_Filled, items)))
+        except EvalsError as error:
+            error.message, error.line = f"{place}: {error}", None
+            raise
+        except ValueError as error:
+            message = f"{place}: Case '{case.id}': {error}"
+            raise EvalsError("invalid_case", message, "Correct the case's variable.") from None
+
+
+class Comparing(Valued, kw_only=True):
+    """A scorer that compares the output with one text: `value`, or else the golden."""
+
+    value: str | None = None
+
+    @property
+    def literal(self) -> str | None:
+        """`value`, if it is the same for every case, and so can be checked with the settings."""
+        return None if self.template else self.value
 
     def wanted(self, case: Case) -> str:
-        return self.value if self.value is not None else (case.expected or "").strip()
+        return str(self.value) if self.value is not None else (case.expected or "").strip()
 
 
 def golden_items(case: Case) -> list[str]:
@@ -212,9 +278,9 @@ def golden_items(case: Case) -> list[str]:
 
 def check_literal(value: str) -> None:
     """Other tools fill in a `value`. Left as it is, it would fail every case, or under `negate` pass every one."""
-    if found := re.search(r"\{\{\s*[^\W\d][\w.]*\s*\}\}", value):
+    if not isinstance(value, _Filled) and (found := re.search(r"\{\{\s*[^\W\d][\w.]*\s*\}\}", value)):
         raise ValueError(
-            f"`value` is not a template, so {found[0]} would not be filled in. Put each case's text in its golden, "
+            f"`value` is not a template, so {found[0]} would not be filled in. Add `template: true`, "
             "or use a regex with escaped braces to look for the braces themselves."
         )
 

@@ -145,8 +145,8 @@ class MultipleChoice(Comparing, tag="multiple-choice", kw_only=True):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.value is not None:
-            _letter(self.value)
+        if self.literal is not None:
+            _letter(self.literal)
 
     def check(self, case: Case, root: Path) -> None:
         with self.reading_golden(case):

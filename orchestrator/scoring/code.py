@@ -1,9 +1,11 @@
 """Scorers that are the user's own function or command."""
 
 import json
+import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -18,7 +20,8 @@ from evalsweep.providers.usercode.pool import CommandPool, FunctionPool
 from evalsweep.providers.usercode.processes import CodeError
 
 CHILDREN = min(max(os.cpu_count() or 1, 4), 16)
-WANTED = "a bool, a number from 0 to 1, or a dict with `score`"
+WANTED = "a bool, a number from 0 to 1, or a dict with `score` or of named scores"
+MOST_NAMED, LONGEST_NAME = 50, 100
 
 
 @contextmanager
@@ -152,6 +155,24 @@ def _printed_value(printed: str, name: str) -> Any:
 
 
 def verdict_of(value: Any, name: str) -> Verdict:
+    """Several scores are a dict of them by name, alone or as `scores` beside the verdict on the whole."""
+    if not isinstance(value, dict):
+        return _one_verdict(value, name)
+    if value.keys() - {"reason"} and not value.keys() & {"score", "scores", "pass", "passed"}:
+        value = {"scores": {key: one for key, one in value.items() if key != "reason"}, "reason": value.get("reason")}
+    if not (isinstance(scores := value.get("scores"), dict) and scores):
+        return _one_verdict(value, name)
+    if len(scores) > MOST_NAMED or not all(0 < len(key.strip()) <= LONGEST_NAME for key in scores):
+        raise ScorerError(f"{name} may return up to {MOST_NAMED} scores, with names of 1 to {LONGEST_NAME} characters")
+    named = {key: _one_verdict(one, f"{name}, for '{key}',") for key, one in scores.items()}
+    if "score" in value:
+        return replace(_one_verdict(value, name), named=named)
+    mean = math.fsum(one.score for one in named.values()) / len(named)
+    reason = value.get("reason") or ", ".join(f"{key} {one.score:g}" for key, one in named.items())
+    return replace(_one_verdict(value | {"score": mean, "reason": reason}, name), named=named, is_mean=True)
+
+
+def _one_verdict(value: Any, name: str) -> Verdict:
     fields = value if isinstance(value, dict) else {"score": value}
     passed, reason = fields.get("pass"), fields.get("reason")
     score = fields.get("score", passed)

@@ -41,8 +41,22 @@ def _built(settings: bytes) -> Scorer:
 
 @lru_cache(maxsize=256)
 def _labelled(settings: bytes) -> list[tuple[str, Scorer]]:
-    scorers = [_built(msgspec.json.encode(one)) for one in msgspec.json.decode(settings)] or [Exact()]
-    return list(zip(registry.labels(scorers), scorers, strict=True))
+    scorers = [_built(msgspec.json.encode(one)) for one in msgspec.json.decode(settings)]
+    labelled = zip(registry.labels(scorers), scorers, strict=True)
+    return [(label, one) for label, one in labelled if one.default] or [("exact", Exact())]
+
+
+def _in_force(case: Case, configured: list[Json]) -> list[Json]:
+    return case.scorers or [one for one in configured if one.get("default", True)]
+
+
+def _counted_as(label: str, scorer: Scorer, case: Case, configured: list[Json]) -> str:
+    """Its name in `by_scorer`. A number in a label, as in `contains-2`, means the same only for a use case's scorers,
+    so a case's own go by their name or else their type, apart from a scorer of the use case's that goes by it."""
+    if scorer.counts_as or not case.scorers:
+        return scorer.counts_as or label
+    namesake = dict(_labelled(msgspec.json.encode(configured))).get(scorer.type) if configured else None
+    return scorer.name or (scorer.type if namesake in (None, scorer) else f"own-{scorer.type}")
 
 
 def scorers_for(case: Case, configured: list[Json]) -> list[tuple[str, Scorer]]:
@@ -62,18 +76,18 @@ def variables_read(settings: list[Json]) -> frozenset[str] | None:
 
 def labels_read(case: Case, configured: list[Json]) -> list[str]:
     """The @meta columns that a case's scores depend on."""
-    names = (one.get("relevant") for one in case.scorers or configured)
+    names = (one.get("relevant") for one in _in_force(case, configured))
     read = {templates.identifier(name.removesuffix("@meta")) for name in names if isinstance(name, str)}
     return [name for name in case.meta if templates.identifier(name) in read]
 
 
 def is_judged(case: Case, configured: list[Json]) -> bool:
-    return any(settings.get("type") == "judge" for settings in case.scorers or configured)
+    return any(settings.get("type") == "judge" for settings in _in_force(case, configured))
 
 
 def _has_weights(case: Case, configured: list[Json]) -> bool:
     """Where no scorer has a weight, none is a mere check."""
-    return any(settings.get("weight", 1) for settings in case.scorers or configured or [{}])
+    return any(settings.get("weight", 1) for settings in _in_force(case, configured) or [{}])
 
 
 def is_measured(case: Case, configured: list[Json], applying: list[Scorer]) -> bool:
@@ -87,9 +101,10 @@ def is_measured(case: Case, configured: list[Json], applying: list[Scorer]) -> b
 async def _best(scorer: Scorer, context: ScoringContext) -> Verdict:
     """Against the golden, or against whichever of the accepted answers suits the output best."""
     if context.case.listed == "any" or scorer.of or scorer.golden_path:
-        verdicts = [await scorer.measure(replace(context, case=case)) for case in scorer.variants(context.case)]
+        variants = scorer.variants(context.case)
+        verdicts = [await scorer.filled(case).measure(replace(context, case=case)) for case in variants]
         return max(verdicts, key=lambda verdict: (verdict.score, verdict.doubt is not None))
-    verdict = await scorer.measure(context)
+    verdict = await scorer.filled(context.case).measure(context)
     if golden_items(context.case) and scorer.type in ("exact", "regex", "similarity") and scorer.compares_golden:
         verdict.doubt = verdict.doubt if unfenced(context.output).startswith("[") else "list_golden"
     return verdict
@@ -114,11 +129,26 @@ class Grader:
         if not scorers:
             return Grade("unscored", None, [])
         context = ScoringContext(answer.reply.text, case, answer, request, ask, self.resources, writers)
-        scores = [await self._score(label, scorer, context) for label, scorer in scorers]
+        scores, named = [], []
+        taken = {label for label, _ in scorers}
+        for label, scorer in scorers:
+            score, *further = await self.score(label, scorer, context)
+            if (counted_as := _counted_as(label, scorer, case, configured)) != label:
+                score.counts_as = counted_as
+            scores.append(score)
+            for one in further:
+                one.name = f"{label}.{one.name}" if one.name in taken else one.name
+                taken.add(one.name)
+                named.append(one)
+        grade = self._joined(case, configured, [scorer.weight for _, scorer in scorers], scores)
+        grade.scores += named
+        return grade
+
+    @staticmethod
+    def _joined(case: Case, configured: list[Json], weights: list[float], scores: list[Score]) -> Grade:
         if broken := next((score for score in scores if score.score is None), None):
             return Grade("error", None, scores, Failure("scorer_error", f"{broken.name}: {broken.reason}"))
         passed = all(score.passed for score in scores)
-        weights = [scorer.weight for _, scorer in scorers]
         if not any(weights) and not _has_weights(case, configured):
             weights = [1.0] * len(weights)
         if not passed and any(not (weight or score.passed) for weight, score in zip(weights, scores, strict=True)):
@@ -128,29 +158,33 @@ class Grader:
         total = sum(weight * (score.score or 0.0) for weight, score in zip(weights, scores, strict=True))
         return Grade("pass" if passed else "fail", min(1.0, total / sum(weights)), scores)
 
-    async def _score(self, label: str, scorer: Scorer, context: ScoringContext) -> Score:
+    async def score(self, label: str, scorer: Scorer, context: ScoringContext) -> list[Score]:
+        """The scorer's score, and then any named ones that it gave."""
         try:
             if (focused := scorer.focused(context)) is None:
-                return Score(label, 0.0, False, f"the trial has nothing at {scorer.of}", doubt="not_found")
+                return [Score(label, 0.0, False, f"the trial has nothing at {scorer.of}", doubt="not_found")]
             context = focused
             if scorer.extract is not None:
                 part = await patterns.extract(scorer.extract, context.output, self.resources)
                 if part is None:
-                    return Score(
-                        label, 0.0, False, f"nothing to extract with {quoted(scorer.extract)}", doubt="unparsed"
-                    )
+                    reason = f"nothing to extract with {quoted(scorer.extract)}"
+                    return [Score(label, 0.0, False, reason, doubt="unparsed")]
                 context = replace(context, output=part, selected=None)
             verdict = await _best(scorer, context)
         except TimeoutError:
-            return Score(label, None, None, f"the pattern ran for over {patterns.DEADLINE:g} s")
+            return [Score(label, None, None, f"the pattern ran for over {patterns.DEADLINE:g} s")]
         except (ScorerError, CallError, CodeError, EvalsError, ValueError, RecursionError) as error:
             reason, raw = self.keys.scrub([str(error), getattr(error, "raw", None)])
-            return Score(label, None, None, reason[:LONGEST_REASON], raw and raw[:LONGEST_RAW])
-        passed = verdict.score >= scorer.threshold if verdict.passed is None else verdict.passed
+            return [Score(label, None, None, reason[:LONGEST_REASON], raw and raw[:LONGEST_RAW])]
+        named = (self._decided(name, scorer, one, part_of=label) for name, one in verdict.named.items())
+        return [self._decided(label, scorer, verdict), *named]
+
+    def _decided(self, name: str, scorer: Scorer, verdict: Verdict, part_of: str | None = None) -> Score:
+        score, passed = verdict.score, verdict.passes(scorer.threshold)
         reason = self.keys.scrub(verdict.reason)[:LONGEST_REASON]
         if scorer.negate:
-            return Score(label, 1 - verdict.score, not passed, f"negated: {reason}", doubt=verdict.doubt)
-        return Score(label, verdict.score, passed, reason, doubt=verdict.doubt)
+            score, passed, reason = 1 - score, not passed, f"negated: {reason}"
+        return Score(name, score, passed, reason, doubt=verdict.doubt, part_of=part_of)
 
     async def aclose(self) -> None:
         """Ends whatever the scorers started."""

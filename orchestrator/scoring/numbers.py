@@ -348,8 +348,8 @@ class Number(Comparing, tag="number", kw_only=True):
         super().__post_init__()
         if not math.isfinite(self.tolerance + self.relative_tolerance):
             raise ValueError("A tolerance must be finite.")
-        if self.value is not None:
-            _golden(self.value, self.decimal)
+        if self.literal is not None:
+            _golden(self.literal, self.decimal)
 
     def check(self, case: Case, root: Path) -> None:
         with self.reading_golden(case):

@@ -36,6 +36,7 @@ TYPES = ScorerTypes(
         "regex": "text:Regex",
         "multiple-choice": "choice:MultipleChoice",
         "number": "numbers:Number",
+        "math": "latex:Math",
         "json": "structured:JsonOutput",
         "similarity": "similarity:Similarity",
         "tool-call": "tool_calls:ToolCalled",
@@ -75,7 +76,8 @@ def build_for_case(settings: Any, configured: list[Scorer]) -> Scorer:
     named = dict(zip(labels(configured), configured, strict=True))
     if isinstance(settings, str) and settings in named:
         scorer = named[settings]  # `exact-2` keeps its label, or its scores would be counted under `exact`
-        return scorer if settings == scorer.type else msgspec.structs.replace(scorer, name=str(settings))
+        name = scorer.name if settings == scorer.type else str(settings)
+        return msgspec.structs.replace(scorer, name=name, default=True)
     kind = (
         conversion.as_text(settings.get("type") or "") if isinstance(settings, dict) else conversion.as_text(settings)
     )
@@ -90,7 +92,16 @@ def build_for_case(settings: Any, configured: list[Scorer]) -> Scorer:
             "Define it with a `name` in config.yaml, and give that name in the case's `scorers`.",
             alternatives=[label for label, scorer in named.items() if isinstance(scorer, OwnCode)],
         )
-    return build(settings)
+    if not (scorer := build(settings)).default:
+        raise EvalsError("invalid_case", "Only a scorer in config.yaml can have `default: false`.", "Take it out.")
+    return scorer
+
+
+def with_defaults(own: list[Scorer], configured: list[Scorer]) -> list[Scorer]:
+    """For `case_scorers: add`: the scorers that a case would have had, and then those of its own that are not among them."""
+    named = zip(labels(configured), configured, strict=True)
+    defaults = [build_for_case(label, configured) for label, one in named if one.default] or [build("exact")]
+    return [*defaults, *(one for one in own if one not in defaults)]
 
 
 def labels(scorers: list[Scorer]) -> list[str]:

@@ -9,6 +9,7 @@ from typing import Literal
 import regex
 
 from evalsweep.orchestrator.scoring.base import Comparing, ScorerError, ScoringContext, Verdict, quoted
+from evalsweep.orchestrator.scoring.text import squad_words
 from evalsweep.providers.records import Reply, Request
 
 # Scripts with no spaces between words count each character as one.
@@ -25,7 +26,7 @@ def edit_similarity(got: str, wanted: str) -> float:
 
 
 def token_f1(got: str, wanted: str) -> float:
-    """As SQuAD defines it: case, punctuation and English articles aside."""
+    """Case, punctuation and English articles aside, as in SQuAD, but for any script."""
 
     def words(text: str) -> Counter[str]:
         found = _SQUAD_WORD.findall(_PUNCTUATION.sub("", text.lower()))
@@ -34,7 +35,15 @@ def token_f1(got: str, wanted: str) -> float:
     ours, theirs = words(got), words(wanted)
     if not theirs:  # SQuAD would let an empty answer match the golden "A"
         return float(got.lower() == wanted.lower())
-    return 2 * (ours & theirs).total() / (ours.total() + theirs.total())
+    return _f1(ours, theirs)
+
+
+def squad_f1(got: str, wanted: str) -> float:
+    return _f1(Counter(squad_words(got)), Counter(squad_words(wanted)))
+
+
+def _f1(ours: Counter[str], theirs: Counter[str]) -> float:
+    return 2 * (ours & theirs).total() / (ours.total() + theirs.total() or 1)
 
 
 def rouge_l(got: str, wanted: str) -> float:
@@ -64,11 +73,14 @@ class Similarity(Comparing, tag="similarity", kw_only=True):
 
     metric: Literal["edit-distance", "token-f1", "rouge-l", "embedding"] = "edit-distance"
     model: str | None = None
+    normalize: Literal["squad"] | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if (self.metric == "embedding") != bool(self.model):
             raise ValueError("`metric: embedding` and `model` go together.")
+        if self.normalize and self.metric != "token-f1":
+            raise ValueError("`normalize: squad` goes with `metric: token-f1`.")
 
     def models(self) -> list[str]:
         return [self.model] if self.model else []
@@ -78,7 +90,8 @@ class Similarity(Comparing, tag="similarity", kw_only=True):
             unicodedata.normalize("NFC", text.strip()) for text in (context.output, self.wanted(context.case))
         )
         if not self.model:
-            score = await context.compute(lambda: METRICS[self.metric](got, wanted))
+            metric = squad_f1 if self.normalize else METRICS[self.metric]
+            score = await context.compute(lambda: metric(got, wanted))
         elif got:
             answer = await context.ask(self.model, Request([], embed=[got, wanted]), lambda r: cosine(r) is not None)
             if (found := cosine(answer.reply)) is None:

@@ -1,6 +1,8 @@
 """Scorers that look at the output as text."""
 
 import json
+import re
+import string
 from collections.abc import Callable
 from pathlib import Path
 from typing import Literal
@@ -9,10 +11,9 @@ from unicodedata import normalize
 from evalsweep.orchestrator.records.cases import Case
 from evalsweep.orchestrator.scoring.base import (
     Comparing,
-    Scorer,
     ScoringContext,
     Verdict,
-    check_literal,
+    Valued,
     golden_items,
     quoted,
 )
@@ -27,7 +28,13 @@ _TYPED = {
     "": "\u00ad\u200b\u200c\u200d\u2060\ufeff",
 }
 _TYPOGRAPHY = {ord(character): typed for typed, characters in _TYPED.items() for character in characters}
+_PUNCTUATION = str.maketrans("", "", string.punctuation)
 Normalizer = Callable[[str], str]
+
+
+def squad_words(text: str) -> list[str]:
+    """As SQuAD's script reads an answer: without case, ASCII punctuation or English articles."""
+    return re.sub(r"\b(?:an?|the)\b", " ", text.lower().translate(_PUNCTUATION)).split()
 
 
 def _compared(scorer: "Exact | Contains", texts: list[str], compare: Callable[[Normalizer], Verdict]) -> Verdict:
@@ -40,6 +47,8 @@ def _compared(scorer: "Exact | Contains", texts: list[str], compare: Callable[[N
     def typed(text: str) -> str:
         return visible(text.translate(_TYPOGRAPHY) or text)
 
+    if scorer.normalize == "squad":
+        return compare(lambda text: " ".join(squad_words(text)))
     verdict = compare(typed if scorer.normalize else visible)
     if not (verdict.score or scorer.normalize or all(map(str.isascii, texts))) and compare(typed).score:
         verdict.doubt = "typography"
@@ -58,7 +67,7 @@ class Exact(Comparing, tag="exact", kw_only=True):
     """The output equals `value` or the golden, outer white space aside."""
 
     ignore_case: bool = False
-    normalize: Literal["typography"] | None = None
+    normalize: Literal["typography", "squad"] | None = None
 
     async def measure(self, context: ScoringContext) -> Verdict:
         wanted, got = self.wanted(context.case).strip(), context.output.strip()
@@ -75,7 +84,7 @@ class Exact(Comparing, tag="exact", kw_only=True):
         return _compared(self, [got, wanted], compare)
 
 
-class Contains(Scorer, tag="contains", kw_only=True):
+class Contains(Valued, tag="contains", kw_only=True):
     """The output holds all, or any, of `value` or the golden."""
 
     value: list[str] | None = None
@@ -87,15 +96,6 @@ class Contains(Scorer, tag="contains", kw_only=True):
         super().__post_init__()
         if self.value is not None and not (self.value and all(self.value)):
             raise ValueError("An empty `value` is in every output.")
-        for text in self.value or ():
-            check_literal(text)
-
-    @property
-    def compares_golden(self) -> bool:
-        return self.value is None
-
-    def applies(self, case: Case) -> bool:
-        return self.value is not None or case.expected is not None
 
     async def measure(self, context: ScoringContext) -> Verdict:
         wanted = self.value or golden_items(context.case) or [(context.case.expected or "").strip()]
@@ -119,7 +119,7 @@ class Regex(Comparing, tag="regex", kw_only=True):
         super().__post_init__()
         if self.value == "":
             raise ValueError("An empty `value` is in every output.")
-        compile_pattern(self.value or "")
+        compile_pattern(self.literal or "")
 
     def check(self, case: Case, root: Path) -> None:
         with self.reading_golden(case):

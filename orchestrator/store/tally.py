@@ -83,8 +83,9 @@ class Tally:
             self.model_ids.add(result.model_id)
         if result.score is not None:
             self.scores[trial] = result.score
+            for name, mean in result.by_scorer().items():
+                self.by_scorer[name][trial] = mean
             for score in result.scores:
-                self.by_scorer[score.name][trial] = score.score or 0.0
                 if score.doubt:
                     self._marks[trial] |= _DOUBTS[score.doubt]
 

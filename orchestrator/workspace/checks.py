@@ -50,7 +50,7 @@ def check_case(use_case: UseCase, found: Located, used: Iterable[Prompt]) -> lis
     for scorer in scorers:
         try:
             for variant in scorer.variants(found.case):
-                scorer.check(variant, workspace.root)
+                scorer.filled(variant).check(variant, workspace.root)
                 if doubt := scorer.check_tools(variant, tools):
                     use_case.doubt("tools", doubt)
         except EvalsError as error:

@@ -110,6 +110,8 @@ class Columns:
             if len(self._scorers) > 1000:
                 self._scorers.clear()
             built = [registry.build_for_case(one, self.use_case.scorers) for one in _items(value)]
+            if built and self.use_case.config.case_scorers == "add":
+                built = registry.with_defaults(built, self.use_case.scorers)
             self._scorers[key] = [registry.settings_of(scorer) for scorer in built] or None
         return self._scorers[key]
 

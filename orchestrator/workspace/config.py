@@ -3,7 +3,7 @@
 import os
 import re
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 from msgspec import Meta, Struct
 
@@ -56,6 +56,7 @@ class UseCaseConfig(Struct, omit_defaults=True):
     prompt: str | None = None
     columns: dict[str, str] = {}  # our name: the files' name
     scorers: list[Any] = []
+    case_scorers: Literal["replace", "add"] = "replace"  # what a case's own scorers do to these
     tools: list[ToolSpec] = []
     max_steps: Count | None = None
     user: SimulatedUser | None = None

@@ -28,8 +28,9 @@ class Complete(Struct):
 
 
 class Measure(Struct):
-    """One scorer on one reply. The answer is a `Score`."""
+    """One scorer on one reply. The answer is a list of `Score`."""
 
+    label: str
     scorer: Json
     case: Case
     answer: Answer

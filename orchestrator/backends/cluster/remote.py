@@ -84,18 +84,17 @@ class RemoteGrader(Grader):
         super().__init__(keys.root, keys)
         self.fleet = fleet
 
-    async def _score(self, label: str, scorer: Scorer, context: ScoringContext) -> Score:
+    async def score(self, label: str, scorer: Scorer, context: ScoringContext) -> list[Score]:
         if scorer.models():
-            return await super()._score(label, scorer, context)
+            return await super().score(label, scorer, context)
         job = Measure(
-            registry.settings_of(scorer), context.case, context.answer, context.request, list(context.writers)
+            label, registry.settings_of(scorer), context.case, context.answer, context.request, list(context.writers)
         )
         for _ in range(SCORING_TRIES):
             try:
-                score: Score = await self.fleet.score(job)
+                return list(await self.fleet.score(job))
             except WorkerLost:
                 continue
             except CallError as error:
-                return Score(label, None, None, error.message)
-            return replace(score, name=label)
-        return Score(label, None, None, f"{SCORING_TRIES} workers in a row went away while they scored this reply")
+                return [Score(label, None, None, error.message)]
+        return [Score(label, None, None, f"{SCORING_TRIES} workers in a row went away while they scored this reply")]

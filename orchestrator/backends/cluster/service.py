@@ -15,7 +15,8 @@ from evalsweep.orchestrator.backends import here
 from evalsweep.orchestrator.backends.cluster.protocol import Cancel, Channel, Complete, Finish, JobFailed, Measure
 from evalsweep.orchestrator.errors import EvalsError
 from evalsweep.orchestrator.records.results import Score
-from evalsweep.orchestrator.scoring.grader import Grader
+from evalsweep.orchestrator.scoring.base import ScoringContext
+from evalsweep.orchestrator.scoring.grader import Grader, scorers_for
 from evalsweep.providers.errors import CallError, Fault
 from evalsweep.providers.records import Provider
 from evalsweep.providers.secrets.keys import Keys
@@ -100,12 +101,13 @@ class Jobs:
         finally:
             del self._open[number]
 
-    async def _score(self, job: Measure) -> Score:
+    async def _score(self, job: Measure) -> list[Score]:
         async with self._threads:
             await asyncio.sleep(0)  # scorers that never wait would keep the worker from its other duties
-            case = replace(job.case, scorers=[job.scorer])
-            (score,) = (await self.grader.grade([], case, job.answer, job.request, _no_judge, job.writers)).scores
-            return score
+            ((_, scorer),) = scorers_for(replace(job.case, scorers=[job.scorer]), [])
+            output, resources = job.answer.reply.text, self.grader.resources
+            context = ScoringContext(output, job.case, job.answer, job.request, _no_judge, resources, job.writers)
+            return await self.grader.score(job.label, scorer, context)
 
 
 async def _no_judge(*question: object, **named: object) -> NoReturn:

@@ -1,0 +1,30 @@
+from evalsweep.orchestrator.scoring import latex
+from tests.support.scoring import assert_statuses
+
+
+def test_answers_are_compared_by_value_and_one_that_never_ends_is_an_error(evals, monkeypatch):
+    monkeypatch.setattr(latex, "CHILDREN", 1)
+    evals.write("fractions.py", "raise SystemExit('not the standard one')")
+    rows = [
+        (r"So the answer is $\boxed{0.5}$.", r"\frac{1}{2}", "pass"),
+        (r"First $x = 3$, and so \[\boxed{\dfrac{\sqrt{2}}{2}}\]", r"\frac{1}{\sqrt2}", "pass"),
+        (r"$\boxed{(x+1)^2}$", "x^2+2x+1", "pass"),
+        (r"2\sqrt{3}", r"\sqrt{12}", "pass"),
+        (r"2\sqrt{3}", "2", "fail"),
+        ("The answer is 1,000.", "Add them.\n#### 1000", "pass"),
+        (r"\boxed{(2, 1)}", "(1, 2)", "fail"),
+        (r"\boxed{[1, 2)}", "$[1,2)$", "pass"),
+        (r"\boxed{18.9}", r"\$18.90", "pass"),
+        (r"\boxed{17}", r"We find $x=17$, so it is $\boxed{7}$.", "fail"),
+        ("I don't know.", "7", "fail"),
+        (r"\boxed{9^{9^{9^{9}}}}", "7", "error"),
+    ]
+    results = assert_statuses(evals, {"type": "math", "timeout": 4}, rows)
+    assert results[-2]["scores"][0]["doubt"] == "unparsed"
+    assert "over 4 s" in results[-1]["error"]["message"]
+
+
+def test_a_missing_extra_is_named_before_any_call(evals, monkeypatch):
+    monkeypatch.setattr(latex, "IS_INSTALLED", False)
+    evals.use_case(scorers=["math"])
+    assert "evalsweep[math]" in evals.fails("run --use-case u --model echo", code="missing_extra")["suggestion"]
