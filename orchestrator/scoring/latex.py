@@ -4,7 +4,7 @@ import os
 from importlib.util import find_spec
 from pathlib import Path
 
-from evalsweep.orchestrator.errors import EvalsError
+from evalsweep.orchestrator.errors import require_extra
 from evalsweep.orchestrator.records.cases import Case
 from evalsweep.orchestrator.scoring.base import Comparing, ScorerError, ScoringContext, Verdict, quoted
 from evalsweep.providers.records import Positive
@@ -13,7 +13,8 @@ from evalsweep.providers.usercode.processes import CodeError
 
 COMPARE = f"{Path(__file__).with_name('latex_child.py')}:compare"
 CHILDREN = min(os.cpu_count() or 1, 4)  # each holds sympy, at some 80 MB
-IS_INSTALLED = find_spec("math_verify") is not None
+MODULE = "math_verify"
+IS_INSTALLED = find_spec(MODULE) is not None
 
 
 class Math(Comparing, tag="math", kw_only=True):
@@ -22,9 +23,8 @@ class Math(Comparing, tag="math", kw_only=True):
     timeout: Positive = 10.0
 
     def check(self, case: Case, root: Path) -> None:
-        if not IS_INSTALLED:
-            advice = "Run `pip install 'evalsweep[math]'` where evals is installed."
-            raise EvalsError("missing_extra", "The `math` scorer needs the extra `math`.", advice)
+        if not IS_INSTALLED:  # known beforehand, as this is asked for every case
+            require_extra("math", MODULE, "The `math` scorer")
 
     async def measure(self, context: ScoringContext) -> Verdict:
         pool = context.resources.pool(FunctionPool, COMPARE, None, CHILDREN, self.timeout)

@@ -98,7 +98,7 @@ def build_for_case(settings: Any, configured: list[Scorer]) -> Scorer:
 
 
 def with_defaults(own: list[Scorer], configured: list[Scorer]) -> list[Scorer]:
-    """For `case_scorers: add`: the scorers that a case would have had, and then those of its own that are not among them."""
+    """For `case_scorers: add`: the scorers that a case would have had, and then its other ones."""
     named = zip(labels(configured), configured, strict=True)
     defaults = [build_for_case(label, configured) for label, one in named if one.default] or [build("exact")]
     return [*defaults, *(one for one in own if one not in defaults)]

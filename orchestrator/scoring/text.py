@@ -12,8 +12,8 @@ from evalsweep.orchestrator.records.cases import Case
 from evalsweep.orchestrator.scoring.base import (
     Comparing,
     ScoringContext,
-    Verdict,
     Valued,
+    Verdict,
     golden_items,
     quoted,
 )

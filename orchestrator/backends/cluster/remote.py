@@ -5,7 +5,6 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 
 import anyio
-from msgspec.structs import replace
 
 from evalsweep.orchestrator.backends.cluster import LOCAL, local
 from evalsweep.orchestrator.backends.cluster.fleet import Fleet

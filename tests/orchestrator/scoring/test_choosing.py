@@ -68,7 +68,7 @@ def test_a_template_takes_each_accepted_answer_and_skips_a_case_with_none(evals)
 def test_a_template_that_cannot_work_stops_the_run_before_any_call(evals, served, scorer, code):
     evals.use_case([{"input": "(", "blank": ""}], scorers=[scorer | {"template": True}])
     evals.fails("run --use-case u --model m", code=code)
-    assert not served.asked
+    assert not served.seen
 
 
 def test_a_scorer_that_is_no_default_serves_only_the_cases_that_name_it(evals):
@@ -112,7 +112,7 @@ def test_checks_are_added_up_by_name_or_type_and_never_by_position(evals):
     evals.use_case(rows, scorers=[holds("b", name="polite", counts_as="tone", default=False)])
     evals(RUN, status=None)
     assert by_scorer(evals) == {"contains": (0.75, 2), "tone": (0.75, 2)}
-    evals("report --run latest --format csv --output out.csv")
+    evals("report --format csv --output out.csv")
     assert "score.contains,score.tone" in (evals.root / "out.csv").read_text()
 
 

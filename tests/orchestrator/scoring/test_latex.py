@@ -26,5 +26,6 @@ def test_answers_are_compared_by_value_and_one_that_never_ends_is_an_error(evals
 
 def test_a_missing_extra_is_named_before_any_call(evals, monkeypatch):
     monkeypatch.setattr(latex, "IS_INSTALLED", False)
+    monkeypatch.setattr(latex, "MODULE", "not_installed")
     evals.use_case(scorers=["math"])
     assert "evalsweep[math]" in evals.fails("run --use-case u --model echo", code="missing_extra")["suggestion"]

@@ -302,6 +302,7 @@ def test_scorer_add_writes_every_type(evals):
         "regex --value 'a,b'": {"value": "a,b"},
         "multiple-choice": {},
         "number --value 1.10 --tolerance 0.5": {"value": "1.10", "tolerance": 0.5},
+        "math --value '{{ n }}/2' --set template=true": {"value": "{{ n }}/2", "template": True},
         "json --schema schema.json": {"schema": {"properties": {"a": {"enum": ["001", "no", 1.5, None]}}}},
         "similarity --metric embedding --model e": {"metric": "embedding", "model": "e"},
         "tool-call --tool f --set 'arguments={n: 1}'": {"tool": "f", "arguments": {"n": 1}},
@@ -316,6 +317,7 @@ def test_scorer_add_writes_every_type(evals):
         "length --set max=5": {"max": 5},
         "judge --model m --rubric '{{ input }}: yes'": {"model": "m", "rubric": "{{ input }}: yes"},
         "python --function a.py:f": {"function": "a.py:f"},
+        "javascript --function a.js:f": {"function": "a.js:f"},
         "exec --command 'node \"a b.js\"'": {"command": 'node "a b.js"'},
     }
     for created in (True, False):
