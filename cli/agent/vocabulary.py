@@ -259,6 +259,7 @@ BY_COMMAND = {
         "rank ranking best which prompt version wording choose pick winner tied",
         "help helped improve rewrite edit tweak new old variant template performs works effective",
     ),
+    "sweep note": Words("note comment describe annotate remark memo", "edit change remember why"),
     "query runs": Words(
         "history past previous earlier recent scores find filter list",
         "scores accuracy results ran far trend time search above below lowest highest id past",

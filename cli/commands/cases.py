@@ -15,9 +15,11 @@ LONGEST_STATE = 1000  # characters, unless --fields asks for it
 @command(
     "test-case add",
     "evals test-case add --use-case triage --id late-parcel --var input='Where is my parcel?' --expected shipping",
+    "evals use-case create --name hard && evals test-case add --use-case hard --from-run sim-small/v1 --status fail",
     output="created added replaced unchanged",
     errors="already_exists duplicate_id invalid_case invalid_table invalid_json invalid_yaml not_utf8 "
-    "file_not_found unknown_format column_not_found outside_workspace limit_exceeded cannot_edit no_cases",
+    "file_not_found unknown_format column_not_found outside_workspace limit_exceeded cannot_edit no_cases "
+    "test_case_not_found unknown_scorer",
     writes=True,
 )
 def add(
@@ -31,9 +33,11 @@ def add(
     tag: Annotated[list[str] | None, flags.text("Its tags.", "TAG")] = None,
     group: Annotated[str | None, flags.text("The group of related cases that it is in.", "NAME")] = None,
     scorer: Annotated[list[str] | None, flags.text("Its own scorers, by name or type.", "NAME")] = None,
+    from_run: Annotated[str | None, flags.text("Copy this run's cases, or the one of --id.", "RUN")] = None,
+    status: Annotated[str | None, flags.choice("Copy only those with this result.", "pass fail error unscored")] = None,
     force: flags.Force = False,
 ) -> Any:
-    """Add the cases of a file, or one case from flags."""
+    """Add the cases of a file or a run, or one case from flags."""
     from evalsweep.orchestrator.errors import usage
     from evalsweep.orchestrator.workspace import goldens
     from evalsweep.orchestrator.workspace.edits import case_edits
@@ -45,15 +49,31 @@ def add(
         variables["input"] = read_given(input_file).removesuffix("\n")
     labels = flags.given(expected=expected, tags=flags.split(tag), group=group, scorers=flags.split(scorer))
     values = flags.given(id=case_id) | variables | labels
-    if values if file is not None else not variables:
+    if from_run is not None or status:
+        if from_run is None or variables or labels or file is not None:
+            raise usage("A run's cases are copied as they are.", "Use `--from-run RUN` with only --status or --id.")
+        given = _of_run(app, owner, from_run, status, case_id)
+    elif values if file is not None else not variables:
         raise usage("Give a file of cases, or one case.", "Use `--file FILE` alone, or `--id ID --input FILE`.")
-    given = case_edits.from_values(owner, values) if file is None else case_edits.from_file(owner, file)
+    else:
+        given = case_edits.from_values(owner, values) if file is None else case_edits.from_file(owner, file)
     for doubt in owner.doubts.values():
         app.warn(doubt)
     counts = case_edits.add(owner, given, force)
     if counts["replaced"] and (shadowed := sorted(given.keys() & goldens.files(owner).keys())):
         app.warn(f"A golden file still wins over `expected` for: {', '.join(shadowed[:5])}.")
     return {"created": bool(counts["added"] or counts["replaced"]), **counts}
+
+
+def _of_run(app: App, owner: Any, name: str, status: str | None, case_id: str | None) -> Any:
+    from evalsweep.orchestrator.errors import EvalsError
+    from evalsweep.orchestrator.workspace.edits import case_copies
+
+    run = app.store.run(name)
+    if not (given := case_copies.copies(app.store.cases(run, status, case_id), owner)):
+        advice = f"See `evals query results --run {run.id}`."
+        raise EvalsError("no_cases", f"Run {run.id} has no such {status or 'stored'} result to copy.", advice)
+    return given
 
 
 @command(

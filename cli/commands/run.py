@@ -8,6 +8,7 @@ from evalsweep.cli.commands.run_flags import (
     GateFlags,
     MaxCost,
     NoCache,
+    Note,
     Output,
     OutputFlags,
     PaceFlags,
@@ -53,7 +54,7 @@ def run(
     from evalsweep.orchestrator.sweeps.launch import Launch
 
     fields = asdict(what) | asdict(cases) | asdict(pace) | asdict(gates) | asdict(place)
-    launch = Launch(app.workspace, RunOptions(**fields, explain=output.explain))
+    launch = Launch(app.workspace, RunOptions(**fields, explain=output.explain, note=output.note))
     return streams.show(app, launch, output.summary, output.output)
 
 
@@ -81,6 +82,7 @@ def rescore(
     gates: GateFlags,
     summary: Summary = False,
     output: Output = None,
+    note: Note = None,
 ) -> Any:
     """Score existing outputs with today's scorers and goldens, as a new run."""
     from functools import partial
@@ -97,5 +99,5 @@ def rescore(
         fill = partial(sources.from_column, use_case_name=app.use_case(use_case).name, column=column, label=label)
     else:
         raise usage("Say which outputs to score.", "Use `--run RUN`, or `--use-case NAME --column NAME`.")
-    options = RunOptions(split=split, max_cost=max_cost, no_cache=no_cache, **asdict(gates))
+    options = RunOptions(split=split, max_cost=max_cost, no_cache=no_cache, note=note, **asdict(gates))
     return streams.show(app, Launch(app.workspace, options, fill), summary, output)

@@ -15,6 +15,7 @@ WHAT, CASES, PACE, GATES, PLACE, OUTPUT = (
 )
 Summary = Annotated[bool, switch("--summary", "Print the envelope alone, with no results.", OUTPUT)]
 Output = Annotated[str | None, text("Also write NDJSON, or one document for a .json name.", "FILE", panel=OUTPUT)]
+Note = Annotated[str | None, text("What this sweep is about; `sweep note` changes it.", "TEXT", panel=OUTPUT)]
 MaxCost = Annotated[float | None, positive("Never spend more than this.", "USD", PACE)]
 NoCache = Annotated[bool, switch("--no-cache", "Call afresh, and store nothing in the cache.", PACE)]
 
@@ -98,3 +99,4 @@ class OutputFlags:
     explain: Annotated[bool, switch("--explain", "A dry run, with settings' sources and a request.", OUTPUT)] = False
     summary: Summary = False
     output: Output = None
+    note: Note = None

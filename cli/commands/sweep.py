@@ -13,8 +13,8 @@ group("sweep", "Follow, stop, move and delete sweeps.", RUN)
 @command(
     "sweep list",
     "evals sweep list",
-    output="sweep started_at status use_cases models runs cost_usd known_cost_usd passed failed",
-    columns="sweep started_at status use_cases models runs cost_usd",
+    output="sweep started_at status use_cases models runs cost_usd known_cost_usd passed failed note",
+    columns="sweep started_at status use_cases models runs cost_usd note",
 )
 def list_(app: App) -> Any:
     """List the sweeps, newest first."""
@@ -30,6 +30,7 @@ def list_(app: App) -> Any:
             **({"known_cost_usd": summary.known_cost_usd} if summary.known_cost_usd else {}),
             "passed": sum(run.passed for run in summary.runs),
             "failed": sum(run.failed for run in summary.runs),
+            **({"note": summary.note} if summary.note else {}),
         }
         for started_at, summary in app.store.sweeps()
     ]
@@ -90,6 +91,28 @@ def logs(
     from evalsweep.orchestrator.sweeps import background
 
     return list(deque(background.logged_events(app.store.sweep(sweep_id)), tail))
+
+
+@command(
+    "sweep note",
+    "evals sweep note --id latest --text 'Shorter system prompt'",
+    output="sweep note",
+    errors="sweep_not_found",
+    writes=True,
+)
+def note(
+    app: App,
+    sweep_id: flags.SweepId,
+    text: Annotated[str, flags.text("The new note; '' removes it.", "TEXT", "--text")],
+) -> Any:
+    """Change the note of a sweep and its runs."""
+    from evalsweep.orchestrator.store.folders import checked_note
+    from evalsweep.providers.secrets.keys import Keys
+
+    sweep, checked = app.store.sweep(sweep_id), checked_note(text, Keys(app.workspace.root))
+    if not app.dry_run:
+        sweep.set_note(checked)
+    return {"sweep": sweep.id, "note": checked}
 
 
 @command(

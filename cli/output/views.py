@@ -7,7 +7,7 @@ RUN_FIELDS = (
     "id use_case model prompt status score ci passed failed errors unscored cached cost_usd judge_cost_usd pending"
     " known_cost_usd user_cost_usd max_steps_reached max_turns_reached tool_errors"
     " truncated unparsed abandoned_calls partial split prompts_tried"
-    " gate gate_detail by_scorer by_tag model_ids sweep started_at"
+    " gate gate_detail by_scorer by_tag model_ids sweep started_at note"
 )
 RESULT_FIELDS = (
     "run use_case model prompt case repeat status score output scores usage cost_usd latency_ms attempts cached"
@@ -16,6 +16,7 @@ RESULT_FIELDS = (
 )
 SWEEP_FIELDS = (
     "sweep status cost_usd known_cost_usd judge_cost_usd user_cost_usd abandoned_calls saved_calls damaged_lines runs"
+    " note"
 )
 STREAM_FIELDS = f"type {SWEEP_FIELDS} {RUN_FIELDS} {RESULT_FIELDS}"
 PREVIEW_FIELDS = (
@@ -62,6 +63,8 @@ def sweep(data: Any) -> None:
             facts.append(f"{label} {terminal.formatted(name, data[name])}")
     terminal.say("\n" + ", ".join(facts))
     terminal.split_notes(runs)
+    if data.get("note"):
+        terminal.say(f"Note: {data['note']}")
     if isinstance(error := data.get("error"), str):
         terminal.say(error, "yellow")
     if data.get("next"):
@@ -122,7 +125,7 @@ def runs(rows: Any) -> None:
     shared = len({row["use_case"] for row in rows}) == 1
     eventful = any(map(_is_eventful, rows))
     first = ["id", *["use_case"] * (not shared), "model", "prompt", "split", "score", *["status"] * eventful]
-    terminal.show(rows, [*first, "ci", "started_at", "gate", "cost_usd"])
+    terminal.show(rows, [*first, "ci", "started_at", "gate", "cost_usd", "note"])
     terminal.steps_table(rows)
     if shared:
         terminal.say(f"\nUse case {rows[0]['use_case']}")

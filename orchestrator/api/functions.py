@@ -171,7 +171,8 @@ class _Invocation:
         error = None if error and error.exit == Exit.GATE else error
         if error and not self.interrupts.signals:
             _LOG.warning(f"{error.message} {error.suggestion}")
-        stamp = {"sweep": summary.sweep, "started_at": SweepFolder(root, summary.sweep).plan.started_at}
+        started_at = SweepFolder(root, summary.sweep).plan.started_at
+        stamp = {"sweep": summary.sweep, "started_at": started_at, "note": summary.note}
         runs = [run_of(msgspec.structs.replace(one, **stamp), root) for one in summary.runs]
         return Sweep(
             summary.sweep,

@@ -79,6 +79,7 @@ class Options(TypedDict, total=False):
     cluster: str | None
     detach: bool
     idempotency_key: str | None
+    note: str | None
     explain: bool
     dry_run: bool
     output: str | os.PathLike[str] | None

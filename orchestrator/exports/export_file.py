@@ -46,7 +46,7 @@ def write(sweep: SweepFolder, keys: Keys, file: BinaryIO) -> None:
 
 def _records(sweep: SweepFolder, portable: Sanitizer) -> Iterator[Struct]:
     yield ExportHeader(sweep.plan.format, "evals-sweep")
-    yield portable.plan(sweep.plan)
+    yield portable.plan(msgspec.structs.replace(sweep.plan, note=sweep.note))
     for use_case in range(len(sweep.plan.use_cases)):
         yield from (portable.case(case) for _, case in sweep.cases(use_case))
     for _, entry in journal.read(sweep.journal):

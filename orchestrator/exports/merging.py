@@ -163,6 +163,8 @@ def _keeps(old: SweepState, new: SweepState) -> bool:
 
 def _publish(draft: SweepFolder, stored: SweepFolder) -> None:
     replaced = draft.folder.with_name(f"{draft.folder.name}-replaced")
+    if (stored.folder / folders.NOTE).exists():
+        draft.set_note(stored.note)
     if stored.folder.exists():
         stored.folder.rename(replaced)
     draft.publish()

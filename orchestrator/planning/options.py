@@ -12,7 +12,7 @@ from evalsweep.providers.usercode.callables import Callables
 
 LIMIT_FLAGS = ("concurrency", "rpm", "tpm", "retries", "timeout", "patience", "max_cost")
 GATE_FLAGS = ("fail_under", "baseline", "tolerance", "strict", "require_noninferior")
-_ON_RESUME = (*LIMIT_FLAGS, "callables", "no_cache", "resume", "cluster", "detach", "no_wait", "explain")
+_ON_RESUME = (*LIMIT_FLAGS, "callables", "no_cache", "resume", "cluster", "detach", "no_wait", "explain", "note")
 _EXCLUSIVE = (
     ("use_case", "all_use_cases"),
     ("model", "all_models"),
@@ -68,6 +68,7 @@ class RunOptions(Struct, frozen=True, kw_only=True):
     detach: bool = False
     idempotency_key: str | None = None
     resume: str | None = None
+    note: str | None = None
     callables: Callables = {}  # by name; only the Python API has these
 
     def __post_init__(self) -> None:

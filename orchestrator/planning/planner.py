@@ -18,7 +18,7 @@ from evalsweep.orchestrator.records.splits import TEST
 from evalsweep.orchestrator.scoring.grader import is_measured
 from evalsweep.orchestrator.scoring.version import SCORING_VERSION
 from evalsweep.orchestrator.store import formats
-from evalsweep.orchestrator.store.folders import SweepFolder
+from evalsweep.orchestrator.store.folders import SweepFolder, checked_note
 from evalsweep.orchestrator.store.plan import Plan, RunPlan, UseCasePlan, new_id, now
 from evalsweep.orchestrator.store.queries import Store
 from evalsweep.orchestrator.store.snapshots import SnapshotWriter
@@ -59,6 +59,7 @@ class Planner:
             batch=options.batch,
             shard=options.shard_numbers(),
             scoring=SCORING_VERSION,
+            note=checked_note(options.note, self.models.keys),
         )
 
     def add_model(self, name: str) -> None:

@@ -85,6 +85,7 @@ class RunSummary(Struct, omit_defaults=True, kw_only=True):
     model_ids: list[str] = []
     sweep: str | None = None
     started_at: str | None = None
+    note: str | None = None  # its sweep's
 
     def brief(self) -> "RunSummary":
         return msgspec.structs.replace(self, by_scorer={}, by_tag={}, model_ids=[])

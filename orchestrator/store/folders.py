@@ -11,13 +11,15 @@ from pathlib import Path
 import msgspec
 from filelock import FileLock, Timeout
 
-from evalsweep.orchestrator.errors import EvalsError, Exit
+from evalsweep.orchestrator.errors import EvalsError, Exit, usage
 from evalsweep.orchestrator.files import DISK_FULL, UNWRITABLE, store_folder, write_atomic
 from evalsweep.orchestrator.records.cases import Case
 from evalsweep.orchestrator.store import formats, snapshots
 from evalsweep.orchestrator.store.plan import Plan
+from evalsweep.providers.secrets.keys import Keys
 
-JOURNAL = "journal.ndjson"
+JOURNAL, NOTE = "journal.ndjson", "note.txt"
+LONGEST_NOTE = 1000  # characters
 ROOMY = 2**28  # free bytes
 
 
@@ -58,6 +60,16 @@ def _is_held(lock: FileLock) -> bool:
     return False
 
 
+def checked_note(text: str | None, keys: Keys) -> str | None:
+    """A note as it is stored. A blank one is none."""
+    if text and len(text) > LONGEST_NOTE:
+        raise usage(f"The note has {len(text):,} characters.", f"Keep it to {LONGEST_NOTE:,}.")
+    if not (text and text.strip()):
+        return None
+    keys.hide_all()
+    return str(keys.scrub(text.strip()))
+
+
 class SweepFolder:
     """The files of one sweep, and the lock that says whether a process is running it."""
 
@@ -85,6 +97,18 @@ class SweepFolder:
             return msgspec.json.decode(content, type=Plan)
         except (FileNotFoundError, NotADirectoryError, msgspec.DecodeError, UnicodeDecodeError):
             raise formats.damaged(str(path)) from None
+
+    @property
+    def note(self) -> str | None:
+        """What the user wrote about the sweep."""
+        try:
+            return (self.folder / NOTE).read_bytes().decode(errors="replace") or None
+        except FileNotFoundError:
+            return self.plan.note
+
+    def set_note(self, text: str | None) -> None:
+        """In a file of its own, so that it needs no claim, and can change while the sweep runs."""
+        write_atomic(self.folder / NOTE, (checked_note(text, Keys(self.root)) or "").encode())
 
     def cases(self, use_case: int, order: Iterable[int] | None = None) -> Iterator[tuple[int, Case]]:
         """The snapshot's cases with their positions, in the files' order unless one is given."""

@@ -15,7 +15,7 @@ from evalsweep.orchestrator.records.splits import TEST
 from evalsweep.orchestrator.records.summaries import RunSummary
 from evalsweep.orchestrator.store import state
 from evalsweep.orchestrator.store.database import Database, is_unwritable
-from evalsweep.orchestrator.store.folders import JOURNAL, SweepFolder, sweep_ids, sweeps_folder
+from evalsweep.orchestrator.store.folders import JOURNAL, NOTE, SweepFolder, sweep_ids, sweeps_folder
 from evalsweep.orchestrator.store.plan import Plan
 from evalsweep.orchestrator.store.tally import STATUSES
 
@@ -110,7 +110,7 @@ def _store(db: sqlite3.Connection, found: state.SweepState, signature: str | Non
     summary = found.summary(running=signature is None)
     _forget(db, sweep_id)
     for position, run in enumerate(summary.runs):
-        run.sweep, run.started_at = sweep_id, started_at
+        run.sweep, run.started_at, run.note = sweep_id, started_at, summary.note
         columns = (run.id, sweep_id, position, started_at, run.use_case, run.model, run.prompt, run.status, run.score)
         values = (*columns, msgspec.json.encode(run), run.split, _tried_on_test(found.plan, run))
         db.execute(f"REPLACE INTO runs VALUES ({','.join('?' * len(values))})", values)
@@ -132,7 +132,8 @@ def _signature(folder: str, sweep_id: str) -> str:
         stat = os.stat(f"{folder}/{sweep_id}/{JOURNAL}")
     except OSError:
         return "missing"
-    return f"{stat.st_size}/{stat.st_mtime_ns}"
+    note = os.stat(path) if os.access(path := f"{folder}/{sweep_id}/{NOTE}", os.F_OK) else None
+    return f"{stat.st_size}/{stat.st_mtime_ns}" + (f" {note.st_ino}/{note.st_mtime_ns}" if note else "")
 
 
 def _result_rows(found: state.SweepState, run: str) -> Iterator[tuple[str, int, str, int]]:

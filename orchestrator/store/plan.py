@@ -130,6 +130,7 @@ class Plan(Struct, omit_defaults=True, kw_only=True):
     scoring: int = 1  # the version of the scoring rules when the sweep began
     scorer_files: dict[str, dict[str, str]] = {}  # by use case, a digest of each file that its scores depend on
     only_failed: str | None = None  # the run whose failures are this sweep's cases
+    note: str | None = None  # as it was first given; `SweepFolder.note` has any later one
 
     @property
     def shards(self) -> int:

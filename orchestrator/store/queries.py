@@ -9,6 +9,7 @@ from typing import cast
 import msgspec
 
 from evalsweep.orchestrator.errors import EvalsError, not_found
+from evalsweep.orchestrator.records.cases import Case
 from evalsweep.orchestrator.records.results import Result
 from evalsweep.orchestrator.records.splits import TEST, CaseSplit
 from evalsweep.orchestrator.records.summaries import RunSummary
@@ -138,6 +139,13 @@ class Store:
         entries, total = self.scored(run, status, limit, offset, case)
         return [entry.result for entry in entries], total
 
+    def cases(self, run: RunSummary, status: str | None = None, case: str | None = None) -> Iterator[Case]:
+        """The cases, as the run had them, that have a result with this status in any repeat."""
+        sweep, (source, values) = self.sweep_of(run), self._results_where(run, status, case)
+        query = f"SELECT DISTINCT trial / {sweep.plan.repeat} FROM {source} ORDER BY 1"
+        positions = [row[0] for row in self.index.rows((query, values))[0]]
+        return (one for _, one in sweep.cases(sweep.plan.run(run.id).use_case, positions))
+
     def details(self, run: RunSummary, entries: list[journal.Scored]) -> Iterator[Json]:
         """For each result, its transcript, state, context and metadata."""
         sweep = self.sweep_of(run)
@@ -157,6 +165,14 @@ class Store:
         split: CaseSplit | None = None,
     ) -> tuple[list[journal.Scored], int]:
         """As `results`, each with its trial's number and trace."""
+        source, values = self._results_where(run, status, case, split)
+        offsets, total = self._page("offset", source, "ORDER BY trial", values, limit, offset)
+        entries = journal.read_at(self.sweep_of(run).journal, cast(list[int], offsets))
+        return [cast(journal.Scored, entry) for entry in entries], total
+
+    def _results_where(
+        self, run: RunSummary, status: str | None, case: str | None, split: CaseSplit | None = None
+    ) -> tuple[str, dict[str, object]]:
         source = "results WHERE run = :run AND (:status IS NULL OR status = :status)"
         values: dict[str, object] = {"run": run.id, "status": status}
         if case is not None:
@@ -167,9 +183,7 @@ class Store:
             held = [at for at, one in sweep.cases(sweep.plan.run(run.id).use_case) if split.holds(one.id, one.group)]
             source += " AND trial / :repeat IN (SELECT value FROM json_each(:held))"
             values |= {"repeat": sweep.plan.repeat, "held": str(held)}
-        offsets, total = self._page("offset", source, "ORDER BY trial", values, limit, offset)
-        entries = journal.read_at(self.sweep_of(run).journal, cast(list[int], offsets))
-        return [cast(journal.Scored, entry) for entry in entries], total
+        return source, values
 
     def _position(self, run: RunSummary, case_id: str) -> int:
         sweep = self.sweep_of(run)

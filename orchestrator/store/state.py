@@ -45,6 +45,7 @@ class SweepSummary(Struct, omit_defaults=True, kw_only=True):
     abandoned_calls: int = 0  # timed out, so perhaps billed but not in the cost
     saved_calls: int = 0  # by --race
     damaged_lines: int = 0  # of the journal, that no resume has made up for
+    note: str | None = None
     runs: list[RunSummary]
 
     def warn_of_damage(self, warn: Callable[[str], None]) -> None:
@@ -214,6 +215,7 @@ class SweepState:
             abandoned_calls=sum(tally.abandoned_calls for tally in self.tallies.values()),
             saved_calls=sum(tally.status.count(0) for tally in self.tallies.values() if tally.dropped),
             damaged_lines=max(0, self.damaged_lines - self._made_up_for),
+            note=self.sweep.note,
             runs=runs,
         )
 

@@ -97,6 +97,8 @@ class Launch:
         if self._only_looking:
             return await estimate(SweepState(sweep), keys, self.options, {}, self.notes)
         with sweep.claimed():
+            if self.options.resume and self.options.note is not None:
+                sweep.set_note(self.options.note)
             if not self.options.detach:
                 return await self._run(sweep, keys)
             session.check_runnable(sweep.plan, session.limits_for(SweepState(sweep), self.options), keys, self.options)

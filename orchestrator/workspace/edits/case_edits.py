@@ -44,7 +44,7 @@ def from_file(use_case: UseCase, name: str) -> dict[str, Given]:
                 id_keys = ("id", columns.renames.get("id"))
                 rest = {key: value for key, value in found.row.values.items() if fold(key) not in id_keys}
                 found.row.values = {"id": found.case.id, **rest}
-            found.case, new = _as_stored(columns, found.row)
+            found.case, new = as_stored(columns, found.row)
             if (first := given.setdefault(found.case.id, new)) is not new:
                 raise cases.duplicate(found, label, f"line {first.line}")
         if not given:
@@ -67,11 +67,11 @@ def _spooled(name: str, stack: ExitStack) -> Path:
 def from_values(use_case: UseCase, values: dict[str, Any]) -> dict[str, Given]:
     if re.search(r"^[/\\]|(^|[/\\])\.\.([/\\]|$)", values.get("id", "")):
         raise EvalsError("invalid_name", "An id can't be a path.", "Use an id such as refund-01.")
-    case, new = _as_stored(Columns(use_case), Row(values, 1))
+    case, new = as_stored(Columns(use_case), Row(values, 1))
     return {case.id: new}
 
 
-def _as_stored(columns: Columns, row: Row) -> tuple[Case, Given]:
+def as_stored(columns: Columns, row: Row) -> tuple[Case, Given]:
     """The row under the use case's own column names, and the case that it will be read back as."""
     present, theirs = set(map(fold, row.values)), columns.use_case.config.columns
     names = {fold(ours): name for ours, name in theirs.items() if fold(name) not in present}
