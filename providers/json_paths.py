@@ -6,6 +6,7 @@ This alone reads jmespath's syntax tree, which is no promised interface. So pypr
 import re
 from collections.abc import Iterator
 from difflib import SequenceMatcher
+from itertools import takewhile
 from typing import Any
 
 import jmespath
@@ -60,7 +61,11 @@ class JsonPath:
             if node["type"] == "function_expression" and node["value"] not in known:
                 names = ranked(node["value"], list(known))[:5]
                 raise BadPath(f"JMESPath has no function {node['value']}().", f"Try {names[0]}().", *names)
-        self.roots = _roots(self._tree)
+        self.stems = _stems(self._tree)
+        self.roots = {stem[0] for stem in self.stems}
+        self.computes = any(
+            node["type"] in ("comparator", "function_expression", "filter_projection") for node in nodes
+        )
         self.compares = any(node["type"] == "comparator" for node in nodes)
         self.expects_gaps = bool(re.search(r"\|\||not_null\(|[=!]=\s*`?null\b", self.source))
 
@@ -84,11 +89,14 @@ def _nodes(node: Any) -> Iterator[Json]:
             yield from _nodes(child)
 
 
-def _roots(node: Any) -> set[str]:
-    """The names that an expression reads from the top of its value."""
+def _stems(node: Any) -> set[tuple[str, ...]]:
+    """The keys that lead from the top of a value to each part that an expression reads, as (a, b) for a.b[0].c."""
     if node["type"] == "field":
-        return {node["value"]}
+        return {(node["value"],)}
     if node["type"] in ("current", "identity"):
-        return {"@"}
+        return {("@",)}
+    if node["type"] == "subexpression" and node["children"][0]["type"] == "field":
+        fields = list(takewhile(lambda child: child["type"] == "field", node["children"]))
+        return {tuple(field["value"] for field in fields)}
     children = [] if node["type"] == "expref" else node["children"][: 1 if node["type"] in _CHAINS else None]
-    return {name for child in children for name in _roots(child)}
+    return {stem for child in children for stem in _stems(child)}

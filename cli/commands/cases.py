@@ -93,8 +93,11 @@ def list_(
     from evalsweep.orchestrator.planning.selection import in_split
     from evalsweep.orchestrator.workspace import listings
 
-    found, tags = in_split(app.use_case(use_case), split), set(flags.split(tag) or ())
-    return [listings.case(one.case) for one in found if not tags or tags & set(one.case.tags)]
+    owner, tags = app.use_case(use_case), set(flags.split(tag) or ())
+    listed = [listings.case(one.case) for one in in_split(owner, split) if not tags or tags & set(one.case.tags)]
+    for doubt in owner.doubts.values():
+        app.warn(doubt)
+    return listed
 
 
 @command(
@@ -132,7 +135,7 @@ def delete(app: App, case_id: CaseId, use_case: flags.UseCaseName = None, yes: f
     from evalsweep.orchestrator.workspace.edits import case_edits
 
     owner = app.use_case(use_case)
-    cases.find(owner, case_id)
+    case_edits.check_editable(owner, cases.find(owner, case_id))
     app.confirm(f"test case '{case_id}'", yes)
     case_edits.delete(owner, case_id)
     return {"id": case_id, "deleted": True}

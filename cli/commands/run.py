@@ -74,7 +74,7 @@ def rescore(
     *,
     run: Annotated[str | None, text("The run whose outputs to score.", "RUN")] = None,
     use_case: flags.UseCaseName = None,
-    column: Annotated[str | None, text("Or the cases' column that holds the outputs.", "NAME")] = None,
+    column: Annotated[str | None, text("Or the column or JMESPath with the outputs.", "NAME")] = None,
     label: Annotated[str | None, text("The model name to store that column under.", "NAME", "--as")] = None,
     split: flags.SplitName = None,
     max_cost: MaxCost = None,

@@ -49,7 +49,8 @@ def list_(app: App) -> Any:
 @command(
     "use-case show",
     "evals use-case show --name triage",
-    output="name description cases prompts goldens models prompt columns scorers tools max_steps user schema gate",
+    output="name description cases prompts goldens models prompt sources columns "
+    "scorers tools max_steps user schema gate",
     errors="use_case_not_found",
 )
 def show(app: App, name: Name) -> Any:

@@ -24,6 +24,7 @@ from evalsweep.orchestrator.templates import fold
 from evalsweep.orchestrator.workspace import prompts
 from evalsweep.orchestrator.workspace.cases import Located
 from evalsweep.orchestrator.workspace.config import UseCase
+from evalsweep.orchestrator.workspace.formats.data_paths import DataPath
 from evalsweep.providers.records import ModelSpec, Reply
 
 RECORDED = "recorded"
@@ -133,6 +134,7 @@ def from_column(planner: Planner, use_case_name: str, column: str, label: str | 
     use_case, label = UseCase(planner.workspace, use_case_name), label or column
     answers: list[Answer | None] = []
     names: set[str] = set()
+    selector = DataPath.unless_name(column)
 
     def with_outputs() -> Iterator[Located]:
         for found in in_split(use_case, planner.options.split):
@@ -142,6 +144,8 @@ def from_column(planner: Planner, use_case_name: str, column: str, label: str | 
                 raise EvalsError("column_not_found", message, "Take `@meta` off its name to score it.")
             key = next((name for name in found.case.vars if fold(name) == fold(column)), "")
             value = found.case.written.get(key, found.case.vars.get(key))
+            if selector and not key:
+                value = selector.in_row(found.case.vars)[0]
             answers.append(None if value is None else Answer(Reply(as_text(value)), reused=True))
             yield found
 
@@ -162,10 +166,11 @@ def _withholding(planner: Planner, use_case: UseCase, chosen: Iterator[Located],
     prompt = prompts.load(use_case, prompts.default_version(use_case)) if prompts.versions(use_case) else None
     read = None if prompt is None else templates.names_in_prompt(prompt)
     shown: dict[str, None] = {}
+    outputs = {fold(column), *map(fold, selector.path.roots if (selector := DataPath.unless_name(column)) else ())}
     for found in chosen:
         case = found.case
         unread = set() if read is None else {name for name in case.vars if templates.identifier(name) not in read}
-        case.withheld = [name for name in case.vars if name in unread or fold(name) == fold(column)]
+        case.withheld = [name for name in case.vars if name in unread or fold(name) in outputs]
         if read is None and is_judged(case, use_case.config.scorers):
             shown |= dict.fromkeys(name for name in case.vars if name not in case.withheld)
         yield found

@@ -61,13 +61,18 @@ def attach(workspace: Workspace, case: Case, name: str, kind: str, value: Any) -
     return len(part.data)
 
 
-def path_of(workspace: Workspace, value: Any) -> Path:
+def relative_name(value: Any) -> str:
     if not isinstance(value, str) or not value.isprintable():
         raise EvalsError("invalid_case", "A file must be named by its path alone.", "Write one such as docs/a.txt.")
     name = value.strip().replace("\\", "/")
     if PureWindowsPath(name).anchor:  # refused unseen: even resolving //host/share would contact the host
         advice = "Copy the file into the workspace, and write its path from there."
         raise EvalsError("outside_workspace", f"{name[:200]} is not a path from the workspace.", advice)
+    return name
+
+
+def path_of(workspace: Workspace, value: Any) -> Path:
+    name = relative_name(value)
     path = workspace.data_file(workspace.root / name, name)
     with reading(name):
         is_file = path.is_file()

@@ -3,7 +3,7 @@
 from array import array
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -14,10 +14,11 @@ from evalsweep.orchestrator.records.cases import Case
 from evalsweep.orchestrator.workspace import goldens
 from evalsweep.orchestrator.workspace.columns import Columns, text_or_none
 from evalsweep.orchestrator.workspace.config import UseCase
-from evalsweep.orchestrator.workspace.formats import readers
+from evalsweep.orchestrator.workspace.formats import headers, readers
 from evalsweep.orchestrator.workspace.formats.parsing import reading
 from evalsweep.orchestrator.workspace.formats.tables import Row
 from evalsweep.orchestrator.workspace.root import visible
+from evalsweep.orchestrator.workspace.sources.settings import Source
 
 
 @dataclass(slots=True)
@@ -28,17 +29,21 @@ class Located:
     file: Path
     row: Row
     is_repeat: bool = False  # of an earlier row with no id
+    in_source: bool = False  # as opposed to cases/
 
 
-def in_file(columns: Columns, file: Path, name: str, rows: list[Row] | None = None) -> Iterator[Located]:
+def in_file(
+    columns: Columns, file: Path, name: str, rows: Iterable[Row] | None = None, earlier: Counter[int] | None = None
+) -> Iterator[Located]:
     """The file's cases, or those of `rows` as if the file held them.
 
-    A row with no id that repeats an earlier one is a case too, whose id ends in its number, as in `-2`."""
-    repeats = Counter[int]()
+    A row with no id that repeats an earlier one is a case too, whose id ends in its number, as in `-2`. Nobody edits
+    a source, so there the row may be in another file or have another golden: `earlier` counts those of all sources."""
+    repeats = Counter[int]() if earlier is None else earlier
     short: list[int] = []
     repeated: list[int] = []
     with reading(name):
-        for row in readers.rows(file, columns.clues) if rows is None else rows:
+        for row in _own_rows(columns, file, name) if rows is None else rows:
             try:
                 case, has_id = columns.case(row.values)
             except EvalsError as error:
@@ -47,9 +52,9 @@ def in_file(columns: Columns, file: Path, name: str, rows: list[Row] | None = No
                 if row.sheet:
                     error.message = f"Sheet '{row.sheet}': {error}"
                 raise error.at(name, row.line) from None
-            found = Located(case, file, row)
+            found = Located(case, file, row, in_source=earlier is not None)
             if not has_id:
-                repeats[key := hash((case.id, case.expected))] += 1
+                repeats[key := hash((case.id, None if found.in_source else case.expected))] += 1
                 if repeats[key] > 1:
                     case.id, found.is_repeat = f"{case.id}-{repeats[key]}", True
                     repeated.append(row.line)
@@ -64,6 +69,32 @@ def in_file(columns: Columns, file: Path, name: str, rows: list[Row] | None = No
         columns.use_case.doubt("repeated", f"in {name}, {cause}. See {_lines(repeated)}.")
 
 
+def _own_rows(columns: Columns, file: Path, name: str) -> Iterator[Row]:
+    rows = readers.rows(file, columns.clues)
+    if first := next(rows, None):
+        if readers.suffix_of(file) in readers.TABLES and (doubt := columns.doubt_about_header(first.values)):
+            columns.use_case.doubt("header", f"in {name}, {doubt} {headers.ADVICE}")
+        yield first
+        yield from rows
+
+
+def in_source(columns: Columns, source: Source, earlier: Counter[int]) -> Iterator[Located]:
+    from evalsweep.orchestrator.workspace.sources import reading as sources
+
+    use_case, total = columns.use_case, 0
+    for file in sources.read(columns, source):
+        name, before = use_case.workspace.name_of(file.path), total
+        for found in in_file(columns, file.path, name, file.rows, earlier):
+            found.case.tags, total = list(dict.fromkeys([*found.case.tags, *file.tags])), total + 1
+            yield found
+        if total == before:
+            use_case.doubt(name, f"{name} holds no case.")
+    if not total:
+        cause = f"`rows: {source.rows}` finds nothing in" if source.rows else "There is no row in"
+        message = f"{cause} {source.function or ', '.join(source.path)}."
+        raise EvalsError("no_cases", message, "Correct the source, or remove it.")
+
+
 def _lines(numbers: list[int]) -> str:
     return f"line {numbers[0]}" + f" and {len(numbers) - 1:,} more" * (len(numbers) > 1)
 
@@ -73,7 +104,13 @@ def _in_folder(columns: Columns) -> Iterator[Located]:
     if (rows := columns.use_case.given_rows) is not None:
         yield from in_file(columns, workspace.root / "cases", "cases", rows)
         return
-    for file in visible(columns.use_case.folder / "cases"):
+    files, sources = visible(columns.use_case.folder / "cases"), columns.use_case.config.sources
+    if sources:
+        from evalsweep.orchestrator.workspace.sources.reading import claimed_files
+
+        claimed = claimed_files(columns.use_case)
+        files = [file for file in files if file not in claimed]
+    for file in files:
         workspace.data_file(file)
         name, is_empty = workspace.name_of(file), True
         for found in in_file(columns, file, name):
@@ -81,6 +118,10 @@ def _in_folder(columns: Columns) -> Iterator[Located]:
             yield found
         if is_empty:  # as a failed export leaves it, beside files that still give a score
             columns.use_case.doubt(name, f"{name} holds no case.")
+    earlier = Counter[int]()
+    for position, source in enumerate(sources):
+        with columns.use_case.setting("sources", position):
+            yield from in_source(columns, source, earlier)
 
 
 def as_written(columns: Columns) -> Iterator[Located]:
@@ -112,6 +153,8 @@ class _Hashes:
 def duplicate(found: Located, name: str, first_place: str) -> EvalsError:
     message = f"Two cases have the id '{found.case.id}'. The first is at {first_place}."
     advice = "Give each case an id of its own. Rows with no id must differ in a variable, or be alike and in one file."
+    if found.in_source:
+        advice = "Read each row once. To ignore the files' ids, add `columns: {source_id: id}`, or map `id` to others."
     return EvalsError("duplicate_id", message, advice, path=name, line=found.row.line)
 
 

@@ -38,6 +38,7 @@ def check_case(use_case: UseCase, found: Located, used: Iterable[Prompt]) -> lis
             path = prompts.path_of(use_case, prompt.version)
             if path.suffix.lower() != ".txt":  # the line was counted within one message
                 error.line = prompts.line_of_failure(use_case, path, found.case)
+            error.suggestion = use_case.with_header_doubt(error.suggestion)
             error.message += f" The case is at {workspace.name_of(found.file)}:{found.row.line}."
             raise error.at(workspace.name_of(path)) from None
     if used and (use_case.config.tools or use_case.config.user or found.case.tools):

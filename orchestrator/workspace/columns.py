@@ -1,7 +1,8 @@
 """Turns a row into a test case: which key is the id, the golden or a variable."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from evalsweep.orchestrator.conversion import Plain, as_text, native
@@ -10,8 +11,9 @@ from evalsweep.orchestrator.records.cases import Case, digest
 from evalsweep.orchestrator.scoring import registry
 from evalsweep.orchestrator.templates import fold
 from evalsweep.orchestrator.workspace import attachments, prompts
+from evalsweep.orchestrator.workspace.column_paths import DERIVED, ColumnPaths
 from evalsweep.orchestrator.workspace.config import UseCase
-from evalsweep.orchestrator.workspace.formats import limits
+from evalsweep.orchestrator.workspace.formats import headers, limits
 from evalsweep.orchestrator.workspace.formats.parsing import parse_json, parse_yaml
 from evalsweep.orchestrator.workspace.formats.readers import Clues
 from evalsweep.providers.records import Json
@@ -36,13 +38,27 @@ class Columns:
     def __init__(self, use_case: UseCase) -> None:
         self.use_case = use_case
         self.renames = {ours.strip(): fold(theirs) for ours, theirs in use_case.config.columns.items()}
-        self.clues = Clues({*RESERVED, "input", *self.renames.values()}, partial(prompts.names_read, use_case))
+        self._paths = ColumnPaths(use_case.config.columns)
+        self._mapped = {*self.renames.values(), *self._paths.roots}
+        self.clues = Clues({*RESERVED, "input", *self._mapped}, cache(partial(prompts.names_read, use_case)))
         self.seen: set[str] = set()
         self._layouts: dict[tuple[str, ...], _Layout] = {}
         self._scorers: dict[str, list[Json] | None] = {}
 
+    def theirs(self, ours: str) -> str:
+        """The column or the path that the files have for one of our names."""
+        return next((name for key, name in self.use_case.config.columns.items() if fold(key) == ours), ours)
+
+    def doubt_about_header(self, names: Collection[str]) -> str | None:
+        if not self.clues.columns.isdisjoint(name for name in names if len(name) > 1):
+            return None
+        return headers.doubt_about(names, self.clues.columns, self._mapped | self.clues.variables())
+
     def case(self, values: dict[str, Any]) -> tuple[Case, bool]:
         """The row's case, and whether the row gave it its id."""
+        if self._paths:
+            self.seen.update(map(fold, values) if len(self.seen) < 1000 else ())
+            values = self._paths.applied(values)
         layout = self._layouts.get(keys := tuple(values)) or self._layout(keys)
         case, reserved = Case("", {}), layout.reserved
         for name, key in layout.variables.items():
@@ -56,7 +72,7 @@ class Columns:
         if layout.attached:
             self._attach(case, layout, values)
         if layout.accepted is not None:
-            _set_accepted(case, layout.accepted, values[layout.accepted])
+            _set_accepted(case, layout.accepted.removeprefix(DERIVED), values[layout.accepted])
         for name, key in layout.meta.items():
             typed = native(_shallow(values[key]))
             would_change = isinstance(values[key], Plain) and as_text(typed) != values[key]
@@ -76,13 +92,16 @@ class Columns:
             self._layouts.clear()
         layout = self._layouts[keys] = _Layout()
         folded = set(map(fold, keys))
-        self.seen |= folded
+        self.seen.update(name for name in folded if not name.startswith(DERIVED))
+        derived = {fold(ours) for ours, theirs in self.renames.items() if DERIVED + theirs in folded}
         renamed = {fold(ours) for ours, theirs in self.renames.items() if theirs in folded}
+        renamed |= derived | {ours.partition("@")[0] for ours in derived}
         renamed |= {"expected"} if "expected@any" in renamed else set()
         for key in keys:
-            names = [ours for ours, theirs in self.renames.items() if theirs == fold(key)]
+            names = [ours for ours, theirs in self.renames.items() if theirs == fold(key).removeprefix(DERIVED)]
             # A column that only labels the case stays a variable too.
-            if all(fold(ours) in ("tags", "group") for ours in names) and fold(key) not in renamed:
+            is_label = all(fold(ours) in ("tags", "group") for ours in names)
+            if is_label and fold(key) not in renamed and not (names and key.startswith(DERIVED)):
                 names.append(key.strip())
             for name in names:
                 _place(layout, name, key)
@@ -98,7 +117,8 @@ class Columns:
             if is_variable and (case.expected if name == "expected" else case.vars.get(name) not in (None, "")):
                 if value is None:
                     continue
-                raise EvalsError("invalid_case", f"'{name}' is given twice, once as '{key}'.", "Leave one blank.")
+                message = f"'{name}' is given twice, once as '{key.removeprefix(DERIVED)}'."
+                raise EvalsError("invalid_case", message, "Leave one blank.")
             if name == "expected":
                 case.expected = value and text_or_none(attachments.text_of(workspace, value))
             elif (size := size + attachments.attach(workspace, case, name, kind, value)) > limits.CASE:
@@ -118,13 +138,15 @@ class Columns:
     def check_renames(self, accept_ours: bool = False) -> None:
         """After the last row. A slip in `columns` would otherwise lose every id or golden."""
         for ours, theirs in self.renames.items():
-            if self.seen and theirs not in self.seen and not (accept_ours and fold(ours) in self.seen):
+            is_found = theirs in self.seen or self._paths.has_found(theirs)
+            if self.seen and not is_found and not (accept_ours and fold(ours) in self.seen):
+                written = self.use_case.config.columns.get(ours, theirs)
                 is_reversed = fold(ours) in self.seen and theirs in (*RESERVED, "input")
                 advice = f"Write it as `{theirs}: {ours}`." if is_reversed else "Correct or remove it under `columns`."
                 raise EvalsError(
                     "column_not_found",
-                    f"`columns` takes '{ours}' from '{theirs}', but no case has that column.",
-                    advice,
+                    f"`columns` takes '{ours}' from '{written}', but {self._paths.why_not(written)}",
+                    self.use_case.with_header_doubt(advice),
                     alternatives=near(theirs, self.seen),
                     path=self.use_case.workspace.name_of(self.use_case.config_path),
                     line=self.use_case.line_of("columns", ours),
@@ -153,7 +175,8 @@ def _place(layout: _Layout, name: str, key: str) -> None:
     else:
         first = layout.variables.setdefault(name, key)
     if first != key:
-        raise EvalsError("invalid_case", f"'{first}' and '{key}' are the same column.", "Remove or rename one.")
+        message = f"'{first}' and '{key}' are the same column.".replace(DERIVED, "")
+        raise EvalsError("invalid_case", message, "Remove or rename one.")
 
 
 def _shallow(value: Any, depth: int = 1) -> Any:

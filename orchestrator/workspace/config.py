@@ -2,6 +2,8 @@
 
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -19,6 +21,7 @@ from evalsweep.orchestrator.workspace import agents, attachments
 from evalsweep.orchestrator.workspace.formats.parsing import parse_json, parse_yaml, read_text, reading
 from evalsweep.orchestrator.workspace.formats.tables import Row
 from evalsweep.orchestrator.workspace.root import SETTINGS_FILE, Workspace
+from evalsweep.orchestrator.workspace.sources.settings import Source
 from evalsweep.providers.records import CAP_NAMES, Count, Json, ModelSpec, NonNegative, Positive
 from evalsweep.providers.vendors import PROVIDERS
 
@@ -54,7 +57,8 @@ class UseCaseConfig(Struct, omit_defaults=True):
     description: str | None = None
     models: list[str] = []
     prompt: str | None = None
-    columns: dict[str, str] = {}  # our name: the files' name
+    sources: list[Source] = []
+    columns: dict[str, str] = {}  # our name: the files' name, or a JMESPath
     scorers: list[Any] = []
     case_scorers: Literal["replace", "add"] = "replace"  # what a case's own scorers do to these
     tools: list[ToolSpec] = []
@@ -146,15 +150,24 @@ class UseCase:
             self.schema = self._schema_in(given) if isinstance(given, str) else given
         self.doubts: dict[str, str] = {}  # the first warning of each kind from loading and checking its cases
 
-    def _schema_in(self, written: str) -> Json:
-        """From a JSON or YAML file, by its path from the use case's folder or else from the workspace."""
+    def file(self, written: str) -> Path:
+        """By its path from the use case's folder, or else from the workspace."""
         beside = f"{self.workspace.name_of(self.folder)}/{written.strip()}"
+        return attachments.path_of(self.workspace, beside if os.path.isfile(self.workspace.root / beside) else written)
+
+    @contextmanager
+    def setting(self, key: str, position: int | None = None) -> Iterator[None]:
+        """An error inside that has no place yet is given that of this setting, or of this item of it."""
         try:
-            path = attachments.path_of(
-                self.workspace, beside if os.path.isfile(self.workspace.root / beside) else written
-            )
+            yield
         except EvalsError as error:
-            raise error.at(self.workspace.name_of(self.config_path), self.line_of("schema")) from None
+            items = (parse_yaml(self._text) or {}).get(key)
+            line = conversion.line_of(items[position]) if position is not None and isinstance(items, list) else None
+            raise error.at(self.workspace.name_of(self.config_path), line or self.line_of(key)) from None
+
+    def _schema_in(self, written: str) -> Json:
+        with self.setting("schema"):
+            path = self.file(written)
         with reading(self.workspace.name_of(path)):
             schema = conversion.native((parse_json if path.suffix.lower() == ".json" else parse_yaml)(read_text(path)))
             if not isinstance(schema, dict):
@@ -173,6 +186,10 @@ class UseCase:
 
     def doubt(self, kind: str, message: str) -> None:
         self.doubts.setdefault(kind, f"Use case '{self.name}': {message}")
+
+    def with_header_doubt(self, advice: str) -> str:
+        """For an error about a missing column, whose cause may be a table with no header."""
+        return f"{advice} {self.doubts['header']}" if "header" in self.doubts else advice
 
     def line_of(self, key: str, inner_key: str | None = None) -> int | None:
         """Where a setting is in config.yaml."""

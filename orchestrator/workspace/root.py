@@ -29,7 +29,11 @@ def checked_name(kind: str, name: str) -> str:
 def visible(folder: Path) -> list[Path]:
     """A folder's entries in name order, without hidden files and editors' and Excel's leftovers."""
     entries = sorted(folder.iterdir()) if folder.is_dir() else []
-    return [path for path in entries if not _LEFTOVER.fullmatch(path.name) and path.name != "README.md"]
+    return [path for path in entries if not is_leftover(path)]
+
+
+def is_leftover(path: Path) -> bool:
+    return bool(_LEFTOVER.fullmatch(path.name)) or path.name == "README.md"
 
 
 def check_unlike(kind: str, name: str, others: Iterable[str]) -> None:

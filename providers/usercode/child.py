@@ -11,6 +11,7 @@ import inspect
 import json
 import os
 import sys
+import time
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -21,6 +22,7 @@ from typing import Any
 
 HERE = Path(__file__).resolve()
 LOADED = b"evalsweep-loaded"  # the id of the first answer, which has the function's parameters or why it did not load
+NEXT_ROWS = b"next-rows"  # in place of a call's arguments
 
 
 def load(file: Path, root: Path) -> ModuleType:
@@ -88,6 +90,25 @@ class Function:
         self.function = function
         self.parameters = list(inspect.signature(function).parameters.values())
         self.loop: Any = None  # one for all calls, since the user's clients are tied to it
+        self.rows: Iterator[Any] | None = None
+
+    def next_rows(self) -> list[str]:
+        """Some more of what a source yields. Each is made JSON at once, since it may fill one dict again and again."""
+        if self.rows is None:
+            given = self([], {})
+            self.rows = iter(
+                given.to_dict("records") if hasattr(given, "to_dict") and hasattr(given, "iloc") else given
+            )
+        texts: list[str] = []
+        size, began = 0, time.monotonic()
+        for row in self.rows:
+            texts.append(
+                json.dumps(row, default=lambda one: one.isoformat() if hasattr(one, "isoformat") else plain(one))
+            )
+            size += len(texts[-1])
+            if size > 100_000 or time.monotonic() > began + 0.1:
+                break
+        return texts
 
     def __call__(self, arguments: list[Any], offered: dict[str, Any], as_tool: bool = False) -> Any:
         if as_tool:
@@ -149,7 +170,8 @@ def main() -> None:
         answer(LOADED, parameters)
         for line in calls if loaded else ():
             call_id, _, arguments = line.partition(b" ")
-            answer(call_id, partial(loaded[0], *json.loads(arguments)))
+            is_for_rows = arguments.strip() == NEXT_ROWS
+            answer(call_id, loaded[0].next_rows if is_for_rows else partial(loaded[0], *json.loads(arguments)))
 
 
 if __name__ == "__main__":

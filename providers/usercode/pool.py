@@ -7,6 +7,7 @@ import json
 import os
 import tempfile
 import threading
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -87,6 +88,36 @@ def resolved(offered: Json, parameters: list[str]) -> Json:
     """An argument that is costly to make is offered as a callable, and made only for a function that names it."""
     kept = {name: one for name, one in offered.items() if name in parameters or not callable(one)}
     return {name: one() if callable(one) else one for name, one in kept.items()}
+
+
+def yielded_by(launcher: Launcher, function: str, python: str | None, timeout: float) -> Iterator[str]:
+    """The JSON of each value that a function yields, with null for NaN. It blocks, for up to `timeout` at a time."""
+    argv = [locate.interpreter(python, launcher.root), "-u", script.__file__, *locate.split_function(function)]
+    worker = _Worker(launcher.start(argv), function, launcher)
+
+    def kill() -> None:
+        worker.is_killed = True
+        worker.child.end()
+
+    def answer_to(ask: Callable[[], Json]) -> Any:
+        (timer := threading.Timer(min(timeout, threading.TIMEOUT_MAX), kill)).start()
+        try:
+            answer = ask()
+        except (CodeError, ValueError) as error:
+            raise _timeout_error(function, timeout) if worker.is_killed else error from None
+        finally:
+            timer.cancel()
+        if "error" in answer:
+            raise user_error("code_failed", f"{function} failed", answer)
+        return answer["value"]
+
+    try:
+        answer_to(worker.load)
+        while texts := answer_to(partial(worker.ask, script.NEXT_ROWS)):
+            for text in texts:
+                yield json.dumps(json.loads(text, parse_constant=lambda _: None)) if "NaN" in text else text
+    finally:
+        worker.child.end()
 
 
 class FunctionPool:

@@ -145,8 +145,12 @@ class Launcher:
         """A cancelled wait leaves its thread behind, which ends when the child does."""
         return await anyio.to_thread.run_sync(blocking, abandon_on_cancel=True, limiter=self._threads)
 
-    async def aclose(self) -> None:
+    def close(self) -> None:
         if process := self._reaper:
             self._reaper = None
+            process.communicate()
+
+    async def aclose(self) -> None:
+        if self._reaper:
             with anyio.CancelScope(shield=True):
-                await self.wait_for(process.communicate)
+                await self.wait_for(self.close)

@@ -19,7 +19,7 @@ from evalsweep.orchestrator.workspace.cases import Located
 from evalsweep.orchestrator.workspace.columns import RESERVED, Columns
 from evalsweep.orchestrator.workspace.config import UseCase
 from evalsweep.orchestrator.workspace.edits import yaml_edits
-from evalsweep.orchestrator.workspace.formats import limits, readers
+from evalsweep.orchestrator.workspace.formats import gzipped, limits, readers
 from evalsweep.orchestrator.workspace.formats.parsing import parse_json, read_lines, read_text, reading, standard_input
 from evalsweep.orchestrator.workspace.formats.tables import Row
 
@@ -49,7 +49,8 @@ def from_file(use_case: UseCase, name: str) -> dict[str, Given]:
                 raise cases.duplicate(found, label, f"line {first.line}")
         if not given:
             raise EvalsError("no_cases", "The file holds no case.", "Add rows to it, below a header if it is a table.")
-    columns.check_renames(accept_ours=True)
+    if not use_case.config.sources:  # `columns` may be meant for those alone
+        columns.check_renames(accept_ours=True)
     return given
 
 
@@ -119,7 +120,8 @@ def add(use_case: UseCase, given: dict[str, Given], force: bool) -> dict[str, in
                 continue
             if given[found.case.id].content == _content(found.case):
                 del pending[found.case.id]
-            elif force:
+            elif force or found.in_source:
+                check_editable(use_case, found)
                 changed.append(found)
             else:
                 raise conflict(f"Case '{found.case.id}'").at(workspace.name_of(found.file), found.row.line)
@@ -147,6 +149,14 @@ def delete(use_case: UseCase, case_id: str) -> None:
             use_case.workspace.remove(golden)
 
 
+def check_editable(use_case: UseCase, found: Located) -> None:
+    name = use_case.workspace.name_of(found.file)
+    if found.in_source or gzipped.is_gzipped(found.file) or found.file.suffix.lower() == ".parquet":
+        message = f"Case '{found.case.id}' comes from {name}, which is read as it lies and never rewritten."
+        advice = "Correct a golden with `evals golden update`. To leave cases out, filter them with a source's `rows`."
+        raise EvalsError("cannot_edit", message, advice, path=name, line=found.row.line)
+
+
 def _apply(use_case: UseCase, edits: dict[Path, str | None]) -> None:
     for file, text in edits.items():
         if text is None:
@@ -159,6 +169,7 @@ def _without(use_case: UseCase, doomed: Iterable[Located]) -> Iterator[tuple[Pat
     """The text that each affected file would have without these cases, or None where no file is left."""
     by_file = defaultdict(list)
     for found in doomed:
+        check_editable(use_case, found)
         by_file[found.file].append(found.row)
     for file, rows in by_file.items():
         with reading(use_case.workspace.name_of(file)):

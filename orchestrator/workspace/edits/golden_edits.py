@@ -37,6 +37,8 @@ def file_of(use_case: UseCase, case_id: str) -> Path:
         return path
     found = cases.find(use_case, case_id)
     advice = f"A golden in `expected` is removed by editing {use_case.workspace.name_of(found.file)}."
+    if found.in_source:
+        advice = "Its golden comes from a source, which is never rewritten. `evals golden update` overrides it."
     raise EvalsError("golden_not_found", f"Case '{case_id}' has no golden file.", advice)
 
 

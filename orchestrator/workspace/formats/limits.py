@@ -4,6 +4,9 @@ from evalsweep.orchestrator.errors import EvalsError
 
 CASE = 32_000_000  # characters of one case with its files, and of a golden, a prompt or a settings file
 DOCUMENT = 256_000_000  # a file that is read whole, a workbook unpacked, and all that YAML aliases stand for
+UNPACKED = 2_000_000_000  # a gzipped or Parquet file, and all that a function yields
+RATIO = 900  # how many times its own size a large gzipped file may unpack to; only a run of one byte comes near
+ROWS = 10_000_000  # of a Parquet file, which stores any number of like rows in a few bytes
 DEPTH = 64
 CELLS = 2_000_000  # of a workbook
 CODE = "limit_exceeded"

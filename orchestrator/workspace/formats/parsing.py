@@ -1,6 +1,7 @@
 """Reads users' text, YAML and JSON, keeping values as written and lines for messages."""
 
 import errno
+import io
 import json
 import re
 import sys
@@ -11,7 +12,7 @@ from typing import IO, Any, NoReturn
 
 from evalsweep.orchestrator.conversion import Plain, as_json
 from evalsweep.orchestrator.errors import EvalsError
-from evalsweep.orchestrator.workspace.formats import limits, yaml_values
+from evalsweep.orchestrator.workspace.formats import gzipped, limits, yaml_values
 
 ENCODING = "utf-8-sig"
 _BAD_PATHS = (errno.ENOENT, errno.EISDIR, errno.ENOTDIR, errno.EACCES, errno.EPERM, errno.ELOOP, errno.ENAMETOOLONG)
@@ -53,14 +54,14 @@ def _text(file: IO[bytes], most: int) -> str:
 
 
 def read_text(path: Path, most: int = limits.CASE) -> str:
-    with path.open("rb") as file:
+    with gzipped.open_bytes(path) as file:
         return _text(file, most)
 
 
 def read_lines(path: Path) -> Generator[str, None, None]:
     """One line at a time, so that a file may be of any size."""
     try:
-        with path.open(encoding=ENCODING) as file:
+        with io.TextIOWrapper(gzipped.open_bytes(path), encoding=ENCODING) as file:
             number = 0
             while line := file.readline(limits.CASE + 1):
                 number += 1

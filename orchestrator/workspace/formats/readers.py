@@ -1,17 +1,22 @@
 """Reads the rows of a case file."""
 
 import re
+import zlib
 from collections.abc import Callable, Iterator, Set
-from dataclasses import dataclass
-from itertools import chain, islice
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import chain, count, islice
 from pathlib import Path
 from typing import Any
 
-from evalsweep.orchestrator.errors import EvalsError
-from evalsweep.orchestrator.workspace.formats import limits, tables, wrappers, yaml_values
+from evalsweep.orchestrator.conversion import as_json
+from evalsweep.orchestrator.errors import EvalsError, require_extra
+from evalsweep.orchestrator.workspace.formats import gzipped, limits, tables, wrappers, yaml_values
+from evalsweep.orchestrator.workspace.formats.data_paths import DataPath
 from evalsweep.orchestrator.workspace.formats.parsing import json_at, not_utf8, parse_json, read_lines, read_text
-from evalsweep.orchestrator.workspace.formats.tables import Row
+from evalsweep.orchestrator.workspace.formats.tables import Row, TableForm
 
+TABLES = (".csv", ".tsv", ".xlsx")
 _SPACE = re.compile(r"[\s\ufeff]*")
 
 
@@ -21,20 +26,75 @@ class Clues:
 
     columns: Set[str] = frozenset()  # the reserved ones, `input`, and those that `columns` maps
     variables: Callable[[], Set[str]] = frozenset  # gives those that the prompts read
+    suffix: str | None = None  # in place of the file's own
+    table: TableForm = field(default_factory=TableForm)
 
 
-def rows(path: Path, clues: Clues) -> Iterator[Row]:
-    reader = READERS.get(path.suffix.lower())
+def suffix_of(path: Path) -> str:
+    """That of its format, so `.csv` for a.csv.gz."""
+    return (path.with_suffix("") if gzipped.is_gzipped(path) else path).suffix.lower()
+
+
+def stem_of(path: Path) -> str:
+    return (path.with_suffix("") if gzipped.is_gzipped(path) else path).stem
+
+
+def rows(path: Path, clues: Clues, selector: str | None = None) -> Iterator[Row]:
+    """`selector` is a JMESPath to the rows, within a JSON or YAML document or else within each row."""
+    reader = READERS.get(suffix := clues.suffix or suffix_of(path))
     if reader is None or path.is_dir():
-        advice = f"Move it out of cases/, or save it there as one of {' '.join(READERS)}."
+        advice = f"Move it out of cases/, or save it as one of {' '.join(READERS)}. A source can name its `format`."
         raise EvalsError("unknown_format", f"{path.name} is not a case file.", advice)
-    return reader(path, clues)
+    if (clues.table.header or not clues.table.quoting) and suffix not in TABLES:
+        message = f"{path.name} is not read as a table, so `header` and `quoting` mean nothing for it."
+        raise EvalsError("invalid_config", message, "Remove them, or give the source a `format` such as csv.")
+    if selector and reader in (_json, _yaml):
+        return _in_documents(documents(path, suffix), DataPath(selector))
+    return selected(reader(path, clues), selector)
+
+
+def selected(found: Iterator[Row], selector: str | None) -> Iterator[Row]:
+    if not selector:
+        return found
+    path = DataPath(selector)
+    return (Row(values, row.line, sheet=row.sheet) for row in found for values in path.rows_in(row.values))
+
+
+def documents(path: Path, suffix: str) -> Iterator[tuple[Any, int]]:
+    """The whole values in a JSON or YAML file, each with its size at most."""
+    text = read_text(path, limits.DOCUMENT)
+    if suffix != ".json":
+        yield from ((value, len(text)) for value, _, _ in yaml_values.documents(text) if value is not None)
+        return
+    at, line = 0, 1
+    while (start := _skip(text, at)) < len(text):
+        value, end = json_at(text, start, line + text.count("\n", at, start))
+        yield value, end - start
+        at, line = end, line + text.count("\n", at, end)
+
+
+def _in_documents(found: Iterator[tuple[Any, int]], selector: DataPath) -> Iterator[Row]:
+    """A row's `line` is its number."""
+    numbers = count(1)
+    for document, size in found:
+        for values in selector.rows_in(document) if isinstance(document, list | dict) else ():
+            row = Row(values, next(numbers))
+            if size > limits.CASE and len(as_json(values)) > limits.CASE:
+                raise limits.case_too_large(row.line)
+            yield row
 
 
 def suffix_for(start: bytes) -> str:
     """The format of a file with no name, from its first bytes."""
     if start.startswith(b"PK\x03\x04"):
         return ".xlsx"
+    if start.startswith(b"PAR1\x15"):
+        return ".parquet"
+    if start.startswith(b"\x1f\x8b"):
+        with suppress(zlib.error):
+            return (
+                suffix_for(zlib.decompressobj(wbits=31).decompress(start, len(start) + 65_536).lstrip(b"\x1f")) + ".gz"
+            )
     lines = [line.strip() for line in start.removeprefix(b"\xef\xbb\xbf").splitlines()]
     first, *others = [line for line in lines if line and not line.startswith(b"#")] or [b""]
     if first.startswith(b"{") and first.endswith(b"}") and others:
@@ -143,13 +203,20 @@ def _yaml(path: Path, clues: Clues) -> Iterator[Row]:
 
 
 def _table(path: Path, clues: Clues) -> Iterator[Row]:
-    return tables.delimited(path, clues.columns)
+    return tables.delimited(path, clues.columns, clues.table, (clues.suffix or suffix_of(path)) == ".tsv")
 
 
 def _workbook(path: Path, clues: Clues) -> Iterator[Row]:
     from evalsweep.orchestrator.workspace.formats import workbooks
 
-    return workbooks.rows(path, clues.columns)
+    return workbooks.rows(path, clues.columns, clues.table.header)
+
+
+def _parquet(path: Path, clues: Clues) -> Iterator[Row]:
+    require_extra("parquet", "pyarrow", "A .parquet file")
+    from evalsweep.orchestrator.workspace.formats import parquet
+
+    return parquet.rows(path)
 
 
 READERS: dict[str, Callable[[Path, Clues], Iterator[Row]]] = {
@@ -161,4 +228,5 @@ READERS: dict[str, Callable[[Path, Clues], Iterator[Row]]] = {
     ".csv": _table,
     ".tsv": _table,
     ".xlsx": _workbook,
+    ".parquet": _parquet,
 }

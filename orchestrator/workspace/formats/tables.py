@@ -32,6 +32,14 @@ class Row:
     is_short: bool = False  # it leaves out its last cells
 
 
+@dataclass(frozen=True)
+class TableForm:
+    """What a source says of its tables."""
+
+    header: Sequence[str] = ()
+    quoting: bool = True
+
+
 def name_of(cell: str) -> str:
     return fold(cell.replace("\ufeff", "")) if len(cell) < 1000 else cell
 
@@ -57,6 +65,21 @@ def find_header(records: Sequence[Record], known: Set[str]) -> tuple[int, int]:
     return (wide if below and all(len(cells) == len(head[wide]) for cells in below) else 0), 0
 
 
+def under_header(header: Sequence[str], records: Iterator[Record], sheet: str | None = None) -> Iterator[Row]:
+    """The rows of a table whose header is given. A first row that has those very names is passed over."""
+    if first := next(records, None):
+        cells, line, _ = first
+        if extent(cells) > len(header) or (sheet is None and len(cells) < len(header)):
+            message = f"This row has {extent(cells)} cells, and `header` names {len(header)}."
+            raise EvalsError("invalid_table", message, "Give `header` a name for each column.", line=line)
+        if list(map(name_of, cells)) != list(map(name_of, header)):
+            records = chain([first], records)
+        spelling = {name_of(name): name.strip() for name in header}
+        for row in to_rows((header, 0, 0), records, sheet):
+            row.values = {spelling[name]: value for name, value in row.values.items()}
+            yield row
+
+
 def to_rows(header: Record, records: Iterable[Record], sheet: str | None = None) -> Iterator[Row]:
     names = [name_of(cell) for cell in header[0]]
     named = [name for name in names if name]
@@ -64,8 +87,8 @@ def to_rows(header: Record, records: Iterable[Record], sheet: str | None = None)
         repeated = next(
             name for name, unique in zip(named, [*dict.fromkeys(named), ""], strict=False) if name != unique
         )
-        advice = "Rename one. If this line is not the header, add a header above it."
-        raise EvalsError("invalid_table", f"Two columns are named '{repeated[:60]}'.", advice, line=header[1])
+        advice = "Rename one. If this line is not the header, add one above it, or give its source a `header`."
+        raise EvalsError("invalid_table", f"Two columns are named '{repeated[:60]}'.", advice, line=header[1] or None)
     width, is_plain, titles = len(names), len(named) == len(names), header[0][1:]
     for cells, line, last_line in records:
         if titles and cells[1:] == titles and name_of(cells[0]) == names[0]:  # from joining two files
@@ -78,12 +101,12 @@ def to_rows(header: Record, records: Iterable[Record], sheet: str | None = None)
 
 
 def _uneven(names: list[str], header_line: int, cells: Cells, line: int, in_sheet: bool) -> dict[str, str]:
-    width = extent(names)
+    width, header = extent(names), f"the header on line {header_line}" if header_line else "`header`"
     # A footer, a code fence or a line with another separator is not a case that leaves out its last cells.
     is_stray = len(cells) == 1 < width and (names[0] == "id" or _is_no_cell(cells[0], width))
     if not in_sheet and (is_stray or extent(cells) > len(names)):
         count = f"{len(cells)} cells" if len(cells) > 1 else f"only the cell {cells[0][:40]!r}"
-        message = f"This row has {count}, and the header on line {header_line} has {width}."
+        message = f"This row has {count}, and {header} has {width}."
         advice = 'Give it a cell for each column, and put "quotes" around text that holds a separator or a line break.'
         raise EvalsError("invalid_table", message, advice, line=line)
     values = dict.fromkeys(filter(None, names), "")
@@ -91,7 +114,7 @@ def _uneven(names: list[str], header_line: int, cells: Cells, line: int, in_shee
         if number < width and names[number]:
             values[names[number]] = cell
         elif cell.strip() and not (number == 0 and cell.isdecimal()):  # pandas and R number their rows so
-            message = f"Column {number + 1} holds {cell[:40]!r}, but has no name in the header on line {header_line}."
+            message = f"Column {number + 1} holds {cell[:40]!r}, but has no name in {header}."
             raise EvalsError("invalid_table", message, "Name the column, or empty it.", line=line)
     return values
 
@@ -100,7 +123,7 @@ def _is_no_cell(text: str, width: int) -> bool:
     return text.startswith("```") or any(text.count(separator) == width - 1 for separator in "\t;|")
 
 
-def _records(lines: Iterable[str], separator: str, spaced: bool, skipped: int = 0) -> Iterator[Record]:
+def _records(lines: Iterable[str], separator: str, spaced: bool, skipped: int, form: TableForm) -> Iterator[Record]:
     size, has_ended = 0, False  # these tell apart the faults for which the csv module has one error
 
     def counted() -> Iterator[str]:
@@ -110,7 +133,7 @@ def _records(lines: Iterable[str], separator: str, spaced: bool, skipped: int = 
             yield text
         has_ended = True
 
-    reader = csv.reader(counted(), delimiter=separator, skipinitialspace=spaced, strict=True)
+    reader = csv.reader(counted(), delimiter=separator, skipinitialspace=spaced, strict=True, quoting=_quoting(form))
     line = skipped + 1
     try:
         for cells in reader:
@@ -125,14 +148,15 @@ def _records(lines: Iterable[str], separator: str, spaced: bool, skipped: int = 
             raise limits.case_too_large(line) from None
         cause = "is never closed" if has_ended else "has more text after its closing quote"
         advice = 'Put quotes around the whole cell, and write each quote inside it twice: "say ""hi"" now".'
+        advice += " If quotes are plain text in this file, give its source `quoting: false`."
         raise EvalsError("invalid_table", f"A cell that starts with a quote {cause}.", advice, line=line) from None
 
 
-def _fit(lines: list[str], separator: str, known: Set[str]) -> tuple[tuple[int, bool, int], int, bool]:
+def _fit(lines: list[str], separator: str, known: Set[str], form: TableForm) -> tuple[tuple[int, bool, int], int, bool]:
     """How well a separator fits, the line of the header under it, and whether a space follows each separator."""
     head: list[Record] = []
     with suppress(csv.Error):
-        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, quoting=_quoting(form))
         line = 1
         for cells in reader:
             if extent(cells):
@@ -140,11 +164,17 @@ def _fit(lines: list[str], separator: str, known: Set[str]) -> tuple[tuple[int, 
             line = reader.line_num + 1
     if not head:
         return (-1, False, 0), len(lines) + 1, False
+    if form.header:
+        return (sum(len(cells) == len(form.header) for cells, _, _ in head), False, 0), 1, False
     position, score = find_header(head, known)
     header, line, _ = head[position]
     is_even = len(header) > 1 and all(len(record[0]) == len(header) for record in head[position:-1])
     spaced = len(header) > 1 and lines[line - 1].count(f"{separator} ") >= len(header) - 1
     return (score, is_even, len(header)), line, spaced
+
+
+def _quoting(form: TableForm) -> Any:
+    return csv.QUOTE_MINIMAL if form.quoting else csv.QUOTE_NONE
 
 
 def _head(lines: Iterator[str]) -> list[str]:
@@ -158,18 +188,20 @@ def _head(lines: Iterator[str]) -> list[str]:
     return kept
 
 
-def delimited(path: Path, known: Set[str]) -> Iterator[Row]:
+def delimited(path: Path, known: Set[str], form: TableForm, prefers_tab: bool) -> Iterator[Row]:
     csv.field_size_limit(max(csv.field_size_limit(), limits.CASE))  # csv has no limit for one reader alone
     with closing(read_lines(path)) as lines:
         head = _head(lines)
-        separators = sorted(SEPARATORS, key=lambda one: one != "\t") if path.suffix.lower() == ".tsv" else SEPARATORS
+        separators = sorted(SEPARATORS, key=lambda one: one != "\t") if prefers_tab else SEPARATORS
         if head and "\x00" in head[0]:  # UTF-16 with no mark, or not text at all
             raise not_utf8(1)
         if head and head[0].lower().startswith("sep=") and head[0][4:5] in SEPARATORS:  # Excel's own hint
             separators, head[0] = [head[0][4]], "\n"
-        fits = {separator: _fit(head, separator, known) for separator in separators}
+        fits = {separator: _fit(head, separator, known, form) for separator in separators}
         separator = max(fits, key=lambda one: fits[one][0])
         _, line, spaced = fits[separator]
-        records = _records(chain(islice(head, line - 1, None), lines), separator, spaced, line - 1)
-        if header := next(records, None):
+        records = _records(chain(islice(head, line - 1, None), lines), separator, spaced, line - 1, form)
+        if form.header:
+            yield from under_header(form.header, records)
+        elif header := next(records, None):
             yield from to_rows(header, records)

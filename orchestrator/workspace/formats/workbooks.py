@@ -4,7 +4,7 @@ import datetime
 import re
 import warnings
 import zipfile
-from collections.abc import Iterator, Set
+from collections.abc import Iterator, Sequence, Set
 from decimal import Decimal
 from pathlib import Path
 from typing import IO, Any
@@ -14,7 +14,7 @@ from openpyxl.utils import range_boundaries  # type: ignore[import-untyped]
 
 from evalsweep.orchestrator.conversion import Plain
 from evalsweep.orchestrator.errors import EvalsError
-from evalsweep.orchestrator.workspace.formats import limits, tables
+from evalsweep.orchestrator.workspace.formats import gzipped, limits, tables
 from evalsweep.orchestrator.workspace.formats.tables import Record, Row
 
 # openpyxl's streaming reader reports neither of these.
@@ -30,9 +30,13 @@ class _Broken(str):
     __slots__ = ()
 
 
-def rows(path: Path, known: Set[str]) -> Iterator[Row]:
+def rows(path: Path, known: Set[str], header: Sequence[str]) -> Iterator[Row]:
     """Of several sheets, those with a known column are read, and those with one column are taken for notes."""
     sheets = {name: records for name, records in _read(path).items() if records}
+    if header:
+        for name, records in sheets.items():
+            yield from map(_whole, tables.under_header(header, iter(records), name))
+        return
     headers = {name: tables.find_header(found, known) for name, found in sheets.items()}
     chosen = [name for name, (_, score) in headers.items() if score]
     others = [name for name in sheets if name not in chosen]
@@ -62,7 +66,7 @@ def _whole(row: Row) -> Row:
 
 
 def _read(path: Path) -> dict[str, list[Record]]:
-    with path.open("rb") as file, warnings.catch_warnings(action="ignore"):  # about features that openpyxl drops
+    with gzipped.seekable(path) as file, warnings.catch_warnings(action="ignore"):  # about features that openpyxl drops
         try:
             _check_size(file)
             book, budget = openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False), _SizeCount()

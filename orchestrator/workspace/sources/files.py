@@ -1,0 +1,62 @@
+"""Finds the files that a source names, and reads their rows."""
+
+import glob
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from evalsweep.orchestrator.errors import EvalsError
+from evalsweep.orchestrator.workspace import attachments
+from evalsweep.orchestrator.workspace.formats import readers
+from evalsweep.orchestrator.workspace.formats.tables import Row, TableForm
+from evalsweep.orchestrator.workspace.root import Workspace, is_leftover
+from evalsweep.orchestrator.workspace.sources.settings import DataFile
+
+MOST_FILES = 10_000
+
+
+def matching(workspace: Workspace, patterns: list[str]) -> dict[Path, str]:
+    """Each file once, in the order of the patterns and then of names, with the text that its `*` stood for."""
+    found: dict[Path, str] = {}
+    for pattern in map(attachments.relative_name, patterns):
+        is_glob = re.search(r"[*?[]", pattern) and not os.path.isfile(workspace.root / pattern)
+        for name in _names(workspace, pattern) if is_glob else [pattern]:
+            if os.path.isdir(workspace.data_file(workspace.root / name, name)):
+                advice = f"Name its files, as in '{name.rstrip('/')}/*.jsonl'."
+                raise EvalsError("file_not_found", f"{name} is a folder.", advice)
+            attachments.path_of(workspace, name)
+            found.setdefault(Path(os.path.normpath(workspace.root / name)), _wildcard(pattern, name))
+    return found
+
+
+def _names(workspace: Workspace, pattern: str) -> list[str]:
+    if ".." in pattern.split("/"):
+        advice = "Copy the files into the workspace, or name a --workspace that holds them."
+        raise EvalsError("outside_workspace", f"{pattern} leads out of the workspace.", advice)
+    names: list[str] = []
+    for name in glob.iglob(pattern, root_dir=workspace.root, recursive=True):
+        if not (is_leftover(Path(name)) or os.path.isdir(workspace.root / name)):
+            names.append(Path(name).as_posix())
+        if len(names) > MOST_FILES:
+            raise EvalsError("limit_exceeded", f"{pattern} matches over {MOST_FILES:,} files.", "Narrow it.")
+    if not names:
+        advice = "Write the path from the workspace's folder, such as data/*.csv."
+        raise EvalsError("file_not_found", f"No file matches {pattern}.", advice)
+    return sorted(names)
+
+
+def _wildcard(pattern: str, name: str) -> str:
+    """The part of `name` between the literal start and the literal end of `pattern`."""
+    parts = re.split(r"\*\*/|[*?]|\[.+?\]", Path(pattern).as_posix())
+    return name.removeprefix(parts[0]).removesuffix(parts[-1])
+
+
+def suffix_of(file: Path, settings: DataFile) -> str:
+    return f".{settings.format}" if settings.format else readers.suffix_of(file)
+
+
+def rows(file: Path, settings: DataFile, clues: readers.Clues) -> Iterator[Row]:
+    form = TableForm(settings.header, settings.quoting)
+    return readers.rows(file, replace(clues, suffix=suffix_of(file, settings), table=form), settings.rows)
