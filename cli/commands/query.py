@@ -51,7 +51,7 @@ def runs(
     score_max: Annotated[float | None, flags.share("The highest score.")] = None,
     since: Annotated[str | None, flags.text("A date, or an age such as 7d.", "DATE")] = None,
     status: Annotated[
-        str | None, flags.choice("Only this status.", "passed failed error running interrupted dropped")
+        str | None, flags.choice("Only this status.", "passed failed error running interrupted dropped stopped")
     ] = None,
     sweep: Annotated[str | None, flags.text("Only this sweep.", "SWEEP", "--sweep")] = None,
     split: Annotated[str | None, flags.text("Only runs of this split.", "NAME")] = None,

@@ -84,6 +84,7 @@ class PlaceFlags:
     """How and where the calls are made: in a race, a batch job, a shard, a cluster or the background."""
 
     race: Annotated[bool, switch("--race", "Drop a run once another has beaten it.", PLACE)] = False
+    within: Annotated[float | None, share("End the race once a run is this near the best.", PLACE)] = None
     batch: Annotated[bool, switch("--batch", "Use the provider's half-price batch API.", PLACE)] = False
     no_wait: Annotated[bool, switch("--no-wait", "Leave batch jobs for --resume to collect.", PLACE)] = False
     shard: Annotated[str | None, text("Run one of N stable parts of the cases.", "I/N", panel=PLACE)] = None

@@ -6,7 +6,7 @@ from typing import Any
 RUN_FIELDS = (
     "id use_case model prompt status score ci passed failed errors unscored cached cost_usd judge_cost_usd pending"
     " known_cost_usd user_cost_usd max_steps_reached max_turns_reached tool_errors"
-    " truncated unparsed abandoned_calls partial split prompts_tried"
+    " truncated unparsed abandoned_calls partial stopped_after split prompts_tried"
     " gate gate_detail by_scorer by_tag model_ids sweep started_at note"
 )
 RESULT_FIELDS = (
@@ -15,8 +15,8 @@ RESULT_FIELDS = (
     " user_cost_usd"
 )
 SWEEP_FIELDS = (
-    "sweep status cost_usd known_cost_usd judge_cost_usd user_cost_usd abandoned_calls saved_calls damaged_lines runs"
-    " note"
+    "sweep status cost_usd known_cost_usd judge_cost_usd user_cost_usd abandoned_calls saved_calls saved_usd"
+    " winner races damaged_lines runs note"
 )
 STREAM_FIELDS = f"type {SWEEP_FIELDS} {RUN_FIELDS} {RESULT_FIELDS}"
 PREVIEW_FIELDS = (
@@ -48,6 +48,8 @@ def sweep(data: Any) -> None:
     for run in runs:
         if reason := run.get("gate_detail", {}).get("reason"):
             terminal.say(f"Gate {run['gate']} for {run['id']}: {reason}", terminal.COLOURS[run["gate"]])
+    for race in data.get("races", ()):
+        terminal.say(f"Winner {race['winner']}: {race['shown']}", "green")
     facts = [f"Sweep {data['sweep']}", *(f"{name.replace('_', ' ')} {runs[0][name]}" for name in shared)]
     if "done" in data:
         facts.append(f"{data['done']} of {data['total']} trials")
@@ -58,6 +60,7 @@ def sweep(data: Any) -> None:
         ("user_cost_usd", "of which the simulated user"),
         ("abandoned_calls", "calls abandoned and not in the cost"),
         ("saved_calls", "calls saved"),
+        ("saved_usd", "worth about"),
     ):
         if data.get(name) is not None:
             facts.append(f"{label} {terminal.formatted(name, data[name])}")

@@ -88,6 +88,9 @@ def of_run(store: Store, run: RunSummary) -> Baseline:
     if run.score is None:
         advice = "Choose a run that has a score; see `evals query runs`."
         raise EvalsError("no_score", f"Run {run.id} has no score, so it can't be a baseline.", advice)
+    if run.stopped_after:  # where it stopped depended on its scores
+        message = f"Run {run.id} was stopped early, so it can't be a baseline."
+        raise EvalsError("partial_run", message, f"Finish it with `evals run --resume {run.sweep}`.")
     return of_state(SweepState(store.sweep_of(run)), run)
 
 

@@ -32,7 +32,7 @@ def why_not_ranked(run: RunSummary, partial: bool = False) -> str | None:
         return "no score"
     if partial:
         return None
-    if run.status in ("dropped", "running", "interrupted"):
+    if run.status in ("dropped", "stopped", "running", "interrupted"):
         return run.status
     if run.partial:
         return "partial"

@@ -182,6 +182,10 @@ class _Invocation:
             error,
             self.warnings,
             known_cost_usd=summary.known_cost_usd,
+            saved_calls=summary.saved_calls,
+            saved_usd=summary.saved_usd,
+            winner=summary.winner,
+            races=summary.races,
         )
 
     def close(self) -> None:

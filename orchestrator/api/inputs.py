@@ -73,6 +73,7 @@ class Options(TypedDict, total=False):
     strict: bool
     require_noninferior: float | None
     race: bool
+    within: float | None
     batch: bool
     no_wait: bool
     shard: str | None

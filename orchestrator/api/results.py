@@ -11,7 +11,7 @@ from msgspec.structs import asdict
 from evalsweep.orchestrator import escaping
 from evalsweep.orchestrator.api import display
 from evalsweep.orchestrator.errors import EvalsError
-from evalsweep.orchestrator.records.summaries import RunStatus, RunSummary
+from evalsweep.orchestrator.records.summaries import RaceWin, RunStatus, RunSummary
 from evalsweep.orchestrator.reports import spreadsheet, wording
 from evalsweep.orchestrator.reports.outcomes import split_note
 from evalsweep.orchestrator.store import transcripts
@@ -69,6 +69,10 @@ class Sweep:
     warnings: list[str] = field(default_factory=list)
     estimate: Estimate | None = None  # of a dry run
     known_cost_usd: float | None = None  # where `cost_usd` is None: the part of it that is known, if any is
+    saved_calls: int = 0  # by `race` or `stop_early`
+    saved_usd: float | None = None  # about what those would have cost, if that is known
+    winner: str | None = None  # a run's id, where one use case was raced with `within`
+    races: list[RaceWin] = field(default_factory=list)  # the winner of each use case, and what was shown of it
 
     def assert_passed(self) -> None:
         """Raises AssertionError unless every gate passed or, where there is no gate, every case did."""
@@ -102,6 +106,7 @@ class Sweep:
         user = wording.spent_on(None, sum(run.user_cost_usd or 0.0 for run in self.runs))
         facts = [f"Sweep {self.id}, " + (f"cost {cost}{user}" if self.runs else self.status)]
         facts += dict.fromkeys(split_note(run.split, run.prompts_tried) for run in self.runs if run.split)
+        facts += [f"Winner {race.winner}: {race.shown}" for race in self.races]
         return facts + [f"{error.message} {error.suggestion}" for error in filter(None, [self.error])]
 
 

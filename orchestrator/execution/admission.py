@@ -42,7 +42,7 @@ class FinishFirst:
         """A model that is behind and waits for money goes first, or one model would spend the whole cap."""
         begun = self._finished + self.active if self._waiting else self._finished
         return not any(
-            begun[name] < begun[model] for name, run in self._waiting.items() if not self.tallies[run].dropped
+            begun[name] < begun[model] for name, run in self._waiting.items() if not self.tallies[run].is_cut_off
         )
 
     def _allowance(self, model: str) -> float:

@@ -26,7 +26,7 @@ def _spread(count: int) -> Iterator[int]:
 
 
 class PendingTrials:
-    """The usual `TrialSource`. `order` takes a number of cases, and gives their positions in the order to take them."""
+    """The usual `TrialSource`. `order` gives the positions of a use case's cases, in the order to take them."""
 
     def __init__(self, state: SweepState, engine: Engine, order: Callable[[int], Iterable[int]] | None = None) -> None:
         self.state, self.plan, self.engine, self.order = state, state.plan, engine, order
@@ -89,9 +89,9 @@ class PendingTrials:
     def _unfinished(self, model: str) -> Iterator[Trial]:
         """Case by case, so that a model's runs stay level with each other."""
         plan, tallies = self.plan, self.state.tallies
-        for index, use_case in enumerate(plan.use_cases):
+        for index in range(len(plan.use_cases)):
             runs = [run for run in plan.runs if run.model == model and run.use_case == index]
-            order = self.order(use_case.cases) if self.order else None
+            order = self.order(index) if self.order else None
             for position, case in self.state.sweep.cases(index, order) if runs else ():
                 first = position * plan.repeat
                 for run in runs:

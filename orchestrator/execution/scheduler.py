@@ -83,7 +83,7 @@ class Scheduler:
                 count += 1
                 if not await self._turn(trial):
                     return
-                if not self.state.tallies[trial.run.id].dropped:
+                if self.state.tallies[trial.run.id].to_do(trial.number):
                     self._memory.start(model, size := trial.size)
                     workers.start(partial(self._do, trial, size))
 
@@ -91,7 +91,7 @@ class Scheduler:
         """Waits until the trial may start. False if it never will."""
         needs_call, tally = trial.needs_call, self.state.tallies[trial.run.id]
         while not self._is_stopping:
-            is_held = bool(self.rules) and not tally.dropped and self._is_held(trial)
+            is_held = bool(self.rules) and tally.to_do(trial.number) and self._is_held(trial)
             if self.halted_by and (needs_call or is_held):
                 break
             if not is_held and self._has_room(trial.run.model, needs_call):

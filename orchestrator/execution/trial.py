@@ -46,7 +46,7 @@ class TrialRunner:
         self.grader, self.toolbox, self.memory = grader, toolbox, MemoryLimit(engine)
 
     async def run(self, trial: Trial) -> Result:
-        """Raises `Halted`, and leaves the trial to do, if the sweep stops or the run is dropped first."""
+        """Raises `Halted`, and leaves the trial to do, if the sweep stops or a rule ends the run first."""
         use_case, answer = self.plan.use_cases[trial.run.use_case], None
         if not trial.failure:
             answer = await (self._converse(trial) if trial.is_multi_step else self._ask_once(trial))
@@ -214,7 +214,7 @@ class TrialRunner:
     ) -> Call:
         tally = self.state.tallies[trial.run.id]
         trial.is_fresh |= key is not None  # a model that is never cached may well say what it said before
-        call = Call(request, keep, lambda: not tally.dropped, partial(self._abandon, trial, role))
+        call = Call(request, keep, partial(tally.to_do, trial.number), partial(self._abandon, trial, role))
         call.history.is_suspect = trial.has_failed
         return call
 

@@ -14,11 +14,11 @@ from evalsweep.orchestrator.errors import EvalsError
 from evalsweep.orchestrator.exports.sanitizing import Sanitizer
 from evalsweep.orchestrator.store import formats, journal
 from evalsweep.orchestrator.store.folders import SweepFolder
-from evalsweep.orchestrator.store.journal import Abandoned, Dropped, Ended, Held, Judged, Scored, Step, ToolRan
+from evalsweep.orchestrator.store.journal import Abandoned, Decision, Ended, Held, Judged, Scored, Step, ToolRan
 from evalsweep.providers.secrets.keys import Keys
 
 T = TypeVar("T")
-Work = Step | Judged | Scored | Held | Abandoned | Dropped | Ended  # the rest of a journal means nothing elsewhere
+Work = Step | Judged | Scored | Held | Abandoned | Decision | Ended  # the rest of a journal means nothing elsewhere
 LONGEST_LINE = 96 * 2**20
 MOST_VALUES = 4_000_000  # in a line: `{},` takes 3 bytes in a file and 72 in memory
 

@@ -17,7 +17,17 @@ from evalsweep.orchestrator.records.cases import Case
 from evalsweep.orchestrator.records.results import Result
 from evalsweep.orchestrator.store import formats
 from evalsweep.orchestrator.store.folders import SweepFolder
-from evalsweep.orchestrator.store.journal import Abandoned, Dropped, Ended, Held, Judged, Scored, Step, ToolRan
+from evalsweep.orchestrator.store.journal import (
+    Abandoned,
+    Decision,
+    Dropped,
+    Ended,
+    Held,
+    Judged,
+    Scored,
+    Step,
+    ToolRan,
+)
 from evalsweep.orchestrator.store.plan import Plan, timestamp
 from evalsweep.orchestrator.store.snapshots import SnapshotWriter
 from evalsweep.providers.records import Message
@@ -143,14 +153,14 @@ class Importer:
                 what = f"case '{case.id[:80]}'" if known.id == case.id else "the ids or the order of the cases"
                 raise different_plans(self._first, export, [f"{what} of '{use_case}'"])
 
-    def _fits(self, entry: Step | Judged | Scored | Abandoned | Dropped, theirs: Plan, names: dict[str, Any]) -> bool:
+    def _fits(self, entry: Step | Judged | Scored | Abandoned | Decision, theirs: Plan, names: dict[str, Any]) -> bool:
         name = names.get(entry.result.run if isinstance(entry, Scored) else entry.run)
         if name is None:
             return False
         if isinstance(entry, Abandoned):
             return _are_amounts(entry.usd)
-        if isinstance(entry, Dropped):
-            return theirs.shard is None and entry.beaten_by in names
+        if isinstance(entry, Decision):
+            return theirs.shard is None and (not isinstance(entry, Dropped) or entry.beaten_by in names)
         ids, (position, repeat) = self.case_ids[name[0]], divmod(entry.trial, theirs.repeat)
         if not (0 <= position < len(ids) and theirs.includes(ids[position])):
             return False
@@ -163,7 +173,7 @@ class Importer:
         return said == (*name, ids[position], repeat) and _is_coherent(result)
 
     def _adopted(
-        self, export: Export, entry: Step | Judged | Scored | Abandoned | Dropped, names: dict[str, Any]
+        self, export: Export, entry: Step | Judged | Scored | Abandoned | Decision, names: dict[str, Any]
     ) -> Work:
         if isinstance(entry, Judged):  # only a resume needs the key, and readers keep the replies that have one
             return replace(entry, run=self._run_ids[names[entry.run]], key=None)

@@ -103,7 +103,7 @@ def _shortfall(state: SweepState, shards: Shards, intake: Importer) -> EvalsErro
     if not left:
         return None
     behind = [number for number in shards.exports if any(map(replace(plan, shard=(number, count)).includes, left))]
-    pending = sum(tally.status.count(PENDING) for tally in state.tallies.values() if not tally.dropped)
+    pending = sum(tally.status.count(PENDING) for tally in state.tallies.values() if not tally.is_cut_off)
     where = ", in shard " + ", ".join(f"{number}/{count}" for number in behind[:20]) if count > 1 else ""
     message = f"Of {state.total} trials, {pending} are not done and {left.total() - pending} ended in an error{where}."
     resume = f"`evals run --resume {shards.sweep_ids[behind[0]]}`"

@@ -60,6 +60,7 @@ class RunOptions(Struct, frozen=True, kw_only=True):
     strict: bool = False
     require_noninferior: Share | None = None
     race: bool = False
+    within: Share | None = None
     batch: bool = False
     no_wait: bool = False
     shard: str | None = None
@@ -76,6 +77,8 @@ class RunOptions(Struct, frozen=True, kw_only=True):
         for one, other in _EXCLUSIVE:
             if one in given and other in given:
                 raise usage(f"{flag(one)} and {flag(other)} don't go together.", "Leave one of them out.")
+        if self.within is not None and not (self.race or self.resume):
+            raise usage("--within says when a race ends.", "Add --race.")
         if self.no_wait and not (self.batch or self.resume):
             raise usage("--no-wait is for batch jobs.", "Add --batch, or use --detach to run in the background.")
         if self.resume and (fixed := [flag(name) for name in given if name not in _ON_RESUME]):

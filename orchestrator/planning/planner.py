@@ -56,6 +56,7 @@ class Planner:
             repeat=self.sources["repeat"]["value"],
             pace=settings.limits(self.models, options),
             race=options.race,
+            within=options.within,
             batch=options.batch,
             shard=options.shard_numbers(),
             scoring=SCORING_VERSION,
@@ -216,6 +217,8 @@ class Planner:
             if use_case.split and use_case.split.name == TEST:
                 tried = self.store.tried_on_test(use_case.name) | set(map(digest, use_case.prompts.values()))
                 use_case.prompts_tried = len(tried) or None
+        if self.plan.within is not None or self.plan.stop_early:
+            self.plan.format = formats.NEWEST
         gate_setup.attach(self.plan, self.workspace, self.store, self.options.given(GATE_FLAGS))
         self.draft.save(self.plan)
         gate_setup.warn_if_too_small(self.draft, self.warn)

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from evalsweep.orchestrator.records.results import Share
 
-RunStatus = Literal["passed", "failed", "error", "running", "interrupted", "dropped"]
+RunStatus = Literal["passed", "failed", "error", "running", "interrupted", "dropped", "stopped"]
 BREAKDOWNS = ("by_scorer", "by_tag", "model_ids")  # the fields that a brief `RunSummary` leaves out
 STEP_COUNTS = ("max_steps_reached", "max_turns_reached", "tool_errors")
 
@@ -40,6 +40,26 @@ class GateDetail(Struct, omit_defaults=True):
     regressed_cases: list[str] = []  # the first five
     p_holm: float | None = None  # the p-value, corrected for the sweep's other gated runs
     could_miss: float | None = None  # the largest drop that is not ruled out
+
+
+class GateForecast(Struct):
+    """What a gate would all but certainly say of the whole run, judged from the cases that it stopped after."""
+
+    passes: bool
+    detail: GateDetail  # of those cases, with clauses as its `reason`
+    p_value: float  # the likeliest of the whole run, which counts in the correction of other gated runs
+    moved: int  # likewise, the cases or groups whose score would change
+    gate: str  # a digest of the gate and the baseline, as it holds for no others
+
+
+class RaceWin(Struct):
+    """The run that won a use case's race under `--within`."""
+
+    use_case: str
+    winner: str
+    within: float
+    cases: int  # of the winner's, on which that was shown
+    shown: str  # in words
 
 
 class Slice(Struct):
@@ -78,6 +98,7 @@ class RunSummary(Struct, omit_defaults=True, kw_only=True):
     partial: bool = False
     split: str | None = None
     prompts_tried: int | None = None  # if that is `test`: how many prompt versions have been run on its cases
+    stopped_after: int | None = None  # the cases that settled its gate or its race, if it was stopped there
     gate: Literal["passed", "failed"] | None = None
     gate_detail: GateDetail | None = None
     by_scorer: dict[str, Slice] = {}

@@ -31,7 +31,7 @@ def render(report: Report) -> Iterator[str]:
 def _counts(report: Report, run: RunSummary, gate: GateLine | None) -> Counter[str]:
     undone = report.state.tallies[run.id].status.count(PENDING)
     counts = Counter(tests=finished(run) + undone, failures=run.failed, errors=run.errors, skipped=run.unscored)
-    counts["skipped" if run.status == "dropped" else "errors"] += undone
+    counts["skipped" if run.status == "dropped" or run.stopped_after else "errors"] += undone
     if gate:
         counts["tests"] += 1
         if tag := _gate_tag(report, gate):
@@ -65,6 +65,8 @@ def _suite(suite: Suite, run: RunSummary, counts: Counter[str], gate: GateLine |
         yield _test({"classname": f"{name} / gate", "name": "gate"}, problem)
     if run.status == "dropped":
         undone = _problem("skipped", "dropped", "The race dropped this run.")
+    elif run.stopped_after:
+        undone = _problem("skipped", "stopped", f"The run was stopped after {run.stopped_after:,} cases.")
     else:
         why = "The sweep is still running." if report.running else wording.stop_reason(report)
         undone = _problem("error", "unfinished", f"This trial has no result. {why}")

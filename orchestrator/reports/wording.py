@@ -63,6 +63,8 @@ def caveat(run: RunSummary) -> str:
     """Why the score is not that of the whole use case. It goes wherever the score does."""
     if run.status == "dropped":
         return "dropped, partial"
+    if run.status == "stopped":
+        return "stopped early, partial"
     marks = {"partial": run.partial, "unfinished": run.pending, counted(run.errors, "error"): run.errors}
     return ", ".join(mark for mark, applies in marks.items() if applies)
 
@@ -122,7 +124,7 @@ def spent_on(judges: float | None, user: float | None) -> str:
 def notices(report: Report) -> list[str]:
     """What a reader must know before trusting the scores."""
     runs, found = report.summary.runs, []
-    if pending := sum(run.pending for run in runs):
+    if pending := sum(run.pending for run in runs if not run.stopped_after):
         why = "The sweep is still running." if report.running else stop_reason(report)
         found.append(f"Unfinished: no result for {pending:,} of {pending + report.results:,} trials. {why}")
     if errors := sum(run.errors for run in runs):
@@ -135,11 +137,13 @@ def notices(report: Report) -> list[str]:
         if split := suite.plan.split:
             found.append(f"{suite.plan.name}: {split_note(split.name, suite.plan.prompts_tried)}")
     if dropped := [run for run in runs if run.status == "dropped"]:
-        saved = counted(report.summary.saved_calls, "call")
         seen = counted(sum(map(finished, dropped)), "result")
-        found.append(f"The race dropped {counted(len(dropped), 'run')} after {seen}, and saved {saved}.")
+        found.append(f"The race dropped {counted(len(dropped), 'run')} after {seen}, and saved {saved(report)}.")
         if any(suite.plan.gate and run in dropped for suite in report.suites for run in suite.runs):
             found.append("A dropped run is not gated.")
+    elif stopped := sum(bool(run.stopped_after) for run in runs):
+        found.append(f"Stopping {counted(stopped, 'run')} early saved {saved(report)}.")
+    found += [race.shown for race in report.summary.races]
     if truncated := sum(run.truncated for run in runs):
         found.append(f"The token limit cut off {counted(truncated, 'answer')}.")
     if unparsed := sum(run.unparsed for run in runs):
@@ -148,6 +152,11 @@ def notices(report: Report) -> list[str]:
         if reached := sum(getattr(run, f"{limit}_reached") for run in runs):
             found.append(f"{counted(reached, 'trial')} reached {limit}. Such a trial is scored as it stands.")
     return found
+
+
+def saved(report: Report) -> str:
+    calls, usd = report.summary.saved_calls, report.summary.saved_usd
+    return counted(calls, "call") + (f" (about {money(usd)})" if usd else "")
 
 
 def stop_reason(report: Report) -> str:

@@ -12,7 +12,7 @@ import msgspec
 from msgspec import Struct
 
 from evalsweep.orchestrator.records.results import Answer, Result
-from evalsweep.orchestrator.records.summaries import GateDetail
+from evalsweep.orchestrator.records.summaries import GateDetail, GateForecast
 from evalsweep.orchestrator.records.traces import Patch, Trace
 from evalsweep.orchestrator.store import formats
 from evalsweep.orchestrator.store.plan import RunLimits
@@ -119,6 +119,30 @@ class Dropped(Struct, tag="dropped"):
     beaten_by: str
 
 
+class Won(Struct, tag="won"):
+    """This run was shown, on its first `cases`, to be within the race's margin of the best."""
+
+    run: str
+    cases: int
+
+
+class Stopped(Struct, tag="stopped", omit_defaults=True):
+    """This run's first `cases` settled what it was run for: a race, or its gate. A resume can still finish it."""
+
+    run: str
+    cases: int
+    forecast: GateForecast | None = None
+
+
+class Reopened(Struct, tag="reopened"):
+    """A resume took up this stopped run, to finish it."""
+
+    run: str
+
+
+Decision = Dropped | Won | Stopped | Reopened  # about where a run ends
+
+
 class Gated(Struct, tag="gate"):
     """The outcome of a run's gate."""
 
@@ -134,7 +158,7 @@ class Ended(Struct, tag="ended", omit_defaults=True):
     error: Json | None = None
 
 
-Entry = Began | Step | Judged | Scored | Held | Abandoned | Batched | Dropped | Gated | Ended
+Entry = Began | Step | Judged | Scored | Held | Abandoned | Batched | Decision | Gated | Ended
 _DECODER: msgspec.json.Decoder[Entry] = msgspec.json.Decoder(Entry)
 
 

@@ -9,6 +9,7 @@ from msgspec.structs import asdict, replace
 
 from evalsweep.orchestrator.records.agents import SimulatedUser, ToolSpec
 from evalsweep.orchestrator.records.cases import Case, Prompt, digest
+from evalsweep.orchestrator.records.results import Share
 from evalsweep.orchestrator.records.splits import CaseSplit
 from evalsweep.orchestrator.records.summaries import Gate
 from evalsweep.providers.records import CALLABLE, Json, ModelSpec, Tool
@@ -124,6 +125,8 @@ class Plan(Struct, omit_defaults=True, kw_only=True):
     files: dict[str, str] = {}  # the text of the scorers' and targets' own files
     judges: list[str] = []  # the models that scorers ask
     race: bool = False
+    within: Share | None = None  # the race ends once a run is known to be this near the best
+    stop_early: bool = False
     batch: bool = False
     shard: tuple[int, int] | None = None  # counted from 1
     imported: bool = False  # from elsewhere, so never run here
@@ -164,7 +167,8 @@ class Plan(Struct, omit_defaults=True, kw_only=True):
         """The same for plans that ask the same questions and score them in the same way."""
         runs = [(run.use_case, run.model, run.prompt, run.source) for run in self.runs]
         use_cases = [replace(one, baseline=one.baseline_scores(), prompts_tried=None) for one in self.use_cases]
-        return digest([use_cases, self.models, runs, self.repeat, self.files, self.race, self.batch])
+        stops = [self.race, self.within, self.stop_early]
+        return digest([use_cases, self.models, runs, self.repeat, self.files, stops, self.batch])
 
     def file_digests(self) -> dict[str, str]:
         """The same for a sweep and for its export, which holds a digest in place of each text."""

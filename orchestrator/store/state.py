@@ -9,28 +9,32 @@ from typing import cast
 from msgspec import Struct
 
 from evalsweep.orchestrator.records.results import Answer, Result
-from evalsweep.orchestrator.records.summaries import GateDetail, RunStatus, RunSummary
+from evalsweep.orchestrator.records.summaries import GateDetail, RaceWin, RunStatus, RunSummary
 from evalsweep.orchestrator.store import formats, journal
 from evalsweep.orchestrator.store.folders import SweepFolder
 from evalsweep.orchestrator.store.journal import (
     Abandoned,
     Batched,
     Began,
+    Decision,
     Dropped,
     Ended,
     Entry,
     Gated,
     Held,
     Judged,
+    Reopened,
     Replied,
     Scored,
     Step,
+    Stopped,
     UserSaid,
+    Won,
 )
 from evalsweep.orchestrator.store.tally import ELSEWHERE, ERROR, FAIL, PENDING, Labels, Tally, known_part
 from evalsweep.providers.records import Json
 
-_WORST_FIRST: tuple[RunStatus, ...] = ("running", "interrupted", "error", "failed", "passed", "dropped")
+_WORST_FIRST: tuple[RunStatus, ...] = ("running", "interrupted", "error", "stopped", "failed", "passed", "dropped")
 
 
 class SweepSummary(Struct, omit_defaults=True, kw_only=True):
@@ -43,7 +47,10 @@ class SweepSummary(Struct, omit_defaults=True, kw_only=True):
     judge_cost_usd: float | None = None
     user_cost_usd: float | None = None
     abandoned_calls: int = 0  # timed out, so perhaps billed but not in the cost
-    saved_calls: int = 0  # by --race
+    saved_calls: int = 0  # by --race or --stop-early
+    saved_usd: float | None = None  # about what those would have cost, if that is known
+    winner: str | None = None  # of --race --within, where one use case was raced
+    races: list[RaceWin] = []  # the winner of each use case, and what was shown of it
     damaged_lines: int = 0  # of the journal, that no resume has made up for
     note: str | None = None
     runs: list[RunSummary]
@@ -65,6 +72,7 @@ class SweepState:
         self.pace = self.plan.pace
         self.held_usd = 0.0
         self.gates: dict[str, Gated] = {}
+        self.won: dict[int, Won] = {}  # by use case
         self.batches: dict[str, Batched] = {}
         self.ended: Ended | None = None
         self.damaged_lines = self._made_up_for = 0
@@ -90,32 +98,37 @@ class SweepState:
             sizes = {run: len(tally.status) for run, tally in self.tallies.items()}
             fitting = all(0 <= n < sizes.get(run, 0) for run, numbers in entry.trials.items() for n in numbers)
             return fitting and entry.model in self.plan.models
-        return not isinstance(entry, Abandoned | Dropped | Gated) or entry.run in self.tallies
+        return not isinstance(entry, Abandoned | Decision | Gated) or entry.run in self.tallies
 
     def apply(self, entry: Entry, offset: int = 0) -> None:
         self._remember(offset, entry)
         match entry:
             case Replied():
-                self.tallies[entry.run].spend.add(entry.answer.spent_usd)
+                self.tallies[entry.run].pay("model", entry.answer)
             case Scored():
                 self.tallies[entry.result.run].add(entry.trial, entry.result)
             case Judged():
-                self.tallies[entry.run].judge_spend.add(entry.answer.spent_usd)
+                self.tallies[entry.run].pay("judge", entry.answer)
             case UserSaid():
-                self.tallies[entry.run].user_spend.add(entry.answer.spent_usd)
+                self.tallies[entry.run].pay("user", entry.answer)
             case Held():
                 self.held_usd += entry.usd
             case Abandoned(usd=None):
                 self.tallies[entry.run].abandoned_calls += 1
             case Abandoned():
-                tally = self.tallies[entry.run]
-                {"model": tally.spend, "judge": tally.judge_spend, "user": tally.user_spend}[entry.role].add(entry.usd)
+                self.tallies[entry.run].spends[entry.role].add(entry.usd)
             case Batched():
                 before = self.batches.get(entry.token)
                 self.held_usd += entry.held_usd - (before.held_usd if before else 0.0)
                 self.batches[entry.token] = entry
             case Dropped():
                 self.tallies[entry.run].dropped = True
+            case Won():
+                self.won[self.plan.run(entry.run).use_case] = entry
+            case Stopped():
+                self.tallies[entry.run].stop = entry
+            case Reopened():
+                self.tallies[entry.run].stop, self.tallies[entry.run].reopened = None, True
             case Gated():
                 self.gates[entry.run] = entry
             case Began():
@@ -187,7 +200,7 @@ class SweepState:
             count = tally.status.count
             pending = count(PENDING)
             done = len(tally.status) - count(ELSEWHERE) - pending
-            total = done if tally.dropped else done + pending
+            total = done if tally.is_cut_off else done + pending
             counts = models.setdefault(tally.run.model, Counter())
             counts.update(done=done, total=total, failed=count(FAIL), errors=0 if tally.dropped else count(ERROR))
         overall = {
@@ -195,16 +208,38 @@ class SweepState:
         }
         return {**overall, "models": {model: dict(counts) for model, counts in models.items()}}
 
+    def reopenings(self) -> list[Reopened]:
+        """What a resume begins with: a sweep that ended with nothing else pending has its stopped runs finished."""
+        if not self.ended or any(PENDING in tally.status for tally in self.tallies.values() if not tally.is_cut_off):
+            return []
+        return [Reopened(run) for run, tally in self.tallies.items() if tally.stopped]
+
+    def _race_win(self, won: Won) -> RaceWin:
+        run, within = self.plan.run(won.run), self.plan.within or 0.0
+        use_case, rivals = (
+            self.plan.use_cases[run.use_case],
+            sum(one.use_case == run.use_case for one in self.plan.runs),
+        )
+        shown = (
+            f"With 95% confidence, none of the {rivals} runs would score {f'more than {within:g} ' * bool(within)}above"
+            f" {run.model}/{run.prompt} on all {use_case.cases:,} cases of '{use_case.name}'. That was shown after"
+            f" {won.cases:,} of them, and holds for these cases only."
+        )
+        return RaceWin(use_case.name, won.run, within, won.cases, shown)
+
     def summary(self, running: bool = False) -> SweepSummary:
         runs = [tally.summary(running) for tally in self.tallies.values()]
         for run in runs:
             if gated := self.gates.get(run.id):
                 run.gate, run.gate_detail = gated.outcome, gated.detail
-            if run.gate == "passed" and (run.pending or run.errors):  # what it was decided on has been damaged since
+            is_short = run.errors or (run.pending and not run.stopped_after)
+            if run.gate == "passed" and is_short:  # what it was decided on has been damaged since
                 run.gate, run.gate_detail = "failed", GateDetail(reason="The run has lost results since it was gated.")
         judges = [tally.judge_spend for tally in self.tallies.values() if tally.judge_spend.calls]
         users = [tally.user_spend for tally in self.tallies.values() if tally.user_spend.calls]
         spends = [tally.spend for tally in self.tallies.values() if tally.spend.calls] + judges + users
+        races = [self._race_win(won) for _, won in sorted(self.won.items())]
+        raced = sum(runs > 1 for runs in Counter(run.use_case for run in self.plan.runs).values())
         return SweepSummary(
             sweep=self.plan.id,
             status="running" if running else min((run.status for run in runs), key=_WORST_FIRST.index),
@@ -213,7 +248,10 @@ class SweepState:
             judge_cost_usd=_total([spend.usd for spend in judges]),
             user_cost_usd=_total([spend.usd for spend in users]),
             abandoned_calls=sum(tally.abandoned_calls for tally in self.tallies.values()),
-            saved_calls=sum(tally.status.count(0) for tally in self.tallies.values() if tally.dropped),
+            saved_calls=sum(tally.saved_calls for tally in self.tallies.values()),
+            saved_usd=_total([tally.saved_usd for tally in self.tallies.values() if tally.saved_calls]),
+            winner=races[0].winner if races and raced == 1 else None,
+            races=races,
             damaged_lines=max(0, self.damaged_lines - self._made_up_for),
             note=self.sweep.note,
             runs=runs,

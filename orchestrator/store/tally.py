@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 from typing import get_args
 
 from evalsweep.orchestrator.intervals import score_interval
-from evalsweep.orchestrator.records.results import Doubt, Result
+from evalsweep.orchestrator.records.results import Answer, Doubt, Result
 from evalsweep.orchestrator.records.summaries import RunStatus, RunSummary, Slice
+from evalsweep.orchestrator.store.journal import Role, Stopped
 from evalsweep.orchestrator.store.plan import Plan, RunPlan
 
 STATUSES = ("pending", "pass", "fail", "error", "unscored", "elsewhere")
@@ -64,12 +65,15 @@ class Tally:
         self.by_scorer: defaultdict[str, array[float]] = defaultdict(lambda: array("d", [math.nan]) * size)
         self.model_ids: set[str] = set()
         self.spend, self.judge_spend, self.user_spend = Spend(), Spend(), Spend()
+        self.spends = {"model": self.spend, "judge": self.judge_spend, "user": self.user_spend}
+        self.price = Spend()  # of all three's replies, as if none had come from the cache
         self.limits_reached: Counter[str] = Counter()
         self.tools_worked: Counter[str] = Counter()  # calls, by tool
         self.tools_failed: Counter[str] = Counter()
         self.last_tool_errors: dict[str, str] = {}
         self.abandoned_calls = 0
-        self.dropped = False
+        self.dropped = self.reopened = False
+        self.stop: Stopped | None = None
         for position in labels.elsewhere:
             self.status[position * plan.repeat : (position + 1) * plan.repeat] = [ELSEWHERE] * plan.repeat
 
@@ -88,6 +92,10 @@ class Tally:
             for score in result.scores:
                 if score.doubt:
                     self._marks[trial] |= _DOUBTS[score.doubt]
+
+    def pay(self, role: Role, answer: Answer) -> None:
+        self.spends[role].add(answer.spent_usd)
+        self.price.add(answer.price_usd)
 
     def _add_steps(self, result: Result) -> None:
         self.limits_reached[result.stop_reason or ""] += 1
@@ -113,7 +121,30 @@ class Tally:
         return self.status[trial] != ERROR and not self._marks[trial] & _CACHED
 
     def to_do(self, trial: int) -> bool:
-        return not self.dropped and self.status[trial] in (PENDING, ERROR)
+        status = self.status[trial]
+        return not self.dropped and (status == ERROR or (status == PENDING and not self.stop))
+
+    @property
+    def stopped(self) -> Stopped | None:
+        """Its early stop, unless the calls in flight finished it all the same."""
+        return self.stop if self.stop and PENDING in self.status else None
+
+    @property
+    def is_cut_off(self) -> bool:
+        """Whether a rule has ended it, so that its pending trials are not waited for."""
+        return self.dropped or self.stop is not None
+
+    @property
+    def saved_calls(self) -> int:
+        return self.status.count(PENDING) if self.is_cut_off else 0
+
+    @property
+    def saved_usd(self) -> float | None:
+        """What the trials that were saved would have cost, at the mean price of those that were scored."""
+        if not (saved := self.saved_calls):
+            return 0.0
+        scored = len(self.status) - saved - self.status.count(ERROR)
+        return None if self.price.usd is None or not scored else saved * self.price.usd / scored
 
     def case_means(self, scores: "array[float] | None" = None) -> Iterator[tuple[int, float]]:
         """Each scored case's position and its mean over repeats."""
@@ -128,10 +159,12 @@ class Tally:
     def _run_status(self, running: bool) -> RunStatus:
         if self.dropped:
             return "dropped"
-        if PENDING in self.status:
+        if PENDING in self.status and not self.stop:
             return "running" if running else "interrupted"
         if ERROR in self.status:
             return "running" if running else "error"
+        if self.stopped:
+            return "stopped"
         return "failed" if FAIL in self.status else "passed"
 
     def summary(self, running: bool) -> RunSummary:
@@ -166,9 +199,10 @@ class Tally:
             max_steps_reached=self.limits_reached["max_steps"],
             max_turns_reached=self.limits_reached["max_turns"],
             tool_errors=self.tools_failed.total(),
-            partial=use_case.partial or self.dropped or self.plan.shard is not None,
             split=use_case.split.name if use_case.split else None,
             prompts_tried=use_case.prompts_tried,
+            partial=use_case.partial or self.dropped or bool(self.stopped) or self.plan.shard is not None,
+            stopped_after=self.stopped.cases if self.stopped else None,
             by_scorer={
                 name: _slice(array("d", (mean for _, mean in self.case_means(scores))))
                 for name, scores in self.by_scorer.items()

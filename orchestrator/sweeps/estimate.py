@@ -86,6 +86,8 @@ class Estimate(Struct, omit_defaults=True):
 async def estimate(state: SweepState, keys: Keys, options: RunOptions, sources: Json, notes: list[str]) -> Estimate:
     plan = state.plan
     state.pace = session.limits_for(state, options)
+    for reopened in state.reopenings():
+        state.apply(reopened)
     try:
         session.check_runnable(plan, state.pace, keys, options)
     except EvalsError as error:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import AsyncExitStack, aclosing, closing, suppress
 from functools import partial
+from typing import TYPE_CHECKING
 
 import anyio
 import msgspec
@@ -20,7 +21,6 @@ from evalsweep.orchestrator.errors import EvalsError, Exit
 from evalsweep.orchestrator.events import Emit, Events
 from evalsweep.orchestrator.execution.admission import FinishFirst
 from evalsweep.orchestrator.execution.pending import PendingTrials
-from evalsweep.orchestrator.execution.race import Race, case_order
 from evalsweep.orchestrator.execution.scheduler import Scheduler, StopRule, TrialSource
 from evalsweep.orchestrator.execution.tools import Toolbox
 from evalsweep.orchestrator.execution.trial import Record, TrialRunner
@@ -39,6 +39,9 @@ from evalsweep.orchestrator.sweeps import endings
 from evalsweep.orchestrator.sweeps.endings import Ending, Interrupts
 from evalsweep.orchestrator.workspace.formats.parsing import read_text
 from evalsweep.providers.secrets.keys import Keys
+
+if TYPE_CHECKING:
+    from evalsweep.orchestrator.execution.race import Race
 
 TICK, PROGRESS_EVERY, SAVE_EVERY = 0.05, 0.55, 0.5  # seconds
 
@@ -114,6 +117,8 @@ class Session:
         self.sweep.cancel_marker.unlink(missing_ok=True)
         if damaged := self.state.summary().damaged_lines if self.state.damaged_lines else 0:
             warnings = [*warnings, f"Damaged lines in the journal: {damaged}. What they held is done again."]
+        for reopened in self.state.reopenings():
+            self._write(reopened)
         self._write(journal.Began(now(), self.limits, self.state.damaged_lines))
         self.writer.reserve()
         counts = self.state.progress()
@@ -174,13 +179,14 @@ class Session:
 
     def _scheduler(self, engine: Engine, grader: Grader, toolbox: Toolbox) -> Scheduler:
         """Where each way of running plugs in: batch jobs as the source, a race as a rule, and the cap as a stop."""
-        source: TrialSource = PendingTrials(self.state, engine, case_order if self.plan.race else None)
+        early = self._early_end()
+        source: TrialSource = PendingTrials(self.state, engine, early.order if early else None)
         if self.plan.batch:
             from evalsweep.orchestrator.backends.batch.jobs import BatchedTrials
 
             source = BatchedTrials(source, self.state, engine, self.keys, self._record, wait=not self.options.no_wait)
         runner = TrialRunner(self.state, engine, grader, toolbox, self._record)
-        rules: list[StopRule] = [Race(self.state)] if self.plan.race else []
+        rules: list[StopRule] = [early] if early else []
         if engine.budget.cap and (stepping := [one for one in self.plan.use_cases if one.multi_step]):
             rules.insert(
                 0,
@@ -191,6 +197,14 @@ class Session:
         scheduler = Scheduler(source, runner, rules)
         engine.budget.on_run_out.append(lambda: scheduler.stop_calling(endings.over_budget(self.state)))
         return scheduler
+
+    def _early_end(self) -> "Race | None":
+        """The rule that may end runs before their last case. It also sets the order of the cases."""
+        if self.plan.race:
+            from evalsweep.orchestrator.execution.race import Race
+
+            return Race(self.state)
+        return None
 
     def _write(self, entry: journal.Entry) -> None:
         self.state.apply(entry, self.writer.append(entry))

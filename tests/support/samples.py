@@ -7,7 +7,7 @@ from functools import cache
 import numpy as np
 
 from evalsweep.orchestrator.analysis.paired import Difference
-from evalsweep.orchestrator.execution.race import Heat
+from evalsweep.orchestrator.execution.heats import PlainHeat
 from evalsweep.orchestrator.intervals import score_interval
 
 SIZES = (20, 50, 200)
@@ -99,9 +99,9 @@ def drops_caught(cases: int, rounds: int) -> float:
 def race(scores: np.ndarray, groups: list[str | None]) -> tuple[int, set[int]]:
     """The calls made and the runs dropped, where every run starts all that it may before any reply comes."""
     runs, rows = [str(run) for run in range(len(scores))], scores.tolist()
-    heat, started = Heat(runs, groups), dict.fromkeys(runs, 0)
+    heat, started = PlainHeat(runs, groups), dict.fromkeys(runs, 0)
     while (first := min(heat.live[run].done for run in heat.live)) < heat.cases:
-        started |= dict.fromkeys(heat.live, min(heat.limit, heat.cases))
+        started |= dict.fromkeys(heat.live, min(heat.limit(next(iter(heat.live))), heat.cases))
         for run in list(heat.live):
             heat.finish(run, first, rows[int(run)][first])
         heat.drops(started)

@@ -3,7 +3,8 @@ import random
 
 import pytest
 
-from evalsweep.orchestrator.execution.race import Heat, case_order
+from evalsweep.orchestrator.execution.heats import PlainHeat
+from evalsweep.orchestrator.execution.ordering import case_order
 from tests.support import samples as simulated
 from tests.support.scripted import compare, rows, run_all, script
 from tests.support.server import refusal
@@ -98,23 +99,23 @@ def test_a_model_that_is_stopped_holds_up_no_other(evals, served):
 
 
 def test_quick_replies_are_no_evidence_until_those_before_them_are_in():
-    heat, started = Heat(["a", "b"], [None] * 1000), {"a": 0, "b": 0}
+    heat, started = PlainHeat(["a", "b"], [None] * 1000), {"a": 0, "b": 0}
     for place in range(1, 30):
         heat.finish("a", place, 1.0), heat.finish("b", place, 0.0)
-    assert (heat.drops(started), heat.limit > 60) == ([], True)
+    assert (heat.drops(started), heat.limit("a") > 60) == ([], True)
     heat.finish("a", 0, 1.0), heat.finish("b", 0, math.nan)
-    assert (heat.drops(started), heat.limit) == ([("b", "a")], 1000)
+    assert (heat.drops(started), heat.limit("a")) == ([("b", "a")], 1000)
 
 
 @pytest.mark.parametrize("seed", range(5))
 def test_the_race_ends_in_whatever_order_replies_come(seed):
     chance, cases = random.Random(seed), 400
     skill = {"a": 0.9, "b": 0.85, "c": 0.3}
-    heat, started, in_flight = Heat(list(skill), [None] * cases), dict.fromkeys(skill, 0), []
+    heat, started, in_flight = PlainHeat(list(skill), [None] * cases), dict.fromkeys(skill, 0), []
     while any(entrant.done < cases for entrant in heat.live.values()):
         for run in heat.live:
-            in_flight += [(run, place) for place in range(started[run], min(heat.limit, cases))]
-            started[run] = max(started[run], min(heat.limit, cases))
+            in_flight += [(run, place) for place in range(started[run], min(heat.limit(run), cases))]
+            started[run] = max(started[run], min(heat.limit(run), cases))
         run, place = in_flight.pop(chance.choice([-1, -1, chance.randrange(len(in_flight))]))
         if run in heat.live:
             heat.finish(run, place, float(chance.random() < skill[run]))
