@@ -1,9 +1,10 @@
 """The mean difference between two runs on the same cases: its interval, p-value and verdict."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from statistics import median_low
 
 import numpy as np
@@ -164,8 +165,6 @@ def _lower_bound(sums: Floats, sizes: Floats, missed: float) -> float:
 
     For passes and fails, the chance that this mean is under zero is McNemar's one-sided p-value, so the
     bound inverts that test. The chance is found by a saddlepoint approximation, which needs no sampling."""
-    from scipy.optimize import brentq
-
     kinds, counts = np.unique(np.append(sums + 1j * sizes, -missed + 1j * missed), return_counts=True)
     sums, sizes = kinds.real, kinds.imag
     centre = float((counts * sums).sum() / (counts * sizes).sum())
@@ -175,11 +174,24 @@ def _lower_bound(sums: Floats, sizes: Floats, missed: float) -> float:
     def excess(bound: float) -> float:
         """By how much the normal score of that chance is beyond Z."""
         gaps = sums - bound * sizes
-        tilt = brentq(lambda t: (counts * gaps / (1 + t * gaps)).sum(), 0, (1 - 1e-12) / -gaps.min())
+        tilt = _root(lambda t: (counts * gaps / (1 + t * gaps)).sum(), 0, (1 - 1e-12) / -gaps.min())
         distance = math.sqrt(2 * (counts * np.log1p(tilt * gaps)).sum())
         curved = tilt * math.sqrt((counts * (gaps / (1 + tilt * gaps)) ** 2).sum())
         return float(distance + math.log(curved / distance) / distance - Z)
 
     error = math.sqrt((counts * (sums - centre * sizes) ** 2).sum()) / float((counts * sizes).sum())
     lowest, highest = -1 + (centre + 1) * 1e-6, centre - min(error, centre + 1) / 20
-    return float(brentq(excess, lowest, highest, xtol=1e-10)) if excess(lowest) > 0 else -1.0
+    return _root(excess, lowest, highest) if excess(lowest) > 0 else -1.0
+
+
+def _root(function: Callable[[float], float], low: float, high: float) -> float:
+    """Where it changes sign between the two, by Ridders' method. Loading scipy.optimize would take 22 MB."""
+    at_low, at_high, guess = function(low), function(high), math.inf
+    while True:
+        at_middle = function(middle := (low + high) / 2)
+        step = at_middle and at_middle / math.sqrt(at_middle**2 - at_low * at_high)
+        guess, last = middle + (middle - low) * step * math.copysign(1, at_low), guess
+        if abs(guess - last) <= 1e-12 * (1 + abs(guess)) or not (at_guess := function(guess)):
+            return float(guess)
+        points = sorted([(low, at_low), (middle, at_middle), (guess, at_guess), (high, at_high)])
+        (low, at_low), (high, at_high) = next((a, b) for a, b in pairwise(points) if a[1] * b[1] <= 0)
