@@ -14,7 +14,7 @@ def score_interval(scores: Sequence[float], groups: Sequence[str | None]) -> tup
     For passes and fails with no groups, this is Wilson's interval exactly."""
     count = len(scores)
     mean = math.fsum(scores) / count
-    low, high = _interval(mean, math.fsum((score - mean) ** 2 for score in scores) / count, count)
+    low, high = mean_interval(mean, math.fsum((score - mean) ** 2 for score in scores) / count, count)
     sizes = Counter(group for group in groups if group is not None)
     if len(sizes) == sizes.total():
         return low, high
@@ -23,11 +23,12 @@ def score_interval(scores: Sequence[float], groups: Sequence[str | None]) -> tup
         residuals[position if group is None else group] += score - mean
     squared_sizes = count + sum(size * (size - 1) for size in sizes.values())
     variance = math.fsum(residual**2 for residual in residuals.values()) / squared_sizes
-    grouped = _interval(mean, variance, count**2 / squared_sizes)  # uneven groups count as fewer even ones
+    grouped = mean_interval(mean, variance, count**2 / squared_sizes)  # uneven groups count as fewer even ones
     return min(low, grouped[0]), max(high, grouped[1])
 
 
-def _interval(mean: float, variance: float, count: float) -> tuple[float, float]:
+def mean_interval(mean: float, variance: float, count: float) -> tuple[float, float]:
+    """Of the mean of `count` independent values from 0 to 1 that have this variance."""
     return mean - _reach(mean, variance, count), mean + _reach(1 - mean, variance, count)
 
 

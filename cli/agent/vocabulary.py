@@ -250,6 +250,15 @@ BY_COMMAND = {
         "diff difference significant better worse regression regressed changed versus before after pairwise",
         "two flipped changed broke fixed delta noise improvement real before after really gap",
     ),
+    "compare labels": Words(
+        "judge agreement kappa calibrate trust human annotators corrected bias disagreements",
+        "reliable accurate agree people align rubric check validate true rate",
+    ),
+    "label": Words(related="human annotation annotator hand review judge verdict"),
+    "label sample": Words("draw random annotate review spreadsheet blind", "pick subset sheet manually"),
+    "label add": Words("import human annotations verdicts thumbs", "record mark save filled"),
+    "label list": Words("human annotations verdicts", "who labelled"),
+    "label delete": Words("remove human annotations verdicts", "undo"),
     "compare models": Words(
         "rank ranking leaderboard best cheapest which model choose pick winner tied",
         "sonnet haiku opus move migrate cheaper smaller bigger good enough switch upgrade downgrade performs"

@@ -5,10 +5,13 @@ from typing import Annotated, Any, Literal
 from evalsweep.cli.framework import flags
 from evalsweep.cli.framework.app import App
 from evalsweep.cli.framework.registry import RESULTS, command, group
-from evalsweep.cli.output import compare_views
+from evalsweep.cli.output import compare_views, label_views
 
 group("compare", "Say whether a difference is real.", RESULTS)
 Partial = Annotated[bool, flags.switch("--partial", "Also rank the runs that are otherwise `not_ranked`.")]
+Width = Annotated[
+    float | None, flags.positive("Count the further labels for an interval this wide; by default 0.1.", "X")
+]
 RANKING_FIELDS = (
     "use_case split prompts_tried"
     " cases left_out differs best cheapest ranking not_ranked rank id model prompt status partial score ci"
@@ -18,6 +21,10 @@ RANKING_FIELDS = (
 RANKING_ERRORS = "use_case_not_found run_not_found split_not_found no_whole_run no_common_cases"
 
 
+def _show_comparison(data: Any) -> None:
+    (label_views.corrected if "corrected" in data else compare_views.comparison)(data)
+
+
 @command(
     "compare runs",
     "evals compare runs --run-a sim-large/v1 --run-b sim-large/v2 --cases",
@@ -25,12 +32,12 @@ RANKING_ERRORS = "use_case_not_found run_not_found split_not_found no_whole_run 
     " cases groups delta ci p_value verdict improved regressed method detectable cases_needed note"
     " left_out differs a b by_scorer by_tag flaky_cases omitted differences regressions"
     " case score_a score_b expected output_a output_b reason clipped judge judge_cost_usd inconsistent calls"
-    " steps_a steps_b stop_reason_a stop_reason_b",
+    " steps_a steps_b stop_reason_a stop_reason_b corrected uncorrected",
     errors="run_not_found ambiguous_id split_not_found no_common_cases model_not_found judge_errors max_cost_reached",
     writes=True,
     spends=True,
     rows="regressions",
-    view=compare_views.comparison,
+    view=_show_comparison,
 )
 def runs(
     app: App,
@@ -44,6 +51,8 @@ def runs(
     rubric: Annotated[str | None, flags.text("What the judge should prefer.", "TEXT")] = None,
     max_cost: Annotated[float | None, flags.positive("Never spend more than this on the judge.", "USD")] = None,
     no_cache: Annotated[bool, flags.switch("--no-cache", "Ask the judge afresh.")] = False,
+    corrected: Annotated[bool, flags.switch("--corrected", "Correct the difference by both runs' labels.")] = False,
+    width: Width = None,
 ) -> Any:
     """Test whether run B is better or worse than run A, case by case.
 
@@ -52,6 +61,14 @@ def runs(
     from evalsweep.orchestrator.errors import usage
 
     whole, error = everything or bool(app.fields), None
+    if corrected:
+        from evalsweep.orchestrator.labels.correction import compare_corrected
+
+        if cases or no_cache or any(flag is not None for flag in (limit, judge, rubric, max_cost)):
+            raise usage("--corrected lists no cases and asks no judge.", "Use it with --width or --split alone.")
+        return _warned(app, compare_corrected(app.workspace, app.store, run_a, run_b, width, split))
+    if width is not None:
+        raise usage("--width is for a corrected interval.", "Add --corrected.")
     if judge is not None:
         from evalsweep.orchestrator.analysis.pairwise import Pairwise
         from evalsweep.orchestrator.planning.options import RunOptions
@@ -83,6 +100,48 @@ def runs(
     if error:
         error.data = data
         raise error
+    return data
+
+
+def _warned(app: App, record: Any) -> Any:
+    """The record's fields, once its warnings have gone where warnings go."""
+    import msgspec
+
+    data = msgspec.to_builtins(record)
+    for warning in data.pop("warnings", ()):
+        app.warn(warning)
+    return data
+
+
+@command(
+    "compare labels",
+    "evals label add --run latest --test-id t01 --label fail --by ann && evals compare labels --run latest --cases",
+    output=label_views.CHECK_FIELDS,
+    errors="run_not_found ambiguous_id scorer_not_found labeller_not_found invalid_label",
+    rows="disagreements",
+    view=label_views.check,
+)
+def labels(
+    app: App,
+    *,
+    run: flags.RunId,
+    scorer: Annotated[str | None, flags.text("Check this scorer, not each result's status.", "NAME")] = None,
+    by: Annotated[str | None, flags.text("Use only this labeller's labels.", "NAME")] = None,
+    against: Annotated[str | None, flags.text("An earlier judge; by default the run rescored.", "RUN")] = None,
+    width: Width = None,
+    cases: Annotated[bool, flags.switch("--cases", "List the disagreements, with the judge's reasons.")] = False,
+    limit: Annotated[int | None, flags.count("List only this many.")] = None,
+    everything: Annotated[bool, flags.switch("--all", "With nothing clipped.")] = False,
+) -> Any:
+    """Check a run's judge against labels, and correct its score by them."""
+    from evalsweep.cli.output import printing
+    from evalsweep.orchestrator.labels.checking import Checker
+    from evalsweep.orchestrator.labels.labelling import Labelling
+
+    checker = Checker(Labelling(app.workspace, app.store, run), scorer, by)
+    data = _warned(app, checker.check(width, against))
+    if cases or limit:
+        data["disagreements"] = [row if everything else printing.shortened(row) for row in checker.disagreements(limit)]
     return data
 
 

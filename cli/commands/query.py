@@ -14,7 +14,7 @@ Offset = Annotated[int, flags.count("Rows to pass over.", least=0)]
 Everything = Annotated[bool, flags.switch("--all", "Every row, with nothing clipped.")]
 
 
-def _page(app: App, rows: list[Any], total: int, offset: int, **asked: Any) -> Page:
+def paged(app: App, rows: list[Any], total: int, offset: int, **asked: Any) -> Page:
     if offset + len(rows) >= total:
         return Page(rows, total, None)
     style = {"fields": ",".join(app.fields) or None, "format": app.format, "json": app.json and not app.format}
@@ -72,7 +72,7 @@ def runs(
     )
     found, total = app.store.runs(wanted, limit or (None if everything else PAGE), offset)
     rows = found if everything or app.fields else [replace(run.brief(), gate_detail=None) for run in found]
-    return _page(app, rows, total, offset, **asdict(wanted), limit=limit, all=everything)
+    return paged(app, rows, total, offset, **asdict(wanted), limit=limit, all=everything)
 
 
 @command(
@@ -115,7 +115,7 @@ def results(
             for row, entry in zip(rows, entries, strict=True):
                 row["state_changes"] = entry.trace.state if entry.trace else []
     rows = rows if is_whole or not named.isdisjoint(DETAILS) else [printing.shortened(row) for row in rows]
-    return _page(
+    return paged(
         app,
         rows,
         total,

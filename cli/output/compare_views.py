@@ -5,7 +5,7 @@ from itertools import islice
 from typing import Any
 
 MOST_BYTES = 1140  # leaves room for the envelope in 1,200
-_VERDICTS = {"better": "B is better than A", "worse": "B is worse than A", "inconclusive": "Inconclusive"}
+VERDICTS = {"better": "B is better than A", "worse": "B is worse than A", "inconclusive": "Inconclusive"}
 
 
 def printed(comparison: Any, whole: bool = False) -> dict[str, Any]:
@@ -43,7 +43,7 @@ def _repeats(row: Any) -> dict[str, Any]:
     return {"pass@k": row.get("pass_at_k"), "pass^k": row.get("pass_all_k")}
 
 
-def _which_cases(data: Any) -> None:
+def which_cases(data: Any) -> None:
     from evalsweep.cli.output import terminal
     from evalsweep.orchestrator.analysis.pairing import listed_reasons
 
@@ -58,7 +58,7 @@ def verdict(data: Any) -> None:
 
     low, high = data["ci"]
     figures = f"{data['delta']:+.3g} (95% interval {low:+.3g} to {high:+.3g}), p = {beside(data['p_value'], ALPHA, 2)}"
-    terminal.say(f"{_VERDICTS[data['verdict']]}: {figures}", f"bold {terminal.COLOURS.get(data['verdict'], '')}")
+    terminal.say(f"{VERDICTS[data['verdict']]}: {figures}", f"bold {terminal.COLOURS.get(data['verdict'], '')}")
     terminal.say(f"{counted(data['cases'], 'case')}: {data['improved']:,} improved, {data['regressed']:,} regressed")
     if "note" in data:
         terminal.say(data["note"])
@@ -73,7 +73,7 @@ def comparison(data: Any) -> None:
     if "judge" in data:
         cost = terminal.formatted("cost_usd", data["judge_cost_usd"])
         terminal.say(f"Judged by {data['judge']}, cost {cost}; {data['inconsistent']:,} changed with the order")
-    _which_cases(data)
+    which_cases(data)
     terminal.say(f"Differs in: {', '.join(data['differs']) or 'nothing that was recorded'}\n")
     sides = [{"run": side.upper(), **data[side], **_latency(data[side])} for side in "ab"]
     terminal.table(sides, ("run", "id", "model", "prompt", "score", "ci", "status", "cost_usd", "p50_ms", "p95_ms"))
@@ -133,6 +133,6 @@ def ranking(data: Any) -> None:
     if sum(row["tied_with_best"] for row in rows) > 1 and data["cheapest"]:
         cheapest = next(row for row in rows if row["cheapest"])
         terminal.say(f"Cheapest of the best: {cheapest['model']} with {cheapest['prompt']}")
-    _which_cases(data)
+    which_cases(data)
     for run in data["not_ranked"]:
         terminal.say(f"Not ranked: {run['model']} with {run['prompt']} ({run['reason']})", "dim")

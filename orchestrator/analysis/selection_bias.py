@@ -16,14 +16,14 @@ def was_chosen_by(store: Store, run: StoredRun, other: StoredRun) -> bool:
         return False
     if run.plan.scoring == 1:  # the first plans did not record `only_failed`
         return other.plan.started_at < run.plan.started_at and run.scores.keys() == other.failures()
-    choosers = {plan.only_failed for plan in _ancestors(store, run.summary.id, True).values() if plan.only_failed}
+    choosers = {plan.only_failed for plan in ancestors(store, run.summary.id, True).values() if plan.only_failed}
     if choosers and other.summary.cached and run.scores.keys() <= other.failures():  # the same replies again
         return True
-    outputs = _ancestors(store, other.summary.id).keys()
-    return any(outputs & _ancestors(store, chooser).keys() for chooser in choosers)
+    outputs = ancestors(store, other.summary.id).keys()
+    return any(outputs & ancestors(store, chooser).keys() for chooser in choosers)
 
 
-def _ancestors(store: Store, run_id: str, retried: bool = False) -> dict[str, Plan]:
+def ancestors(store: Store, run_id: str, retried: bool = False) -> dict[str, Plan]:
     """The plans of a run and of those that it rescored, by run. With `retried`, also of those that it retried."""
     found: dict[str, Plan] = {}
     waiting = [run_id]

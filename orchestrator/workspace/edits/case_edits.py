@@ -38,7 +38,7 @@ def from_file(use_case: UseCase, name: str) -> dict[str, Given]:
     columns, label = Columns(use_case), "standard input" if name == "-" else name
     given: dict[str, Given] = {}
     with ExitStack() as stack, reading(label):
-        file = Path(name) if Path(name).suffix else _spooled(name, stack)
+        file = Path(name) if Path(name).suffix else spooled(name, stack)
         for found in cases.in_file(columns, file, label):
             if found.is_repeat:  # its number would change as other rows come and go
                 id_keys = ("id", columns.renames.get("id"))
@@ -54,7 +54,7 @@ def from_file(use_case: UseCase, name: str) -> dict[str, Given]:
     return given
 
 
-def _spooled(name: str, stack: ExitStack) -> Path:
+def spooled(name: str, stack: ExitStack) -> Path:
     """A pipe's content as a file, named for its format."""
     source = standard_input() if name == "-" else stack.enter_context(Path(name).open("rb"))  # noqa: SIM115
     start = source.read(1 << 16)

@@ -1,0 +1,186 @@
+"""`evals label`: people's and models' verdicts on outputs, which a judge is checked against."""
+
+from typing import Annotated, Any
+
+from evalsweep.cli.framework import flags
+from evalsweep.cli.framework.app import App
+from evalsweep.cli.framework.registry import RESULTS, command, group
+
+group("label", "Label outputs, to check a judge.", RESULTS)
+PAGE = 20
+CaseId = Annotated[str | None, flags.text("One case's id.", "ID", "--test-id", "--case")]
+Repeat = Annotated[int | None, flags.count("Which of its repeats, from 0, if their outputs differ.", least=0)]
+OfRun = Annotated[str | None, flags.text("Only the labels of this run's outputs.", "RUN")]
+OnlyBy = Annotated[str | None, flags.text("Only this labeller's.", "NAME")]
+ADD_ONE = "evals label add --run sim-large/v2 --test-id t01 --label pass --by ann"
+
+
+@command(
+    "label sample",
+    "evals label sample --run sim-large/v2 --count 20 --output labels.csv",
+    output="run count results path next",
+    errors="run_not_found ambiguous_id no_output already_exists",
+    writes=True,
+)
+def sample(
+    app: App,
+    run: flags.RunId,
+    output: Annotated[str, flags.text("The CSV file to write.", "FILE")],
+    count: Annotated[int, flags.count("How many results to label. Too many takes all.")] = 100,
+    by: Annotated[str | None, flags.text("Draw again those that only others have labelled.", "NAME")] = None,
+    force: flags.Force = False,
+) -> Any:
+    """Draw results at random into a sheet for labelling, without the judge's verdicts.
+
+    The draw is remembered. Asking again gives what is still unlabelled of it, and then further results."""
+    from pathlib import Path
+
+    from evalsweep.orchestrator.labels import sheets
+    from evalsweep.orchestrator.labels.labelling import Labelling
+
+    labelling, path = Labelling(app.workspace, app.store, run), Path(output)
+    sheets.check_writable(labelling, path, force)
+    trials, outputs = labelling.draw(count, by), labelling.outputs
+    if not app.dry_run:
+        sheets.write(outputs, trials, path)
+    if not trials:
+        app.warn(f"Every output of run {outputs.id} has a label already.")
+    following = app.again("label", "add", "--run", outputs.id, "--file", output, "--by", by or "NAME")
+    return {"run": outputs.id, "count": len(trials), "results": len(outputs.trials), "path": output, "next": following}
+
+
+@command(
+    "label add",
+    ADD_ONE,
+    output="run created added replaced unchanged drawn skipped path next",
+    errors="run_not_found ambiguous_id test_case_not_found no_output other_output invalid_label column_not_found",
+    writes=True,
+)
+def add(
+    app: App,
+    *,
+    run: flags.RunId,
+    by: Annotated[str, flags.text("Who made the labels.", "NAME")],
+    by_model: Annotated[bool, flags.switch("--by-model", "That is a model or an agent, not a person.")] = False,
+    file: Annotated[str | None, flags.text("A sheet with `label` filled in, or - for standard input.", "FILE")] = None,
+    column: Annotated[str | None, flags.text("Or the cases' NAME@meta column that holds labels.", "NAME")] = None,
+    test_id: CaseId = None,
+    repeat: Repeat = None,
+    label: Annotated[str | None, flags.text("That case's label.", "pass|fail")] = None,
+    note: Annotated[str | None, flags.text("Why.", "TEXT")] = None,
+) -> Any:
+    """Add labels of a run's outputs: from a sheet, from a column of the cases, or one by flags."""
+    from msgspec.structs import asdict
+
+    from evalsweep.orchestrator.errors import EvalsError, usage
+    from evalsweep.orchestrator.labels import sheets
+    from evalsweep.orchestrator.labels.labelling import Labelling, NewLabel
+
+    is_one = any(value is not None for value in (test_id, repeat, label, note))
+    if (file is not None) + (column is not None) + is_one != 1:
+        raise usage("Give the labels in one way.", "Use `--file F`, `--column NAME` or `--test-id ID --label pass`.")
+    labelling, skipped = Labelling(app.workspace, app.store, run), 0
+    if file is not None:
+        marks, skipped = sheets.read(labelling.outputs, file, app.warn)
+    elif column is not None:
+        marks = sheets.from_column(labelling, column, app.warn)
+    elif test_id is not None and (verdict := sheets.parse_label(label)):
+        marks = [NewLabel(labelling.outputs.find(test_id, repeat), verdict, note or "")]
+    else:
+        raise usage("One label needs a case and a verdict.", "Use `--test-id ID --label pass`, or `--label fail`.")
+    if not marks:
+        raise EvalsError("invalid_label", "The file has no label in it.", "Fill in its `label` column, and save it.")
+    saved = labelling.save(marks, by, by_model, from_draw=file is not None and labelling.are_mostly_drawn(marks))
+    if skipped:
+        app.warn(f"Skipped {skipped:,} of {skipped + len(marks):,} rows, which have no label.")
+    return {
+        "run": labelling.outputs.id,
+        "created": bool(saved.added or saved.replaced),
+        **asdict(saved),
+        "skipped": skipped,
+        "path": app.workspace.name_of(labelling.files.path_of(by.strip())),
+        "next": app.again("compare", "labels", "--run", labelling.outputs.id),
+    }
+
+
+def _chosen(
+    app: App, use_case: str | None, run: str | None, by: str | None, case: str | None, repeat: int | None
+) -> Any:
+    """The use case's label files, and those of its labels that fit."""
+    from evalsweep.orchestrator.errors import usage
+    from evalsweep.orchestrator.labels.files import LabelFiles
+    from evalsweep.orchestrator.labels.labelling import Labelling
+
+    if run is None:
+        if repeat is not None:
+            raise usage("A repeat is one of a run's.", "Add `--run RUN`.")
+        files = LabelFiles(app.workspace, app.use_case(use_case).name)
+        labels = [label for label in files.labels() if label.is_by(by)]
+    else:
+        labelling = Labelling(app.workspace, app.store, run)
+        files, outputs = labelling.files, labelling.outputs
+        if use_case not in (None, outputs.use_case.name):
+            raise usage(f"Run {outputs.id} is of the use case '{outputs.use_case.name}'.", "Leave out --use-case.")
+        served = (some for trial, some in labelling.labels(by).items() if repeat in (None, trial % outputs.repeat))
+        labels = list({id(label): label for some in served for label in some}.values())
+    return files, sorted((label for label in labels if case in (None, label.case)), key=lambda label: label.case)
+
+
+@command(
+    "label list",
+    f"{ADD_ONE} && evals label list --use-case triage",
+    output="case output_hash label by by_model note at drawn",
+    errors="use_case_not_found run_not_found ambiguous_id invalid_label",
+    columns="case label by by_model drawn note output_hash",
+)
+def list_(
+    app: App,
+    *,
+    use_case: flags.UseCaseName = None,
+    run: OfRun = None,
+    by: OnlyBy = None,
+    test_id: CaseId = None,
+    limit: Annotated[int | None, flags.count(f"Rows on a page; by default {PAGE}.")] = None,
+    offset: Annotated[int, flags.count("Rows to pass over.", least=0)] = 0,
+    everything: Annotated[bool, flags.switch("--all", "Every row.")] = False,
+) -> Any:
+    """List a use case's labels, by case."""
+    from evalsweep.cli.commands.query import paged
+
+    _, labels = _chosen(app, use_case, run, by, test_id, None)
+    fields = ("case", "output_hash", "label", "by", "by_model", "note", "at")
+    shown = labels[offset:][: limit or (None if everything else PAGE)]
+    rows = [{name: getattr(label, name) for name in fields} | {"drawn": bool(label.draw)} for label in shown]
+    return paged(app, rows, len(labels), offset, use_case=use_case, run=run, by=by, test_id=test_id, limit=limit)
+
+
+@command(
+    "label delete",
+    f"{ADD_ONE} && evals label delete --use-case triage --test-id t01 --by ann --yes",
+    output="deleted",
+    errors="use_case_not_found run_not_found ambiguous_id label_not_found confirmation_required",
+    writes=True,
+)
+def delete(
+    app: App,
+    *,
+    use_case: flags.UseCaseName = None,
+    run: OfRun = None,
+    by: OnlyBy = None,
+    test_id: CaseId = None,
+    repeat: Repeat = None,
+    yes: flags.Yes = False,
+) -> Any:
+    """Delete the labels of a case, a labeller or a run's outputs."""
+    from evalsweep.orchestrator.analysis.rounding import counted
+    from evalsweep.orchestrator.errors import EvalsError, usage
+
+    if run is None and by is None and test_id is None:
+        raise usage("Say which labels to delete.", "Use any of `--test-id ID`, `--by NAME` and `--run RUN`.")
+    files, labels = _chosen(app, use_case, run, by, test_id, repeat)
+    if not labels:
+        raise EvalsError("label_not_found", "No label fits.", "See `evals label list`.")
+    app.confirm(counted(len(labels), "label"), yes)
+    with app.workspace.editing():
+        files.delete(labels)
+    return {"deleted": len(labels)}

@@ -1,0 +1,219 @@
+"""Labels on their way to and from the user: the sheet that a labeller fills in, and a column of the cases."""
+
+import csv
+import io
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from evalsweep.orchestrator import escaping
+from evalsweep.orchestrator.analysis.identity import outputs_column
+from evalsweep.orchestrator.analysis.rounding import counted
+from evalsweep.orchestrator.conversion import as_text
+from evalsweep.orchestrator.errors import EvalsError, near, usage
+from evalsweep.orchestrator.files import replacing
+from evalsweep.orchestrator.labels.files import PassOrFail
+from evalsweep.orchestrator.labels.labelling import Labelling, NewLabel
+from evalsweep.orchestrator.labels.outputs import BlindResult, RunOutputs, said
+from evalsweep.orchestrator.records.cases import Case
+from evalsweep.orchestrator.templates import fold
+from evalsweep.orchestrator.workspace import cases
+from evalsweep.orchestrator.workspace.config import UseCase
+from evalsweep.orchestrator.workspace.edits.case_edits import spooled
+from evalsweep.orchestrator.workspace.formats import readers
+from evalsweep.orchestrator.workspace.formats.parsing import reading
+
+# `key` is first so that the byte-order mark, which Excel needs, spoils no name that a program would look for.
+COLUMNS = ("key", "case", "repeat", "input", "expected", "output", "label", "note")
+LONGEST_CELL = 32_000  # Excel cuts a cell at 32,767 characters
+_WORDS: dict[str, PassOrFail] = {
+    **dict.fromkeys(("pass", "passed", "yes", "y", "true", "1"), "pass"),
+    **dict.fromkeys(("fail", "failed", "no", "n", "false", "0"), "fail"),
+}
+_CLUES = readers.Clues(frozenset(COLUMNS))
+
+
+def parse_label(value: Any) -> PassOrFail | None:
+    """None for a blank, which skips the result."""
+    word = re.sub(r"(?<=^[01])[.,]0+$", "", _text(value).casefold())
+    if word and word not in _WORDS:
+        advice = "Write pass or fail, yes or no, or 1 or 0. Leave it blank to skip it, and put remarks under `note`."
+        raise EvalsError("invalid_label", f"{escaping.clipped(_text(value), 40)!r} is not a label.", advice)
+    return _WORDS.get(word)
+
+
+def _text(value: Any) -> str:
+    return "" if value is None else as_text(value).strip()
+
+
+def check_writable(labelling: Labelling, path: Path, force: bool) -> None:
+    """A sheet may be written over only if no work would be lost: its labels, if it has any, have been added."""
+    if path.suffix.lower() != ".csv":
+        raise usage("The sheet is written as CSV.", f"Name it {path.with_suffix('.csv').name}.")
+    if force or not (path.exists() and path.stat().st_size):
+        return
+    try:
+        (marks, _), served = read(labelling.outputs, str(path), lambda _: None), labelling.labels()
+        if all(any(label.label == mark.label for label in served.get(mark.trial, ())) for mark in marks):
+            return
+    except EvalsError:
+        pass
+    advice = "Name another file, add its labels with `evals label add`, or add --force to replace it."
+    raise EvalsError("already_exists", f"{path} exists, and may hold labels that have not been added.", advice)
+
+
+def write(outputs: RunOutputs, trials: Sequence[int], path: Path) -> None:
+    has_steps = any(entry.trace or entry.result.tool_calls for entry in outputs.scored(trials))
+    names = [*COLUMNS[:5], *["transcript"] * has_steps, *COLUMNS[5:]]
+    with replacing(path) as file:
+        text = io.TextIOWrapper(file, encoding="utf-8-sig", errors="replace", newline="")
+        writer = csv.writer(text)
+        writer.writerow(names)
+        for cells in map(_cells, outputs.blind(trials)):
+            writer.writerow(escaping.for_spreadsheet(_fitting(cells.get(name, ""))) for name in names)
+        text.detach()
+
+
+def _cells(result: BlindResult) -> dict[str, str]:
+    named = len(result.input) > 1
+    return {
+        "key": result.key,
+        "case": result.case,
+        "repeat": str(result.repeat),
+        "input": "\n".join(f"{name}: " * named + text for name, text in result.input.items()),
+        "expected": result.expected or "",
+        "transcript": "\n".join(f"{passage.label}: {passage.text}" for passage in result.transcript),
+        "output": result.output,
+    }
+
+
+def _fitting(text: str) -> str:
+    """Keeps the end too, where the answer is."""
+    if (extra := len(text) - LONGEST_CELL) <= 0:
+        return text
+    return f"{text[: LONGEST_CELL // 2]}\n[{counted(extra, 'character')} left out]\n{text[-LONGEST_CELL // 2 :]}"
+
+
+def read(outputs: RunOutputs, name: str, warn: Callable[[str], None]) -> tuple[list[NewLabel], int]:
+    """A label for each output in a file, or in standard input for `-`, and how many rows have none."""
+    marks, blank, sheet = [], 0, _SheetReader(outputs)
+    with ExitStack() as stack, reading("standard input" if name == "-" else name):
+        path = Path(name) if Path(name).suffix else spooled(name, stack)
+        if path.suffix.lower() not in readers.READERS:
+            advice = f"Save it as one of {' '.join(readers.READERS)}."
+            raise EvalsError("unknown_format", f"{path.name} is in no format that can be read.", advice)
+        for row in readers.rows(path, _CLUES):
+            try:
+                mark = sheet.mark({fold(column): value for column, value in row.values.items()})
+            except EvalsError as error:
+                error.line = row.line
+                raise
+            marks += [mark] if mark else []
+            blank += not mark
+    return _consistent(outputs, marks, warn), blank
+
+
+class _SheetReader:
+    """Reads rows of labels for one run. A row names its result by `key` or, without one, by `case` and `repeat`."""
+
+    def __init__(self, outputs: RunOutputs) -> None:
+        self.outputs = outputs
+
+    @cached_property
+    def _by_key(self) -> dict[str, int]:
+        return dict(zip(self.outputs.keys(self.outputs.trials), self.outputs.trials, strict=True))
+
+    def mark(self, row: dict[str, Any]) -> NewLabel | None:
+        if "label" not in row or not row.keys() & {"key", "case"}:
+            message = f"The file needs the columns `case` and `label`, and has {escaping.clipped(', '.join(row), 200)}."
+            raise EvalsError("column_not_found", message, "Keep the header that `evals label sample` wrote.")
+        if not (label := parse_label(row["label"])):
+            return None
+        key, case = _text(row.get("key")), _text(row.get("case"))
+        trial = self._by_its_key(key, case) if key else self._by_its_case(case, row)
+        return NewLabel(trial, label, _text(row.get("note", row.get("notes"))))
+
+    def _by_its_key(self, key: str, case: str) -> int:
+        if (trial := self._by_key.get(key)) is None:
+            raise self._other_output(case)
+        own = self.outputs.case_id(trial)
+        if case != own and case in self.outputs.positions and not re.search(r"^[-+.\d]+(e[-+]?\d+)?$", own, re.I):
+            message = f"This row says case '{case}', but has the key of case '{own}'."
+            raise EvalsError("invalid_label", message, "Sort whole rows. In a row of your own, leave `key` blank.")
+        return trial
+
+    def _by_its_case(self, case: str, row: dict[str, Any]) -> int:
+        if not re.fullmatch(r"(\d{1,9}([.,]0+)?)?", repeat := _text(row.get("repeat"))):
+            raise EvalsError("invalid_label", f"{repeat[:40]!r} is not the number of a repeat.", "Count them from 0.")
+        case = case if case in self.outputs.positions else case.removeprefix("'")
+        trial = self.outputs.find(case, int(re.split("[.,]", repeat)[0]) if repeat else None)
+        if shown := _letters(_text(row.get("output"))):
+            (entry,) = self.outputs.scored([trial])
+            if shown not in (_letters(said(entry.result)), _letters(_fitting(said(entry.result)))):
+                raise self._other_output(case)
+        return trial
+
+    def _other_output(self, case: str) -> EvalsError:
+        message = f"This row, of case '{case}', is about an output that run {self.outputs.id} does not have."
+        return EvalsError("other_output", message, "Give --run the run that the file was drawn from.")
+
+
+def _letters(text: str) -> str:
+    """What is left of a text however a spreadsheet has saved it. It may respell a number or a date in any way."""
+    return "".join(filter(str.isalpha, text.replace("\\x00", ""))).casefold()
+
+
+def _consistent(outputs: RunOutputs, marks: list[NewLabel], warn: Callable[[str], None]) -> list[NewLabel]:
+    """An output that the file both passes and fails gets no label."""
+    first: dict[tuple[str, str], NewLabel] = {}
+    torn = set()
+    for mark, identity in zip(marks, outputs.identities([mark.trial for mark in marks]), strict=True):
+        if first.setdefault(identity, mark).label != mark.label:
+            torn.add(identity)
+    if torn:
+        warn(f"Left out {counted(len(torn), 'output')} labelled both pass and fail, as that of case '{min(torn)[0]}'.")
+    return [mark for identity, mark in first.items() if identity not in torn]
+
+
+def from_column(labelling: Labelling, column: str, warn: Callable[[str], None]) -> list[NewLabel]:
+    """The labels in a NAME@meta column, as the case files have it today or else as the run stored it."""
+    outputs, name, names = labelling.outputs, fold(column.strip().removesuffix("@meta")), set[str]()
+    for source in (_unchanged_today(labelling), (case for _, case in outputs.sweep.cases(outputs.tally.run.use_case))):
+        found = []
+        for case in source:
+            names.update(case.meta)
+            value = next((value for key, value in case.meta.items() if fold(key) == name), None)
+            try:
+                label = parse_label(value)
+            except EvalsError as error:
+                error.message = f"In case '{case.id}': {error.message}"
+                raise
+            if label:
+                found.append((case.id, label))
+        if found:
+            break
+    else:
+        message = f"No case of run {outputs.id} has a label in a column '{name}@meta'."
+        advice = "End the name of the labels' column in @meta, which keeps it from the judge."
+        raise EvalsError("column_not_found", message, advice, alternatives=near(name, names))
+    if not outputs_column(outputs.tally.run):
+        warn(f"The column does not say which outputs it labels. It was taken to be about those of run {outputs.id}.")
+    outputs.hashes(outputs.trials)
+    answered = ((case, label) for case, label in found if any(outputs.hashes(outputs.repeats_of(case))))
+    return [NewLabel(outputs.find(case, None), label) for case, label in answered]
+
+
+def _unchanged_today(labelling: Labelling) -> Iterator[Case]:
+    """Today's cases that ask what the run's did and, if its outputs were a column, have the same one."""
+    outputs, column = labelling.outputs, outputs_column(labelling.outputs.tally.run)
+    if outputs.use_case.name not in labelling.workspace.use_cases():
+        return
+    for found in cases.load(UseCase(labelling.workspace, outputs.use_case.name)):
+        if (position := outputs.positions.get(found.case.id)) is not None:
+            then = outputs.sweep.case_at(outputs.tally.run.use_case, position)
+            names = [*outputs.inputs.question(then)[0], *(name for name in then.vars if fold(name) == column)]
+            if then.narrowed(names).question() == found.case.narrowed(names).question():
+                yield found.case
