@@ -101,7 +101,7 @@ class Engine:
         by_quota = defaultdict(list)
         for name, spec in models.items():
             endpoint = (spec.base_url or "").removesuffix("/v1")
-            by_quota[endpoint, spec.model if endpoint else name].append(name)
+            by_quota[endpoint, spec.model if endpoint else spec.variant_of or name].append(name)
         connections = _connections_each(len(self.clients) + len(models))
         for quota, names in by_quota.items():
             if not (lane := self._lanes.get(quota)):

@@ -108,6 +108,15 @@ def identifier(name: str) -> str:
     return re.sub(r"[\W_]+", "_", name.casefold()).strip("_") or name
 
 
+def with_vars(case: Case, values: Json) -> Case:
+    """The case as a run of a grid is given it. Each value takes the place of any column that is its namesake."""
+    if not values:
+        return case
+    taken = set(map(identifier, values))
+    kept = case.narrowed({name for name in case.vars if identifier(name) not in taken})
+    return msgspec.structs.replace(kept, vars=kept.vars | values)
+
+
 def names_in(*sources: str) -> frozenset[str]:
     """The `identifier` of each variable that these templates read."""
     return frozenset(identifier(name) for source in sources for name in compiled(source).names)

@@ -60,6 +60,7 @@ class ModelSpec(Struct, kw_only=True, omit_defaults=True):
     adapter: str | None = None
     args: Json = {}
     definition: Json | None = None  # the adapter file's content, filled in when a plan is made
+    variant_of: str | None = None  # in a plan: the model that this is, with other `params` from a grid
 
     @property
     def cap_name(self) -> str | None:

@@ -9,7 +9,7 @@ from evalsweep.cli.framework.registry import RESULTS, command, group
 group("baseline", "Committed scores that gates compare with.", RESULTS)
 Name = Annotated[str, flags.text("The baseline's name, such as main.", "NAME", "--name")]
 Owner = Annotated[str | None, flags.text("Only this use case.", "NAME", "--use-case")]
-FIELDS = "name use_case score cases partial split run model prompt started_at path"
+FIELDS = "name use_case score cases partial split run model prompt variant started_at path"
 
 
 @command(

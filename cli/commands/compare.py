@@ -14,7 +14,7 @@ Width = Annotated[
 ]
 RANKING_FIELDS = (
     "use_case split prompts_tried"
-    " cases left_out differs best cheapest ranking not_ranked rank id model prompt status partial score ci"
+    " cases left_out differs best cheapest ranking not_ranked rank id model prompt variant status partial score ci"
     " cost_usd latency_ms k pass_at_k pass_all_k flaky delta p_holm tied_with_best"
     " user_cost_usd max_steps_reached max_turns_reached tool_errors"
 )

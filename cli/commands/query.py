@@ -39,7 +39,7 @@ def _lean(result: Any) -> Any:
     "query runs",
     "evals query runs --use-case triage --score-min 0.8",
     output=views.RUN_FIELDS,
-    columns="id use_case model prompt score status ci started_at gate cost_usd",
+    columns="id use_case model prompt variant score status ci started_at gate cost_usd",
     view=views.runs,
 )
 def runs(

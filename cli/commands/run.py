@@ -29,10 +29,11 @@ ERRORS = "split_not_found trial_errors max_cost_reached unknown_price gate_faile
     "run",
     "evals run --use-case triage --all-models --all-prompts",
     "evals run --use-case triage --model sim-large --fast --summary --quiet",
+    "evals run --use-case triage --model sim-large --param max_tokens=1,50 --summary",
     "evals run --resume latest",
     output=f"{views.STREAM_FIELDS} {views.PREVIEW_FIELDS} next",
     errors="use_case_not_found model_not_found missing_key key_command_failed auth_failed unreachable"
-    f" quota_exhausted {ERRORS}",
+    f" idle_setting quota_exhausted {ERRORS}",
     writes=True,
     spends=True,
     section=RUN,
@@ -52,8 +53,11 @@ def run(
     from evalsweep.cli.output import streams
     from evalsweep.orchestrator.planning.options import RunOptions
     from evalsweep.orchestrator.sweeps.launch import Launch
+    from evalsweep.orchestrator.workspace import grids
 
     fields = asdict(what) | asdict(cases) | asdict(pace) | asdict(gates) | asdict(place)
+    for name in ("param", "var"):
+        fields[name] = grids.of_flags(f"--{name}", flags.pairs(f"--{name}", fields[name])) or None
     launch = Launch(app.workspace, RunOptions(**fields, explain=output.explain, note=output.note))
     return streams.show(app, launch, output.summary, output.output)
 

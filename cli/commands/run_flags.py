@@ -30,6 +30,8 @@ class WhatFlags:
     all_models: Annotated[bool, switch("--all-models", "Every model in evals.yaml.", WHAT)] = False
     prompt: Annotated[list[str] | None, text("By default the highest version.", "VERSION", panel=WHAT)] = None
     all_prompts: Annotated[bool, switch("--all-prompts", "Every prompt version.", WHAT)] = False
+    param: Annotated[list[str] | None, text("A run for each value of this param.", "NAME=A,B", panel=WHAT)] = None
+    var: Annotated[list[str] | None, text("A run for each value of this variable.", "NAME=A,B", panel=WHAT)] = None
     resume: Annotated[str | None, text("Finish this sweep, and retry its errors.", "SWEEP", panel=WHAT)] = None
 
     def __post_init__(self) -> None:

@@ -78,7 +78,7 @@ def wait(
 @command(
     "sweep logs",
     "evals sweep logs --id latest",
-    output="event sweep status total done failed errors models model job count code message resume",
+    output="event sweep status total done failed errors models variants model job count code message resume",
     errors="sweep_not_found",
     columns="event model count status done total message",
 )

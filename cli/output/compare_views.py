@@ -76,7 +76,9 @@ def comparison(data: Any) -> None:
     which_cases(data)
     terminal.say(f"Differs in: {', '.join(data['differs']) or 'nothing that was recorded'}\n")
     sides = [{"run": side.upper(), **data[side], **_latency(data[side])} for side in "ab"]
-    terminal.table(sides, ("run", "id", "model", "prompt", "score", "ci", "status", "cost_usd", "p50_ms", "p95_ms"))
+    terminal.table(
+        sides, ("run", "id", "model", "prompt", "variant", "score", "ci", "status", "cost_usd", "p50_ms", "p95_ms")
+    )
     terminal.steps_table(sides)
     if repeated := [side | _repeats(side) for side in sides if "k" in side]:
         terminal.say("")
@@ -115,6 +117,12 @@ def _endings(regression: Any) -> dict[str, Any]:
     return {f"output_{side}": f"({end}) {regression[f'output_{side}']}" for side, end in ends.items() if end}
 
 
+def _name(run: Any) -> str:
+    from evalsweep.orchestrator.records import variants
+
+    return variants.after(f"{run['model']} with {run['prompt']}", run.get("variant", {}))
+
+
 def ranking(data: Any) -> None:
     from evalsweep.cli.output import terminal
     from evalsweep.orchestrator.analysis.rounding import ALPHA, beside, counted
@@ -125,14 +133,14 @@ def ranking(data: Any) -> None:
         shown = {"p_holm": row["p_holm"] and beside(row["p_holm"], ALPHA, 2), **_latency(row), **_repeats(row)}
         rows.append(row | shown | {"verdict": standing})
     shared = [name for name in ("model", "prompt") if len(rows) > 1 and len({row[name] for row in rows}) == 1]
-    columns = ["rank", "model", "prompt", "score", "ci", "verdict", "cost_usd", "pass@k", "pass^k", "flaky"]
+    columns = ["rank", "model", "prompt", "variant", "score", "ci", "verdict", "cost_usd", "pass@k", "pass^k", "flaky"]
     terminal.table(rows, [name for name in (*columns, "p_holm", "id", "p50_ms", "p95_ms") if name not in shared])
     terminal.steps_table(rows)
     facts = [f"{counted(data['cases'], 'case')} in common", *(f"{name} {rows[0][name]}" for name in shared)]
     terminal.say("\n" + ", ".join(facts))
     if sum(row["tied_with_best"] for row in rows) > 1 and data["cheapest"]:
         cheapest = next(row for row in rows if row["cheapest"])
-        terminal.say(f"Cheapest of the best: {cheapest['model']} with {cheapest['prompt']}")
+        terminal.say(f"Cheapest of the best: {_name(cheapest)}")
     which_cases(data)
     for run in data["not_ranked"]:
-        terminal.say(f"Not ranked: {run['model']} with {run['prompt']} ({run['reason']})", "dim")
+        terminal.say(f"Not ranked: {_name(run)} ({run['reason']})", "dim")

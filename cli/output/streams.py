@@ -42,7 +42,7 @@ class SweepPrinter:
 
     def __init__(self, app: App, summary: bool, stack: ExitStack) -> None:
         self.app, self.summary, self.stack = app, summary, stack
-        self.bars = None
+        self.bars, self._is_grid = None, False
         if app.watched and not app.quiet:
             from evalsweep.cli.output.progress import Bars
 
@@ -53,6 +53,7 @@ class SweepPrinter:
         for item in items:
             if not isinstance(item, dict):
                 continue
+            self._is_grid |= "variants" in item
             if self.bars:
                 self.bars.show(item)
             elif not self.app.quiet or item["event"] == "warning":
@@ -71,7 +72,7 @@ class SweepPrinter:
                 sys.stdout.buffer.write(b"".join(line + b"\n" for line in lines))
                 sys.stdout.buffer.flush()
         if app.style == "csv":
-            columns = app.fields or CSV_COLUMNS.split()
+            columns = app.fields or [*CSV_COLUMNS.split(), *["variant"] * self._is_grid]
             rows = [printing.pick(row, columns).values() for row in msgspec.to_builtins(results)]
             printing.write_csv(rows if app.streamed else [columns, *rows])
             app.streamed = True

@@ -11,6 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from evalsweep.orchestrator import escaping
+from evalsweep.orchestrator.records import variants
 from evalsweep.orchestrator.records.summaries import STEP_COUNTS
 from evalsweep.orchestrator.reports.outcomes import for_people, split_note
 from evalsweep.providers.records import Json
@@ -54,6 +55,8 @@ def formatted(name: str, value: Any) -> str:
         if 0 < value < 0.0001:  # it would round to nothing
             return f"${value:.10f}".rstrip("0")
         return f"${value:.4f}" if 0 < value < 1 else f"${value:.2f}"
+    if name == "variant" and isinstance(value, dict):
+        return escaping.printable(variants.text(value))
     if name == "started_at":
         return f"{value[:10]} {value[11:16]}Z"
     if isinstance(value, bool):
@@ -78,6 +81,8 @@ def table(rows: Sequence[Json], columns: Sequence[str] = (), whole: bool = False
         return
     widths = {name: max(len(name), *(text.cell_len for text in texts[name])) for name in names}
     least = {name: width if name in _WHOLE else min(width, 12) for name, width in widths.items()}
+    if "variant" in least:  # a line for each setting at the most
+        least["variant"] = min(30, max(cell_len(word) for text in texts["variant"] for word in text.plain.split()))
     screen, hidden = console(), list[str]()
     while columns and len(names) > 3 and sum(least[name] + 2 for name in names) - 2 > screen.width:
         hidden.insert(0, names.pop())

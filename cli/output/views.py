@@ -4,13 +4,14 @@ import shlex
 from typing import Any
 
 RUN_FIELDS = (
-    "id use_case model prompt status score ci passed failed errors unscored cached cost_usd judge_cost_usd pending"
+    "id use_case model prompt variant"
+    " status score ci passed failed errors unscored cached cost_usd judge_cost_usd pending"
     " known_cost_usd user_cost_usd max_steps_reached max_turns_reached tool_errors"
     " truncated unparsed abandoned_calls partial stopped_after split prompts_tried"
     " gate gate_detail by_scorer by_tag model_ids sweep started_at note"
 )
 RESULT_FIELDS = (
-    "run use_case model prompt case repeat status score output scores usage cost_usd latency_ms attempts cached"
+    "run use_case model prompt variant case repeat status score output scores usage cost_usd latency_ms attempts cached"
     " error finish_reason reasoning tool_calls refusal ttft_ms model_id original_cost_usd steps stop_reason"
     " user_cost_usd"
 )
@@ -38,7 +39,7 @@ def sweep(data: Any) -> None:
         if any(run.get(name) for run in runs)
     ]
     eventful = any(map(_is_eventful, runs))
-    columns = ["id", "use_case", "model", "prompt", "score", "ci", "gate", *["status"] * eventful, *counts]
+    columns = ["id", "use_case", "model", "prompt", "variant", "score", "ci", "gate", *["status"] * eventful, *counts]
     columns += ["passed", "failed", "cost_usd", *["cached"] * any(run["cached"] for run in runs)]
     terminal.table(runs, [name for name in columns if name not in shared])
     if len(scorers := dict.fromkeys(name for run in runs for name in run.get("by_scorer", ()))) > 1:
@@ -127,7 +128,7 @@ def runs(rows: Any) -> None:
 
     shared = len({row["use_case"] for row in rows}) == 1
     eventful = any(map(_is_eventful, rows))
-    first = ["id", *["use_case"] * (not shared), "model", "prompt", "split", "score", *["status"] * eventful]
+    first = ["id", *["use_case"] * (not shared), "model", "prompt", "variant", "split", "score", *["status"] * eventful]
     terminal.show(rows, [*first, "ci", "started_at", "gate", "cost_usd", "note"])
     terminal.steps_table(rows)
     if shared:

@@ -40,6 +40,7 @@ class BaselineSummary(Struct, omit_defaults=True, kw_only=True):
     run: str
     model: str
     prompt: str
+    variant: Json = {}
     started_at: str
     path: str
     created: bool | None = None  # whether `put` wrote it
@@ -52,6 +53,7 @@ class Baseline(Struct, kw_only=True):
     run: str
     model: str
     prompt: str
+    variant: Json = {}
     started_at: str
     partial: bool = False
     split: str | None = None
@@ -78,6 +80,7 @@ class Baseline(Struct, kw_only=True):
             run=self.run,
             model=self.model,
             prompt=self.prompt,
+            variant=self.variant,
             started_at=self.started_at,
             path=path,
         )
@@ -102,6 +105,7 @@ def of_state(state: SweepState, run: RunSummary) -> Baseline:
         run=run.id,
         model=run.model,
         prompt=run.prompt,
+        variant=run.variant,
         started_at=plan.started_at,
         partial=bool(why_not_whole(run)),
         split=run.split,
@@ -193,7 +197,7 @@ def _text(baseline: Baseline) -> str:
 
     head = msgspec.to_builtins(baseline)
     blocks = [block(name, cases) for name in ("cases", "checks") if (cases := head.pop(name))]
-    names = ("split", "scorers", "scoring", "repeat", "scorer_files", "user")
+    names = ("variant", "split", "scorers", "scoring", "repeat", "scorer_files", "user")
     scored_by = {name: value for name in names if (value := head.pop(name))}
     lines = [*members(head), ", ".join(members(scored_by)), *blocks]
     return "{\n  " + ",\n  ".join(lines) + "\n}\n"

@@ -19,6 +19,7 @@ from evalsweep.providers.records import Json
 _IMPLIED: dict[str, set[str]] = {
     "model": {"model_id", "provider", "endpoint", "params"},
     "prompt": {"prompt_text"},
+    "variant": {"params"},
     "repeat": set(),
 }
 
@@ -39,7 +40,7 @@ def scoring_differs(sweep: SweepFolder, run: RunPlan, results: Iterable[Result],
 
 
 def _setup(run: StoredRun, ids: Sequence[str]) -> Json:
-    spec, use_case = run.plan.models[run.summary.model], run.use_case
+    spec, use_case = run.plan.models[run.tally.run.model], run.use_case
     prompt = use_case.prompts.get(run.summary.prompt)
     own_scorers = [(case.id, case.scorers) for case in run.cases(ids) if case.scorers]
     app = [spec.function, spec.command, spec.definition, spec.args]
@@ -52,6 +53,7 @@ def _setup(run: StoredRun, ids: Sequence[str]) -> Json:
         "params": spec.params,
         "reasoning_tags": spec.reasoning_tags,
         "prompt": run.summary.prompt,
+        "variant": run.summary.variant,
         "prompt_text": prompt and prompt.messages,
         "tools": msgspec.to_builtins([_tool(spec) for spec in use_case.tool_specs] or use_case.tools),
         "max_steps": use_case.max_steps or MAX_STEPS,

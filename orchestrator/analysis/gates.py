@@ -13,6 +13,7 @@ from evalsweep.orchestrator.analysis.baselines import LATEST, NONE
 from evalsweep.orchestrator.analysis.references import Reference
 from evalsweep.orchestrator.analysis.rounding import ALPHA, NOISE, beside, counted, least_p_value
 from evalsweep.orchestrator.errors import EvalsError, Exit
+from evalsweep.orchestrator.records import variants
 from evalsweep.orchestrator.records.cases import digest
 from evalsweep.orchestrator.records.summaries import Gate, GateDetail, RunSummary
 from evalsweep.orchestrator.scoring.version import SCORING_VERSION
@@ -55,7 +56,7 @@ def decide(state: SweepState, warn: Callable[[str], None]) -> list[Gated]:
         if (gate := state.plan.use_cases[position].gate) is None:
             continue
         if run.status == "dropped":
-            warn(f"Run {run.id} ({run.model}, {run.prompt}) was dropped from the race, so it is not gated.")
+            warn(f"Run {run.id} ({variants.listed(run)}) was dropped from the race, so it is not gated.")
             continue
         checks.append(check := _Check(run, gate))
         if flaw := _flaw(run):
@@ -161,6 +162,7 @@ def _how_to_remake(run: RunSummary, reference: Reference, repeat: int) -> str:
         words += ["--split", baseline.split] if baseline.split else []
         words += ["--repeat", str(repeat)] * (repeat > 1)
         first = f"`evals run {shlex.join(words)} --baseline {NONE}`, on the model and prompt as they were"
+        first += f", with {variants.text(baseline.variant)}" * bool(baseline.variant)
     if not reference.is_file():
         return f"Remake the baseline with {first}, and gate on that run."
     flags = shlex.join(["--name", reference.name, "--force", *["--partial"] * baseline.partial])
@@ -184,7 +186,7 @@ def _check_differences(checks: list[_Check], warn: Callable[[str], None]) -> Non
         if difference.verdict == "worse" and not check.fails and -difference.delta > check.gate.tolerance + NOISE:
             run, alone = check.run, beside(difference.p_value, ALPHA, 2)
             warn(
-                f"Run {run.id} ({run.use_case}, {run.model}, {run.prompt}) passes only by the correction for"
+                f"Run {run.id} ({run.use_case}, {variants.listed(run)}) passes only by the correction for"
                 f" {tests} gated runs. Gated alone, it would fail (p = {alone})."
             )
 
@@ -229,7 +231,8 @@ def failure(state: SweepState) -> EvalsError | None:
         return None
     first, detail = state.plan.run(failed[0].run), failed[0].detail
     others = f" {counted(len(failed) - 1, 'other run')} failed too." if len(failed) > 1 else ""
-    message = f"Run {first.id} ({first.model}, {first.prompt}) failed its gate. {detail.reason}{others}"
+    name = variants.listed(replace(first, model=state.plan.model_name(first)))
+    message = f"Run {first.id} ({name}) failed its gate. {detail.reason}{others}"
     advice = f"See `evals query results --run {first.id} --status fail`."
     if detail.baseline and detail.delta is None:
         advice = "Run all the cases. If they were changed on purpose, renew the baseline with `evals baseline set`."

@@ -16,6 +16,7 @@ from evalsweep.orchestrator.analysis.rounding import ALPHA, rounded
 from evalsweep.orchestrator.analysis.significance import holm
 from evalsweep.orchestrator.analysis.stored_runs import StoredRun
 from evalsweep.orchestrator.errors import EvalsError, not_found
+from evalsweep.orchestrator.records import variants
 from evalsweep.orchestrator.records.comparisons import RankedRun, Ranking, UnrankedRun
 from evalsweep.orchestrator.records.summaries import RunSummary
 from evalsweep.orchestrator.store.queries import RunFilter, Store
@@ -66,7 +67,7 @@ def rank(store: Store, runs: list[RunSummary], partial: bool = False, split: str
         best=rows[0].id if rows else None,
         cheapest=next((row.id for row in rows if row.cheapest), None),
         ranking=rows,
-        not_ranked=[UnrankedRun(run.id, run.model, run.prompt, reason) for run in runs if (reason := reasons[run.id])],
+        not_ranked=[UnrankedRun.of(run, reason) for run in runs if (reason := reasons[run.id])],
     )
 
 
@@ -171,7 +172,7 @@ def rank_latest(
     data = rank(store, chosen, partial, split)
     entrants = {getattr(run, axis) for run in chosen}
     unlike = {getattr(run, axis): run for run in reversed(runs) if getattr(run, axis) not in entrants}
-    data.not_ranked += [UnrankedRun(run.id, run.model, run.prompt, OTHER_SPLIT) for run in unlike.values()]
+    data.not_ranked += [UnrankedRun.of(run, OTHER_SPLIT) for run in unlike.values()]
     if split is None and runs[0].split not in (like, None):
         store.index.warn(f"Runs of the split '{runs[0].split}' are ranked apart. Add `--split {runs[0].split}`.")
     if data.ranking:
@@ -199,12 +200,17 @@ def _warn_of_unlike_runs(data: Ranking, other: str, partial: bool, warn: Callabl
         warn(f"Runs that lack cases which the others have are not ranked. {advice}")
 
 
+def _entrant(run: RunSummary, axis: str) -> tuple[str, str]:
+    """Each variant has a place of its own, or a model would be ranked by whichever happened to come first."""
+    return getattr(run, axis), variants.key(run.variant)
+
+
 def _latest(store: Store, newest_first: Sequence[RunSummary], axis: str, other: str, partial: bool) -> list[RunSummary]:
     """Like is set against like: at the value of `other` that most entrants have a whole run with.
 
     Of several such prompts, that is the newest. Of several such models, it is the best."""
     whole = [run for run in newest_first if not why_not_ranked(run, partial)]
-    cells = {(getattr(run, axis), getattr(run, other)): run for run in reversed(whole)}
+    cells = {(_entrant(run, axis), getattr(run, other)): run for run in reversed(whole)}
     shared = Counter(value for _, value in cells)
     oldest_first = sorted(whole, key=lambda run: run.started_at or "")  # in a sweep, higher versions come later
     usual = max((getattr(run, other) for run in reversed(oldest_first)), key=shared.__getitem__, default="")
@@ -212,9 +218,9 @@ def _latest(store: Store, newest_first: Sequence[RunSummary], axis: str, other: 
     if len({run.model for run in rivals}) > 1:
         usual = _best_model(store, rivals)
         store.index.warn(f"The prompts are ranked on {usual}, the model with the best score. --model names another.")
-    chosen: dict[str, RunSummary] = {}
+    chosen: dict[tuple[str, str], RunSummary] = {}
     for run in (*(run for run in whole if getattr(run, other) == usual), *whole, *newest_first):
-        chosen.setdefault(getattr(run, axis), run)
+        chosen.setdefault(_entrant(run, axis), run)
     return list(chosen.values())
 
 

@@ -6,12 +6,15 @@ from typing import TypeVar
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from evalsweep.orchestrator.analysis import baselines
 from evalsweep.orchestrator.analysis.baselines import LATEST, NONE, Baseline
 from evalsweep.orchestrator.errors import EvalsError, near, usage
+from evalsweep.orchestrator.records import variants
 from evalsweep.orchestrator.records.splits import CaseSplit
 from evalsweep.orchestrator.records.summaries import RunSummary
+from evalsweep.orchestrator.records.variants import NamedRun
 from evalsweep.orchestrator.store.plan import Plan, RunPlan, UseCasePlan
 from evalsweep.orchestrator.store.queries import RunFilter, Store
 from evalsweep.orchestrator.workspace.root import Workspace
@@ -24,11 +27,11 @@ class Reference(Struct):
 
     name: str  # as it was given
     runs: list[Baseline]  # several, where the name stands for a sweep
-    held_to: dict[str, str] = {}  # the id of one of those for each MODEL/PROMPT
+    held_to: dict[str, str] = {}  # the id of one of those for each gated run, by its `variants.reference`
     in_store: bool = False  # whether their outputs are at hand, to be scored again
 
-    def for_run(self, run: RunPlan | RunSummary) -> Baseline:
-        chosen = self.held_to.get(_label(run))
+    def for_run(self, run: RunSummary) -> Baseline:
+        chosen = self.held_to.get(variants.reference(run))
         return _nearest([one for one in self.runs if one.run == chosen] or self.runs, run)
 
     def is_file(self) -> bool:
@@ -48,12 +51,12 @@ def is_sound(use_case: UseCasePlan) -> bool:
     return not found or bool(found.runs)
 
 
-def _label(run: RunPlan | RunSummary) -> str:
-    return f"{run.model}/{run.prompt}"
+def _nearest(candidates: Sequence[Candidate], run: NamedRun) -> Candidate:
+    def likeness(other: Candidate) -> tuple[bool, bool, int]:
+        unshared = set(variants.terms(other.variant)) ^ set(variants.terms(run.variant))
+        return other.model == run.model, other.prompt == run.prompt, -len(unshared)
 
-
-def _nearest(candidates: Sequence[Candidate], run: RunPlan | RunSummary) -> Candidate:
-    return max(candidates, key=lambda other: (other.model == run.model, other.prompt == run.prompt))
+    return max(candidates, key=likeness)
 
 
 def resolve(name: str, plan: Plan, position: int, workspace: Workspace, store: Store) -> Reference:
@@ -75,7 +78,7 @@ def _cut(baseline: Baseline, split: CaseSplit, name: str) -> Baseline:
     if not cases:
         message = f"The baseline '{name}' has no case of the split '{split.name}'."
         raise usage(message, f"Name one that has, or add `--baseline {NONE}`.")
-    return msgspec.structs.replace(baseline, cases=cases, checks=checks)
+    return replace(baseline, cases=cases, checks=checks)
 
 
 def _find(name: str, plan: Plan, position: int, workspace: Workspace, store: Store) -> Reference:
@@ -88,11 +91,11 @@ def _find(name: str, plan: Plan, position: int, workspace: Workspace, store: Sto
         if source and baseline.repeat is None:
             baseline = baselines.with_repeats_of(baseline, baselines.of_run(store, source))
         return Reference(name, [baseline], in_store=bool(source))
-    gated = [run for run in plan.runs if run.use_case == position]
+    gated = [replace(run, model=plan.model_name(run)) for run in plan.runs if run.use_case == position]
     if name == LATEST:
         chosen = _latest(plan, use_case, gated, stored, store)
     elif found := _by_id(name, stored):
-        chosen = {_label(run): _nearest(found, run) for run in gated}
+        chosen = {variants.reference(run): _nearest(found, run) for run in gated}
     else:
         message = f"Use case '{use_case.name}' has no baseline or run '{name}'."
         advice = f"Run it with `--baseline {NONE}`, then `evals baseline set --run latest --name NAME`."
@@ -101,6 +104,10 @@ def _find(name: str, plan: Plan, position: int, workspace: Workspace, store: Sto
     for run in runs:
         if flaw := baselines.why_not_whole(run):
             store.index.warn(f"The baseline, run {run.id}, {flaw}.")
+    for one in gated:
+        other = chosen[label := variants.reference(one)]
+        if other.variant and variants.key(other.variant) != variants.key(one.variant) and not other.id.startswith(name):
+            store.index.warn(f"{label} is held to {variants.reference(other)}, the nearest run that there is.")
     held_to = {label: run.id for label, run in chosen.items()}
     return Reference(name, [baselines.of_run(store, run) for run in runs], held_to, in_store=True)
 
@@ -139,7 +146,7 @@ def _latest(
         candidates = list(together)
         for run in gated:
             if (nearest := _nearest(candidates, run)).gate != "failed":
-                chosen.setdefault(_label(run), nearest)
+                chosen.setdefault(variants.reference(run), nearest)
         if len(chosen) == len(gated):
             break
     else:

@@ -6,6 +6,7 @@ import shlex
 
 from evalsweep.orchestrator.analysis.stored_runs import StoredRun
 from evalsweep.orchestrator.errors import EvalsError
+from evalsweep.orchestrator.records import variants
 from evalsweep.orchestrator.store.plan import Plan
 from evalsweep.orchestrator.store.queries import Store
 
@@ -45,6 +46,7 @@ def objection(store: Store, a: StoredRun, b: StoredRun) -> str | None:
         if was_chosen_by(store, run, other):
             words = ["--use-case", run.use_case.name, "--model", run.summary.model, "--prompt", run.summary.prompt]
             words += ["--split", run.summary.split] if run.summary.split else []
+            words += variants.flags(run.tally.run.params, run.tally.run.vars)
             words += ["--repeat", str(run.plan.repeat)] * (run.plan.repeat > 1)
             first, second = (other.summary.id, "latest") if run is b else ("latest", other.summary.id)
             return (

@@ -82,6 +82,7 @@ class StoredRun:
             id=run.id,
             model=run.model,
             prompt=run.prompt,
+            variant=run.variant,
             status=None if run.status in ("passed", "failed") else run.status,
             partial=run.partial,
             cost_usd=spend.usd,

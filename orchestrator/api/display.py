@@ -28,7 +28,14 @@ def _table(runs: Sequence[RunSummary]) -> list[list[str]]:
     counts = wording.count_columns(list(runs))
     rows = [["id", "use case", "model", "prompt", "score", "95% interval", *counts, "gate"]]
     for run in runs:
-        labels = [run.id, run.use_case, run.model, run.prompt, wording.marked_score(run), wording.interval(run.ci)]
+        labels = [
+            run.id,
+            run.use_case,
+            run.model,
+            wording.prompt_label(run),
+            wording.marked_score(run),
+            wording.interval(run.ci),
+        ]
         figures = (f"{getattr(run, field):,}" for field in counts.values())
         rows.append([*map(escaping.printable, labels), *figures, run.gate or ""])
     columns = [column for column in zip(*rows, strict=True) if any(column[1:])]

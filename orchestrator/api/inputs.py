@@ -50,6 +50,8 @@ class Options(TypedDict, total=False):
     model: Model | Sequence[Model] | None
     all_models: bool
     all_prompts: bool
+    param: Mapping[str, Any] | None
+    var: Mapping[str, Any] | None
     resume: str | None
     test_case: Names | None
     tag: Names | None
@@ -240,6 +242,9 @@ def _flags(use_case: Names | None, given: Options) -> dict[str, Any]:
     flags = {name: value for name, value in values.items() if name not in (*_NOT_FOR_THE_PLANNER, *_ABOUT_THE_CALL)}
     flags |= {"use_case": UNNAMED if use_case is None and "cases" in values else use_case}
     flags |= {"prompt": values.get("prompts")}
+    for name in ("param", "var"):
+        if isinstance(axes := flags.get(name), Mapping):
+            flags[name] = {setting: _listed(values) for setting, values in axes.items()}
     lists = ("use_case", "prompt", "test_case", "tag")
     return flags | {name: _listed(flags[name]) for name in lists if flags.get(name) is not None}
 

@@ -17,6 +17,7 @@ def request_for(plan: Plan, run: RunPlan, case: Case) -> Request | None:
     use_case = plan.use_cases[run.use_case]
     if run.prompt not in use_case.prompts:
         return None
+    case = templates.with_vars(case, run.vars)
     tools = use_case.tools if case.tools is None else [spec.offered() for spec in use_case.tools_for(case).values()]
     request = Request(templates.messages(use_case.prompts[run.prompt], case), tools, use_case.schema)
     request.multi_step = use_case.multi_step and use_case.is_multi_step(case)

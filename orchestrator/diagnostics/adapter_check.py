@@ -12,6 +12,7 @@ from evalsweep.orchestrator.records.cases import Case
 from evalsweep.orchestrator.store.plan import RunLimits
 from evalsweep.orchestrator.workspace import cases, prompts
 from evalsweep.orchestrator.workspace.config import UseCase
+from evalsweep.orchestrator.workspace.grids import combinations
 from evalsweep.orchestrator.workspace.models import Models
 from evalsweep.orchestrator.workspace.root import Workspace
 from evalsweep.providers.adapter.pipeline import Job, Pipeline
@@ -30,7 +31,8 @@ def stored_request(use_case: UseCase, case_id: str | None, variables: Json) -> R
     found = cases.find(use_case, case_id) if case_id else next(iter(cases.load(use_case)), None)
     if found is None:
         raise EvalsError("no_cases", f"Use case '{use_case.name}' has no test case.", "Give --input instead.")
-    case = msgspec.structs.replace(found.case, vars=found.case.vars | variables)
+    case = templates.with_vars(found.case, next(combinations(use_case.grid.vars)))
+    case = msgspec.structs.replace(case, vars=case.vars | variables)
     messages = templates.messages(prompts.load(use_case, prompts.default_version(use_case)), case)
     return Request(
         messages,

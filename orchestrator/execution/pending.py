@@ -14,6 +14,7 @@ from evalsweep.orchestrator.records.cases import Case
 from evalsweep.orchestrator.records.results import Failure
 from evalsweep.orchestrator.store.plan import RunPlan
 from evalsweep.orchestrator.store.state import SweepState
+from evalsweep.orchestrator.templates import with_vars
 
 CHUNK, CHUNK_BYTES = 100, 2**20  # the most for one look-up in the cache
 _NO_OUTPUT = Failure("no_output", "No output is stored for this case.")
@@ -99,7 +100,7 @@ class PendingTrials:
                         yield from self._repeats(run, case, numbers)
 
     def _repeats(self, run: RunPlan, case: Case, numbers: list[int]) -> Iterator[Trial]:
-        plan = self.plan
+        plan, case = self.plan, with_vars(case, run.vars)
         request, failure = None, _NO_OUTPUT if run.source else None
         try:
             request = request_for(plan, run, case)

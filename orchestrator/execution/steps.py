@@ -63,8 +63,9 @@ def result_of(plan: Plan, trial: Trial, answer: Answer | None, grade: Grade) -> 
     result = Result(
         run=trial.run.id,
         use_case=plan.use_cases[trial.run.use_case].name,
-        model=trial.run.model,
+        model=plan.model_name(trial.run),
         prompt=trial.run.prompt,
+        variant=trial.run.variant,
         case=trial.case.id,
         repeat=trial.number % plan.repeat,
         status=grade.status,

@@ -125,14 +125,14 @@ class TrialRunner:
 
         def keep(answer: Answer) -> None:
             if key and not answer.cached:
-                self.engine.cache.put(key, model, answer)
+                self.engine.cache.put(key, spec.variant_of or model, answer)
             self._add(trial, Replied(trial.run.id, trial.number, answer, trial.done))
             self.memory.replied(model, answer.reply)
 
         if stored := trial.replayed(Replied):
             answer = stored.answer
             if key and not answer.cached:  # bought earlier, and perhaps never cached
-                self.engine.cache.put(key, model, answer)
+                self.engine.cache.put(key, spec.variant_of or model, answer)
         elif found := hit or (await self._cached(trial, model, key) if trial.done else None):
             keep(answer := found)
         else:

@@ -13,6 +13,7 @@ from evalsweep.orchestrator.analysis import references
 from evalsweep.orchestrator.errors import EvalsError
 from evalsweep.orchestrator.exports.export_file import Export, Work
 from evalsweep.orchestrator.exports.sanitizing import sealed
+from evalsweep.orchestrator.records import variants
 from evalsweep.orchestrator.records.cases import Case
 from evalsweep.orchestrator.records.results import Result
 from evalsweep.orchestrator.store import formats
@@ -80,9 +81,12 @@ def _is_time(text: str) -> bool:
         return False
 
 
-def run_names(plan: Plan) -> list[tuple[str, str, str]]:
+def run_names(plan: Plan) -> list[tuple[str, str, str, str]]:
     """What a run is called in every shard, whatever its id and position there."""
-    return [(plan.use_cases[run.use_case].name, run.model, run.prompt) for run in plan.runs]
+    return [
+        (plan.use_cases[run.use_case].name, plan.model_name(run), run.prompt, variants.key(run.variant))
+        for run in plan.runs
+    ]
 
 
 def different_plans(one: Export, other: Export, differences: list[str]) -> EvalsError:
@@ -169,7 +173,7 @@ class Importer:
         if not isinstance(entry, Scored):
             return _are_amounts(entry.answer.price_usd, entry.answer.latency_ms)
         result = entry.result
-        said = (result.use_case, result.model, result.prompt, result.case, result.repeat)
+        said = (result.use_case, result.model, result.prompt, variants.key(result.variant), result.case, result.repeat)
         return said == (*name, ids[position], repeat) and _is_coherent(result)
 
     def _adopted(

@@ -38,6 +38,8 @@ class RunOptions(Struct, frozen=True, kw_only=True):
     all_models: bool = False
     prompt: list[str] | None = None
     all_prompts: bool = False
+    param: dict[str, list[Any]] | None = None  # each one's values
+    var: dict[str, list[Any]] | None = None
     test_case: list[str] | None = None
     tag: list[str] | None = None
     split: str | None = None

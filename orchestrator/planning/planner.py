@@ -13,6 +13,8 @@ from evalsweep.orchestrator.analysis import gate_setup
 from evalsweep.orchestrator.errors import EvalsError, usage
 from evalsweep.orchestrator.planning import selection, settings
 from evalsweep.orchestrator.planning.options import GATE_FLAGS, RunOptions
+from evalsweep.orchestrator.planning.variants import GridPlanner
+from evalsweep.orchestrator.records import variants
 from evalsweep.orchestrator.records.cases import Case, Prompt, digest
 from evalsweep.orchestrator.records.splits import TEST
 from evalsweep.orchestrator.scoring.grader import is_measured
@@ -27,8 +29,10 @@ from evalsweep.orchestrator.workspace.cases import Located
 from evalsweep.orchestrator.workspace.checks import COLUMNS_HINT, check_case, schema_doubt
 from evalsweep.orchestrator.workspace.config import UseCase
 from evalsweep.orchestrator.workspace.formats.parsing import read_text, reading
+from evalsweep.orchestrator.workspace.grids import Grid
 from evalsweep.orchestrator.workspace.models import Models
 from evalsweep.orchestrator.workspace.root import Workspace
+from evalsweep.providers.records import Json
 from evalsweep.providers.usercode.apps import files_of
 from evalsweep.providers.vendors import APPS
 
@@ -63,10 +67,12 @@ class Planner:
             note=checked_note(options.note, self.models.keys),
         )
 
-    def add_model(self, name: str) -> None:
-        if name not in self.plan.models:
-            self.plan.models[name] = spec = settings.planned_model(self.models, name)
+    def add_model(self, name: str, params: Json | None = None) -> str:
+        """Returns its key in the plan. `params` are a grid's."""
+        if (key := variants.after(name, params or {})) not in self.plan.models:
+            self.plan.models[key] = spec = settings.planned_model(self.models, name, params)
             self._add_files(files_of(spec, self.workspace.root))
+        return key
 
     def _add_files(self, names: Iterable[str]) -> None:
         for name in set(names) - self.plan.files.keys():
@@ -148,7 +154,10 @@ class Planner:
         """Adds what the options choose from the workspace. `open_use_case` may put other parts in a use case."""
         options, only = self._retry_of_failures() if self.options.only_failed else (self.options, None)
         self.options = replace(self.options, split=options.split)
-        chosen = selection.CaseFilter(options, only)
+        chosen, grid = (
+            selection.CaseFilter(options, only),
+            GridPlanner(self.models, options, only is not None, self.warn),
+        )
         names = selection.use_case_names(self.workspace, options)
         for use_case in list(map(open_use_case or partial(UseCase, self.workspace), names)):
             models, models_from = selection.model_names(use_case, self.models, options)
@@ -157,7 +166,7 @@ class Planner:
                 self.add_model(model)
             given = use_case.given_prompt
             used = [given] if given else [prompts.load(use_case, version) for version in versions]
-            planned = self.add_use_case(use_case, chosen.select(use_case), used)
+            planned = self.add_use_case(use_case, grid.begin(use_case, models, used, chosen.select(use_case)), used)
             if not chosen.seen:
                 advice = f"Add some with `evals test-case add --use-case {use_case.name} --file FILE`."
                 raise EvalsError("no_cases", f"Use case '{use_case.name}' has no test case.", advice)
@@ -172,11 +181,14 @@ class Planner:
                 self._check_reports_context(use_case.name, model)
                 if doubt := schema_doubt(use_case, model, self.plan.models[model]):
                     self.warn(doubt)
-                for version in versions:
-                    self.add_run(model, version)
+                for prompt in used:
+                    for params, values in grid.variants(use_case, model, prompt):
+                        run = self.add_run(self.add_model(model, params), prompt.version)
+                        run.params, run.vars = params, values
         chosen.check_all_matched(names[0])
         if not self.plan.runs:
             raise EvalsError("no_cases", "No case fits all the filters.", "Leave out --tag or --test-case.")
+        grid.check_flags()
 
     def _check_reports_context(self, use_case: str, model: str) -> None:
         """Or every trial would be paid for, and then be an error."""
@@ -197,12 +209,16 @@ class Planner:
         if not failed:
             raise EvalsError("no_cases", f"No case failed in run {run.id}.", "See `evals query runs --status failed`.")
         self.plan.only_failed = run.id
+        before = self.store.sweep_of(run).plan.run(run.id)
+        grid = Grid.of_one(before.params, before.vars).overridden(Grid(options.param or {}, options.var or {}))
         narrowed = replace(
             options,
             only_failed=None,
             split=run.split if options.split is None else options.split,
             use_case=[run.use_case],
             all_use_cases=False,
+            param=grid.params,
+            var=grid.vars,
             model=options.model or (None if options.all_models else [run.model]),
             prompt=options.prompt or (None if options.all_prompts else [run.prompt]),
         )
@@ -212,6 +228,8 @@ class Planner:
         if self.plan.race and len(self.plan.runs) == len(self.plan.use_cases):
             self.warn("--race has nothing to drop: each use case has only one run.")
         if any(use_case.multi_step or use_case.tool_specs or use_case.split for use_case in self.plan.use_cases):
+            self.plan.format = formats.NEWEST
+        if any(run.variant for run in self.plan.runs):
             self.plan.format = formats.NEWEST
         for use_case in self.plan.use_cases:
             if use_case.split and use_case.split.name == TEST:

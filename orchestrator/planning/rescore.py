@@ -25,6 +25,7 @@ from evalsweep.orchestrator.workspace import prompts
 from evalsweep.orchestrator.workspace.cases import Located
 from evalsweep.orchestrator.workspace.config import UseCase
 from evalsweep.orchestrator.workspace.formats.data_paths import DataPath
+from evalsweep.orchestrator.workspace.grids import Grid
 from evalsweep.providers.records import ModelSpec, Reply
 
 RECORDED = "recorded"
@@ -40,6 +41,7 @@ def from_run(planner: Planner, name: str) -> None:
     old = SweepState(planner.store.sweep_of(summary))
     old_run = old.plan.run(summary.id)
     use_case, repeat = UseCase(planner.workspace, summary.use_case), old.plan.repeat
+    use_case.grid = Grid.of_one(old_run.params, old_run.vars)
     # A reply that was never scored, because its sweep was stopped, has been paid for all the same.
     offsets = array("q", map(max, old.result_at[summary.id], old.reply_at[summary.id]))
     if (before := old.plan.use_cases[old_run.use_case]).multi_step:  # where a first reply is not the answer
@@ -79,6 +81,7 @@ def from_run(planner: Planner, name: str) -> None:
         planner.plan.models.setdefault(before.user.model, old.plan.models[before.user.model])
     planner.plan.models.setdefault(old_run.model, old_model)
     run = planner.add_run(old_run.model, old_run.prompt, source=summary.id)
+    run.params, run.vars = old_run.params, old_run.vars
     numbers = [position * repeat + count for position in positions for count in range(repeat)]
     entries = journal.read_at(old.sweep.journal, [offsets[number] for number in numbers if offsets[number]])
     trials = (trial for trial, number in enumerate(numbers) if offsets[number])
@@ -132,6 +135,7 @@ def _answer(entry: journal.Entry) -> Answer | None:
 def from_column(planner: Planner, use_case_name: str, column: str, label: str | None) -> None:
     """A blank cell is an empty answer. A case without the column has no output, which is an error."""
     use_case, label = UseCase(planner.workspace, use_case_name), label or column
+    use_case.grid = Grid()
     answers: list[Answer | None] = []
     names: set[str] = set()
     selector = DataPath.unless_name(column)

@@ -12,9 +12,10 @@ from evalsweep.orchestrator.events import Events
 from evalsweep.orchestrator.files import store_folder
 from evalsweep.orchestrator.planning.options import LIMIT_FLAGS, RunOptions
 from evalsweep.orchestrator.store.plan import Plan, RunLimits
+from evalsweep.orchestrator.workspace import key_checks
 from evalsweep.orchestrator.workspace.models import Models
 from evalsweep.providers.connect import connect
-from evalsweep.providers.records import Json, ModelSpec
+from evalsweep.providers.records import CAP_NAMES, Json, ModelSpec
 
 LIMITS = ("concurrency", "rpm", "tpm")
 THOROUGH_REPEATS = 3
@@ -50,8 +51,16 @@ def limits(models: Models, options: RunOptions) -> RunLimits:
     return RunLimits(**values, last_try=settled["retries"]["source"] == "default")
 
 
-def planned_model(models: Models, name: str) -> ModelSpec:
+def planned_model(models: Models, name: str, params: Json | None = None) -> ModelSpec:
+    """`params` are a grid's, which beat the model's own. One that is None is left unset."""
     spec, defaults = models.resolve(name), models.settings.defaults
+    if params:
+        gone = {key for key in params if params[key] is None} | ({*CAP_NAMES} if params.keys() & CAP_NAMES else set())
+        kept = {key: value for key, value in spec.params.items() if key not in gone}
+        spec = replace(spec, params=kept | {key: params[key] for key in params if params[key] is not None})
+        if mistake := key_checks.mistake_in(spec, models.keys):
+            raise mistake[1]
+        spec.variant_of = name
     own = {limit: getattr(spec, limit) or getattr(defaults, limit) for limit in LIMITS}
     return replace(spec, price=spec.price or pricing.listed_price(spec), **own)
 
@@ -70,10 +79,13 @@ def engine_for(models: Models, name: str, options: RunOptions, warn: Callable[[s
 def refresh(plan: Plan, models: Models) -> Iterator[str]:
     """For a resume. It takes up settings that alter no result, such as `api_key_env`, and warns of other edits."""
     for name in plan.called_models():
-        planned, today = plan.models[name], models.configured.get(name)
+        planned = plan.models[name]
+        today = models.configured.get(name := planned.variant_of or name)
         if today and today.base_url == planned.base_url:
             planned.api_key_env, planned.api_key_command = today.api_key_env, today.api_key_command
             planned.prompt_cache = today.prompt_cache
-        if today and any(getattr(today, key) != getattr(planned, key) for key in ("model", "base_url", "params")):
+        if today and any(
+            getattr(today, key) != getattr(plan.models[name], key) for key in ("model", "base_url", "params")
+        ):
             advice = "`evals rescore` uses the new ones" if name in plan.judges else "a new run uses the new ones"
             yield f"Model '{name}' has been edited. A resume keeps the settings that the sweep began with; {advice}."

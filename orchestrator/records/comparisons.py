@@ -4,8 +4,9 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from evalsweep.orchestrator.records.summaries import RunStatus
+from evalsweep.orchestrator.records.summaries import RunStatus, RunSummary
 from evalsweep.orchestrator.records.traces import StopReason
+from evalsweep.providers.records import Json
 
 Verdict = Literal["better", "worse", "inconclusive"]
 
@@ -23,6 +24,7 @@ class ComparedRun(Struct, omit_defaults=True, kw_only=True):
     id: str
     model: str
     prompt: str
+    variant: Json = {}
     status: RunStatus | None = None  # only if the run is unfinished, was dropped or has errors
     partial: bool = False
     score: float | None = None  # None where a judge compared the outputs
@@ -147,13 +149,18 @@ class RankedRun(_Placed, kw_only=True):
     cheapest: bool  # of those tied with the best
 
 
-class UnrankedRun(Struct):
+class UnrankedRun(Struct, omit_defaults=True):
     """A run that a ranking leaves out, and why."""
 
     id: str
     model: str
     prompt: str
     reason: str
+    variant: Json = {}
+
+    @classmethod
+    def of(cls, run: RunSummary, reason: str) -> "UnrankedRun":
+        return cls(run.id, run.model, run.prompt, reason, run.variant)
 
 
 class Ranking(Struct, omit_defaults=True, kw_only=True):

@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from evalsweep.orchestrator.records.traces import StopReason, Trace
-from evalsweep.providers.records import Count, Reply, ToolCall, Usage
+from evalsweep.providers.records import Count, Json, Reply, ToolCall, Usage
 
 Share = Annotated[float, Meta(ge=0, le=1)]
 ResultStatus = Literal["pass", "fail", "error", "unscored"]
@@ -58,6 +58,7 @@ class Result(Struct, omit_defaults=True, kw_only=True):
     use_case: str
     model: str
     prompt: str
+    variant: Json = {}
     case: str
     repeat: int
     status: ResultStatus

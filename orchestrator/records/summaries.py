@@ -6,6 +6,7 @@ import msgspec
 from msgspec import Struct
 
 from evalsweep.orchestrator.records.results import Share
+from evalsweep.providers.records import Json
 
 RunStatus = Literal["passed", "failed", "error", "running", "interrupted", "dropped", "stopped"]
 BREAKDOWNS = ("by_scorer", "by_tag", "model_ids")  # the fields that a brief `RunSummary` leaves out
@@ -76,6 +77,7 @@ class RunSummary(Struct, omit_defaults=True, kw_only=True):
     use_case: str
     model: str
     prompt: str
+    variant: Json = {}  # the values that a grid gave its params and variables
     status: RunStatus
     score: float | None
     ci: tuple[float, float] | None

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from evalsweep.orchestrator import escaping
+from evalsweep.orchestrator.records import variants
 from evalsweep.orchestrator.records.summaries import RunSummary
 from evalsweep.orchestrator.reports import wording
 from evalsweep.orchestrator.reports.report import Suite
@@ -97,6 +98,7 @@ def _place_labels(points: list[Point]) -> None:
     for point in sorted(points, key=lambda point: point.y)[:40]:
         caveat = wording.caveat(point.run)
         text = f"{escaping.clipped(point.run.model, 22)} / {escaping.clipped(point.run.prompt, 12)}"
+        text = variants.after(text, point.run.variant)
         text += f" ({caveat})" if caveat else ""
         width = LETTER * len(text)
         for rise, ends in ((rise, ends) for rise in (0, -LINE, LINE) for ends in (False, True)):

@@ -79,7 +79,7 @@ def _scores(found: Findings) -> str:
             _text, [wording.money(suite.expenses[run.id].usd_per_thousand), wording.user_cost(run)][: len(costs)]
         )
         place = [found.standings.get(run.id, "not ranked")] * len(standing)
-        rows.append([_text(run.model), _text(run.prompt), *figures, *place])
+        rows.append([_text(run.model), _text(wording.prompt_label(run), 300), *figures, *place])
     parts = [f"### {_text(suite.plan.name)}\n\n"] * (len(suite.report.suites) > 1)
     parts += [f"{_text(' '.join(found.sentences), 1000)}\n\n"] * bool(found.sentences)
     parts.append(_table(rows, range(4, 4 + len(counts) + len(costs))))

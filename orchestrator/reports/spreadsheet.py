@@ -42,7 +42,7 @@ def render(report: Report) -> Iterator[str]:
 
 def columns(runs: list[RunSummary]) -> list[str]:
     scores = dict.fromkeys(f"score.{name}" for run in runs for name in run.by_scorer)
-    labels = [name for name in ("split",) if any(getattr(run, name) for run in runs)]
+    labels = [name for name in ("variant", "split") if any(getattr(run, name) for run in runs)]
     return [*COLUMNS.split(), *scores, "steps", "stop_reason", "user_cost_usd", *labels]
 
 

@@ -9,6 +9,7 @@ from evalsweep.orchestrator import escaping
 from evalsweep.orchestrator.analysis import transcript
 from evalsweep.orchestrator.analysis.rounding import counted
 from evalsweep.orchestrator.analysis.stored_runs import has_steps
+from evalsweep.orchestrator.records import variants
 from evalsweep.orchestrator.records.cases import Case
 from evalsweep.orchestrator.records.results import Result
 from evalsweep.orchestrator.records.summaries import RunSummary
@@ -56,7 +57,12 @@ def duration(ms: float | None) -> str:
 
 
 def label(run: RunSummary) -> str:
-    return f"{run.model} / {run.prompt}"
+    return f"{run.model} / {prompt_label(run)}"
+
+
+def prompt_label(run: RunSummary) -> str:
+    """For a table that has the model in a column of its own."""
+    return variants.after(run.prompt, run.variant)
 
 
 def caveat(run: RunSummary) -> str:

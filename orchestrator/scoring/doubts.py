@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
+from evalsweep.orchestrator.records import variants
 from evalsweep.orchestrator.records.results import Doubt
 from evalsweep.orchestrator.records.summaries import RunSummary
 
@@ -14,7 +15,7 @@ def warnings(runs: list[RunSummary], counts: Mapping[Doubt, int]) -> Iterator[st
         scored = run.passed + run.failed
         if run.unparsed > max(1, MANY_UNPARSED * scored) or 0 < run.unparsed == scored:
             yield (
-                f"Run {run.id} ({run.model}, {run.prompt}) has {run.unparsed:,} of {scored:,} outputs unparsed: no "
+                f"Run {run.id} ({variants.listed(run)}) has {run.unparsed:,} of {scored:,} outputs unparsed: no "
                 "answer was found in them. That is a fault of the prompt or the scorer, not a wrong answer. Ask for a "
                 "last line such as `Answer: …`, or set the scorer's `extract`."
             )

@@ -6,7 +6,7 @@ from evalsweep.orchestrator.errors import EvalsError
 
 # A file carries the lowest format that can hold it, so that an older version refuses only what it would misread.
 FORMAT = 1
-NEWEST = 2  # a snapshot that refers to files, and the plan or export of a sweep with many steps or a split
+NEWEST = 2  # a snapshot that refers to files, and the plan or export of a sweep with many steps, a split or a grid
 
 
 class Header(msgspec.Struct):

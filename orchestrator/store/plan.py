@@ -104,9 +104,15 @@ class RunPlan(Struct, omit_defaults=True):
 
     id: str
     use_case: int  # a position in `Plan.use_cases`
-    model: str
+    model: str  # a key of `Plan.models`, where each set of `params` has its own. People see `Plan.model_name`
     prompt: str
     source: str | None = None  # where its outputs came from, if it calls no model
+    params: Json = {}  # these two are a grid's
+    vars: Json = {}
+
+    @property
+    def variant(self) -> Json:
+        return self.params | self.vars
 
 
 class Plan(Struct, omit_defaults=True, kw_only=True):
@@ -143,6 +149,14 @@ class Plan(Struct, omit_defaults=True, kw_only=True):
     def run(self, run_id: str) -> RunPlan:
         return next(run for run in self.runs if run.id == run_id)
 
+    def model_name(self, run: RunPlan) -> str:
+        return self.models[run.model].variant_of or run.model
+
+    def variants(self) -> Json:
+        """The field of a `start` event that gives each run's variant, or nothing if there is no grid."""
+        by_run = {run.id: run.variant for run in self.runs if run.variant}
+        return {"variants": by_run} if by_run else {}
+
     def called_models(self) -> list[str]:
         live = [run for run in self.runs if not run.source]
         users = (user.model for run in live if (user := self.use_cases[run.use_case].user))
@@ -150,7 +164,11 @@ class Plan(Struct, omit_defaults=True, kw_only=True):
 
     def callables(self) -> list[str]:
         """The names of the models, scorers and tools that were handed to the Python API as callables."""
-        models = [name for name in self.called_models() if self.models[name].provider == CALLABLE]
+        models = [
+            self.models[name].variant_of or name
+            for name in self.called_models()
+            if self.models[name].provider == CALLABLE
+        ]
         scorers = (one["function"] for case in self.use_cases for one in case.scorers if one["type"] == CALLABLE)
         specs = (spec for run in self.runs if not run.source for spec in self.use_cases[run.use_case].tool_specs)
         tools = (spec.function for spec in specs if spec.function and spec.function.startswith(f"{CALLABLE}:"))
@@ -165,7 +183,7 @@ class Plan(Struct, omit_defaults=True, kw_only=True):
 
     def fingerprint(self) -> str:
         """The same for plans that ask the same questions and score them in the same way."""
-        runs = [(run.use_case, run.model, run.prompt, run.source) for run in self.runs]
+        runs = [(run.use_case, run.model, run.prompt, run.source, *filter(None, [run.variant])) for run in self.runs]
         use_cases = [replace(one, baseline=one.baseline_scores(), prompts_tried=None) for one in self.use_cases]
         stops = [self.race, self.within, self.stop_early]
         return digest([use_cases, self.models, runs, self.repeat, self.files, stops, self.batch])

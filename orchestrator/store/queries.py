@@ -1,5 +1,6 @@
 """Questions about stored runs."""
 
+import shlex
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
@@ -9,6 +10,7 @@ from typing import cast
 import msgspec
 
 from evalsweep.orchestrator.errors import EvalsError, not_found
+from evalsweep.orchestrator.records import variants
 from evalsweep.orchestrator.records.cases import Case
 from evalsweep.orchestrator.records.results import Result
 from evalsweep.orchestrator.records.splits import TEST, CaseSplit
@@ -70,7 +72,7 @@ class Store:
         return [SweepFolder(self.root, summary.sweep) for summary in old if summary.status != "running"]
 
     def run(self, name: str, prefer_whole: bool = False, split: str | None = None) -> RunSummary:
-        """By id, unique prefix, `latest` or [USE_CASE/]MODEL/PROMPT. The id of a sweep with one run stands for it.
+        """By id, unique prefix, `latest` or [USE_CASE/]MODEL/PROMPT[@NAME=VALUE,...], or by its sweep if it is alone.
 
         With `prefer_whole`, MODEL/PROMPT passes over partial and unfinished runs, if there is any other. It takes
         a run of `split` before one of all the cases, and that before one of another split."""
@@ -78,23 +80,28 @@ class Store:
             (f"SELECT summary FROM runs {_matching(name)}", {"name": name or "?"}),
             (f"SELECT id FROM runs {NEWEST_FIRST} LIMIT 5", ()),
         )
-        runs = self._summaries([row[0] for row in found])
+        runs, terms = self._summaries([row[0] for row in found]), frozenset[str]()
+        if not runs and (named := variants.read_reference(name)):
+            (found,) = self.index.rows((f"SELECT summary FROM runs {_matching(name)}", {"name": named[0]}))
+            runs, terms = self._summaries([row[0] for row in found]), named[1]
         is_newest = name == "latest" or "/" in name
         if is_newest or not runs:
             self._check_none_hidden(after=runs[0].started_at or "" if runs else "", only_newer_formats=not is_newest)
         if name == "latest" and len(runs) > 1:
-            first, second = (f"{run.use_case}/{run.model}/{run.prompt}" for run in runs)
+            first, second = (f"{run.use_case}/{variants.reference(run)}" for run in runs)
             self.index.warn(f"`latest` is {first}, the first run of its sweep. Name another as in {second}.")
             del runs[1:]
         _only("run", name, [run.id for run in runs], [row[0] for row in recent], "evals query runs")
-        return self._last_whole(name, runs[0], split) if prefer_whole and "/" in name else runs[0]
+        if "/" not in name or not (prefer_whole or terms or runs[0].variant):
+            return runs[0]
+        alike, _ = self.runs(RunFilter(runs[0].use_case, runs[0].model, runs[0].prompt))
+        alike = [run for run in alike if split is None or run.split in (split, None)] or alike
+        alike = _of_one_variant(name, terms, alike)
+        return self._last_whole(name, alike, split) if prefer_whole else alike[0]
 
-    def _last_whole(self, name: str, newest: RunSummary, split: str | None) -> RunSummary:
-        alike, _ = self.runs(RunFilter(newest.use_case, newest.model, newest.prompt))
-        if split is not None:
-            alike = [run for run in alike if run.split in (split, None)] or alike
-            newest = alike[0]
-        whole = min(alike, key=lambda run: (bool(run.partial or run.pending), run.split != split), default=newest)
+    def _last_whole(self, name: str, alike: list[RunSummary], split: str | None) -> RunSummary:
+        newest = alike[0]
+        whole = min(alike, key=lambda run: (bool(run.partial or run.pending), run.split != split))
         whole = newest if whole.partial or whole.pending else whole
         if whole.id != newest.id and (split is None or newest.partial or newest.pending):
             self._check_none_hidden(after=whole.started_at or "")
@@ -211,6 +218,21 @@ def _matching(name: str) -> str:
         newest = f"SELECT id, max(started_at) FROM runs WHERE :name IN {labels} GROUP BY use_case"
         return f"WHERE id IN (SELECT id FROM ({newest}))"
     return f"WHERE :name IN (substr(id, 1, length(:name)), substr(sweep, 1, length(:name))) {NEWEST_FIRST} LIMIT 6"
+
+
+def _of_one_variant(name: str, terms: frozenset[str], newest_first: list[RunSummary]) -> list[RunSummary]:
+    """The runs of the newest variant that has all the terms. Where its sweep has several, more must be said."""
+    fitting = [run for run in newest_first if terms.issubset(variants.terms(run.variant))]
+    newest = [run for run in fitting if run.sweep == fitting[0].sweep]
+    if len(newest) != 1:
+        names = list(dict.fromkeys(map(variants.reference, newest or newest_first)))
+        code, message = ("ambiguous_id", f"'{name}' fits {len(newest)} runs of a grid.")
+        if not newest:
+            code, message = "run_not_found", f"There is no run '{name}'."
+        raise EvalsError(
+            code, message, f"Give an id, or a name such as {shlex.quote(names[0])}.", alternatives=names[:6]
+        )
+    return [run for run in fitting if variants.key(run.variant) == variants.key(newest[0].variant)]
 
 
 def _only(kind: str, name: str, matches: list[str], others: list[str], listing: str) -> str:

@@ -8,6 +8,7 @@ from typing import cast
 
 from msgspec import Struct
 
+from evalsweep.orchestrator.records import variants
 from evalsweep.orchestrator.records.results import Answer, Result
 from evalsweep.orchestrator.records.summaries import GateDetail, RaceWin, RunStatus, RunSummary
 from evalsweep.orchestrator.store import formats, journal
@@ -220,9 +221,10 @@ class SweepState:
             self.plan.use_cases[run.use_case],
             sum(one.use_case == run.use_case for one in self.plan.runs),
         )
+        name = variants.after(f"{self.plan.model_name(run)}/{run.prompt}", run.variant)
         shown = (
             f"With 95% confidence, none of the {rivals} runs would score {f'more than {within:g} ' * bool(within)}above"
-            f" {run.model}/{run.prompt} on all {use_case.cases:,} cases of '{use_case.name}'. That was shown after"
+            f" {name} on all {use_case.cases:,} cases of '{use_case.name}'. That was shown after"
             f" {won.cases:,} of them, and holds for these cases only."
         )
         return RaceWin(use_case.name, won.run, within, won.cases, shown)

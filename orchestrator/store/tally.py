@@ -180,8 +180,9 @@ class Tally:
         summary = RunSummary(
             id=self.run.id,
             use_case=use_case.name,
-            model=self.run.model,
+            model=self.plan.model_name(self.run),
             prompt=self.run.prompt,
+            variant=self.run.variant,
             status=self._run_status(running),
             score=_slice(means).score if means else None,
             ci=(round(low, 4), round(high, 4)) if means else None,

@@ -17,7 +17,9 @@ def trial_view(plan: Plan, case: Case, scored: Scored) -> Json:
     from evalsweep.orchestrator import templates  # Jinja is slow to load, and most queries need no prompt
 
     result, request = scored.result, None
-    if prompt := plan.use_cases[plan.run(result.run).use_case].prompts.get(result.prompt):
+    run = plan.run(result.run)
+    case = templates.with_vars(case, run.vars)
+    if prompt := plan.use_cases[run.use_case].prompts.get(result.prompt):
         with suppress(EvalsError):  # a template that ran away, which the result's error tells of
             request = Request(templates.messages(prompt, case))
     trace = scored.trace or (traces.Trace() if result.output is None else None)

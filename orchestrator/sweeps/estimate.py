@@ -49,7 +49,7 @@ class ModelEstimate(Struct, omit_defaults=True):
     most_cost_usd: float | None = None
 
 
-class PlannedRun(Struct):
+class PlannedRun(Struct, omit_defaults=True):
     """One run that the sweep would make."""
 
     use_case: str
@@ -57,6 +57,7 @@ class PlannedRun(Struct):
     prompt: str
     cases: int
     repeat: int
+    variant: Json = {}
 
 
 class Estimate(Struct, omit_defaults=True):
@@ -115,7 +116,10 @@ async def estimate(state: SweepState, keys: Keys, options: RunOptions, sources: 
         total=state.total,
         **{name: total(name) for name in sums + ["most_calls", "most_cost_usd"] * has_range},
         seconds=max(model.seconds for model in models.values()),
-        runs=[PlannedRun(use_case.name, run.model, run.prompt, use_case.cases, plan.repeat) for use_case, run in runs],
+        runs=[
+            PlannedRun(use_case.name, plan.model_name(run), run.prompt, use_case.cases, plan.repeat, run.variant)
+            for use_case, run in runs
+        ],
         models=models,
         warnings=notes,
         **(_explanation(state, sources) if options.explain else {}),
@@ -127,7 +131,7 @@ class _Load:
 
     def __init__(self, state: SweepState, engine: Engine, model: str) -> None:
         self.spec, self.limits, self.shards = state.plan.models[model], state.pace, state.plan.shards
-        recent = engine.cache.recent(model)
+        recent = engine.cache.recent(self.spec.variant_of or model)
         outputs = [answer.reply.usage.all_output for answer in recent if answer.reply.usage]
         self.output = round(min(fmean(outputs or [ASSUMED_OUTPUT_TOKENS]), self.spec.max_tokens or math.inf))
         self.latency = fmean([(answer.latency_ms or 0) / 1000 for answer in recent] or [ASSUMED_SECONDS])
@@ -253,5 +257,6 @@ def _explanation(state: SweepState, sources: Json) -> Json:
                 settings[f"{name}.{key}"] = {"value": value, "source": "model"}
     _, case = next(state.sweep.cases(run.use_case))
     request = msgspec.to_builtins(request_for(plan, run, case))
-    example = {"model": run.model, "prompt": run.prompt, "test_case": case.id, "params": plan.models[run.model].params}
+    example = {"model": plan.model_name(run), "prompt": run.prompt, **({"variant": run.variant} if run.variant else {})}
+    example |= {"test_case": case.id, "params": plan.models[run.model].params}
     return {"settings": settings, "request": example | (request or {})}

@@ -137,7 +137,17 @@ class Launch:
             if self.options.detach:
                 return self._handle(sweep, found.summary(running).status)
             if not announced:
-                self.emit([{"event": "start", "sweep": sweep.id, **found.progress(), "attached": True}])
+                self.emit(
+                    [
+                        {
+                            "event": "start",
+                            "sweep": sweep.id,
+                            **found.progress(),
+                            **found.plan.variants(),
+                            "attached": True,
+                        }
+                    ]
+                )
                 self._warn()
                 announced = True
             if not running:

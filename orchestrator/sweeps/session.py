@@ -123,7 +123,12 @@ class Session:
         self.writer.reserve()
         counts = self.state.progress()
         self.events.post(
-            "start", sweep=self.plan.id, total=counts["total"], done=counts["done"], models=counts["models"]
+            "start",
+            sweep=self.plan.id,
+            total=counts["total"],
+            done=counts["done"],
+            models=counts["models"],
+            **self.plan.variants(),
         )
         for warning in [*warnings, *self._edited_files(), *self._corrected_scorers()]:
             self.events.warn(warning)

@@ -1,13 +1,15 @@
 """Finds, before any call, what would go wrong with a case."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from evalsweep.orchestrator import templates
-from evalsweep.orchestrator.errors import EvalsError
+from evalsweep.orchestrator.errors import EvalsError, near
+from evalsweep.orchestrator.records.agents import texts_in
 from evalsweep.orchestrator.records.cases import Case, Prompt
 from evalsweep.orchestrator.scoring.base import Scorer
 from evalsweep.orchestrator.scoring.grader import is_measured, scorers_for
-from evalsweep.orchestrator.workspace import agents, cases, goldens, prompts
+from evalsweep.orchestrator.workspace import agents, cases, goldens, grids, prompts
 from evalsweep.orchestrator.workspace.cases import Located
 from evalsweep.orchestrator.workspace.config import UseCase
 from evalsweep.orchestrator.workspace.formats.parsing import reading
@@ -19,8 +21,16 @@ from evalsweep.providers.wires import schemas
 COLUMNS_HINT = "If a column holds the answers, add `columns: {expected: ITS_NAME}` to config.yaml."
 
 
-def check_case(use_case: UseCase, found: Located, used: Iterable[Prompt]) -> list[Scorer]:
+def check_case(use_case: UseCase, found: Located, used: Sequence[Prompt]) -> list[Scorer]:
     """Returns the scorers that apply to the case. A template that runs away is left to fail its own trial."""
+    if not use_case.grid.vars:
+        return _check_filled(use_case, found, used)
+    for values in grids.combinations(use_case.grid.vars):
+        scorers = _check_filled(use_case, replace(found, case=templates.with_vars(found.case, values)), used)
+    return scorers
+
+
+def _check_filled(use_case: UseCase, found: Located, used: Sequence[Prompt]) -> list[Scorer]:
     workspace = use_case.workspace
     for prompt in used:
         if _is_filler(found.case, prompt):
@@ -73,6 +83,26 @@ def _is_filler(case: Case, prompt: Prompt) -> bool:
     return any(blanks) and (all(blanks) or "total" in case.id.casefold().split())
 
 
+def names_read(use_case: UseCase, used: Iterable[Prompt]) -> set[str]:
+    """The variables that these prompts, the simulated user's prompt and the tools' `returns` read."""
+    config = use_case.config
+    others = [*texts_in([tool.returns for tool in config.tools]), *([config.user.prompt] if config.user else [])]
+    return set(templates.names_in(*others)).union(*map(templates.names_in_prompt, used))
+
+
+def check_read(use_case: UseCase, variables: Iterable[str], used: Iterable[Prompt]) -> None:
+    """For the variables of the grid in config.yaml."""
+    read = names_read(use_case, used)
+    if idle := next((name for name in variables if templates.identifier(name) not in read), None):
+        raise use_case.at_grid(idle_variable(idle, read, "put it under `params:` in `grid`"))
+
+
+def idle_variable(name: str, read: Iterable[str], as_param: str = "use --param") -> EvalsError:
+    message = f"No prompt reads the variable `{name}`, so it would do nothing."
+    advice = f"Write {{{{ {templates.identifier(name)} }}}} in a prompt. For a setting of the model or app, {as_param}."
+    return EvalsError("idle_setting", message, advice, alternatives=near(name, read))
+
+
 def schema_doubt(use_case: UseCase, name: str, spec: ModelSpec) -> str | None:
     loss = schemas.weakening(spec, use_case.schema)
     return loss and f"The schema of '{use_case.name}' is weakened for model '{name}': {loss}."
@@ -108,6 +138,8 @@ def validate(workspace: Workspace, names: list[str]) -> Json:
             orphans.discard(found.case.id)
             count, unscored = count + 1, unscored + (not is_measured(found.case, use_case.config.scorers, scorers))
         _check_names(use_case, models, named)
+        if use_case.grid.vars:
+            check_read(use_case, use_case.grid.vars, versions)
         with reading(workspace.name_of(use_case.config_path)):
             list(agents.code_files(use_case.config.tools, workspace.root))
         doubts = {

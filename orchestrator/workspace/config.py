@@ -17,16 +17,15 @@ from evalsweep.orchestrator.records.splits import CaseSplit, check_shares, divid
 from evalsweep.orchestrator.records.summaries import Gate
 from evalsweep.orchestrator.scoring import registry
 from evalsweep.orchestrator.scoring.base import Scorer
-from evalsweep.orchestrator.workspace import agents, attachments
+from evalsweep.orchestrator.workspace import agents, attachments, grids
 from evalsweep.orchestrator.workspace.formats.parsing import parse_json, parse_yaml, read_text, reading
 from evalsweep.orchestrator.workspace.formats.tables import Row
 from evalsweep.orchestrator.workspace.root import SETTINGS_FILE, Workspace
 from evalsweep.orchestrator.workspace.sources.settings import Source
-from evalsweep.providers.records import CAP_NAMES, Count, Json, ModelSpec, NonNegative, Positive
+from evalsweep.providers.records import Count, Json, ModelSpec, NonNegative, Positive
 from evalsweep.providers.vendors import PROVIDERS
 
 T = TypeVar("T")
-_NUMERIC_PARAMS = (*CAP_NAMES, "temperature", "top_p", "top_k", "seed", "frequency_penalty", "presence_penalty")
 
 
 class Defaults(Struct, omit_defaults=True, frozen=True):
@@ -67,6 +66,7 @@ class UseCaseConfig(Struct, omit_defaults=True):
     schema: Json | str | None = None  # asks for structured output; text is the path of its file
     gate: Gate | None = None
     splits: dict[str, float] = {}  # each one's share of the cases
+    grid: Json = {}  # `UseCase.grid` has it checked
 
 
 def parse(text: str, kind: type[T]) -> tuple[T, Any]:
@@ -99,7 +99,7 @@ def parse_settings(text: str) -> Settings:
 
 def _check_numbers(model: str, params: Json, raw: Any) -> None:
     """A service may pass over a number that comes as text, and answer with its default."""
-    for key in _NUMERIC_PARAMS:
+    for key in grids.NUMERIC_PARAMS:
         if isinstance(value := params.get(key), str) and re.fullmatch(r"[-+]?[\d.,_ ]+", value):
             message = f"Model '{model}' would be sent `{key}` as the text '{value}'."
             advice = "Write it as a number such as 0.5 or 1000, with no quotes or commas."
@@ -148,6 +148,7 @@ class UseCase:
             self.config, self.scorers = parse_config(self._text)
             given = self.config.schema
             self.schema = self._schema_in(given) if isinstance(given, str) else given
+        self.grid = self._grid() if self.config.grid else grids.Grid()  # a planner puts the flags' values in
         self.doubts: dict[str, str] = {}  # the first warning of each kind from loading and checking its cases
 
     def file(self, written: str) -> Path:
@@ -173,6 +174,16 @@ class UseCase:
             if not isinstance(schema, dict):
                 raise EvalsError("invalid_config", "It holds no JSON Schema.", "Write one object, with a `type`.")
             return schema
+
+    def _grid(self) -> grids.Grid:
+        try:
+            return grids.of_config(parse_yaml(self._text)["grid"])  # as written, so that 1.10 keeps its last digit
+        except EvalsError as error:
+            error.code = "invalid_config" if error.code == "usage" else error.code
+            raise self.at_grid(error) from None
+
+    def at_grid(self, error: EvalsError) -> EvalsError:
+        return error.at(self.workspace.name_of(self.config_path), self.line_of("grid"))
 
     def split(self, name: str) -> CaseSplit:
         if name not in (splits := divide(self.config.splits)):

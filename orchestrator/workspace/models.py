@@ -42,7 +42,7 @@ class Models:
         if misplaced := _misplaced(spec):
             error = EvalsError("invalid_config", f"Model '{name}' can't have `{misplaced[0]}`.", misplaced[1])
             raise self._located(error, name, misplaced[0])
-        self.configured[name] = spec = pinned(name, replace(spec, definition=None), self.keys)
+        self.configured[name] = spec = pinned(name, replace(spec, definition=None, variant_of=None), self.keys)
         if spec.provider == "adapter":
             try:
                 self.configured[name] = self.with_adapter(name, spec)

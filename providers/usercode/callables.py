@@ -26,6 +26,7 @@ class UserCallable:
         self.name, self.function, self.most = name, function, most
         self._named = list(inspect.signature(function).parameters.values())[2:]
         self.takes_session = any(one.name == "session" for one in self._named)
+        self.takes_params = any(one.name == "params" for one in self._named)
         self._has_quit = False
 
     @cached_property

@@ -8,6 +8,7 @@ import shutil
 import sys
 import warnings
 from collections.abc import Iterator
+from contextlib import suppress
 from difflib import get_close_matches
 from pathlib import Path
 
@@ -98,6 +99,17 @@ def check_function(function: str, python: str | None, root: Path) -> None:
         near = tuple(get_close_matches(name, functions, 5, 0))
         advice = f"Define `{name}` at the top level of {file}, or correct `function`."
         raise CodeError("function_not_found", f"{file} has no function '{name}'.", advice, near, file)
+
+
+def may_take(function: str, parameter: str, root: Path) -> bool:
+    """False only if its file shows that the function does not name the parameter."""
+    with suppress(CodeError, OSError, SyntaxError, ValueError):  # `check_function` tells of these
+        file, name = split_function(function)
+        for node in reversed(parse(root / file).body):
+            if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and node.name == name:
+                named = [argument.arg for argument in (*node.args.args, *node.args.kwonlyargs)]
+                return parameter in named or bool(node.decorator_list)
+    return True
 
 
 def parse(path: Path) -> ast.Module:
