@@ -9,7 +9,7 @@ from evalsweep.cli.framework.registry import SET_UP, command, group
 group("scorer", "How a use case's outputs are scored.", SET_UP)
 TYPES = (
     "exact, contains, regex, multiple-choice, number, math, json, similarity, tool-call, retrieval, steps, latency, "
-    "cost, length, judge, python, javascript, exec"
+    "cost, length, judge, mean, python, javascript, exec"
 )
 
 

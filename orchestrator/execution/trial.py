@@ -52,7 +52,9 @@ class TrialRunner:
             answer = await (self._converse(trial) if trial.is_multi_step else self._ask_once(trial))
         if answer and not trial.failure:
             ask, writers = partial(self._ask_for_scorer, trial), use_case.writers_for(trial.case)
-            grade = await self.grader.grade(use_case.scorers, trial.case, answer, trial.request, ask, writers)
+            grade = await self.grader.grade(
+                use_case.scorers, trial.case, answer, trial.request, ask, writers, trial.run.model
+            )
         else:
             grade = Grade("error", None, [], trial.failure)
         result = result_of(self.plan, trial, answer, grade)

@@ -105,7 +105,10 @@ class Sanitizer:
 
     def _settings(self, settings: Json) -> Json:
         scrubbed = self.keys.scrub(settings)
-        return {name: self._command(value) if name in _RUNNABLE else value for name, value in scrubbed.items()}
+        return {
+            name: self._command(value) if name in (*_RUNNABLE, "transform") else value
+            for name, value in scrubbed.items()
+        }
 
     def _tool(self, spec: ToolSpec) -> ToolSpec:
         server = spec.mcp and replace(spec.mcp, command=_seal(self._command(spec.mcp.command)))

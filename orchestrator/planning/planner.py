@@ -17,6 +17,7 @@ from evalsweep.orchestrator.planning.variants import GridPlanner
 from evalsweep.orchestrator.records import variants
 from evalsweep.orchestrator.records.cases import Case, Prompt, digest
 from evalsweep.orchestrator.records.splits import TEST
+from evalsweep.orchestrator.scoring.code import transforms_of
 from evalsweep.orchestrator.scoring.grader import is_measured
 from evalsweep.orchestrator.scoring.version import SCORING_VERSION
 from evalsweep.orchestrator.store import formats
@@ -100,7 +101,7 @@ class Planner:
             for found in cases:
                 for scorer in (scorers := check_case(use_case, found, used)):
                     judges.update(scorer.models())
-                    files.update(scorer.files())
+                    files.update(scorer.files(), *(step.files() for step in transforms_of(scorer)))
                     if scorer.needs_context(found.case):
                         self._needs_context[use_case.name] = scorer.name or scorer.type
                 content.update(snapshot.add(found.case))

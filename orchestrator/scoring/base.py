@@ -47,7 +47,8 @@ class ScoringContext:
     ask: Ask
     resources: Resources
     writers: Sequence[str] = ()  # the tools that are marked `writes`
-    selected: Any = None  # what `of` selects, as data, unless `extract` has cut it
+    selected: Any = None  # what `of` selects or a `transform` gives, as data, unless `extract` has cut it
+    model: str | None = None  # the name of the model that replied
 
     def trial(self) -> Json:
         """All that happened, as plain data under the names of `traces.FIELDS`."""
@@ -103,6 +104,9 @@ class Scorer(Struct, kw_only=True, omit_defaults=True, tag_field="type"):
     of: str | None = None
     default: bool = True  # False leaves it to the cases that name it
     counts_as: str | None = None  # its name in `by_scorer`, which several may share
+    required: bool = True  # False lets the case pass though it fails
+    within: str | None = None  # the name of the `mean` through which it counts
+    transform: list[str] = []  # functions, each FILE:NAME, that the output goes through first
 
     reads_json: ClassVar[bool] = False  # data that `of` selects reaches it as JSON, and not as `parts.readable` text
 

@@ -6,12 +6,13 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, ClassVar
 
 import msgspec
 
-from evalsweep.orchestrator.errors import from_code
+from evalsweep.orchestrator.errors import EvalsError, from_code
 from evalsweep.orchestrator.records.cases import Case
 from evalsweep.orchestrator.scoring.base import Scorer, ScorerError, ScoringContext, Verdict, quoted
 from evalsweep.providers.records import CALLABLE, Count, Positive
@@ -69,10 +70,17 @@ class OwnFunction(OwnCode, kw_only=True):
         except CodeError as error:
             raise ValueError(error.message) from None
 
+    async def call(self, context: ScoringContext, output: Any, **further: Any) -> Any:
+        """The functions of one file share its processes, or a file of fifty checks would start hundreds."""
+        settings = (getattr(self, "python", None), self.concurrency or CHILDREN, self.timeout, self.type)
+        pool = context.resources.pool(
+            FunctionPool, self.function, *settings, key=(self.function.rpartition(":")[0], settings)
+        )
+        return await pool.call([output, context.case.row()], _offered(context) | further, function=self.function)
+
     async def measure(self, context: ScoringContext) -> Verdict:
-        settings = (self.function, getattr(self, "python", None), self.concurrency or CHILDREN, self.timeout, self.type)
-        pool = context.resources.pool(FunctionPool, *settings)
-        return verdict_of(await pool.call([context.output, context.case.row()], _offered(context)), self.function)
+        is_data = self.transform and context.selected is not None
+        return verdict_of(await self.call(context, context.selected if is_data else context.output), self.function)
 
 
 class Python(OwnFunction, tag="python", kw_only=True):
@@ -134,6 +142,30 @@ class CallableScorer(Scorer, tag=CALLABLE, kw_only=True):
         function, keys = context.resources.callables[self.function], context.resources.keys
         value = await function.call([context.output, context.case.row()], _offered(context), keys)
         return verdict_of(value, self.function)
+
+
+@lru_cache(maxsize=256)
+def _transform(function: str) -> OwnFunction:
+    try:
+        return (Python if function.rpartition(":")[0].endswith(".py") else JavaScript)(function=function)
+    except ValueError as error:
+        raise EvalsError("invalid_config", f"In `transform`: {error}", "Write it as FILE:NAME.") from None
+
+
+def transforms_of(scorer: Scorer) -> list[OwnFunction]:
+    """They are found, checked and run as scorers of the user's own are."""
+    return list(map(_transform, scorer.transform))
+
+
+async def transformed(scorer: Scorer, context: ScoringContext) -> ScoringContext:
+    """Each function is given what the one before it returned. Data is scored as its JSON, with no spaces."""
+    value: Any = context.output
+    for step in transforms_of(scorer):
+        if (value := await step.call(context, value, model=context.model)) is None:
+            raise ScorerError(f"the transform {step.function} returned nothing")
+    return replace(
+        context, output=value if isinstance(value, str) else msgspec.json.encode(value).decode(), selected=value
+    )
 
 
 def _offered(context: ScoringContext) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from evalsweep.orchestrator import templates
 from evalsweep.orchestrator.errors import EvalsError
 from evalsweep.orchestrator.records.cases import Case
 from evalsweep.orchestrator.records.results import Answer, Failure, ResultStatus, Score
-from evalsweep.orchestrator.scoring import patterns, registry
+from evalsweep.orchestrator.scoring import code, means, patterns, registry
 from evalsweep.orchestrator.scoring.base import Ask, Scorer, ScorerError, ScoringContext, Verdict, golden_items, quoted
 from evalsweep.orchestrator.scoring.resources import Resources
 from evalsweep.orchestrator.scoring.structured import unfenced
@@ -62,7 +62,17 @@ def _counted_as(label: str, scorer: Scorer, case: Case, configured: list[Json]) 
 def scorers_for(case: Case, configured: list[Json]) -> list[tuple[str, Scorer]]:
     """The scorers that apply to a case, each with its label."""
     chosen = _labelled(msgspec.json.encode(case.scorers or configured))
-    return [(label, one) for label, one in chosen if one.applies(case) and (not one.golden_path or one.variants(case))]
+    found = [(label, one) for label, one in chosen if one.applies(case) and (not one.golden_path or one.variants(case))]
+    for mean in _means(found):
+        scorers = [one for _, one in found]
+        if not any(means.parent_of(one, scorers) is mean for one in scorers):
+            found = [(label, one) for label, one in found if one is not mean]
+    return found
+
+
+def _means(scorers: list[tuple[str, Scorer]]) -> list[means.Mean]:
+    is_nested = any(one.within or isinstance(one, means.Mean) for _, one in scorers)
+    return means.inner_first([one for _, one in scorers]) if is_nested else []
 
 
 def variables_read(settings: list[Json]) -> frozenset[str] | None:
@@ -71,7 +81,8 @@ def variables_read(settings: list[Json]) -> frozenset[str] | None:
         each = [scorer.variables() for _, scorer in _labelled(msgspec.json.encode(settings))]
     except EvalsError:  # an imported sweep may hold settings that can't be built here
         return None
-    return None if None in each else frozenset(name for names in each for name in names or ())
+    is_handed_all = None in each or any(one.get("transform") for one in settings)
+    return None if is_handed_all else frozenset(name for names in each for name in names or ())
 
 
 def labels_read(case: Case, configured: list[Json]) -> list[str]:
@@ -124,15 +135,17 @@ class Grader:
         request: Request | None,
         ask: Ask,
         writers: Sequence[str] = (),
+        model: str | None = None,
     ) -> Grade:
         scorers = scorers_for(case, configured)
         if not scorers:
             return Grade("unscored", None, [])
-        context = ScoringContext(answer.reply.text, case, answer, request, ask, self.resources, writers)
+        context = ScoringContext(answer.reply.text, case, answer, request, ask, self.resources, writers, model=model)
         scores, named = [], []
         taken = {label for label, _ in scorers}
         for label, scorer in scorers:
-            score, *further = await self.score(label, scorer, context)
+            is_mean = isinstance(scorer, means.Mean)  # which waits for the others' scores
+            score, *further = [Score(label, None, None, "")] if is_mean else await self.score(label, scorer, context)
             if (counted_as := _counted_as(label, scorer, case, configured)) != label:
                 score.counts_as = counted_as
             scores.append(score)
@@ -140,30 +153,45 @@ class Grader:
                 one.name = f"{label}.{one.name}" if one.name in taken else one.name
                 taken.add(one.name)
                 named.append(one)
-        grade = self._joined(case, configured, [scorer.weight for _, scorer in scorers], scores)
-        grade.scores += named
+        grade = self._joined(case, configured, self._outside_means(scorers, scores))
+        grade.scores = scores + named
         return grade
 
+    def _outside_means(self, scorers: list[tuple[str, Scorer]], scores: list[Score]) -> list[means.Scored]:
+        """Fills in each mean's score, and returns the scores that count for the case themselves."""
+        left = [(scorer, score) for (_, scorer), score in zip(scorers, scores, strict=True)]
+        for mean in _means(scorers):
+            members = [one for one in left if one[0].within == mean.name and one[0] is not mean]
+            left = [one for one in left if one[0].within != mean.name or one[0] is mean]
+            own = next(score for scorer, score in left if scorer is mean)
+            if broken := next((score for _, score in members if score.score is None), None):
+                own.reason = f"{broken.name}: {broken.reason}"
+            else:
+                decided = self._decided(own.name, mean, mean.verdict(members))
+                own.score, own.passed, own.reason = decided.score, decided.passed, decided.reason
+        return left
+
     @staticmethod
-    def _joined(case: Case, configured: list[Json], weights: list[float], scores: list[Score]) -> Grade:
+    def _joined(case: Case, configured: list[Json], scored: list[means.Scored]) -> Grade:
+        weights, scores = [scorer.weight for scorer, _ in scored], [score for _, score in scored]
         if broken := next((score for score in scores if score.score is None), None):
             return Grade("error", None, scores, Failure("scorer_error", f"{broken.name}: {broken.reason}"))
-        passed = all(score.passed for score in scores)
+        failed = [at for at, (scorer, score) in enumerate(scored) if scorer.required and not score.passed]
         if not any(weights) and not _has_weights(case, configured):
             weights = [1.0] * len(weights)
-        if not passed and any(not (weight or score.passed) for weight, score in zip(weights, scores, strict=True)):
+        if any(not weights[at] for at in failed):
             return Grade("fail", 0.0, scores)  # or no gate, which reads only scores, would see the failed check
         if not any(weights):
             return Grade("unscored", None, scores)
         total = sum(weight * (score.score or 0.0) for weight, score in zip(weights, scores, strict=True))
-        return Grade("pass" if passed else "fail", min(1.0, total / sum(weights)), scores)
+        return Grade("fail" if failed else "pass", min(1.0, total / sum(weights)), scores)
 
     async def score(self, label: str, scorer: Scorer, context: ScoringContext) -> list[Score]:
         """The scorer's score, and then any named ones that it gave."""
         try:
             if (focused := scorer.focused(context)) is None:
                 return [Score(label, 0.0, False, f"the trial has nothing at {scorer.of}", doubt="not_found")]
-            context = focused
+            context = await code.transformed(scorer, focused) if scorer.transform else focused
             if scorer.extract is not None:
                 part = await patterns.extract(scorer.extract, context.output, self.resources)
                 if part is None:

@@ -40,6 +40,13 @@ PRESETS = {
 _TRIAL_FIELD = re.compile(r"\{[{%][^{}]*?(?<![\w.])trial\.(\w+)\b(?!\()")
 
 
+class JudgeMessage(msgspec.Struct):
+    """One message of a judge's `prompt`."""
+
+    role: Literal["system", "user", "assistant"]
+    content: str
+
+
 class Judge(Scorer, tag="judge", kw_only=True):
     """`model` says whether the output meets `rubric`, a template of the case and the `trial`, or a `preset`."""
 
@@ -48,22 +55,26 @@ class Judge(Scorer, tag="judge", kw_only=True):
     preset: Literal["faithfulness", "relevance", "agreement"] | None = None
     graded: bool = False
     structured: bool = True
+    prompt: list[JudgeMessage] = []  # in place of ours: templates of the case, `output` and `rubric`
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not self.model.strip() or bool(self.rubric.strip()) == bool(self.preset):
+        has_rubric = bool(self.rubric.strip() or self.prompt)
+        if not self.model.strip() or has_rubric == bool(self.preset):
             raise ValueError("A judge needs a `model`, and either a `rubric` or a `preset`.")
         try:
-            templates.compiled(self.rubric)
+            self.variables()
         except EvalsError as error:
-            raise ValueError(f"In the rubric: {error}") from None
+            raise ValueError(f"In the rubric{' or the prompt' * bool(self.prompt)}: {error}") from None
+        if self.prompt and "output" not in self.variables():
+            raise ValueError("The judge's `prompt` never shows it the answer. Put {{ output }} in it.")
 
     @property
     def wants_score(self) -> bool:
         return self.graded or self.threshold != THRESHOLD
 
     def variables(self) -> frozenset[str]:
-        return templates.names_in(self.rubric)
+        return templates.names_in(self.rubric, *(message.content for message in self.prompt))
 
     def models(self) -> list[str]:
         return [self.model]
@@ -80,7 +91,9 @@ class Judge(Scorer, tag="judge", kw_only=True):
         return self.preset == "faithfulness" or bool(is_quoted and self.reads_trial(case))
 
     def check(self, case: Case, root: Path) -> None:
-        if self.reads_trial(case):
+        if self.prompt:
+            self._own_messages(case, "")
+        elif self.reads_trial(case):
             self._check_with_trial(case)
         elif not self._rubric(case).strip():
             raise EvalsError("invalid_case", f"Case '{case.id}': its rubric is blank.", "Fill in the case's variable.")
@@ -135,7 +148,25 @@ class Judge(Scorer, tag="judge", kw_only=True):
         lines = [f"Tool call: {msgspec.json.encode(call.without_id()).decode()}" for call in calls]
         return material | {"answer": "\n".join([context.output, *lines])}
 
+    def _own_messages(self, case: Case, output: str) -> list[Message]:
+        given = {"output": output, "rubric": self._rubric(case)} | (
+            {"expected": case.expected} if case.expected else {}
+        )
+        return [Message(message.role, templates.render(message.content, case, **given)) for message in self.prompt]
+
+    async def _measure_by_prompt(self, context: ScoringContext) -> Verdict:
+        """The prompt says what form a verdict has, so no schema is sent, and both `pass` and `score` may come."""
+        request = Request(self._own_messages(context.case, context.output))
+        answer = await context.ask(self.model, request, lambda reply: bool(read_verdict(reply.text, context.output)))
+        if not (verdict := read_verdict(answer.reply.text, context.output)):
+            raise ScorerError("the judge gave no JSON object with `pass`, or a `score` from 0 to 1", answer.reply.text)
+        if self.wants_score and verdict.passed:
+            verdict.passed = None
+        return verdict
+
     async def measure(self, context: ScoringContext) -> Verdict:
+        if self.prompt:
+            return await self._measure_by_prompt(context)
         material = self._material(context)
         trial = context.reported() if self.reads_trial(context.case) else {}
         quotable = {name: parts.readable(trial[name], "\n\n") for name in ("context", "turns") if name in trial}

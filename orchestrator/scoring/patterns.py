@@ -47,7 +47,7 @@ async def extract(pattern: str, text: str, resources: Resources) -> str | None:
 
     def last(seconds: float) -> str | None:
         found = None
-        for match in compile_pattern(pattern).finditer(_unix_lines(text), timeout=seconds, concurrent=seconds > QUICK):
+        for match in compile_pattern(pattern).finditer(unix_lines(text), timeout=seconds, concurrent=seconds > QUICK):
             found = (match[1] or "") if match.re.groups else match[0]
         return found
 
@@ -56,12 +56,12 @@ async def extract(pattern: str, text: str, resources: Resources) -> str | None:
 
 async def search(pattern: "regex.Pattern[str]", text: str, resources: Resources) -> "regex.Match[str] | None":
     def first(seconds: float) -> "regex.Match[str] | None":
-        return pattern.search(_unix_lines(text), timeout=seconds, concurrent=seconds > QUICK)
+        return pattern.search(text, timeout=seconds, concurrent=seconds > QUICK)
 
     return await _in_time(first, resources)
 
 
-def _unix_lines(text: str) -> str:
+def unix_lines(text: str) -> str:
     return text.replace("\r\n", "\n")  # or `$` would not match before a line's end
 
 

@@ -46,6 +46,7 @@ TYPES = ScorerTypes(
         "cost": "limits:Cost",
         "length": "limits:Length",
         "judge": "judge:Judge",
+        "mean": "means:Mean",
         "python": "code:Python",
         "javascript": "code:JavaScript",
         "exec": "code:Exec",
@@ -95,6 +96,17 @@ def build_for_case(settings: Any, configured: list[Scorer]) -> Scorer:
     if not (scorer := build(settings)).default:
         raise EvalsError("invalid_case", "Only a scorer in config.yaml can have `default: false`.", "Take it out.")
     return scorer
+
+
+def with_transforms(scorer: Scorer, known: dict[str, str], is_of_case: bool = False) -> Scorer:
+    """With the function for each name in its `transform`. A case can use only those that config.yaml lists."""
+    for step in scorer.transform:
+        if step not in (*known, *known.values()) and (is_of_case or ":" not in step):
+            advice = "List it under `transforms` in config.yaml, as NAME: FILE:FUNCTION, and give that name."
+            code = "invalid_case" if is_of_case else "invalid_config"
+            raise EvalsError(code, f"There is no transform '{step}'.", advice, alternatives=near(step, known))
+    functions = [known.get(step, step) for step in scorer.transform]
+    return msgspec.structs.replace(scorer, transform=functions) if functions else scorer
 
 
 def with_defaults(own: list[Scorer], configured: list[Scorer]) -> list[Scorer]:

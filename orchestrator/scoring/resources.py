@@ -25,8 +25,9 @@ class Resources:
         self.launcher = Launcher(root, keys)
         self._pools: dict[str, Any] = {}
 
-    def pool(self, kind: type[Pool], *settings: Any) -> Pool:
-        key = repr((kind, settings))
+    def pool(self, kind: type[Pool], *settings: Any, key: Any = None) -> Pool:
+        """One for each `key`, which by default is the settings."""
+        key = repr((kind, key or settings))
         if key not in self._pools:
             self._pools[key] = kind(self.launcher, *settings)
         return self._pools[key]  # type: ignore[no-any-return]

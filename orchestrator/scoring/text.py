@@ -5,10 +5,13 @@ import re
 import string
 from collections.abc import Callable
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 from unicodedata import normalize
 
+from msgspec import Meta
+
 from evalsweep.orchestrator.records.cases import Case
+from evalsweep.orchestrator.scoring import js_patterns
 from evalsweep.orchestrator.scoring.base import (
     Comparing,
     ScoringContext,
@@ -17,8 +20,11 @@ from evalsweep.orchestrator.scoring.base import (
     golden_items,
     quoted,
 )
-from evalsweep.orchestrator.scoring.patterns import compile_pattern, search
+from evalsweep.orchestrator.scoring.patterns import compile_pattern, search, unix_lines
 from evalsweep.providers.records import as_text
+
+if TYPE_CHECKING:
+    import regex
 
 _TYPED = {
     "'": "‘’‚‛ʼ′‹›",
@@ -39,7 +45,7 @@ def squad_words(text: str) -> list[str]:
 
 def _compared(scorer: "Exact | Contains", texts: list[str], compare: Callable[[Normalizer], Verdict]) -> Verdict:
     """`compare` is given a way to spell the `texts` without the differences that don't count. Line ends, and whether an
-    accent is a character of its own, never do."""
+    accent is a character of its own, count only if it is `verbatim`."""
 
     def visible(text: str) -> str:
         return normalize("NFC", (text.casefold() if scorer.ignore_case else text).replace("\r\n", "\n"))
@@ -47,12 +53,19 @@ def _compared(scorer: "Exact | Contains", texts: list[str], compare: Callable[[N
     def typed(text: str) -> str:
         return visible(text.translate(_TYPOGRAPHY) or text)
 
+    if scorer.verbatim:
+        return compare(str.lower if scorer.ignore_case else str)
     if scorer.normalize == "squad":
         return compare(lambda text: " ".join(squad_words(text)))
     verdict = compare(typed if scorer.normalize else visible)
     if not (verdict.score or scorer.normalize or all(map(str.isascii, texts))) and compare(typed).score:
         verdict.doubt = "typography"
     return verdict
+
+
+def _check_verbatim(scorer: "Exact | Contains") -> None:
+    if scorer.verbatim and scorer.normalize:
+        raise ValueError("`verbatim` compares the characters as they are, so it takes no `normalize`.")
 
 
 def _sorted_json(text: str) -> str:
@@ -68,17 +81,30 @@ class Exact(Comparing, tag="exact", kw_only=True):
 
     ignore_case: bool = False
     normalize: Literal["typography", "squad"] | None = None
+    verbatim: bool = False
+    max_edits: Annotated[int, Meta(ge=0)] = 0  # the Levenshtein distance that still passes
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _check_verbatim(self)
 
     async def measure(self, context: ScoringContext) -> Verdict:
-        wanted, got = self.wanted(context.case).strip(), context.output.strip()
-        if isinstance(context.selected, list | dict) and (golden := _sorted_json(wanted)):
+        trimmed = str if self.verbatim else str.strip
+        wanted, got = trimmed(self.wanted(context.case)), trimmed(context.output)
+        if isinstance(context.selected, list | dict) and not self.verbatim and (golden := _sorted_json(wanted)):
             wanted, got = golden, _sorted_json(as_text(context.selected))
         if got == wanted:
             return Verdict(1.0, f"equals {quoted(wanted)}")
 
         def compare(normalized: Normalizer) -> Verdict:
-            if normalized(got).strip() == normalized(wanted).strip():
+            ours, theirs = trimmed(normalized(got)), trimmed(normalized(wanted))
+            if ours == theirs:
                 return Verdict(1.0, f"equals {quoted(wanted)}")
+            if self.max_edits:
+                from rapidfuzz.distance import Levenshtein
+
+                if (edits := Levenshtein.distance(ours, theirs, score_cutoff=self.max_edits)) <= self.max_edits:
+                    return Verdict(1.0, f"is at edit distance {edits} from {quoted(wanted)}")
             return Verdict(0.0, f"expected {quoted(wanted)}, got {quoted(got)}")
 
         return _compared(self, [got, wanted], compare)
@@ -91,9 +117,11 @@ class Contains(Valued, tag="contains", kw_only=True):
     match: Literal["all", "any"] = "all"
     ignore_case: bool = False
     normalize: Literal["typography"] | None = None
+    verbatim: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        _check_verbatim(self)
         if self.value is not None and not (self.value and all(self.value)):
             raise ValueError("An empty `value` is in every output.")
 
@@ -114,19 +142,24 @@ class Regex(Comparing, tag="regex", kw_only=True):
     """The pattern in `value` or the golden is found in the output."""
 
     ignore_case: bool = False
+    syntax: Literal["python", "javascript"] = "python"
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.value == "":
             raise ValueError("An empty `value` is in every output.")
-        compile_pattern(self.literal or "")
+        self._compiled(self.literal or "")
+
+    def _compiled(self, pattern: str) -> "regex.Pattern[str]":
+        return compile_pattern(pattern if self.syntax == "python" else js_patterns.respelled(pattern), self.ignore_case)
 
     def check(self, case: Case, root: Path) -> None:
         with self.reading_golden(case):
-            compile_pattern(self.wanted(case))
+            self._compiled(self.wanted(case))
 
     async def measure(self, context: ScoringContext) -> Verdict:
         pattern = self.wanted(context.case)
-        if found := await search(compile_pattern(pattern, self.ignore_case), context.output, context.resources):
+        text = unix_lines(context.output) if self.syntax == "python" else js_patterns.in_units(context.output)
+        if found := await search(self._compiled(pattern), text, context.resources):
             return Verdict(1.0, f"{quoted(found[0])} matches {quoted(pattern)}")
         return Verdict(0.0, f"nothing matches {quoted(pattern)}")

@@ -235,7 +235,7 @@ class _CallCounter:
                 if focused := scorer.focused(context):
                     await scorer.measure(focused)
         except _Asked as asked:
-            (model, request), is_bounded = asked.args, not trial.is_multi_step
+            (model, request), is_bounded = asked.args, not (trial.is_multi_step or scorer.transform)
         load = self.loads[model]
         if known and (key := self.engine.key_for(load.spec, request)) and await self.engine.cached(load.spec, [key]):
             load.cache_hits += 1

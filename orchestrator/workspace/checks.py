@@ -8,6 +8,7 @@ from evalsweep.orchestrator.errors import EvalsError, near
 from evalsweep.orchestrator.records.agents import texts_in
 from evalsweep.orchestrator.records.cases import Case, Prompt
 from evalsweep.orchestrator.scoring.base import Scorer
+from evalsweep.orchestrator.scoring.code import transforms_of
 from evalsweep.orchestrator.scoring.grader import is_measured, scorers_for
 from evalsweep.orchestrator.workspace import agents, cases, goldens, grids, prompts
 from evalsweep.orchestrator.workspace.cases import Located
@@ -56,10 +57,15 @@ def _check_filled(use_case: UseCase, found: Located, used: Sequence[Prompt]) -> 
             agents.check_case(found.case, use_case.config.tools, use_case.config.user)
         except EvalsError as error:
             raise error.at(workspace.name_of(found.file), found.row.line) from None
-    scorers = [scorer for _, scorer in scorers_for(found.case, use_case.config.scorers)]
+    try:
+        scorers = [scorer for _, scorer in scorers_for(found.case, use_case.config.scorers)]
+    except EvalsError as error:
+        raise error.at(workspace.name_of(found.file), found.row.line) from None
     tools = [*use_case.config.tools, *(tool for tool in found.case.tools or () if not isinstance(tool, str))]
     for scorer in scorers:
         try:
+            for step in transforms_of(scorer):
+                step.check(found.case, workspace.root)
             for variant in scorer.variants(found.case):
                 scorer.filled(variant).check(variant, workspace.root)
                 if doubt := scorer.check_tools(variant, tools):

@@ -9,6 +9,7 @@ from evalsweep.orchestrator.conversion import Plain, as_text, native
 from evalsweep.orchestrator.errors import EvalsError, near
 from evalsweep.orchestrator.records.cases import Case, digest
 from evalsweep.orchestrator.scoring import registry
+from evalsweep.orchestrator.scoring.base import Scorer
 from evalsweep.orchestrator.templates import fold
 from evalsweep.orchestrator.workspace import attachments, prompts
 from evalsweep.orchestrator.workspace.column_paths import DERIVED, ColumnPaths
@@ -129,11 +130,15 @@ class Columns:
         if key not in self._scorers:
             if len(self._scorers) > 1000:
                 self._scorers.clear()
-            built = [registry.build_for_case(one, self.use_case.scorers) for one in _items(value)]
+            built = [self._own_scorer(one) for one in _items(value)]
             if built and self.use_case.config.case_scorers == "add":
                 built = registry.with_defaults(built, self.use_case.scorers)
             self._scorers[key] = [registry.settings_of(scorer) for scorer in built] or None
         return self._scorers[key]
+
+    def _own_scorer(self, settings: Any) -> Scorer:
+        scorer, known = registry.build_for_case(settings, self.use_case.scorers), self.use_case.config.transforms
+        return registry.with_transforms(scorer, known, is_of_case=isinstance(settings, dict))
 
     def check_renames(self, accept_ours: bool = False) -> None:
         """After the last row. A slip in `columns` would otherwise lose every id or golden."""

@@ -60,6 +60,7 @@ class UseCaseConfig(Struct, omit_defaults=True):
     columns: dict[str, str] = {}  # our name: the files' name, or a JMESPath
     scorers: list[Any] = []
     case_scorers: Literal["replace", "add"] = "replace"  # what a case's own scorers do to these
+    transforms: dict[str, str] = {}  # functions that a scorer's `transform` may name
     tools: list[ToolSpec] = []
     max_steps: Count | None = None
     user: SimulatedUser | None = None
@@ -116,6 +117,7 @@ def parse_config(text: str) -> tuple[UseCaseConfig, list[Scorer]]:
     listed = raw["scorers"] if config.scorers else []
     line = conversion.line_of(raw, "scorers")
     scorers = [registry.build(one, line) for one in (listed if isinstance(listed, list) else [listed])]
+    scorers = [registry.with_transforms(scorer, config.transforms) for scorer in scorers]
     names = [scorer.name for scorer in scorers if scorer.name]
     if repeated := next((name for name in names if names.count(name) > 1), None):
         raise EvalsError("invalid_config", f"Two scorers are named '{repeated}'.", "Rename one.", line=line)

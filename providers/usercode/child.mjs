@@ -6,7 +6,7 @@ import { Readable } from "node:stream";
 import { fileURLToPath, pathToFileURL } from "node:url";
 
 const LOADED = "evalsweep-loaded";
-const EXTRAS = ["messages", "tool_calls", "trial", "params", "tools", "schema", "session", "state"];
+const EXTRAS = ["messages", "tool_calls", "trial", "model", "params", "tools", "schema", "session", "state"];
 const root = process.cwd();
 const [file, name] = process.argv.slice(2);
 process.argv.splice(1, 3, resolve(file));
@@ -52,19 +52,24 @@ function extrasOf(called) {
   return takesTwoAtMost ? [] : EXTRAS;
 }
 
-let called;
-await answer(LOADED, async () => {
-  const module = await import(pathToFileURL(resolve(file)));
+let module;
+
+function exported(name) {
   // A CommonJS file's exports are its default.
-  called = [module[name], module.default?.[name]].find((one) => typeof one === "function");
-  if (!called) throw new TypeError(`it exports no function named '${name}'`);
-  return extrasOf(called);
+  const found = [module[name], module.default?.[name]].find((one) => typeof one === "function");
+  if (!found) throw new TypeError(`it exports no function named '${name}'`);
+  return found;
+}
+
+await answer(LOADED, async () => {
+  module = await import(pathToFileURL(resolve(file)));
+  return extrasOf(exported(name));
 });
-for await (const line of called ? calls : []) {
+for await (const line of module ? calls : []) {
   const space = line.indexOf(" ");
   await answer(line.slice(0, space), () => {
-    const [given, extras] = JSON.parse(line.slice(space + 1));
-    return called(...given, extras);
+    const [called, given, extras] = JSON.parse(line.slice(space + 1));
+    return exported(called)(...given, extras);
   });
 }
 process.exit(); // though the user's code may have left a timer or a socket open

@@ -15,7 +15,7 @@ import time
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -86,10 +86,11 @@ def wanted(parameters: list[inspect.Parameter], offered: dict[str, Any]) -> dict
 class Function:
     """The user's function, plain or async. It is passed those of the offered arguments that it names."""
 
+    loop: Any = None  # one for all calls, since the user's clients are tied to it
+
     def __init__(self, function: Any) -> None:
         self.function = function
         self.parameters = list(inspect.signature(function).parameters.values())
-        self.loop: Any = None  # one for all calls, since the user's clients are tied to it
         self.rows: Iterator[Any] | None = None
 
     def next_rows(self) -> list[str]:
@@ -121,7 +122,7 @@ class Function:
         if self.loop is None:
             import asyncio
 
-            self.loop = asyncio.new_event_loop()
+            Function.loop = asyncio.new_event_loop()
             asyncio.set_event_loop(self.loop)
         return self.loop.run_until_complete(value)
 
@@ -161,17 +162,24 @@ def main() -> None:
             answers.write(b"\n%s %s\n" % (call_id, line.encode()))  # the first break ends any stray output
             answers.flush()
 
-        loaded: list[Function] = []
+        loaded: list[ModuleType] = []
+
+        @cache
+        def function(name: str) -> Function:
+            return Function(getattr(loaded[0], name))
 
         def parameters() -> list[str]:
-            loaded.append(Function(getattr(load(Path(os.path.abspath(file)), root), name)))
-            return [one.name for one in loaded[0].parameters]
+            loaded.append(load(Path(os.path.abspath(file)), root))
+            return [one.name for one in function(name).parameters]
+
+        def call(name: str, *arguments: Any) -> Any:
+            return function(name)(*arguments)
 
         answer(LOADED, parameters)
         for line in calls if loaded else ():
             call_id, _, arguments = line.partition(b" ")
             is_for_rows = arguments.strip() == NEXT_ROWS
-            answer(call_id, loaded[0].next_rows if is_for_rows else partial(loaded[0], *json.loads(arguments)))
+            answer(call_id, loaded[0].next_rows if is_for_rows else partial(call, *json.loads(arguments)))
 
 
 if __name__ == "__main__":

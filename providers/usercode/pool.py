@@ -151,14 +151,23 @@ class FunctionPool:
         self._unloadable: CodeError | None = None
 
     async def call(
-        self, arguments: list[Any], offered: Json | None = None, as_tool: bool = False, is_follow_up: bool = False
+        self,
+        arguments: list[Any],
+        offered: Json | None = None,
+        as_tool: bool = False,
+        is_follow_up: bool = False,
+        function: str | None = None,
     ) -> Any:
-        """Those of `offered` that the function names as parameters are passed too. A tool gives a `tool_outcome`."""
+        """Those of `offered` that the function names as parameters are passed too. A tool gives a `tool_outcome`.
+
+        `function` is another of the same file, to call in place of the pool's own."""
+        name, offered = function or self.name, offered or {}
         async with self.slots:
             with stopwatch.preparing():
-                worker, answer = await self._worker_for((offered or {}).get("session"), is_follow_up), None
+                worker, answer = await self._worker_for(offered.get("session"), is_follow_up), None
             try:
-                call = json.dumps([arguments, resolved(offered or {}, worker.parameters), as_tool]).encode()
+                worker.name, wanted = name, worker.parameters if name == self.name else list(offered)
+                call = json.dumps([name.rpartition(":")[2], arguments, resolved(offered, wanted), as_tool]).encode()
                 with anyio.move_on_after(self.timeout):
                     answer = await self.launcher.wait_for(partial(worker.ask, call))
             finally:
@@ -167,9 +176,9 @@ class FunctionPool:
                     worker.is_killed = True
                 self._release(worker)
         if answer is None:
-            raise _timeout_error(self.name, self.timeout)
+            raise _timeout_error(name, self.timeout)
         if "error" in answer:
-            raise user_error("code_failed", f"{self.name} failed", answer)
+            raise user_error("code_failed", f"{name} failed", answer)
         return answer["value"]
 
     async def _worker_for(self, session: str | None, is_follow_up: bool) -> _Worker:

@@ -36,6 +36,7 @@ class Measure(Struct):
     answer: Answer
     request: Request | None
     writers: list[str]
+    model: str | None
 
 
 class Cancel(Struct):

@@ -87,7 +87,13 @@ class RemoteGrader(Grader):
         if scorer.models():
             return await super().score(label, scorer, context)
         job = Measure(
-            label, registry.settings_of(scorer), context.case, context.answer, context.request, list(context.writers)
+            label,
+            registry.settings_of(scorer),
+            context.case,
+            context.answer,
+            context.request,
+            list(context.writers),
+            context.model,
         )
         for _ in range(SCORING_TRIES):
             try:

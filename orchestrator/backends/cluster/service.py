@@ -104,9 +104,11 @@ class Jobs:
     async def _score(self, job: Measure) -> list[Score]:
         async with self._threads:
             await asyncio.sleep(0)  # scorers that never wait would keep the worker from its other duties
-            ((_, scorer),) = scorers_for(replace(job.case, scorers=[job.scorer]), [])
+            ((_, scorer),) = scorers_for(replace(job.case, scorers=[job.scorer | {"within": None}]), [])
             output, resources = job.answer.reply.text, self.grader.resources
-            context = ScoringContext(output, job.case, job.answer, job.request, _no_judge, resources, job.writers)
+            context = ScoringContext(
+                output, job.case, job.answer, job.request, _no_judge, resources, job.writers, model=job.model
+            )
             return await self.grader.score(job.label, scorer, context)
 
 

@@ -13,7 +13,7 @@ from evalsweep.orchestrator.workspace.formats.parsing import parse_yaml
 Kind = type[dict[str, Any]] | type[list[Any]]
 
 
-class _Dumper(yaml.SafeDumper):
+class Dumper(yaml.SafeDumper):
     """Writes YAML that our own reader gives back unchanged."""
 
     def ignore_aliases(self, data: Any) -> bool:
@@ -26,12 +26,12 @@ class _Dumper(yaml.SafeDumper):
         return self.represent_scalar("tag:yaml.org,2002:str", str(text), style)
 
 
-_Dumper.add_multi_representer(str, _Dumper.represent_text)
-_Dumper.add_representer(str, _Dumper.represent_text)
+Dumper.add_multi_representer(str, Dumper.represent_text)
+Dumper.add_representer(str, Dumper.represent_text)
 
 
 def dump(value: Any, flow: bool = False) -> str:
-    return yaml.dump(value, Dumper=_Dumper, sort_keys=False, allow_unicode=True, default_flow_style=flow, width=10**6)
+    return yaml.dump(value, Dumper=Dumper, sort_keys=False, allow_unicode=True, default_flow_style=flow, width=10**6)
 
 
 def add(text: str, section: str | None, entry: dict[str, Any] | list[Any]) -> str:
