@@ -42,3 +42,9 @@ def _reach(room: float, variance: float, count: float) -> float:
     spare = Z**2 * (room - variance / room)
     scale = count + Z**2
     return min(room, (spare + math.sqrt(spare**2 + 4 * scale * Z**2 * variance)) / (2 * scale))
+
+
+def cluster_numbers(groups: Sequence[str | None]) -> list[int]:
+    """Each case's cluster, counted from 0. A cluster is a group, or a case that has none."""
+    numbers: dict[str | int, int] = {}
+    return [numbers.setdefault(group or position, len(numbers)) for position, group in enumerate(groups)]

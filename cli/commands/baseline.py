@@ -17,7 +17,7 @@ FIELDS = "name use_case score cases partial split run model prompt variant start
     "evals baseline set --run sim-large/v2 --name main",
     output=f"{FIELDS} created",
     errors="run_not_found ambiguous_id use_case_not_found invalid_name partial_run no_score already_exists"
-    " invalid_baseline newer_format",
+    " invalid_baseline newer_format unknown_metric no_value",
     writes=True,
 )
 def set_(
@@ -25,12 +25,13 @@ def set_(
     run: flags.RunId,
     name: Name,
     partial: Annotated[bool, flags.switch("--partial", "Accept a run that scored only some cases.")] = False,
+    metric: Annotated[list[str] | None, flags.text("Also keep what this metric needs.", "NAME")] = None,
     force: flags.Force = False,
 ) -> Any:
     """Write a run's scores to a file, for `run --baseline NAME`."""
     from evalsweep.orchestrator.analysis import baselines
 
-    return baselines.put(app.workspace, app.store, run, name, partial, force)
+    return baselines.put(app.workspace, app.store, run, name, partial, force, metric or ())
 
 
 @command(

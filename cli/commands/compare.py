@@ -13,12 +13,12 @@ Width = Annotated[
     float | None, flags.positive("Count the further labels for an interval this wide; by default 0.1.", "X")
 ]
 RANKING_FIELDS = (
-    "use_case split prompts_tried"
+    "use_case split prompts_tried metric metrics"
     " cases left_out differs best cheapest ranking not_ranked rank id model prompt variant status partial score ci"
     " cost_usd latency_ms k pass_at_k pass_all_k flaky delta p_holm tied_with_best"
     " user_cost_usd max_steps_reached max_turns_reached tool_errors"
 )
-RANKING_ERRORS = "use_case_not_found run_not_found split_not_found no_whole_run no_common_cases"
+RANKING_ERRORS = "use_case_not_found run_not_found split_not_found no_whole_run no_common_cases unknown_metric no_value"
 
 
 def _show_comparison(data: Any) -> None:
@@ -28,12 +28,13 @@ def _show_comparison(data: Any) -> None:
 @command(
     "compare runs",
     "evals compare runs --run-a sim-large/v1 --run-b sim-large/v2 --cases",
-    output="use_case split prompts_tried"
+    output="use_case split prompts_tried metric"
     " cases groups delta ci p_value verdict improved regressed method detectable cases_needed note"
     " left_out differs a b by_scorer by_tag flaky_cases omitted differences regressions"
     " case score_a score_b expected output_a output_b reason clipped judge judge_cost_usd inconsistent calls"
     " steps_a steps_b stop_reason_a stop_reason_b corrected uncorrected",
-    errors="run_not_found ambiguous_id split_not_found no_common_cases model_not_found judge_errors max_cost_reached",
+    errors="run_not_found ambiguous_id split_not_found no_common_cases unknown_metric no_value"
+    " model_not_found judge_errors max_cost_reached",
     writes=True,
     spends=True,
     rows="regressions",
@@ -44,6 +45,7 @@ def runs(
     run_a: Annotated[str, flags.text("The run to compare with: an id, `latest` or MODEL/PROMPT.", "RUN")],
     run_b: Annotated[str, flags.text("The run that the verdict is about.", "RUN")],
     split: flags.SplitName = None,
+    metric: flags.ByMetric = None,
     cases: Annotated[bool, flags.switch("--cases", "List the regressions, with both outputs.")] = False,
     limit: Annotated[int | None, flags.count("List only this many regressions.")] = None,
     everything: Annotated[bool, flags.switch("--all", "Every tag, scorer and setting, with nothing clipped.")] = False,
@@ -61,6 +63,10 @@ def runs(
     from evalsweep.orchestrator.errors import usage
 
     whole, error = everything or bool(app.fields), None
+    if metric is not None and (corrected or judge is not None):
+        raise usage(
+            f"--{'corrected' if corrected else 'judge'} and --metric don't go together.", "Leave one of them out."
+        )
     if corrected:
         from evalsweep.orchestrator.labels.correction import compare_corrected
 
@@ -91,7 +97,7 @@ def runs(
     else:
         from evalsweep.orchestrator.analysis.comparison import PairedRuns
 
-        paired = PairedRuns(app.store, run_a, run_b, split)
+        paired = PairedRuns(app.store, run_a, run_b, split, metric)
         data, regressions = compare_views.printed(paired.comparison(whole), whole), paired.regressions
     if "dropped" in (data["a"].get("status"), data["b"].get("status")):
         app.warn("A race stopped one of these runs when it was behind, so the difference may be overstated.")
@@ -146,7 +152,13 @@ def labels(
 
 
 def _ranked(
-    app: App, use_case: str | None, axis: Literal["model", "prompt"], held: str | None, partial: bool, split: str | None
+    app: App,
+    use_case: str | None,
+    axis: Literal["model", "prompt"],
+    held: str | None,
+    partial: bool,
+    split: str | None,
+    metric: str | None,
 ) -> Any:
     from evalsweep.orchestrator.analysis.ranking import rank_latest
     from evalsweep.orchestrator.store.queries import RunFilter
@@ -154,7 +166,7 @@ def _ranked(
     name = app.workspace.only_use_case() if use_case is None else use_case
     if not app.store.runs(RunFilter(name), limit=1)[0]:
         app.workspace.use_case(name)  # a misspelt name gets the near ones; imported runs need no folder
-    return rank_latest(app.store, name, axis, held, partial, split)
+    return rank_latest(app.store, name, axis, held, partial, split, metric)
 
 
 @command(
@@ -171,9 +183,10 @@ def models(
     prompt: Annotated[str | None, flags.text("By default the one that most models ran with.", "VERSION")] = None,
     partial: Partial = False,
     split: flags.SplitName = None,
+    metric: flags.ByMetric = None,
 ) -> Any:
     """Rank the models by their latest whole runs."""
-    return _ranked(app, use_case, "model", prompt, partial, split)
+    return _ranked(app, use_case, "model", prompt, partial, split, metric)
 
 
 @command(
@@ -192,6 +205,7 @@ def prompts(
     ] = None,
     partial: Partial = False,
     split: flags.SplitName = None,
+    metric: flags.ByMetric = None,
 ) -> Any:
     """Rank the prompt versions by their latest whole runs."""
-    return _ranked(app, use_case, "prompt", model, partial, split)
+    return _ranked(app, use_case, "prompt", model, partial, split, metric)

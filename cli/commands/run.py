@@ -22,7 +22,7 @@ from evalsweep.cli.framework.flags import text
 from evalsweep.cli.framework.registry import RUN, command
 from evalsweep.cli.output import views
 
-ERRORS = "split_not_found trial_errors max_cost_reached unknown_price gate_failed interrupted"
+ERRORS = "split_not_found trial_errors max_cost_reached unknown_price unknown_metric no_value gate_failed interrupted"
 
 
 @command(

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Annotated
 
-from evalsweep.cli.framework.flags import count, positive, seconds, share, split, switch, text
+from evalsweep.cli.framework.flags import count, limits, positive, seconds, share, split, switch, text
 
 WHAT, CASES, PACE, GATES, PLACE, OUTPUT = (
     "What to run",
@@ -79,6 +79,14 @@ class GateFlags:
     require_noninferior: Annotated[
         float | None, share("Fail unless a drop of this size is ruled out.", GATES, "MARGIN")
     ] = None
+    at_least: Annotated[list[str] | None, text("Exit 3 if this metric is under X.", "NAME=X", panel=GATES)] = None
+    at_most: Annotated[list[str] | None, text("Exit 3 if this metric is over X.", "NAME=X", panel=GATES)] = None
+    metric: Annotated[
+        list[str] | None, text("Report this metric, and test the baseline on it.", "NAME", panel=GATES)
+    ] = None
+
+    def __post_init__(self) -> None:
+        self.at_least, self.at_most = limits("--at-least", self.at_least), limits("--at-most", self.at_most)
 
 
 @dataclass

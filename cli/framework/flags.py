@@ -62,6 +62,7 @@ UseCaseName = Annotated[str | None, text("The use case; not needed if there is o
 RunId = Annotated[str, text("An id, the start of one, `latest`, or MODEL/PROMPT for its newest run.", "RUN")]
 SplitName = Annotated[str | None, text("Only the cases of this split, such as dev.", "NAME", "--split")]
 SweepId = Annotated[str, text("A sweep's id, the start of one, or `latest`.", "SWEEP", "--id")]
+ByMetric = Annotated[str | None, text("Go by this metric, such as macro_f1, not the score.", "NAME", "--metric")]
 Force = Annotated[bool, switch("--force", "Replace what is there, if it differs.")]
 Yes = Annotated[bool, Option("--yes", "-y", help="Delete without asking.")]
 
@@ -83,6 +84,25 @@ def pairs(flag: str, given: list[str] | None, typed: bool = False) -> dict[str, 
         if not (key and equals) or key in found:
             raise usage(f"{flag} got '{pair}'.", f"Write {flag} KEY=VALUE, once for each key.")
         found[key] = value if not typed else parse_yaml(value) if value.startswith(("[", "{")) else Plain(value)
+    return found
+
+
+def limits(flag: str, given: list[str] | None) -> Any:
+    """Reads NAME=X flags into a mapping. `none` stays as it is."""
+    from evalsweep.orchestrator.errors import usage
+
+    if not given or given == ["none"]:
+        return given[0] if given else None
+    found = {}
+    for pair in given:
+        name, _, number = (part.strip() for part in pair.rpartition("="))
+        try:
+            if not name or name in found:
+                raise ValueError
+            found[name] = float(number)
+        except ValueError:
+            example = "macro_f1=0.8" if flag == "--at-least" else "latency_p95_ms=2000"
+            raise usage(f"{flag} got '{pair}'.", f"Write it as in `{flag} {example}`, once for each metric.") from None
     return found
 
 

@@ -43,6 +43,20 @@ def _repeats(row: Any) -> dict[str, Any]:
     return {"pass@k": row.get("pass_at_k"), "pass^k": row.get("pass_all_k")}
 
 
+def _measure(data: Any) -> list[str]:
+    """The columns of what the runs were compared on."""
+    return ["score", "ci"] if data.get("metric", "score") == "score" else [data["metric"], "interval", "score"]
+
+
+def _metric(row: Any) -> dict[str, str]:
+    from evalsweep.orchestrator.reports.metric_tables import figure, interval
+
+    found = {}
+    for name, one in row.get("metrics", {}).items():
+        found = {name: figure(name, one["value"]), "interval": interval(name, one["ci"])}
+    return {} if "score" in found else found
+
+
 def which_cases(data: Any) -> None:
     from evalsweep.cli.output import terminal
     from evalsweep.orchestrator.analysis.pairing import listed_reasons
@@ -56,9 +70,10 @@ def verdict(data: Any) -> None:
     from evalsweep.cli.output import terminal
     from evalsweep.orchestrator.analysis.rounding import ALPHA, beside, counted
 
-    low, high = data["ci"]
-    figures = f"{data['delta']:+.3g} (95% interval {low:+.3g} to {high:+.3g}), p = {beside(data['p_value'], ALPHA, 2)}"
-    terminal.say(f"{VERDICTS[data['verdict']]}: {figures}", f"bold {terminal.COLOURS.get(data['verdict'], '')}")
+    delta, low, high = (f"{one:+,.0f}" if abs(one) >= 100 else f"{one:+.3g}" for one in (data["delta"], *data["ci"]))
+    figures = f"{delta} (95% interval {low} to {high}), p = {beside(data['p_value'], ALPHA, 2)}"
+    on = f" on {data['metric']}" if "metric" in data else ""
+    terminal.say(f"{VERDICTS[data['verdict']]}{on}: {figures}", f"bold {terminal.COLOURS.get(data['verdict'], '')}")
     terminal.say(f"{counted(data['cases'], 'case')}: {data['improved']:,} improved, {data['regressed']:,} regressed")
     if "note" in data:
         terminal.say(data["note"])
@@ -75,9 +90,9 @@ def comparison(data: Any) -> None:
         terminal.say(f"Judged by {data['judge']}, cost {cost}; {data['inconsistent']:,} changed with the order")
     which_cases(data)
     terminal.say(f"Differs in: {', '.join(data['differs']) or 'nothing that was recorded'}\n")
-    sides = [{"run": side.upper(), **data[side], **_latency(data[side])} for side in "ab"]
+    sides = [{"run": side.upper(), **data[side], **_latency(data[side]), **_metric(data[side])} for side in "ab"]
     terminal.table(
-        sides, ("run", "id", "model", "prompt", "variant", "score", "ci", "status", "cost_usd", "p50_ms", "p95_ms")
+        sides, ("run", "id", "model", "prompt", "variant", *_measure(data), "status", "cost_usd", "p50_ms", "p95_ms")
     )
     terminal.steps_table(sides)
     if repeated := [side | _repeats(side) for side in sides if "k" in side]:
@@ -131,9 +146,20 @@ def ranking(data: Any) -> None:
     for row in data["ranking"]:
         standing = "best" if row["id"] == data["best"] else "tied" if row["tied_with_best"] else "worse"
         shown = {"p_holm": row["p_holm"] and beside(row["p_holm"], ALPHA, 2), **_latency(row), **_repeats(row)}
-        rows.append(row | shown | {"verdict": standing})
+        rows.append(row | shown | _metric(row) | {"verdict": standing})
     shared = [name for name in ("model", "prompt") if len(rows) > 1 and len({row[name] for row in rows}) == 1]
-    columns = ["rank", "model", "prompt", "variant", "score", "ci", "verdict", "cost_usd", "pass@k", "pass^k", "flaky"]
+    columns = [
+        "rank",
+        "model",
+        "prompt",
+        "variant",
+        *_measure(data),
+        "verdict",
+        "cost_usd",
+        "pass@k",
+        "pass^k",
+        "flaky",
+    ]
     terminal.table(rows, [name for name in (*columns, "p_holm", "id", "p50_ms", "p95_ms") if name not in shared])
     terminal.steps_table(rows)
     facts = [f"{counted(data['cases'], 'case')} in common", *(f"{name} {rows[0][name]}" for name in shared)]

@@ -70,6 +70,10 @@ def formatted(name: str, value: Any) -> str:
     return escaping.printable(escaping.plain(value))
 
 
+def empty_table() -> Table:
+    return Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0), header_style="bold")
+
+
 def table(rows: Sequence[Json], columns: Sequence[str] = (), whole: bool = False) -> None:
     """Of `columns`, only those that some row has a value for. The last ones make way on a narrow screen.
     A long text is clipped, unless `whole`."""
@@ -87,7 +91,7 @@ def table(rows: Sequence[Json], columns: Sequence[str] = (), whole: bool = False
     while columns and len(names) > 3 and sum(least[name] + 2 for name in names) - 2 > screen.width:
         hidden.insert(0, names.pop())
     fits = sum(least[name] + 2 for name in names) - 2 <= screen.width  # otherwise all fold, or digits would be cut
-    grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0), header_style="bold")
+    grid = empty_table()
     for name in names:
         kinds = {type(row[name]) for row in rows if row.get(name) is not None}
         side: Any = "right" if kinds and kinds <= {int, float} else "left"

@@ -8,6 +8,7 @@ RUN_FIELDS = (
     " status score ci passed failed errors unscored cached cost_usd judge_cost_usd pending"
     " known_cost_usd user_cost_usd max_steps_reached max_turns_reached tool_errors"
     " truncated unparsed abandoned_calls partial stopped_after split prompts_tried"
+    " metrics k pass_all_k confusion"
     " gate gate_detail by_scorer by_tag model_ids sweep started_at note"
 )
 RESULT_FIELDS = (
@@ -27,11 +28,11 @@ PREVIEW_FIELDS = (
 
 
 def sweep(data: Any) -> None:
-    from evalsweep.cli.output import terminal
+    from evalsweep.cli.output import metric_views, terminal
 
     if "runs" not in data or data.get("dry_run"):
         return _preview(data)
-    runs = data["runs"]
+    runs, _ = metric_views.with_columns(data["runs"])
     shared = [name for name in ("use_case", "prompt") if len({run[name] for run in runs}) == 1]
     counts = [
         name
@@ -39,13 +40,15 @@ def sweep(data: Any) -> None:
         if any(run.get(name) for run in runs)
     ]
     eventful = any(map(_is_eventful, runs))
-    columns = ["id", "use_case", "model", "prompt", "variant", "score", "ci", "gate", *["status"] * eventful, *counts]
+    columns = ["id", "use_case", "model", "prompt", "variant", "score", "ci", f"pass^{runs[0].get('k')}"]
+    columns += ["gate", *["status"] * eventful, *counts]
     columns += ["passed", "failed", "cost_usd", *["cached"] * any(run["cached"] for run in runs)]
     terminal.table(runs, [name for name in columns if name not in shared])
     if len(scorers := dict.fromkeys(name for run in runs for name in run.get("by_scorer", ()))) > 1:
         terminal.say("")
         terminal.table([{"id": run["id"]} | {f"by {name}": _mean(run, name) for name in scorers} for run in runs])
     terminal.steps_table(runs)
+    metric_views.show(runs)
     for run in runs:
         if reason := run.get("gate_detail", {}).get("reason"):
             terminal.say(f"Gate {run['gate']} for {run['id']}: {reason}", terminal.COLOURS[run["gate"]])
@@ -124,12 +127,13 @@ def _with_ranges(estimate: Any) -> Any:
 
 
 def runs(rows: Any) -> None:
-    from evalsweep.cli.output import terminal
+    from evalsweep.cli.output import metric_views, terminal
 
+    rows, metrics = metric_views.with_columns(rows)
     shared = len({row["use_case"] for row in rows}) == 1
     eventful = any(map(_is_eventful, rows))
     first = ["id", *["use_case"] * (not shared), "model", "prompt", "variant", "split", "score", *["status"] * eventful]
-    terminal.show(rows, [*first, "ci", "started_at", "gate", "cost_usd", "note"])
+    terminal.show(rows, [*first, "ci", *metrics[:1], "started_at", "gate", "cost_usd", *metrics[1:], "note"])
     terminal.steps_table(rows)
     if shared:
         terminal.say(f"\nUse case {rows[0]['use_case']}")

@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Sequence
 from fractions import Fraction
 from pathlib import Path
 from typing import Annotated
@@ -11,15 +12,16 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from evalsweep.orchestrator import conversion
-from evalsweep.orchestrator.analysis import changes, pairing
+from evalsweep.orchestrator.analysis import changes, pairing, stored_runs
 from evalsweep.orchestrator.analysis.pairing import CaseScore
 from evalsweep.orchestrator.errors import EvalsError, conflict, not_found, usage
 from evalsweep.orchestrator.records.cases import digest
-from evalsweep.orchestrator.records.summaries import RunSummary
+from evalsweep.orchestrator.records.summaries import Gate, RunSummary
 from evalsweep.orchestrator.store import formats
 from evalsweep.orchestrator.store.plan import Plan
 from evalsweep.orchestrator.store.queries import Store
 from evalsweep.orchestrator.store.state import SweepState
+from evalsweep.orchestrator.workspace.config import UseCase
 from evalsweep.orchestrator.workspace.formats.parsing import parse_json, read_text, reading
 from evalsweep.orchestrator.workspace.root import Workspace, checked_name, visible
 from evalsweep.providers.records import Json
@@ -64,10 +66,14 @@ class Baseline(Struct, kw_only=True):
     user: str | None = None  # a digest of the simulated user's settings
     cases: dict[str, CaseScore]
     checks: dict[str, CaseScore] = {}  # see `pairing.check_scores`
+    readings: dict[str, dict[str, list[float | str | None]]] = {}  # what metrics read of each trial, by source and case
 
     def __post_init__(self) -> None:
         if any(case.repeats and len(case.repeats) != self.repeat for case in (self.cases | self.checks).values()):
             raise ValueError("a case lists another number of repeats than `repeat`")
+        for source, cases in self.readings.items():
+            if not all(len(kept) == self.repeat and all(_fits(source, one) for one in kept) for kept in cases.values()):
+                raise ValueError(f"a case under `{source}` in `readings` has a bad value, or not one for each repeat")
 
     def summary(self, use_case: str, name: str, path: str) -> BaselineSummary:
         return BaselineSummary(
@@ -84,6 +90,13 @@ class Baseline(Struct, kw_only=True):
             started_at=self.started_at,
             path=path,
         )
+
+
+def _fits(source: str, reading: float | str | None) -> bool:
+    if source == "class":
+        return not isinstance(reading, float)
+    most = 1 if source == "pass" or source.startswith("scorer.") else 1e12
+    return isinstance(reading, float) and 0 <= reading <= most
 
 
 def of_run(store: Store, run: RunSummary) -> Baseline:
@@ -118,6 +131,19 @@ def of_state(state: SweepState, run: RunSummary) -> Baseline:
         cases={case: pairing.storable(scores[case]) for case in sorted(scores) if scores[case].gap != "unscored"},
         checks={case: pairing.storable(checks[case]) for case in sorted(checks)},
     )
+
+
+def add_readings(
+    baseline: Baseline, store: Store, run: RunSummary, required: Sequence[str], wanted: Sequence[str] = ()
+) -> None:
+    """Adds what these metrics read of the baseline's run. It need have no value of those that are only `wanted`."""
+    if required or wanted:
+        from evalsweep.orchestrator.analysis.by_metric.runs import for_baseline
+
+        kept = for_baseline(stored_runs.load(store, [run])[0], required, wanted)
+        known = baseline.cases | baseline.checks
+        for source, cases in kept.items():
+            baseline.readings[source] = {case: list(cases[case]) for case in sorted(cases) if case in known}
 
 
 def user_digest(plan: Plan, run: RunSummary) -> str | None:
@@ -197,13 +223,27 @@ def _text(baseline: Baseline) -> str:
 
     head = msgspec.to_builtins(baseline)
     blocks = [block(name, cases) for name in ("cases", "checks") if (cases := head.pop(name))]
+    if readings := head.pop("readings"):
+        sources = (
+            f"{json.dumps(name)}: {{\n    " + ",\n    ".join(members(readings[name])) + "\n  }" for name in readings
+        )
+        blocks.append(f'"readings": {{{", ".join(sources)}}}')
     names = ("variant", "split", "scorers", "scoring", "repeat", "scorer_files", "user")
     scored_by = {name: value for name in names if (value := head.pop(name))}
     lines = [*members(head), ", ".join(members(scored_by)), *blocks]
     return "{\n  " + ",\n  ".join(lines) + "\n}\n"
 
 
-def put(workspace: Workspace, store: Store, run_name: str, name: str, partial: bool, force: bool) -> BaselineSummary:
+def put(
+    workspace: Workspace,
+    store: Store,
+    run_name: str,
+    name: str,
+    partial: bool,
+    force: bool,
+    metrics: Sequence[str] = (),
+) -> BaselineSummary:
+    """It keeps what `metrics` read, and what those of the run and of config.yaml do."""
     if checked_name("baseline", name) in (LATEST, NONE):
         raise usage(f"--baseline {name} has a meaning of its own.", "Choose another name, such as main.")
     run = store.run(run_name)
@@ -216,6 +256,9 @@ def put(workspace: Workspace, store: Store, run_name: str, name: str, partial: b
     if (flaw := why_not_whole(run)) and not partial:
         advice = "Choose a whole run, or add --partial to keep the cases that it scored."
         raise EvalsError("partial_run", f"Run {run.id} {flaw}.", advice)
+    config = UseCase(workspace, run.use_case).config
+    gate = config.gate or Gate()
+    add_readings(baseline, store, run, [*metrics, *filter(None, [gate.metric])], [*run.metrics, *config.metrics])
     with workspace.editing():
         existed, kept = path.exists(), _if_same(workspace, path, baseline, force)
         if not kept:

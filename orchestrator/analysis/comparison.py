@@ -5,6 +5,7 @@ from array import array
 from collections import defaultdict
 
 from evalsweep.orchestrator.analysis import changes, pairing, selection_bias, split_runs, stored_runs
+from evalsweep.orchestrator.analysis.by_metric.runs import ByMetric
 from evalsweep.orchestrator.analysis.paired import Difference
 from evalsweep.orchestrator.analysis.rounding import NOISE, rounded
 from evalsweep.orchestrator.records.comparisons import Comparison, Regression, SliceChange
@@ -23,15 +24,19 @@ class Pairs:
         self.b.append(b)
 
 
-def compare_runs(store: Store, run_a: str, run_b: str, whole: bool = False, split: str | None = None) -> Comparison:
+def compare_runs(
+    store: Store, run_a: str, run_b: str, whole: bool = False, split: str | None = None, metric: str | None = None
+) -> Comparison:
     """With `whole`, it has the values of the settings that differ. Raises `no_common_cases` if nothing pairs."""
-    return PairedRuns(store, run_a, run_b, split).comparison(whole)
+    return PairedRuns(store, run_a, run_b, split, metric).comparison(whole)
 
 
 class PairedRuns:
     """Two stored runs, and their scores on the cases that both have."""
 
-    def __init__(self, store: Store, run_a: str, run_b: str, split: str | None = None) -> None:
+    def __init__(
+        self, store: Store, run_a: str, run_b: str, split: str | None = None, metric: str | None = None
+    ) -> None:
         self.a, self.b = stored_runs.load_pair(store, run_a, run_b, split)
         self._split = split_runs.fields(store, [self.a.summary, self.b.summary], split)
         self.objection = selection_bias.objection(store, self.a, self.b)
@@ -40,27 +45,34 @@ class PairedRuns:
         self.ids, self.left_out = pairing.in_common([self.a.scores, self.b.scores])
         if not self.ids:
             raise pairing.nothing_in_common(self.left_out)
+        self._by_metric = None if metric is None else ByMetric(metric, [self.a, self.b], self.ids)
+        self._of_metric = self._by_metric.difference(self.a, self.b) if self._by_metric else None
 
     def _pair(self, case: str) -> tuple[float, float]:
         return self.a.scores[case].score, self.b.scores[case].score
 
     def comparison(self, whole: bool = False) -> Comparison:
         groups = pairing.groups_of([self.a.scores, self.b.scores], self.ids)
-        difference = Difference.between(
+        difference = self._of_metric or Difference.between(
             self.a.scores, self.b.scores, self.ids, (self.a.plan.repeat, self.b.plan.repeat)
         )
-        single = self.a.plan.repeat == self.b.plan.repeat == 1 and len(difference.sums) == len(self.ids)
+        single = self.a.plan.repeat == self.b.plan.repeat == 1 and len(difference.sums) == difference.cases
         binary = all(score in (0, 1) for case in self.ids for score in self._pair(case))
         changed = changes.between(self.a, self.b, self.ids)
+        a, b = self.a.measure(self.ids, groups), self.b.measure(self.ids, groups)
+        if self._by_metric:
+            a.metrics, b.metrics = self._by_metric.shown(self.a), self._by_metric.shown(self.b)
+            binary = set(difference.sums) <= {-1, 0, 1} and set(difference.sizes) == {1}
         return Comparison(
             use_case=self.b.use_case.name,
             **self._split,
+            metric=self._by_metric.name.text if self._by_metric else None,
             **difference.reported(self.objection),
             method="mcnemar" if single and binary else "sign_flip",
             left_out=self.left_out,
             differs=list(changed),
-            a=self.a.measure(self.ids, groups),
-            b=self.b.measure(self.ids, groups),
+            a=a,
+            b=b,
             by_scorer=_breakdown(self._by_scorer()),
             by_tag=_breakdown(self._by_tag()),
             flaky_cases=list(dict.fromkeys([*self.b.flaky(self.ids), *self.a.flaky(self.ids)])),
@@ -84,9 +96,12 @@ class PairedRuns:
         return found
 
     def regressions(self, limit: int | None = None) -> list[Regression]:
-        """The largest drops first."""
-        pairs = zip(self.ids, map(self._pair, self.ids), strict=True)
-        drops = {case: (a, b) for case, (a, b) in pairs if a - b > NOISE}
+        """The largest drops in score first. With a metric, they are the cases that got worse on it."""
+        if self._by_metric and self._of_metric:
+            drops = {case: self._pair(case) for case in map(self._by_metric.ids.__getitem__, self._of_metric.fell)}
+        else:
+            pairs = zip(self.ids, map(self._pair, self.ids), strict=True)
+            drops = {case: (a, b) for case, (a, b) in pairs if a - b > NOISE}
         ids = sorted(drops, key=lambda case: drops[case][1] - drops[case][0])[:limit]
         rows = []
         for case, before, after in zip(self.b.cases(ids), self.a.results(ids), self.b.results(ids), strict=True):

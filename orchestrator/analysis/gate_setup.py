@@ -10,6 +10,7 @@ from evalsweep.orchestrator.analysis.baselines import NONE
 from evalsweep.orchestrator.analysis.rounding import ALPHA, counted, least_p_value
 from evalsweep.orchestrator.errors import usage
 from evalsweep.orchestrator.records.summaries import Gate
+from evalsweep.orchestrator.store import formats
 from evalsweep.orchestrator.store.folders import SweepFolder
 from evalsweep.orchestrator.store.plan import Plan
 from evalsweep.orchestrator.store.queries import Store
@@ -18,6 +19,7 @@ from evalsweep.orchestrator.workspace.root import Workspace
 from evalsweep.providers.records import Json
 
 _NEED_A_BASELINE = ("tolerance", "strict", "require_noninferior")
+_OF_METRICS = ("metric", "at_least", "at_most")
 
 
 def attach(plan: Plan, workspace: Workspace, store: Store, flags: Json) -> None:
@@ -26,7 +28,12 @@ def attach(plan: Plan, workspace: Workspace, store: Store, flags: Json) -> None:
     gates = []
     for use_case in plan.use_cases:
         configured = UseCase(workspace, use_case.name).config.gate if use_case.name in present else None
-        gates.append(replace(configured or Gate(), **flags))
+        gates.append(replace(configured or Gate(), **without_metrics(flags)))
+        carried = use_case.gate and use_case.gate.metrics()
+        if use_case.metrics or gates[-1].metrics() or carried or flags.keys() & _OF_METRICS:
+            from evalsweep.orchestrator.analysis.by_metric import setup
+
+            gates[-1] = setup.settle(use_case, gates[-1], flags)
     if (idle := [name for name in _NEED_A_BASELINE if name in flags]) and not any(map(_has_baseline, gates)):
         raise usage(f"--{idle[0].replace('_', '-')} does nothing without a baseline.", "Add `--baseline RUN|NAME`.")
     for position, (use_case, given) in enumerate(zip(plan.use_cases, gates, strict=True)):
@@ -36,9 +43,28 @@ def attach(plan: Plan, workspace: Workspace, store: Store, flags: Json) -> None:
         elif (use_case.baseline or {}).get("name") != gate.baseline:  # a merged shard brings its own
             found = references.resolve(gate.baseline or "", plan, position, workspace, store)
             use_case.baseline = msgspec.to_builtins(found)
-        use_case.gate = gate if use_case.baseline or gate.fail_under is not None else None
+        if gate.metric:
+            from evalsweep.orchestrator.analysis.by_metric import setup
+
+            setup.complete(use_case, gate.metric, store)
+        if gate.metrics():
+            plan.format = formats.NEWEST  # an older reader would pass over that part of the gate
+        use_case.gate = gate if use_case.baseline or gate.fail_under is not None or gate.metrics() else None
     if plan.shard and any(use_case.gate for use_case in plan.use_cases):
         warn("A shard is not gated: `evals sweep merge` decides the gate, on all the shards.")
+
+
+def without_metrics(settings: Json) -> Json:
+    return {name: value for name, value in settings.items() if name not in _OF_METRICS}
+
+
+def check_metrics(sweep: SweepFolder, workspace: Workspace) -> None:
+    """Raises for a metric that the sweep's runs could have no value of."""
+    for position, use_case in enumerate(sweep.plan.use_cases):
+        if use_case.metrics:
+            from evalsweep.orchestrator.analysis.by_metric import setup
+
+            setup.check(sweep, position, workspace)
 
 
 def _has_baseline(gate: Gate) -> bool:
@@ -50,9 +76,9 @@ def _in_effect(gate: Gate, use_case: str, flags: Json, warn: Callable[[str], Non
     if gate.baseline is not None and not gate.baseline.strip():
         raise usage("The baseline's name is empty.", f"Give a name, a run's id, `latest` or `{NONE}`.")
     if not _has_baseline(gate):
-        bare = Gate(fail_under=gate.fail_under, baseline=gate.baseline)
+        bare = Gate(fail_under=gate.fail_under, baseline=gate.baseline, at_least=gate.at_least, at_most=gate.at_most)
         if gate != bare and gate.baseline is None:
-            warn(f"'{use_case}' has no baseline, so its gate's tolerance, strict and margin do nothing.")
+            warn(f"'{use_case}' has no baseline, so its gate's tolerance, strict, margin and metric do nothing.")
         return bare
     if gate.strict and gate.tolerance:
         if "tolerance" in flags or "strict" not in flags:
@@ -68,7 +94,9 @@ def warn_if_too_small(sweep: SweepFolder, warn: Callable[[str], None]) -> None:
     for position, use_case in enumerate(plan.use_cases):
         if reference := references.of(use_case):
             known = {case_id: case for run in reference.runs for case_id, case in run.cases.items()}
-            groups = [case.group or known[case.id].group for _, case in sweep.cases(position) if case.id in known]
+            kind, _, tag = ((use_case.gate and use_case.gate.metric) or "").partition(".")
+            tested = (case for _, case in sweep.cases(position) if kind != "tag" or tag in case.tags)
+            groups = [case.group or known[case.id].group for case in tested if case.id in known]
             if groups:
                 count = len(set(pairing.cluster_numbers(groups)))
                 clusters[position] = count, "group" if count < len(groups) else "case"

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from evalsweep.orchestrator.analysis import baselines, changes, pairing, references
-from evalsweep.orchestrator.analysis.baselines import LATEST, NONE
+from evalsweep.orchestrator.analysis.baselines import LATEST, NONE, Baseline
 from evalsweep.orchestrator.analysis.references import Reference
 from evalsweep.orchestrator.analysis.rounding import ALPHA, NOISE, beside, counted, least_p_value
 from evalsweep.orchestrator.errors import EvalsError, Exit
 from evalsweep.orchestrator.records import variants
 from evalsweep.orchestrator.records.cases import digest
-from evalsweep.orchestrator.records.summaries import Gate, GateDetail, RunSummary
+from evalsweep.orchestrator.records.summaries import Gate, GateDetail, Metric, RunSummary
 from evalsweep.orchestrator.scoring.version import SCORING_VERSION
 from evalsweep.orchestrator.store.journal import Gated
 from evalsweep.orchestrator.store.state import SweepState
@@ -38,6 +38,7 @@ class _Check:
     doubts: list[str] = field(default_factory=list)  # sentences on what else may have moved the score
     difference: "Difference | None" = None
     against: str = ""  # the baseline, in words
+    tolerance: float = 0.0  # in the unit of what is tested
 
     def note(self, holds: bool, clause: str) -> None:
         (self.holds if holds else self.fails).append(clause)
@@ -58,14 +59,15 @@ def decide(state: SweepState, warn: Callable[[str], None]) -> list[Gated]:
         if run.status == "dropped":
             warn(f"Run {run.id} ({variants.listed(run)}) was dropped from the race, so it is not gated.")
             continue
-        checks.append(check := _Check(run, gate))
-        if flaw := _flaw(run):
+        checks.append(check := _Check(run, gate, tolerance=gate.tolerance))
+        if flaw := _flaw(run, gate):
             check.note(False, flaw)
             continue
         if run.cached:
             warn(f"The gate of run {run.id} rests on cached replies ({run.cached:,}). Add --no-cache to call afresh.")
         if gate.fail_under is not None:
             _check_floor(check, state, gate.fail_under)
+        _check_metrics(check, state.measured(run.id)[0])
         if reference := found[position]:
             _pair(check, state, reference, warn)
             _check_scoring(check, state, reference, warn)
@@ -73,12 +75,14 @@ def decide(state: SweepState, warn: Callable[[str], None]) -> list[Gated]:
     return [check.outcome() for check in checks]
 
 
-def _flaw(run: RunSummary) -> str | None:
+def _flaw(run: RunSummary, gate: Gate) -> str | None:
     if run.errors:
         return f"{counted(run.errors, 'trial')} ended in an error, and a run with errors never passes"
     if run.pending:
         return f"the run is unfinished, with {counted(run.pending, 'trial')} to do"
-    return "the run has no score, as no case has a golden or a scorer" if run.score is None else None
+    if run.score is None and (gate.fail_under is not None or gate.baseline not in (None, NONE)):
+        return "the run has no score, as no case has a golden or a scorer"
+    return None
 
 
 def _check_floor(check: _Check, state: SweepState, floor: float) -> None:
@@ -89,6 +93,20 @@ def _check_floor(check: _Check, state: SweepState, floor: float) -> None:
     subset = f" on {counted(len(means), 'case')}" if check.run.partial or check.run.unscored else ""
     check.note(holds, f"the score {shown}{subset} is {'at least' if holds else 'under'} {floor:.12g}")
     check.detail.fail_under = floor
+
+
+def _check_metrics(check: _Check, measured: dict[str, Metric]) -> None:
+    check.detail.at_least, check.detail.at_most = check.gate.at_least, check.gate.at_most
+    sides = ((check.gate.at_least, 1, "at least", "under"), (check.gate.at_most, -1, "at most", "over"))
+    for limits, sign, within, beyond in sides:
+        for name, limit in limits.items():
+            if (value := (metric := measured[name]).value) is None:
+                check.note(False, f"the run has no {name}, as {metric.note}")
+                continue
+            value = limit if math.isclose(value, limit, rel_tol=NOISE, abs_tol=NOISE) else value
+            holds, partial = sign * value >= sign * limit, " on the cases that were run" * check.run.partial
+            shown = beside(value, limit, max(3, len(f"{value:.0f}")))
+            check.note(holds, f"the run's {name} of {shown}{partial} is {within if holds else beyond} {limit:.12g}")
 
 
 def _pair(check: _Check, state: SweepState, reference: Reference, warn: Callable[[str], None]) -> None:
@@ -119,11 +137,35 @@ def _pair(check: _Check, state: SweepState, reference: Reference, warn: Callable
     if baseline.repeat is None and repeat > 1:
         unknown = f"The file of {check.against} does not say how many repeats it had, so the test assumes {repeat}."
         warn(f"{unknown} {_how_to_remake(run, reference, repeat)}")
-    check.difference = Difference.between(before, after, ids, (baseline.repeat or repeat, repeat))
-    figures = check.difference.fields()
-    del figures["verdict"]  # it knows nothing of the tolerance or the other runs
-    regressed = [case for case in ids if after[case].score - before[case].score < -NOISE]
-    check.detail = replace(check.detail, **figures, regressed_cases=regressed[:5])
+    if check.gate.metric:
+        regressed = _pair_on_metric(check, state, baseline, [before, after], sorted(ids))
+    else:
+        check.difference = Difference.between(before, after, ids, (baseline.repeat or repeat, repeat))
+        regressed = [case for case in ids if after[case].score - before[case].score < -NOISE]
+    if check.difference:
+        figures = check.difference.fields()
+        del figures["verdict"]  # it knows nothing of the tolerance or the other runs
+        check.detail = replace(check.detail, **figures, regressed_cases=regressed[:5])
+
+
+def _pair_on_metric(
+    check: _Check, state: SweepState, baseline: Baseline, sides: list[pairing.Scores], ids: list[str]
+) -> list[str]:
+    """Returns the cases that got worse."""
+    from evalsweep.orchestrator.analysis.by_metric.runs import against_baseline
+    from evalsweep.orchestrator.metrics.names import NoValue
+
+    check.detail.metric = metric = check.gate.metric or ""
+    repeat = baseline.repeat or state.plan.repeat
+    try:
+        found = against_baseline(metric, state, check.run.id, baseline.readings, repeat, sides, ids)
+    except NoValue as cause:
+        check.note(False, f"the run's {metric} can't be compared with {check.against}, as {cause}")
+        return []
+    check.difference = found
+    if found.name.is_amount:  # a tolerance is then a share of the baseline's value
+        check.tolerance *= found.a.value or 0.0
+    return [ids[row] for row in found.fell]
 
 
 def _check_scoring(check: _Check, state: SweepState, reference: Reference, warn: Callable[[str], None]) -> None:
@@ -183,7 +225,7 @@ def _check_differences(checks: list[_Check], warn: Callable[[str], None]) -> Non
             check.detail.p_holm = p_value
         _check_drop(check, difference, p_value, tests)
         _check_limits(check, difference)
-        if difference.verdict == "worse" and not check.fails and -difference.delta > check.gate.tolerance + NOISE:
+        if difference.verdict == "worse" and not check.fails and -difference.delta > check.tolerance + NOISE:
             run, alone = check.run, beside(difference.p_value, ALPHA, 2)
             warn(
                 f"Run {run.id} ({run.use_case}, {variants.listed(run)}) passes only by the correction for"
@@ -193,10 +235,12 @@ def _check_differences(checks: list[_Check], warn: Callable[[str], None]) -> Non
 
 def _check_drop(check: _Check, difference: "Difference", p_value: float, tests: int) -> None:
     """`p_value` is corrected for the sweep's `tests`."""
-    gate, against, drop = check.gate, check.against, -difference.delta
+    tolerance, against, drop, sign = check.tolerance, check.against, -difference.delta, difference.sign
     corrected = "" if check.detail.p_holm is None else " after Holm's correction"
-    figures = f"({beside(difference.delta, -gate.tolerance)}, p = {beside(p_value, ALPHA, 2)}{corrected})"
-    tolerated, clusters = drop <= gate.tolerance + NOISE, len(difference.sums)
+    change = beside(sign * difference.delta + 0.0, -sign * tolerance, max(3, len(f"{abs(drop):.0f}")))
+    change = f"{check.gate.metric} {'+' * (sign * difference.delta > 0)}{change}" if check.gate.metric else change
+    figures = f"({change}, p = {beside(p_value, ALPHA, 2)}{corrected})"
+    tolerated, clusters = drop <= tolerance + NOISE, len(difference.sums)
     if p_value >= ALPHA and least_p_value(clusters) * tests >= ALPHA and (difference.sums < 0).all() and not tolerated:
         unit = "group" if clusters < difference.cases else "case"
         too_few = f"no drop can be significant on {counted(clusters, unit)}"
@@ -205,9 +249,9 @@ def _check_drop(check: _Check, difference: "Difference", p_value: float, tests: 
         better = p_value < ALPHA
         check.note(True, f"the run is {'better' if better else 'not significantly worse'} than {against} {figures}")
     elif tolerated:
-        check.note(True, f"the run is worse than {against} {figures}, but within the tolerance of {gate.tolerance:g}")
+        check.note(True, f"the run is worse than {against} {figures}, but within the tolerance of {tolerance:g}")
     else:
-        beyond = f", by more than the tolerance of {gate.tolerance:g}" if gate.tolerance else ""
+        beyond = f", by more than the tolerance of {tolerance:g}" if tolerance else ""
         check.note(False, f"the run is significantly worse than {against} {figures}{beyond}")
 
 
@@ -216,6 +260,8 @@ def _check_limits(check: _Check, difference: "Difference") -> None:
     if check.gate.strict:
         clause = f"{counted(difference.regressed, 'case')} of {check.against} regressed, and the gate is strict"
         check.note(not difference.regressed, clause if difference.regressed else "no case regressed")
+    if difference.sign < 0:  # an amount has no upper end, so no rise can be ruled out
+        return
     check.detail.could_miss = could_miss = max(0.0, -difference.worst_case)
     if (margin := check.gate.require_noninferior) is not None:
         holds, end = difference.worst_case > -margin, beside(difference.worst_case, -margin)

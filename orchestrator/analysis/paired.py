@@ -30,6 +30,7 @@ class Difference:
     improved: int
     regressed: int
     thinned: Sequence[Floats] = ()  # `sums` again for each thinning, where the runs' numbers of repeats differ
+    sign: int = 1  # -1 if less is better. Everything here is then turned round, except in `fields`.
 
     @classmethod
     def between(cls, a: Scores, b: Scores, ids: Sequence[str], repeats: tuple[int, int] = (1, 1)) -> "Difference":
@@ -43,14 +44,14 @@ class Difference:
         if fewer < more and any(case.repeats for case in longer):
             changes = (after - means if longer is first else means - before for means in _thinned(longer, more, fewer))
             clusters = np.array(cluster_numbers(groups))
-            difference.thinned = [_denoised(np.bincount(clusters, _denoised(values))) for values in changes]
+            difference.thinned = [denoised(np.bincount(clusters, denoised(values))) for values in changes]
         return difference
 
     @classmethod
     def of(cls, differences: ArrayLike, groups: Sequence[str | None] = ()) -> "Difference":
-        values = _denoised(differences)
+        values = denoised(differences)
         clusters = cluster_numbers(groups) if any(groups) else np.arange(len(values))
-        sums, sizes = _denoised(np.bincount(clusters, values)), np.bincount(clusters).astype(float)
+        sums, sizes = denoised(np.bincount(clusters, values)), np.bincount(clusters).astype(float)
         return cls(sums, sizes, int((values > 0).sum()), int((values < 0).sum()))
 
     @cached_property
@@ -87,11 +88,15 @@ class Difference:
         return self._lower_end(1), 0.0 - self._lower_end(-1)
 
     def _lower_end(self, sign: int) -> float:
-        usual = float((self.sizes**2).sum() / self.sizes.sum())
-        delta, bound = sign * self.delta, _lower_bound(sign * self.sums, self.sizes, usual)
+        usual = float((self.sizes**2).sum() / (self.sizes.sum() or 1))
+        delta, bound = sign * self.delta, self._bound(sign, usual)
         zero_is_ruled_out = delta > 0 and self.p_value < ALPHA
         bound = max(bound, delta / 1000) if zero_is_ruled_out else min(bound, 0.0)  # just clear of zero, at any scale
         return min(rounded(bound, 4), rounded(delta))
+
+    def _bound(self, sign: int, missed: float) -> float:
+        """The lower bound of `sign` times the difference, allowing for a cluster of this size that was not seen."""
+        return _lower_bound(sign * self.sums, self.sizes, missed)
 
     @cached_property
     def worst_case(self) -> float:
@@ -99,7 +104,7 @@ class Difference:
 
         Unlike `ci`, it never follows the test, which can't see a rare large drop behind small gains. And it
         allows for the largest cluster to be the one that falls."""
-        return min(self.ci[0], rounded(_lower_bound(self.sums, self.sizes, float(self.sizes.max())), 4))
+        return min(self.ci[0], rounded(self._bound(1, float(self.sizes.max())), 4))
 
     def reported(self, objection: str | None = None) -> Json:
         """The fields of a comparison's record. With an `objection` to how the cases were chosen, there is no test."""
@@ -111,8 +116,8 @@ class Difference:
         return {
             "cases": self.cases,
             **({"groups": len(self.sums)} if len(self.sums) < self.cases else {}),
-            "delta": rounded(self.delta),
-            "ci": self.ci,
+            "delta": rounded(self.sign * self.delta),
+            "ci": tuple(sorted(self.sign * end + 0.0 for end in self.ci)),
             "p_value": self.p_value,
             "verdict": self.verdict,
             "improved": self.improved,
@@ -154,7 +159,7 @@ def _thinned(scores: Sequence[CaseScore], repeat: int, kept: int) -> Iterator[Fl
         yield means.copy()
 
 
-def _denoised(values: ArrayLike) -> Floats:
+def denoised(values: ArrayLike) -> Floats:
     """Equal differences get one float, however they were reached."""
     return np.asarray(values, dtype=float).round(12)
 

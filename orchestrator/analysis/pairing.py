@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from evalsweep.orchestrator.analysis.identity import RunInputs
 from evalsweep.orchestrator.errors import EvalsError
+from evalsweep.orchestrator.intervals import cluster_numbers as cluster_numbers
 from evalsweep.orchestrator.records.results import Share
 from evalsweep.orchestrator.store.state import SweepState
 from evalsweep.orchestrator.store.tally import ELSEWHERE, ERROR, PENDING, UNSCORED
@@ -141,12 +142,6 @@ def scored_sets(runs: Sequence[Scores]) -> list[set[int]]:
 def groups_of(runs: Sequence[Scores], ids: Sequence[str]) -> list[str | None]:
     """A case that was regrouped has the group that the last run gave it."""
     return [next((run[case].group for run in reversed(runs) if run[case].group), None) for case in ids]
-
-
-def cluster_numbers(groups: Sequence[str | None]) -> list[int]:
-    """Each case's cluster, counted from 0. A cluster is a group, or a case that has none."""
-    numbers: dict[str | int, int] = {}
-    return [numbers.setdefault(group or position, len(numbers)) for position, group in enumerate(groups)]
 
 
 def listed_reasons(left_out: Mapping[str, int]) -> str:

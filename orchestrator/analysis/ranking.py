@@ -11,6 +11,7 @@ from typing import Literal
 from msgspec.structs import asdict
 
 from evalsweep.orchestrator.analysis import changes, pairing, selection_bias, split_runs, stored_runs
+from evalsweep.orchestrator.analysis.by_metric.runs import ByMetric, why_none
 from evalsweep.orchestrator.analysis.paired import Difference
 from evalsweep.orchestrator.analysis.rounding import ALPHA, rounded
 from evalsweep.orchestrator.analysis.significance import holm
@@ -40,10 +41,15 @@ def why_not_ranked(run: RunSummary, partial: bool = False) -> str | None:
     return "mostly errors" if run.errors > run.passed + run.failed else None
 
 
-def rank(store: Store, runs: list[RunSummary], partial: bool = False, split: str | None = None) -> Ranking:
+def rank(
+    store: Store, runs: list[RunSummary], partial: bool = False, split: str | None = None, metric: str | None = None
+) -> Ranking:
     """`runs` are of one use case and split. `ranking` is empty if none is whole, or if they share no case."""
     reasons = {run.id: why_not_ranked(run, partial) for run in runs}
     loaded = stored_runs.load(store, [run for run in runs if not reasons[run.id]], split)
+    if metric is not None:
+        reasons |= why_none(metric, loaded)
+        loaded = [run for run in loaded if not reasons[run.summary.id]]
     if loaded and not partial:
         scorers = changes.scorers_of(max(loaded, key=lambda run: run.plan.started_at).use_case)
         reasons |= {run.summary.id: OTHER_SCORERS for run in loaded if changes.scorers_of(run.use_case) != scorers}
@@ -53,14 +59,15 @@ def rank(store: Store, runs: list[RunSummary], partial: bool = False, split: str
         for run, other in permutations(loaded, 2):
             if selection_bias.was_chosen_by(store, run, other):
                 reasons[run.summary.id] = CHOSEN
-        reasons |= _reordering([run for run in loaded if not reasons[run.summary.id]])
+        reasons |= _reordering([run for run in loaded if not reasons[run.summary.id]], metric)
     loaded = [run for run in loaded if not reasons[run.summary.id]]
     ids, left_out = pairing.in_common([run.scores for run in loaded])
     differs = changes.unlabelled(loaded, ids)
-    rows = _rows(loaded, ids) if ids else []
+    rows = _rows(loaded, ids, metric) if ids else []
     return Ranking(
         use_case=runs[0].use_case,
         **split_runs.fields(store, runs, split),
+        metric=metric,
         cases=len(ids),
         left_out=left_out,
         differs=differs,
@@ -89,15 +96,18 @@ def _with_gaps(runs: list[StoredRun]) -> dict[str, str]:
     return found
 
 
-def _reordering(runs: list[StoredRun]) -> dict[str, str]:
+def _reordering(runs: list[StoredRun], metric: str | None) -> dict[str, str]:
     """The runs with which some two would not be in the order that they have alone. Those with most cases stay."""
     if len(runs) < 3:
         return {}
     runs = sorted(runs, key=lambda run: -sum(not case.gap for case in run.scores.values()))
 
     def order(a: StoredRun, b: StoredRun, ids: Sequence[str]) -> int:
-        lead = _mean(a, ids) - _mean(b, ids) if ids else 0
-        return (lead > 0) - (lead < 0)
+        try:
+            first, second = _merits([a, b], ids, metric)[0].values() if ids else (0.0, 0.0)
+        except EvalsError:  # none of these cases bears on the metric
+            return 0
+        return (first > second) - (first < second)
 
     @cache
     def alone(a: StoredRun, b: StoredRun) -> int:
@@ -117,19 +127,29 @@ def _gap(run: StoredRun) -> str:
     return ERRORS if run.summary.errors else OTHER_CASES
 
 
-def _mean(run: StoredRun, ids: Sequence[str]) -> float:
-    return round(math.fsum(run.scores[case].score for case in ids) / len(ids), 12)
+def _merits(
+    runs: list[StoredRun], ids: Sequence[str], metric: str | None
+) -> tuple[dict[StoredRun, float], ByMetric | None]:
+    """What each run is ranked by. More is better."""
+    if metric is None:
+        return {run: round(math.fsum(run.scores[case].score for case in ids) / len(ids), 12) for run in runs}, None
+    by_metric = ByMetric(metric, sorted(runs, key=lambda run: run.plan.started_at), ids)  # the newest labels count
+    return {run: by_metric.merit(run) for run in runs}, by_metric
 
 
-def _rows(runs: list[StoredRun], ids: list[str]) -> list[RankedRun]:
+def _rows(runs: list[StoredRun], ids: list[str], metric: str | None) -> list[RankedRun]:
     groups = pairing.groups_of([run.scores for run in runs], ids)
-    means = {run: _mean(run, ids) for run in runs}
+    means, by_metric = _merits(runs, ids, metric)
     runs = sorted(runs, key=lambda run: -means[run])
     # The best is picked by these same scores, so the correction has to count every pair.
     others = combinations(runs[1:], 2) if len(runs) <= MOST_FOR_ALL_PAIRS else ()
     pairs = [*((runs[0], run) for run in runs[1:]), *others]
-    p_values = [Difference.between(a.scores, b.scores, ids, (a.plan.repeat, b.plan.repeat)).p_value for a, b in pairs]
-    corrected = holm(p_values, math.comb(len(runs), 2))
+
+    def on_scores(a: StoredRun, b: StoredRun) -> Difference:
+        return Difference.between(a.scores, b.scores, ids, (a.plan.repeat, b.plan.repeat))
+
+    difference = by_metric.difference if by_metric else on_scores
+    corrected = holm([difference(a, b).p_value for a, b in pairs], math.comb(len(runs), 2))
     rows: list[RankedRun] = []
     for position, run in enumerate(runs):
         row = RankedRun(
@@ -142,6 +162,8 @@ def _rows(runs: list[StoredRun], ids: list[str]) -> list[RankedRun]:
         )
         row.cost_usd = row.cost_usd and round(row.cost_usd / run.plan.repeat, 10)  # or more repeats would look dearer
         row.user_cost_usd = row.user_cost_usd and round(row.user_cost_usd / run.plan.repeat, 10)
+        if by_metric:
+            row.metrics, row.delta = by_metric.shown(run), abs(row.delta) if by_metric.name.is_amount else row.delta
         rows.append(row)
     tied = [row for row in rows if row.tied_with_best]
     if all(row.cost_usd is not None for row in tied):
@@ -150,7 +172,13 @@ def _rows(runs: list[StoredRun], ids: list[str]) -> list[RankedRun]:
 
 
 def rank_latest(
-    store: Store, use_case: str, axis: Axis, held: str | None, partial: bool = False, split: str | None = None
+    store: Store,
+    use_case: str,
+    axis: Axis,
+    held: str | None,
+    partial: bool = False,
+    split: str | None = None,
+    metric: str | None = None,
 ) -> Ranking:
     """Ranks the latest run of each model or each prompt. `held` fixes the other of the two."""
     other = "prompt" if axis == "model" else "model"
@@ -169,7 +197,7 @@ def rank_latest(
     if not (alike := [run for run in runs if run.split == like]):
         raise split_runs.none_of(store, use_case, split or "")
     chosen = _latest(store, alike, axis, other, partial)
-    data = rank(store, chosen, partial, split)
+    data = rank(store, chosen, partial, split, metric)
     entrants = {getattr(run, axis) for run in chosen}
     unlike = {getattr(run, axis): run for run in reversed(runs) if getattr(run, axis) not in entrants}
     data.not_ranked += [UnrankedRun.of(run, OTHER_SPLIT) for run in unlike.values()]

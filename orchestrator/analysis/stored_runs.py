@@ -27,7 +27,7 @@ class StoredRun:
 
     def __init__(self, summary: RunSummary, state: SweepState, like: "StoredRun | None" = None) -> None:
         self.summary, self.sweep, self.plan = summary, state.sweep, state.plan
-        self.tally, self._result_at = state.tallies[summary.id], state.result_at[summary.id]
+        self.tally, self.result_at = state.tallies[summary.id], state.result_at[summary.id]
         self.use_case = self.plan.use_cases[self.tally.run.use_case]
         self.scores: pairing.Scores = pairing.case_scores(state, summary.id, like.scores if like else None)
         self.checks = pairing.check_scores(state, summary.id, self.scores)
@@ -63,7 +63,7 @@ class StoredRun:
         return slice(first, first + self.plan.repeat)
 
     def _offsets(self, case_id: str) -> list[int]:
-        return [offset for offset in self._result_at[self._trials(case_id)] if offset]
+        return [offset for offset in self.result_at[self._trials(case_id)] if offset]
 
     def described(self, ids: Sequence[str]) -> ComparedRun:
         """With what these cases cost and took, and no score."""
@@ -118,7 +118,7 @@ class StoredRun:
 
 
 def bought_for(result: Result) -> float | None:
-    return result.cost_usd if result.original_cost_usd is None else result.original_cost_usd
+    return result.price_usd
 
 
 def has_steps(result: Result) -> bool:

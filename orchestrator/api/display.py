@@ -18,7 +18,8 @@ def name(run: RunSummary) -> str:
 def line(run: RunSummary) -> str:
     """The run's name, score and gate."""
     interval = f", 95% interval {wording.interval(run.ci)}" if run.ci else ""
-    return f"{name(run)} {wording.marked_score(run)}{interval}" + (f", gate {run.gate}" if run.gate else "")
+    metrics = escaping.printable("".join(f", {metric} {figure}" for metric, figure in wording.figures(run).items()))
+    return f"{name(run)} {wording.marked_score(run)}{interval}{metrics}" + (f", gate {run.gate}" if run.gate else "")
 
 
 def _table(runs: Sequence[RunSummary]) -> list[list[str]]:
@@ -26,7 +27,8 @@ def _table(runs: Sequence[RunSummary]) -> list[list[str]]:
     if not runs:
         return []
     counts = wording.count_columns(list(runs))
-    rows = [["id", "use case", "model", "prompt", "score", "95% interval", *counts, "gate"]]
+    metrics = dict.fromkeys(metric for run in runs for metric in wording.figures(run))
+    rows = [["id", "use case", "model", "prompt", "score", "95% interval", *metrics, *counts, "gate"]]
     for run in runs:
         labels = [
             run.id,
@@ -36,6 +38,7 @@ def _table(runs: Sequence[RunSummary]) -> list[list[str]]:
             wording.marked_score(run),
             wording.interval(run.ci),
         ]
+        labels += [wording.figures(run).get(metric, "") for metric in metrics]
         figures = (f"{getattr(run, field):,}" for field in counts.values())
         rows.append([*map(escaping.printable, labels), *figures, run.gate or ""])
     columns = [column for column in zip(*rows, strict=True) if any(column[1:])]

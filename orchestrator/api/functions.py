@@ -90,11 +90,16 @@ def _load(run: str, workspace: str | os.PathLike[str] | None, split: str | None 
 
 
 def compare(
-    a: Run | str, b: Run | str, *, split: str | None = None, workspace: str | os.PathLike[str] | None = None
+    a: Run | str,
+    b: Run | str,
+    *,
+    split: str | None = None,
+    metric: str | None = None,
+    workspace: str | os.PathLike[str] | None = None,
 ) -> Comparison:
     """Tests whether run `b` is better or worse than run `a`, case by case. Each is a `Run`, or a name for `load`.
 
-    With `split`, only that split's cases count."""
+    With `split`, only that split's cases count. With `metric`, that is tested in place of the score."""
     from evalsweep.orchestrator.analysis.comparison import compare_runs  # scipy is slow to load
 
     home = next((one.workspace for one in (a, b) if isinstance(one, Run)), workspace)
@@ -103,7 +108,9 @@ def compare(
         advice = "Bring one over with `evals sweep export` and `evals sweep merge`."
         raise usage("The two runs are in different workspaces.", advice)
     with _explained(first.workspace):
-        return compare_runs(Store(first.workspace, _LOG.warning), first.id, second.id, whole=True, split=split)
+        return compare_runs(
+            Store(first.workspace, _LOG.warning), first.id, second.id, whole=True, split=split, metric=metric
+        )
 
 
 def _workspace(given: str | os.PathLike[str] | None, dry_run: bool = False) -> Workspace:

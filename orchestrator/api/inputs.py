@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any, TypedDict
+from typing import Any, Literal, TypedDict
 
 import msgspec
 
@@ -44,6 +44,7 @@ class Options(TypedDict, total=False):
     scorers: ScorerGiven | Sequence[ScorerGiven] | None
     tools: Sequence[Mapping[str, Any] | Callable[..., Any]] | None
     max_steps: int | None
+    metrics: Names | None
     user: Mapping[str, Any] | None
     workspace: str | os.PathLike[str] | None
     all_use_cases: bool
@@ -74,6 +75,9 @@ class Options(TypedDict, total=False):
     tolerance: float | None
     strict: bool
     require_noninferior: float | None
+    metric: Names | None
+    at_least: Mapping[str, float] | Literal["none"] | None
+    at_most: Mapping[str, float] | Literal["none"] | None
     race: bool
     within: float | None
     batch: bool
@@ -90,7 +94,18 @@ class Options(TypedDict, total=False):
     quiet: bool
 
 
-_NOT_FOR_THE_PLANNER = ("cases", "prompt", "prompts", "models", "model", "scorers", "tools", "max_steps", "user")
+_NOT_FOR_THE_PLANNER = (
+    "cases",
+    "prompt",
+    "prompts",
+    "models",
+    "model",
+    "scorers",
+    "tools",
+    "max_steps",
+    "metrics",
+    "user",
+)
 _ABOUT_THE_CALL = ("workspace", "dry_run", "output", "summary", "quiet")
 
 
@@ -155,8 +170,8 @@ class Inputs:
         return registry.build(_as_json_data(settings))
 
     def _agent(self, given: Options) -> dict[str, Any]:
-        """The keywords that stand in for `tools`, `max_steps` and `user` of config.yaml."""
-        values: dict[str, Any] = {"max_steps": given.get("max_steps"), "user": given.get("user")}
+        """The keywords that stand in for `tools`, `max_steps`, `metrics` and `user` of config.yaml."""
+        values: dict[str, Any] = {name: given.get(name) for name in ("max_steps", "metrics", "user")}
         if isinstance(user := values["user"], Mapping) and callable(user.get("model")):
             values["user"] = {**user, "model": self._model(user["model"])}
         if given.get("tools") is not None:
@@ -245,7 +260,7 @@ def _flags(use_case: Names | None, given: Options) -> dict[str, Any]:
     for name in ("param", "var"):
         if isinstance(axes := flags.get(name), Mapping):
             flags[name] = {setting: _listed(values) for setting, values in axes.items()}
-    lists = ("use_case", "prompt", "test_case", "tag")
+    lists = ("use_case", "prompt", "test_case", "tag", "metric")
     return flags | {name: _listed(flags[name]) for name in lists if flags.get(name) is not None}
 
 

@@ -45,8 +45,10 @@ def merge(workspace: Workspace, exports: list[Export], gate_flags: Json, warn: C
     _attach_gates(plan, workspace, store, gate_flags)
     with folders.draft(workspace.root, plan.id, workspace.dry_run) as draft:
         intake = _fill(draft, plan, shards)
+        gate_setup.check_metrics(draft, workspace)
         state = SweepState(draft)
         error = _conclude(state, _shortfall(state, shards, intake), intake.ended_at or plan.started_at, warn)
+        summary = state.summary()  # while the draft's files are there to be read
         if workspace.dry_run:
             created, updated = _effect(state, stored)
         else:
@@ -54,7 +56,6 @@ def merge(workspace: Workspace, exports: list[Export], gate_flags: Json, warn: C
                 created, updated = _effect(state, stored)
                 if created or updated:
                     _publish(draft, stored)
-    summary = state.summary()
     for warning in score_warnings(state, summary):
         warn(warning)
     fields, count = asdict(summary), len(shards.exports)
@@ -78,9 +79,11 @@ def _conflict(message: str, sweep_id: str | None) -> EvalsError:
 def _attach_gates(plan: Plan, workspace: Workspace, store: Store, flags: Json) -> None:
     """The flags beat the gate that the sweep was started with, which beats this workspace's config.yaml."""
     for position, use_case in enumerate(plan.use_cases):
-        carried = msgspec.to_builtins(use_case.gate) or {}
+        carried = gate_setup.without_metrics(msgspec.to_builtins(use_case.gate) or {})  # `attach` reads those itself
         runs = [replace(run, use_case=0) for run in plan.runs if run.use_case == position]
         gate_setup.attach(replace(plan, use_cases=[use_case], runs=runs), workspace, store, carried | flags)
+        if use_case.gate and use_case.gate.metrics():
+            plan.format = formats.NEWEST
 
 
 def _fill(draft: SweepFolder, plan: Plan, shards: Shards) -> Importer:

@@ -1,7 +1,7 @@
 """The options of a run, as the command line and the Python API both give them."""
 
 from collections.abc import Sequence
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
@@ -11,8 +11,8 @@ from evalsweep.providers.records import Count
 from evalsweep.providers.usercode.callables import Callables
 
 LIMIT_FLAGS = ("concurrency", "rpm", "tpm", "retries", "timeout", "patience", "max_cost")
-GATE_FLAGS = ("fail_under", "baseline", "tolerance", "strict", "require_noninferior")
 _ON_RESUME = (*LIMIT_FLAGS, "callables", "no_cache", "resume", "cluster", "detach", "no_wait", "explain", "note")
+GATE_FLAGS = ("fail_under", "baseline", "tolerance", "strict", "require_noninferior", "metric", "at_least", "at_most")
 _EXCLUSIVE = (
     ("use_case", "all_use_cases"),
     ("model", "all_models"),
@@ -61,6 +61,9 @@ class RunOptions(Struct, frozen=True, kw_only=True):
     tolerance: Share | None = None
     strict: bool = False
     require_noninferior: Share | None = None
+    metric: list[str] | None = None
+    at_least: dict[str, float] | Literal["none"] | None = None
+    at_most: dict[str, float] | Literal["none"] | None = None
     race: bool = False
     within: Share | None = None
     batch: bool = False
@@ -81,6 +84,9 @@ class RunOptions(Struct, frozen=True, kw_only=True):
                 raise usage(f"{flag(one)} and {flag(other)} don't go together.", "Leave one of them out.")
         if self.within is not None and not (self.race or self.resume):
             raise usage("--within says when a race ends.", "Add --race.")
+        if self.race and set(self.metric or ()) - {"none"}:
+            advice = "Leave one of them out. `metrics` in config.yaml reports a metric of the runs of a race."
+            raise usage("A race goes by the score, and may drop the run that is best on --metric.", advice)
         if self.no_wait and not (self.batch or self.resume):
             raise usage("--no-wait is for batch jobs.", "Add --batch, or use --detach to run in the background.")
         if self.resume and (fixed := [flag(name) for name in given if name not in _ON_RESUME]):

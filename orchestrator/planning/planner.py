@@ -92,6 +92,7 @@ class Planner:
             schema=use_case.schema,
             max_steps=config.max_steps,
             user=config.user,
+            metrics=config.metrics,
             split=None if self.options.split is None else use_case.split(self.options.split),
         )
         planned.set_tools(config.tools)
@@ -240,6 +241,7 @@ class Planner:
             self.plan.format = formats.NEWEST
         gate_setup.attach(self.plan, self.workspace, self.store, self.options.given(GATE_FLAGS))
         self.draft.save(self.plan)
+        gate_setup.check_metrics(self.draft, self.workspace)
         gate_setup.warn_if_too_small(self.draft, self.warn)
         return self.plan
 

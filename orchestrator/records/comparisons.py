@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from evalsweep.orchestrator.records.summaries import RunStatus, RunSummary
+from evalsweep.orchestrator.records.summaries import Metric, RunStatus, RunSummary
 from evalsweep.orchestrator.records.traces import StopReason
 from evalsweep.providers.records import Json
 
@@ -29,6 +29,7 @@ class ComparedRun(Struct, omit_defaults=True, kw_only=True):
     partial: bool = False
     score: float | None = None  # None where a judge compared the outputs
     ci: tuple[float, float] | None = None
+    metrics: dict[str, Metric] = {}  # the one that was compared on, if that is not the score
     cost_usd: float | None
     latency_ms: LatencyPercentiles | None
     k: int | None = None  # the number of repeats. With one, this and the rest are None.
@@ -66,6 +67,7 @@ class Comparison(Struct, omit_defaults=True, kw_only=True):
     use_case: str
     split: str | None = None
     prompts_tried: int | None = None  # if that is `test`: how many prompt versions have been run on its cases
+    metric: str | None = None  # that the test and its figures are about, in place of the score
     cases: int  # that both runs scored
     groups: int | None = None  # pieces of evidence, if some cases share a group
     delta: float  # B's score less A's
@@ -169,6 +171,7 @@ class Ranking(Struct, omit_defaults=True, kw_only=True):
     use_case: str
     split: str | None = None
     prompts_tried: int | None = None
+    metric: str | None = None  # that they are ranked by, in place of the score
     cases: int
     left_out: dict[str, int]
     differs: list[str] = []  # what changed between the runs without their names showing it

@@ -82,6 +82,11 @@ class Result(Struct, omit_defaults=True, kw_only=True):
     stop_reason: StopReason | None = None
     user_cost_usd: float | None = None  # of the simulated user, which `cost_usd` leaves out
 
+    @property
+    def price_usd(self) -> float | None:
+        """What its replies cost to buy, even if they were not bought again."""
+        return self.cost_usd if self.original_cost_usd is None else self.original_cost_usd
+
     def by_scorer(self) -> dict[str, float]:
         """Its score under each name of a summary's `by_scorer`: the mean of the scores that count as that name."""
         found: dict[str, list[float]] = {}

@@ -9,7 +9,7 @@ from evalsweep.orchestrator.records.results import Share
 from evalsweep.providers.records import Json
 
 RunStatus = Literal["passed", "failed", "error", "running", "interrupted", "dropped", "stopped"]
-BREAKDOWNS = ("by_scorer", "by_tag", "model_ids")  # the fields that a brief `RunSummary` leaves out
+BREAKDOWNS = ("by_scorer", "by_tag", "confusion", "model_ids")  # the fields that a brief `RunSummary` leaves out
 STEP_COUNTS = ("max_steps_reached", "max_turns_reached", "tool_errors")
 
 
@@ -21,6 +21,12 @@ class Gate(Struct, omit_defaults=True):
     tolerance: Share = 0.0
     strict: bool = False
     require_noninferior: Share | None = None
+    metric: str | None = None  # that the baseline is tested on, in place of the score
+    at_least: dict[str, float] = {}  # by metric
+    at_most: dict[str, float] = {}
+
+    def metrics(self) -> list[str]:
+        return [*self.at_least, *self.at_most, *filter(None, [self.metric])]
 
 
 class GateDetail(Struct, omit_defaults=True):
@@ -28,6 +34,9 @@ class GateDetail(Struct, omit_defaults=True):
 
     reason: str
     fail_under: float | None = None
+    at_least: dict[str, float] = {}
+    at_most: dict[str, float] = {}
+    metric: str | None = None  # that the figures from `cases` on are about, if not the score
     baseline: str | None = None  # as it was named
     baseline_run: str | None = None
     cases: int | None = None  # that could be compared with the baseline
@@ -70,6 +79,24 @@ class Slice(Struct):
     cases: int
 
 
+class Metric(Struct, omit_defaults=True):
+    """A metric's value and its 95% interval. Both are None if it has no value."""
+
+    value: float | None
+    ci: tuple[float, float] | None
+    note: str | None = None  # a clause on why it has no value, or on what to know about the one that it has
+
+    def rounded(self) -> "Metric":
+        """As a score and its interval are, except that a small cost keeps its digits."""
+        if self.value is None or self.ci is None:
+            return self
+        value, low, high = (
+            round(one, digits) if one >= 0.01 else float(f"{one:.{digits}g}")
+            for one, digits in ((self.value, 6), (self.ci[0], 4), (self.ci[1], 4))
+        )
+        return Metric(value, (min(low, value), max(high, value)), self.note)
+
+
 class RunSummary(Struct, omit_defaults=True, kw_only=True):
     """The score, counts and cost of one model with one prompt on one use case."""
 
@@ -81,6 +108,9 @@ class RunSummary(Struct, omit_defaults=True, kw_only=True):
     status: RunStatus
     score: float | None
     ci: tuple[float, float] | None
+    metrics: dict[str, Metric] = {}  # those that were asked for or are gated on
+    k: int | None = None  # the number of repeats, if over one
+    pass_all_k: float | None = None  # pass^k: of the cases with all their repeats scored, those that always passed
     passed: int
     failed: int
     errors: int
@@ -105,10 +135,11 @@ class RunSummary(Struct, omit_defaults=True, kw_only=True):
     gate_detail: GateDetail | None = None
     by_scorer: dict[str, Slice] = {}
     by_tag: dict[str, Slice] = {}
+    confusion: dict[str, dict[str, int]] = {}  # with a class metric: trials, by golden and then by predicted class
     model_ids: list[str] = []
     sweep: str | None = None
     started_at: str | None = None
     note: str | None = None  # its sweep's
 
     def brief(self) -> "RunSummary":
-        return msgspec.structs.replace(self, by_scorer={}, by_tag={}, model_ids=[])
+        return msgspec.structs.replace(self, by_scorer={}, by_tag={}, confusion={}, model_ids=[])

@@ -55,6 +55,9 @@ def _suite(suite: Suite, run: RunSummary, counts: Counter[str], gate: GateLine |
         "ci": wording.interval(run.ci),
     }
     properties |= {count: str(getattr(run, count)) for count in STEP_COUNTS if getattr(run, count)}
+    properties |= {f"metric.{metric}": figure for metric, figure in wording.figures(run).items()}
+    if run.confusion:
+        properties["confusion"] = escaping.plain(run.confusion)
     if suite.plan.user:
         properties |= {"model_cost": wording.money(run.cost_usd), "user_cost": wording.user_cost(run)}
     listed = (f"<property{_attributes({'name': key, 'value': value})}/>" for key, value in properties.items())

@@ -4,16 +4,19 @@ import html
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
+import msgspec
+
 from evalsweep.orchestrator import escaping
 from evalsweep.orchestrator.analysis.rounding import counted
 from evalsweep.orchestrator.records.summaries import RunSummary
-from evalsweep.orchestrator.reports import wording
+from evalsweep.orchestrator.reports import metric_tables, wording
 from evalsweep.orchestrator.reports.findings import Findings
 from evalsweep.orchestrator.reports.report import Report, Suite
 from evalsweep.orchestrator.reports.wording import GateLine
 
-# Bytes for each part. With the heading they stay under the 65,536 characters of a comment.
-GATE_ROOM, SCORE_ROOM, CASE_ROOM = 12_000, 30_000, 18_000
+# Bytes for each part, of which the metrics' come out of the scores'.
+# With the heading they stay under the 65,536 characters of a comment.
+GATE_ROOM, SCORE_ROOM, METRIC_ROOM, CASE_ROOM = 12_000, 30_000, 12_000, 18_000
 MOST_RUNS, MOST_CASES = 30, 10  # for one use case
 ICONS = {"passed": "✅", "failed": "❌", "undecided": "⏳"}
 
@@ -30,7 +33,10 @@ def render(report: Report) -> Iterator[str]:
     failing = {line.run.use_case for line in gates if line.outcome == "failed"}
     suites = sorted(report.suites, key=lambda suite: suite.plan.name not in failing)
     found = [Findings(suite) for suite in suites]
-    yield from _within(SCORE_ROOM, map(_scores, found), len(found), "use case")
+    metrics = [block for one in found for block in _metrics(one)]
+    metrics = list(_within(METRIC_ROOM, metrics, len(metrics), "metrics table"))
+    yield from _within(SCORE_ROOM - len("".join(metrics).encode()), map(_scores, found), len(found), "use case")
+    yield from metrics
     flawed = [one for one in found if any(run.failed or run.errors for run in one.runs)]
     yield from _within(CASE_ROOM, map(_cases, flawed), len(flawed), "failure list")
     yield f"Every case: `evals report --sweep {report.plan.id} --output report.html`\n"
@@ -68,11 +74,13 @@ def _scores(found: Findings) -> str:
     suite, counts = found.suite, wording.count_columns(found.runs)
     standing = ["Standing"] * bool(found.standings)
     costs = ["Cost / 1,000", *["Simulated user, in all"] * bool(suite.plan.user)]
-    rows = [["Model", "Prompt", "Score", "95% interval", *map(str.capitalize, counts), *costs, *standing]]
+    always = [f"pass^{suite.report.plan.repeat}"] * (suite.report.plan.repeat > 1)
+    rows = [["Model", "Prompt", "Score", "95% interval", *always, *map(str.capitalize, counts), *costs, *standing]]
     for run in found.runs[:MOST_RUNS]:
         figures = [
             wording.marked_score(run),
             wording.interval(run.ci),
+            *[wording.score(run.pass_all_k)] * len(always),
             *(f"{getattr(run, n):,}" for n in counts.values()),
         ]
         figures += map(
@@ -82,10 +90,21 @@ def _scores(found: Findings) -> str:
         rows.append([_text(run.model), _text(wording.prompt_label(run), 300), *figures, *place])
     parts = [f"### {_text(suite.plan.name)}\n\n"] * (len(suite.report.suites) > 1)
     parts += [f"{_text(' '.join(found.sentences), 1000)}\n\n"] * bool(found.sentences)
-    parts.append(_table(rows, range(4, 4 + len(counts) + len(costs))))
+    parts.append(_table(rows, range(4, 4 + len(always) + len(counts) + len(costs))))
     if len(found.runs) > MOST_RUNS:
         parts.append(f"Left out for space: {counted(len(found.runs) - MOST_RUNS, 'run')}.\n\n")
     return "".join(parts)
+
+
+def _metrics(found: Findings) -> Iterator[str]:
+    name, runs = found.suite.plan.name, found.runs[:MOST_RUNS]
+    if rows := metric_tables.metric_rows({wording.label(run): msgspec.to_builtins(run) for run in runs}):
+        rows = [list(map(str.capitalize, rows[0])), *([_text(cell, 200) for cell in row] for row in rows[1:])]
+        yield f"**Metrics of {_text(name)}**\n\n{_table(rows)}"
+    for run in (run for run in runs if run.confusion):
+        rows = [[_text(cell, 40) for cell in row] for row in metric_tables.confusion_rows(run.confusion)]
+        title = html.escape(escaping.clipped(f"{name} / {wording.label(run)}", 160))
+        yield f"<details><summary>Confusion matrix of {title}</summary>\n\n{_table(rows)}</details>\n\n"
 
 
 def _cases(found: Findings) -> str:

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+import msgspec
 from msgspec import UNSET
 
 from evalsweep.orchestrator import escaping
@@ -13,6 +14,7 @@ from evalsweep.orchestrator.records import variants
 from evalsweep.orchestrator.records.cases import Case
 from evalsweep.orchestrator.records.results import Result
 from evalsweep.orchestrator.records.summaries import RunSummary
+from evalsweep.orchestrator.reports import metric_tables
 from evalsweep.orchestrator.reports.outcomes import split_note, status_in_words
 from evalsweep.orchestrator.reports.report import Report, finished
 
@@ -90,6 +92,12 @@ def marked_score(run: RunSummary) -> str:
 def gated_score(run: RunSummary) -> str:
     """For beside a gate, which can pass although cases fail."""
     return marked_score(run) + f", {outcome(run)}" * (run.status == "failed")
+
+
+def figures(run: RunSummary) -> dict[str, str]:
+    """Its metrics and, with repeats, pass^k."""
+    shown = metric_tables.shown(msgspec.to_builtins(run, enc_hook=str))  # a run of the API has a path
+    return {name: metric_tables.figure(name, one["value"]) for name, one in shown.items()}
 
 
 def count_columns(runs: list[RunSummary]) -> dict[str, str]:

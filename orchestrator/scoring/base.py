@@ -108,6 +108,7 @@ class Scorer(Struct, kw_only=True, omit_defaults=True, tag_field="type"):
     within: str | None = None  # the name of the `mean` through which it counts
     transform: list[str] = []  # functions, each FILE:NAME, that the output goes through first
 
+    reads_classes: ClassVar[bool] = False  # as the first scorer, it says which class an output predicts
     reads_json: ClassVar[bool] = False  # data that `of` selects reaches it as JSON, and not as `parts.readable` text
 
     def __post_init__(self) -> None:
@@ -173,6 +174,10 @@ class Scorer(Struct, kw_only=True, omit_defaults=True, tag_field="type"):
     def filled(self, case: Case) -> Self:
         """With its templates filled in from the case. It is this that is checked, and that measures."""
         return self
+
+    def class_of(self, text: str, is_golden: bool) -> str | None:
+        """If it `reads_classes`: the text in one form for all that it takes as equal, or None if it holds no answer."""
+        raise NotImplementedError
 
     def focused(self, context: ScoringContext) -> ScoringContext | None:
         """With what `of` selects in place of the output, or None if it finds nothing."""

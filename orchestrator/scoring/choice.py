@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from typing import ClassVar
 
 from evalsweep.orchestrator.records.cases import Case
 from evalsweep.orchestrator.scoring import marks
@@ -143,6 +144,8 @@ def _letters(pattern: re.Pattern[str], text: str) -> Letters:
 class MultipleChoice(Comparing, tag="multiple-choice", kw_only=True):
     """The output picks the letter in `value` or the golden, and no other."""
 
+    reads_classes: ClassVar[bool] = True
+
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.literal is not None:
@@ -151,6 +154,10 @@ class MultipleChoice(Comparing, tag="multiple-choice", kw_only=True):
     def check(self, case: Case, root: Path) -> None:
         with self.reading_golden(case):
             _letter(self.wanted(case))
+
+    def class_of(self, text: str, is_golden: bool) -> str | None:
+        letters = {_letter(text)} if is_golden else chosen(text)
+        return letters.pop() if len(letters) == 1 else None
 
     async def measure(self, context: ScoringContext) -> Verdict:
         wanted, got = _letter(self.wanted(context.case)), await context.compute(lambda: chosen(context.output))

@@ -50,7 +50,7 @@ def _in_force(case: Case, configured: list[Json]) -> list[Json]:
     return case.scorers or [one for one in configured if one.get("default", True)]
 
 
-def _counted_as(label: str, scorer: Scorer, case: Case, configured: list[Json]) -> str:
+def counted_as(label: str, scorer: Scorer, case: Case, configured: list[Json]) -> str:
     """Its name in `by_scorer`. A number in a label, as in `contains-2`, means the same only for a use case's scorers,
     so a case's own go by their name or else their type, apart from a scorer of the use case's that goes by it."""
     if scorer.counts_as or not case.scorers:
@@ -146,8 +146,8 @@ class Grader:
         for label, scorer in scorers:
             is_mean = isinstance(scorer, means.Mean)  # which waits for the others' scores
             score, *further = [Score(label, None, None, "")] if is_mean else await self.score(label, scorer, context)
-            if (counted_as := _counted_as(label, scorer, case, configured)) != label:
-                score.counts_as = counted_as
+            if (name := counted_as(label, scorer, case, configured)) != label:
+                score.counts_as = name
             scores.append(score)
             for one in further:
                 one.name = f"{label}.{one.name}" if one.name in taken else one.name

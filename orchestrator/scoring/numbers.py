@@ -8,7 +8,7 @@ from decimal import Context, Decimal
 from functools import cache, lru_cache
 from itertools import islice
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import ClassVar, Literal, NamedTuple
 from unicodedata import normalize
 
 from evalsweep.orchestrator.records.cases import Case
@@ -344,6 +344,8 @@ class Number(Comparing, tag="number", kw_only=True):
     relative_tolerance: NonNegative = 0.0
     decimal: Literal[".", ","] = "."
 
+    reads_classes: ClassVar[bool] = True
+
     def __post_init__(self) -> None:
         super().__post_init__()
         if not math.isfinite(self.tolerance + self.relative_tolerance):
@@ -354,6 +356,11 @@ class Number(Comparing, tag="number", kw_only=True):
     def check(self, case: Case, root: Path) -> None:
         with self.reading_golden(case):
             _golden(self.wanted(case), self.decimal)
+
+    def class_of(self, text: str, is_golden: bool) -> str | None:
+        if (found := _golden(text, self.decimal) if is_golden else answer_in(text, self.decimal)) is None:
+            return None
+        return _symbols(found.written) if found.value is None else str(EXACT.normalize(found.value))
 
     async def measure(self, context: ScoringContext) -> Verdict:
         wanted, spelling = _golden(self.wanted(context.case), self.decimal)

@@ -42,16 +42,16 @@ def compile_pattern(pattern: str, ignore_case: bool = False) -> "regex.Pattern[s
         raise ValueError(f"Bad regular expression {pattern[:200]!r}: {error}") from None
 
 
-async def extract(pattern: str, text: str, resources: Resources) -> str | None:
+def last_match(pattern: str, text: str, seconds: float) -> str | None:
     """The first group of the last match, or all of that match if the pattern has no group."""
+    found = None
+    for match in compile_pattern(pattern).finditer(unix_lines(text), timeout=seconds, concurrent=seconds > QUICK):
+        found = (match[1] or "") if match.re.groups else match[0]
+    return found
 
-    def last(seconds: float) -> str | None:
-        found = None
-        for match in compile_pattern(pattern).finditer(unix_lines(text), timeout=seconds, concurrent=seconds > QUICK):
-            found = (match[1] or "") if match.re.groups else match[0]
-        return found
 
-    return await _in_time(last, resources)
+async def extract(pattern: str, text: str, resources: Resources) -> str | None:
+    return await _in_time(partial(last_match, pattern, text), resources)
 
 
 async def search(pattern: "regex.Pattern[str]", text: str, resources: Resources) -> "regex.Match[str] | None":

@@ -4,8 +4,9 @@ import json
 import re
 import string
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
 from unicodedata import normalize
 
 from msgspec import Meta
@@ -43,22 +44,22 @@ def squad_words(text: str) -> list[str]:
     return re.sub(r"\b(?:an?|the)\b", " ", text.lower().translate(_PUNCTUATION)).split()
 
 
-def _compared(scorer: "Exact | Contains", texts: list[str], compare: Callable[[Normalizer], Verdict]) -> Verdict:
-    """`compare` is given a way to spell the `texts` without the differences that don't count. Line ends, and whether an
-    accent is a character of its own, count only if it is `verbatim`."""
-
-    def visible(text: str) -> str:
-        return normalize("NFC", (text.casefold() if scorer.ignore_case else text).replace("\r\n", "\n"))
-
-    def typed(text: str) -> str:
-        return visible(text.translate(_TYPOGRAPHY) or text)
-
+def _spelt(scorer: "Exact | Contains", text: str, as_typed: bool = False) -> str:
+    """Without differences that don't count. Line ends, and how an accent is encoded, count only if `verbatim`."""
     if scorer.verbatim:
-        return compare(str.lower if scorer.ignore_case else str)
+        return text.lower() if scorer.ignore_case else text
     if scorer.normalize == "squad":
-        return compare(lambda text: " ".join(squad_words(text)))
-    verdict = compare(typed if scorer.normalize else visible)
-    if not (verdict.score or scorer.normalize or all(map(str.isascii, texts))) and compare(typed).score:
+        return " ".join(squad_words(text))
+    if scorer.normalize or as_typed:
+        text = text.translate(_TYPOGRAPHY) or text
+    return normalize("NFC", (text.casefold() if scorer.ignore_case else text).replace("\r\n", "\n"))
+
+
+def _compared(scorer: "Exact | Contains", texts: list[str], compare: Callable[[Normalizer], Verdict]) -> Verdict:
+    """`compare` is given the scorer's way to spell the `texts`."""
+    verdict = compare(partial(_spelt, scorer))
+    may_be_typography = not (verdict.score or scorer.normalize or all(map(str.isascii, texts)))
+    if may_be_typography and compare(partial(_spelt, scorer, as_typed=True)).score:
         verdict.doubt = "typography"
     return verdict
 
@@ -84,9 +85,14 @@ class Exact(Comparing, tag="exact", kw_only=True):
     verbatim: bool = False
     max_edits: Annotated[int, Meta(ge=0)] = 0  # the Levenshtein distance that still passes
 
+    reads_classes: ClassVar[bool] = True
+
     def __post_init__(self) -> None:
         super().__post_init__()
         _check_verbatim(self)
+
+    def class_of(self, text: str, is_golden: bool) -> str:
+        return _spelt(self, text).strip()
 
     async def measure(self, context: ScoringContext) -> Verdict:
         trimmed = str if self.verbatim else str.strip
@@ -119,11 +125,16 @@ class Contains(Valued, tag="contains", kw_only=True):
     normalize: Literal["typography"] | None = None
     verbatim: bool = False
 
+    reads_classes: ClassVar[bool] = True
+
     def __post_init__(self) -> None:
         super().__post_init__()
         _check_verbatim(self)
         if self.value is not None and not (self.value and all(self.value)):
             raise ValueError("An empty `value` is in every output.")
+
+    def class_of(self, text: str, is_golden: bool) -> str:
+        return _spelt(self, text).strip()
 
     async def measure(self, context: ScoringContext) -> Verdict:
         wanted = self.value or golden_items(context.case) or [(context.case.expected or "").strip()]

@@ -55,6 +55,7 @@ class UseCasePlan(Struct, omit_defaults=True, kw_only=True):
     tools: list[Tool] = []
     schema: Json | None = None
     partial: bool = False
+    metrics: list[str] = []  # those of its summaries, the gate's among them
     gate: Gate | None = None
     baseline: Json | None = None  # the gate's baseline as it stood when the sweep began
     tool_specs: list[ToolSpec] = []  # `tools` in full, if any of them is answered or writes

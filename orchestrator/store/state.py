@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from evalsweep.orchestrator.records import variants
 from evalsweep.orchestrator.records.results import Answer, Result
-from evalsweep.orchestrator.records.summaries import GateDetail, RaceWin, RunStatus, RunSummary
+from evalsweep.orchestrator.records.summaries import GateDetail, Metric, RaceWin, RunStatus, RunSummary
 from evalsweep.orchestrator.store import formats, journal
 from evalsweep.orchestrator.store.folders import SweepFolder
 from evalsweep.orchestrator.store.journal import (
@@ -82,6 +82,7 @@ class SweepState:
         self.result_at = {run: array("q", offsets) for run, offsets in self.reply_at.items()}
         self._steps_at: dict[tuple[str, int], list[int]] = {}  # of unfinished trials that have more than a reply
         self._judged: dict[tuple[str, int], dict[str, Answer]] = {}
+        self._measured: dict[str, tuple[dict[str, Metric], dict[str, dict[str, int]]]] = {}  # by run, until a result
         try:
             for offset, entry in journal.read(sweep.journal):
                 if entry and self._belongs(entry):
@@ -108,6 +109,7 @@ class SweepState:
                 self.tallies[entry.run].pay("model", entry.answer)
             case Scored():
                 self.tallies[entry.result.run].add(entry.trial, entry.result)
+                self._measured.pop(entry.result.run, None)
             case Judged():
                 self.tallies[entry.run].pay("judge", entry.answer)
             case UserSaid():
@@ -229,9 +231,21 @@ class SweepState:
         )
         return RaceWin(use_case.name, won.run, within, won.cases, shown)
 
+    def measured(self, run: str) -> tuple[dict[str, Metric], dict[str, dict[str, int]]]:
+        """The run's metrics, unrounded, and its confusion matrix."""
+        if not self.plan.use_cases[self.tallies[run].run.use_case].metrics:
+            return {}, {}
+        if run not in self._measured:
+            from evalsweep.orchestrator.store.readings import Readings  # numpy is slow to load
+
+            self._measured[run] = Readings(self.sweep, self.tallies[run], self.result_at[run]).measure()
+        return self._measured[run]
+
     def summary(self, running: bool = False) -> SweepSummary:
         runs = [tally.summary(running) for tally in self.tallies.values()]
         for run in runs:
+            metrics, run.confusion = self.measured(run.id)
+            run.metrics = {name: metric.rounded() for name, metric in metrics.items()}
             if gated := self.gates.get(run.id):
                 run.gate, run.gate_detail = gated.outcome, gated.detail
             is_short = run.errors or (run.pending and not run.stopped_after)

@@ -156,6 +156,17 @@ class Tally:
             if known := [score for score in scores[start : start + repeat] if not math.isnan(score)]:
                 yield start // repeat, sum(known) / len(known)
 
+    def _pass_all(self) -> float | None:
+        """pass^k, where k is the number of repeats."""
+        repeat, always, cases = self.plan.repeat, 0, 0
+        for start in range(0, len(self.status), repeat):
+            passed, failed = (self.status.count(status, start, start + repeat) for status in (PASS, FAIL))
+            always += passed == repeat
+            cases += (
+                passed + failed > 0 and passed + failed + self.only_checked.count(1, start, start + repeat) == repeat
+            )
+        return round(always / cases, 6) if cases else None
+
     def _run_status(self, running: bool) -> RunStatus:
         if self.dropped:
             return "dropped"
@@ -211,6 +222,8 @@ class Tally:
             by_tag={tag: _slice(by_tag[tag]) for tag in sorted(by_tag)},
             model_ids=sorted(self.model_ids),
         )
+        if self.plan.repeat > 1:
+            summary.k, summary.pass_all_k = self.plan.repeat, self._pass_all()
         if self.judge_spend.calls:
             summary.judge_cost_usd = self.judge_spend.usd
         if self.user_spend.calls:

@@ -105,6 +105,8 @@ def score_warnings(state: SweepState, summary: SweepSummary) -> Iterator[str]:
     counts = sum((tally.doubts() for tally in state.tallies.values()), Counter[Doubt]())
     yield from doubts.warnings(summary.runs, counts)
     yield from _step_warnings(state)
+    lacking = ((name, one) for run in summary.runs if not run.pending for name, one in run.metrics.items())
+    yield from dict.fromkeys(f"There is no {name}, as {one.note}." for name, one in lacking if one.value is None)
 
 
 def _step_warnings(state: SweepState) -> Iterator[str]:

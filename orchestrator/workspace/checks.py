@@ -129,6 +129,18 @@ def _check_names(use_case: UseCase, models: Models, named: set[str]) -> None:
         raise error.at(use_case.workspace.name_of(use_case.config_path), use_case.line_of(key)) from None
 
 
+def _check_metrics(use_case: UseCase) -> None:
+    config = use_case.config
+    if wanted := [*config.metrics, *(config.gate.metrics() if config.gate else ())]:
+        from evalsweep.orchestrator.metrics.names import parse
+        from evalsweep.orchestrator.metrics.subjects import Subjects
+
+        subjects = Subjects(use_case.name, lambda: (found.case for found in cases.load(use_case)), config.scorers)
+        for name in wanted:
+            if error := subjects.objection(parse(name)):
+                raise use_case.at_metric(error, name)
+
+
 def validate(workspace: Workspace, names: list[str]) -> Json:
     """Checks every file as a run would, but needs no key."""
     models = Models(workspace)
@@ -146,6 +158,7 @@ def validate(workspace: Workspace, names: list[str]) -> Json:
         _check_names(use_case, models, named)
         if use_case.grid.vars:
             check_read(use_case, use_case.grid.vars, versions)
+        _check_metrics(use_case)
         with reading(workspace.name_of(use_case.config_path)):
             list(agents.code_files(use_case.config.tools, workspace.root))
         doubts = {

@@ -65,6 +65,7 @@ class UseCaseConfig(Struct, omit_defaults=True):
     max_steps: Count | None = None
     user: SimulatedUser | None = None
     schema: Json | str | None = None  # asks for structured output; text is the path of its file
+    metrics: list[str] = []
     gate: Gate | None = None
     splits: dict[str, float] = {}  # each one's share of the cases
     grid: Json = {}  # `UseCase.grid` has it checked
@@ -131,8 +132,22 @@ def parse_config(text: str) -> tuple[UseCaseConfig, list[Scorer]]:
     except ValueError as error:
         line = conversion.line_of(raw, "splits")
         raise EvalsError("invalid_config", str(error), "Correct `splits`.", line=line) from None
+    _check_metrics(config, raw)
     config.scorers = [registry.settings_of(scorer) for scorer in scorers]
     return config, scorers
+
+
+def _check_metrics(config: UseCaseConfig, raw: Any) -> None:
+    for key, listed, gate in (("metrics", config.metrics, Gate()), ("gate", [], config.gate or Gate())):
+        if listed or gate.metrics():
+            from evalsweep.orchestrator.metrics import names
+
+            try:
+                names.check(listed, gate)
+            except EvalsError as error:
+                error.code = "invalid_config" if error.code == "usage" else error.code
+                error.line = conversion.line_of(raw, key)
+                raise
 
 
 class UseCase:
@@ -196,6 +211,13 @@ class UseCase:
             message = f"Use case '{self.name}' has no split '{name}'."
             raise EvalsError("split_not_found", message, advice, alternatives=near(name, splits))
         return splits[name]
+
+    def at_metric(self, error: EvalsError, name: str) -> EvalsError:
+        """The error, at the line of config.yaml that asks for this metric, if one does."""
+        is_gated = name in (self.config.gate or Gate()).metrics()
+        if is_gated or name in self.config.metrics:
+            error.at(self.workspace.name_of(self.config_path), self.line_of("gate" if is_gated else "metrics"))
+        return error
 
     def doubt(self, kind: str, message: str) -> None:
         self.doubts.setdefault(kind, f"Use case '{self.name}': {message}")

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from evalsweep.orchestrator.api.results import Run, Sweep
     from evalsweep.orchestrator.errors import EvalsError
     from evalsweep.orchestrator.records.comparisons import Comparison
-    from evalsweep.orchestrator.records.summaries import GateDetail
+    from evalsweep.orchestrator.records.summaries import GateDetail, Metric
     from evalsweep.orchestrator.sweeps.estimate import Estimate
 
 __version__ = "0.1.0"
@@ -23,6 +23,7 @@ __all__ = [
     "Evals",
     "EvalsError",
     "GateDetail",
+    "Metric",
     "Options",
     "Run",
     "Sweep",
@@ -39,7 +40,7 @@ _MODULES = {
     "Estimate": "sweeps.estimate",
     "Evals": "api.pytest_plugin",
     "EvalsError": "errors",
-    "GateDetail": "records.summaries",
+    **dict.fromkeys(("GateDetail", "Metric"), "records.summaries"),
     "Options": "api.inputs",
 }
 
