@@ -4,8 +4,9 @@ Only loops, calls, filters and operators are checked, so plain `{{ variables }}`
 
 import re
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import wraps
+from hashlib import sha256
 from time import thread_time
 from typing import Any
 
@@ -42,15 +43,17 @@ class _Budget(threading.local):
     seconds = SECONDS
     deadline = 0.0  # set by the first step that is checked
     built = 0
+    seed, draws = "", 0  # for `random`
 
 
 _budget = _Budget()
 
 
-def begin(overruns: int = 0) -> None:
+def begin(overruns: int = 0, seed: str = "") -> None:
     """A template that ran out of time on several cases in a row is hurried, or it would take a second for each."""
     _budget.seconds = SECONDS if overruns < STRIKES else HURRIED_SECONDS
-    _budget.deadline = _budget.built = 0
+    _budget.deadline = _budget.built = _budget.draws = 0
+    _budget.seed = seed
 
 
 def _step(size: float = 0) -> None:
@@ -169,6 +172,15 @@ def _checked(context: Context, value: Any) -> Any:
     return value
 
 
+@pass_context
+def _random(context: Context, items: Sequence[Any]) -> Any:
+    """The same for a case in every run and on every machine, or two models would not be asked the same."""
+    if not len(items):
+        return context.environment.undefined("`random` was given an empty list")
+    _budget.draws += 1
+    return items[int.from_bytes(sha256(f"{_budget.draws} {_budget.seed}".encode()).digest()) % len(items)]
+
+
 class _Guard(NodeTransformer):
     """Puts a check in each loop, and around each list, mapping and `~` that a template writes."""
 
@@ -203,6 +215,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
     def __init__(self, printed: Callable[[Any], Any], undefined: type[Undefined]) -> None:
         super().__init__(undefined=undefined, finalize=printed)
         self.printed = printed
+        self.filters["random"] = _random
         self.filters = {name: _bounded(name, one, self) for name, one in self.filters.items()} | {"_checked": _checked}
         self.globals["namespace"] = _Namespace
         del self.globals["lipsum"]

@@ -16,10 +16,11 @@ from jinja2.utils import missing
 
 from evalsweep.orchestrator import sandbox
 from evalsweep.orchestrator.errors import EvalsError, near
-from evalsweep.orchestrator.records.cases import Case, Prompt
+from evalsweep.orchestrator.records.cases import Case, Examples, Prompt, digest
 from evalsweep.providers.records import ImagePart, Json, Message, TextPart
 
 LIMIT = "template_limit"  # the code of the error for a template that runs away
+EXAMPLES = "examples"  # the variable that holds the few-shot examples
 # Stands where an image or a conversation goes. It is random so that no case's text can hold it.
 _MARK = f"\x00{int.from_bytes(os.urandom(12))}:"
 _VIEWS = (KeysView, ValuesView, ItemsView)
@@ -44,6 +45,39 @@ class Printable(list[Any]):
 
     def __str__(self) -> str:
         return self.text
+
+
+class _Example(dict[str, Any]):
+    """A few-shot example, whose columns a template can spell as it spells a case's."""
+
+    def __init__(self, case: Case) -> None:
+        golden = {} if case.expected is None else {"expected": next(iter(case.accepted()), case.expected)}
+        super().__init__(_variables(case) | golden)
+
+    def __missing__(self, name: Any) -> Any:
+        for column in self:
+            if isinstance(name, str) and identifier(column) == identifier(name):
+                return self[column]
+        raise KeyError(name)
+
+
+class _Shots(list[_Example]):
+    """A case's examples. `examples[:8]` fails where there are five, or a five-shot score would pass for eight-shot."""
+
+    def __getitem__(self, at: Any) -> Any:
+        if isinstance(at, slice) and at.stop is not None:
+            at = slice(at.start, int(at.stop), at.step)
+            if at.stop > len(self):
+                advice = "Ask for fewer, add examples or raise their `count`. `(examples | list)[:n]` takes up to n."
+                raise EvalsError("too_few_examples", f"asks for {at.stop} examples, and has {len(self)}", advice)
+        return super().__getitem__(at)
+
+
+def _variables(case: Case) -> Json:
+    known = {"id": case.id, **case.vars}
+    for name, text in case.written.items():
+        known[name] = _as_written(text, known[name])
+    return known
 
 
 def _as_written(text: str, value: Any = None) -> Any:
@@ -158,13 +192,25 @@ def render(source: str, case: Case, /, **extra: Any) -> str:
     return _fill(source, case, transcripts | extra)
 
 
+def wording(case: Case, columns: list[str]) -> str:
+    """The same for cases that differ, in the columns with these identifiers, only in spacing, letter case or order."""
+    values = (value for name, value in case.vars.items() if identifier(name) in columns)
+    lists = (one.values() if isinstance(one, dict) else one if isinstance(one, list) else [one] for one in values)
+    return digest(sorted("".join(str(item).casefold().split()) for items in lists for item in items))
+
+
+def examples_for(examples: Examples, case: Case) -> list[Case]:
+    return examples.for_case(case, wording(case, examples.columns))
+
+
 def messages(prompt: Prompt, case: Case) -> list[Message]:
     """An image becomes a part of its message, and a conversation becomes messages, where the template prints it."""
+    shots = {EXAMPLES: _Shots(map(_Example, examples_for(prompt.examples, case)))} if prompt.examples else {}
     if not (case.images or case.chats):
-        return [Message(turn["role"], _fill(turn["content"], case, {})) for turn in prompt.messages]
+        return [Message(turn["role"], _fill(turn["content"], case, shots)) for turn in prompt.messages]
     names = [*case.images, *case.chats]
     marks = {name: f"{_MARK}{number}\x00" for number, name in enumerate(names)}
-    stand_ins = marks | {name: Printable(case.vars[name], marks[name]) for name in case.chats}
+    stand_ins = shots | marks | {name: Printable(case.vars[name], marks[name]) for name in case.chats}
     found: list[Message] = []
     for turn in prompt.messages:
         found += _unfolded(turn["role"], _fill(turn["content"], case, stand_ins), case, names)
@@ -205,13 +251,10 @@ def _unfolded(role: str, text: str, case: Case, names: list[str]) -> Iterator[Me
 def _fill(source: str, case: Case, extra: Json) -> str:
     program = compiled(source)
     template, names, overruns = program.template, program.names, program.overruns
-    known = {"id": case.id, **case.vars}
-    for name, text in case.written.items():
-        known[name] = _as_written(text, known[name])
-    known |= extra
+    known = _variables(case) | extra
     if lacking := names - known.keys():
         known |= {name: known[column] for name in lacking if (column := _column_for(name, known, case))}
-    sandbox.begin(overruns)
+    sandbox.begin(overruns, case.id)
     program.overruns = 0
     try:
         context = Context(_ENVIRONMENT, _ENVIRONMENT.globals | known, None, template.blocks)  # `render` is much slower
@@ -221,6 +264,9 @@ def _fill(source: str, case: Case, extra: Json) -> str:
     except sandbox.Runaway as error:
         program.overruns = overruns + isinstance(error, sandbox.Overtime)
         raise _too_much(case, str(error)) from None
+    except EvalsError as error:
+        error.message = f"Case '{case.id}': the template {error}."
+        raise
     except (OverflowError, RecursionError, MemoryError):
         raise _too_much(case, "loops, recurses or counts too far") from None
     except Exception as error:  # a template is a program, and can raise anything
@@ -244,6 +290,8 @@ def _undefined(source: str, case: Case, cause: str, name: str) -> UndefinedVaria
     advice = "Use a variable that the case has, or add this one to the case."
     if name in ("expected", "tags", "group", "scorers"):
         advice = f"`{name}` is reserved, and is not a variable. Put the value in a column of another name."
+    elif name == EXAMPLES:
+        advice = "Give config.yaml a source of `examples`, which prompts alone can read."
     elif identifier(name) in map(identifier, case.meta):
         advice = f"No model or judge sees `{name}@meta`. Take it out of the template, or `@meta` off its name."
     elif header := next((column for column in case.vars if not column.isidentifier() and column in source), None):

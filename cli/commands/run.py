@@ -80,6 +80,7 @@ def rescore(
     use_case: flags.UseCaseName = None,
     column: Annotated[str | None, text("Or the column or JMESPath with the outputs.", "NAME")] = None,
     label: Annotated[str | None, text("The model name to store that column under.", "NAME", "--as")] = None,
+    as_repeats: Annotated[bool, flags.switch("--as-repeats", "The column lists an output for each repeat.")] = False,
     split: flags.SplitName = None,
     max_cost: MaxCost = None,
     no_cache: NoCache = False,
@@ -97,10 +98,11 @@ def rescore(
     from evalsweep.orchestrator.planning.options import RunOptions
     from evalsweep.orchestrator.sweeps.launch import Launch
 
-    if run is not None and column is None and label is None:
+    if run is not None and column is None and label is None and not as_repeats:
         fill = partial(sources.from_run, name=run)
     elif column is not None and run is None:
-        fill = partial(sources.from_column, use_case_name=app.use_case(use_case).name, column=column, label=label)
+        name = app.use_case(use_case).name
+        fill = partial(sources.from_column, use_case_name=name, column=column, label=label, as_repeats=as_repeats)
     else:
         raise usage("Say which outputs to score.", "Use `--run RUN`, or `--use-case NAME --column NAME`.")
     options = RunOptions(split=split, max_cost=max_cost, no_cache=no_cache, note=note, **asdict(gates))

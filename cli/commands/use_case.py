@@ -49,7 +49,7 @@ def list_(app: App) -> Any:
 @command(
     "use-case show",
     "evals use-case show --name triage",
-    output="name description cases prompts goldens models prompt sources columns "
+    output="name description cases prompts goldens models prompt sources columns examples shuffle "
     "scorers tools max_steps user schema gate",
     errors="use_case_not_found",
 )

@@ -18,7 +18,7 @@ from evalsweep.providers.records import Json
 
 _IMPLIED: dict[str, set[str]] = {
     "model": {"model_id", "provider", "endpoint", "params"},
-    "prompt": {"prompt_text"},
+    "prompt": {"prompt_text", "examples"},
     "variant": {"params"},
     "repeat": set(),
 }
@@ -55,6 +55,7 @@ def _setup(run: StoredRun, ids: Sequence[str]) -> Json:
         "prompt": run.summary.prompt,
         "variant": run.summary.variant,
         "prompt_text": prompt and prompt.messages,
+        "examples": prompt and prompt.examples and digest(prompt.examples),
         "tools": msgspec.to_builtins([_tool(spec) for spec in use_case.tool_specs] or use_case.tools),
         "max_steps": use_case.max_steps or MAX_STEPS,
         "user": user_of(run.plan, use_case),

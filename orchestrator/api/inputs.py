@@ -349,4 +349,7 @@ def _prompt(use_case: UseCase, given: Any) -> Prompt:
         raise usage("`prompt` is one template's text, or a list of {role, content}.", "For versions, use `prompts`.")
     text = given if isinstance(given, str) else _json(given)
     with reading("prompt"):
-        return prompts.parse(f"inline-{digest(text, 6)}", text, chat=not isinstance(given, str))
+        prompt = prompts.parse("", text, chat=not isinstance(given, str))
+        written = digest(prompt.messages)
+        includes = digest(prompts.with_includes(use_case, prompt).messages) != written
+    return Prompt(f"inline-{digest(prompt.messages if includes else text, 6)}", prompt.messages)

@@ -10,7 +10,7 @@ from evalsweep.orchestrator.errors import EvalsError, Exit, from_call, usage
 from evalsweep.orchestrator.events import Events
 from evalsweep.orchestrator.records.cases import Case
 from evalsweep.orchestrator.store.plan import RunLimits
-from evalsweep.orchestrator.workspace import cases, prompts
+from evalsweep.orchestrator.workspace import cases, checks, prompts
 from evalsweep.orchestrator.workspace.config import UseCase
 from evalsweep.orchestrator.workspace.grids import combinations
 from evalsweep.orchestrator.workspace.models import Models
@@ -33,7 +33,8 @@ def stored_request(use_case: UseCase, case_id: str | None, variables: Json) -> R
         raise EvalsError("no_cases", f"Use case '{use_case.name}' has no test case.", "Give --input instead.")
     case = templates.with_vars(found.case, next(combinations(use_case.grid.vars)))
     case = msgspec.structs.replace(case, vars=case.vars | variables)
-    messages = templates.messages(prompts.load(use_case, prompts.default_version(use_case)), case)
+    (prompt,) = checks.ready(use_case, [prompts.load(use_case, prompts.default_version(use_case))])
+    messages = templates.messages(prompt, case)
     return Request(
         messages,
         [spec.offered() for spec in use_case.config.tools if spec.name],

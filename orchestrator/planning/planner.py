@@ -27,7 +27,7 @@ from evalsweep.orchestrator.store.queries import Store
 from evalsweep.orchestrator.store.snapshots import SnapshotWriter
 from evalsweep.orchestrator.workspace import agents, prompts
 from evalsweep.orchestrator.workspace.cases import Located
-from evalsweep.orchestrator.workspace.checks import COLUMNS_HINT, check_case, schema_doubt
+from evalsweep.orchestrator.workspace.checks import COLUMNS_HINT, check_case, ready, schema_doubt
 from evalsweep.orchestrator.workspace.config import UseCase
 from evalsweep.orchestrator.workspace.formats.parsing import read_text, reading
 from evalsweep.orchestrator.workspace.grids import Grid
@@ -82,6 +82,9 @@ class Planner:
 
     def add_use_case(self, use_case: UseCase, cases: Iterable[Located], used: list[Prompt]) -> UseCasePlan | None:
         """Checks the cases and writes their snapshot. With no case, it adds nothing."""
+        used = ready(use_case, used)
+        if any(prompt.examples for prompt in used):
+            self.plan.format = formats.NEWEST
         content, count, scored, config = hashlib.sha256(), 0, 0, use_case.config
         planned = UseCasePlan(
             name=use_case.name,
@@ -167,7 +170,7 @@ class Planner:
             for model in models:
                 self.add_model(model)
             given = use_case.given_prompt
-            used = [given] if given else [prompts.load(use_case, version) for version in versions]
+            used = ready(use_case, [given] if given else [prompts.load(use_case, version) for version in versions])
             planned = self.add_use_case(use_case, grid.begin(use_case, models, used, chosen.select(use_case)), used)
             if not chosen.seen:
                 advice = f"Add some with `evals test-case add --use-case {use_case.name} --file FILE`."

@@ -2,7 +2,8 @@
 
 from array import array
 from collections.abc import Iterable, Iterator
-from contextlib import closing
+from contextlib import closing, suppress
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -25,10 +26,12 @@ from evalsweep.orchestrator.workspace import prompts
 from evalsweep.orchestrator.workspace.cases import Located
 from evalsweep.orchestrator.workspace.config import UseCase
 from evalsweep.orchestrator.workspace.formats.data_paths import DataPath
+from evalsweep.orchestrator.workspace.formats.parsing import parse_json
 from evalsweep.orchestrator.workspace.grids import Grid
 from evalsweep.providers.records import ModelSpec, Reply
 
 RECORDED = "recorded"
+MOST_REPEATS = 10_000
 
 
 def from_run(planner: Planner, name: str) -> None:
@@ -66,6 +69,7 @@ def from_run(planner: Planner, name: str) -> None:
 
     chosen = unchanged()
     if old_run.prompt not in before.prompts:
+        use_case.config.shuffle = []
         chosen = _withholding(planner, use_case, chosen, outputs_column(old_run) or old_model.model)
     planned = planner.add_use_case(use_case, chosen, [])
     if not planned:
@@ -132,11 +136,14 @@ def _answer(entry: journal.Entry) -> Answer | None:
     return Answer(reply, result.latency_ms, result.original_cost_usd or result.cost_usd, reused=True, trace=entry.trace)
 
 
-def from_column(planner: Planner, use_case_name: str, column: str, label: str | None) -> None:
-    """A blank cell is an empty answer. A case without the column has no output, which is an error."""
+def from_column(planner: Planner, use_case_name: str, column: str, label: str | None, as_repeats: bool) -> None:
+    """A blank cell is an empty answer. A case without the column has no output, which is an error.
+
+    With `as_repeats` the column holds a list, of which each item is the output of one repeat."""
     use_case, label = UseCase(planner.workspace, use_case_name), label or column
     use_case.grid = Grid()
-    answers: list[Answer | None] = []
+    use_case.config.shuffle = []  # the outputs chose among the choices as the files have them
+    outputs: list[list[str | None]] = []
     names: set[str] = set()
     selector = DataPath.unless_name(column)
 
@@ -146,22 +153,39 @@ def from_column(planner: Planner, use_case_name: str, column: str, label: str | 
             if fold(column.removesuffix("@meta")) in map(fold, found.case.meta):
                 message = f"'{column}' is a @meta column, which no scorer may see."
                 raise EvalsError("column_not_found", message, "Take `@meta` off its name to score it.")
-            key = next((name for name in found.case.vars if fold(name) == fold(column)), "")
-            value = found.case.written.get(key, found.case.vars.get(key))
-            if selector and not key:
-                value = selector.in_row(found.case.vars)[0]
-            answers.append(None if value is None else Answer(Reply(as_text(value)), reused=True))
+            value = _recorded(found.case, column, selector)
+            values = _repeats(found.case, column, value) if as_repeats and value is not None else [value]
+            outputs.append([None if one is None else as_text(one) for one in values])
             yield found
 
-    if not planner.add_use_case(use_case, _withholding(planner, use_case, with_outputs(), column), []) or not any(
-        answers
-    ):
+    planner.add_use_case(use_case, _withholding(planner, use_case, with_outputs(), column), [])
+    if all(text is None for texts in outputs for text in texts):
         message, advice = f"No case has the column '{column}'.", "Name the column that holds the outputs."
         raise EvalsError("column_not_found", message, advice, alternatives=near(column, names))
-    planner.plan.repeat = 1
+    planner.plan.repeat = repeat = max(map(len, outputs))
     planner.plan.models.setdefault(label, ModelSpec(provider=RECORDED, model=column))
     run = planner.add_run(label, RECORDED, source=f"column {column}")
-    _prefill(planner, run.id, enumerate(answers))
+    trials = (trial for position, texts in enumerate(outputs) for trial in enumerate(texts, position * repeat))
+    _prefill(planner, run.id, ((trial, Answer(Reply(text), reused=True)) for trial, text in trials if text is not None))
+
+
+def _recorded(case: Case, column: str, selector: DataPath | None) -> Any:
+    """What a case holds in a column, or else at a path, with numbers as they were written."""
+    key = next((name for name in case.vars if fold(name) == fold(column)), "")
+    if selector and not key:
+        nested = {name: parse_json(text) for name, text in case.written.items() if text[0] in "[{"}
+        return selector.in_row(case.vars | nested)[0]
+    return case.written.get(key, case.vars.get(key))
+
+
+def _repeats(case: Case, column: str, value: Any) -> list[Any]:
+    with suppress(EvalsError):
+        value = parse_json(value) if isinstance(value, str) else value
+    if not isinstance(value, list) or len(value) > MOST_REPEATS:
+        message = f"Case '{case.id}': '{column}' is no list of up to {MOST_REPEATS:,} outputs."
+        advice = f"Leave out --as-repeats. Where each repeat is a row, give the source `collect: [{column}]`."
+        raise EvalsError("invalid_case", message, advice)
+    return value
 
 
 def _withholding(planner: Planner, use_case: UseCase, chosen: Iterator[Located], column: str) -> Iterator[Located]:

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Collection
+from itertools import islice
 from typing import Any, Literal
 
 import msgspec
@@ -82,8 +83,29 @@ class Case(Struct, omit_defaults=True):
         return [self.new_state(), self.turns, self.tools]
 
 
-class Prompt(Struct):
+class Examples(Struct, omit_defaults=True):
+    """The solved cases from which a prompt's few-shot examples are taken."""
+
+    cases: list[Case]
+    columns: list[str]  # those of theirs that the prompt reads of a case
+    wordings: list[str]  # for each, a digest of those columns
+    count: int | None = None
+    same_tag: bool = False
+
+    def for_case(self, case: Case, wording: str) -> list[Case]:
+        """The first ones, without the case itself under any id, and without those of its group."""
+        fitting = (
+            one
+            for one, other in zip(self.cases, self.wordings, strict=False)
+            if (not self.same_tag or any(tag in case.tags for tag in one.tags))
+            and not (one.id == case.id or (self.columns and other == wording) or (one.group or "") == case.group)
+        )
+        return list(islice(fitting, self.count))
+
+
+class Prompt(Struct, omit_defaults=True):
     """One version of a use case's prompt."""
 
     version: str
     messages: list[dict[str, str]]  # {role, content}, with content a template
+    examples: Examples | None = None

@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 from evalsweep.orchestrator.records.cases import Case
 from evalsweep.orchestrator.scoring import marks
@@ -142,33 +142,46 @@ def _letters(pattern: re.Pattern[str], text: str) -> Letters:
 
 
 class MultipleChoice(Comparing, tag="multiple-choice", kw_only=True):
-    """The output picks the letter in `value` or the golden, and no other."""
+    """The output picks the letter in `value` or the golden, and no other. A number there is the letter's index."""
+
+    first_index: Literal[0, 1] | None = None  # that of A, which is 0 unless set
 
     reads_classes: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.literal is not None:
-            _letter(self.literal)
+            self._letter(self.literal)
 
     def check(self, case: Case, root: Path) -> None:
         with self.reading_golden(case):
-            _letter(self.wanted(case))
+            self._letter(self.wanted(case))
 
     def class_of(self, text: str, is_golden: bool) -> str | None:
-        letters = {_letter(text)} if is_golden else chosen(text)
+        letters = {self._letter(text)} if is_golden else chosen(text)
         return letters.pop() if len(letters) == 1 else None
 
     async def measure(self, context: ScoringContext) -> Verdict:
-        wanted, got = _letter(self.wanted(context.case)), await context.compute(lambda: chosen(context.output))
+        wanted, got = self._letter(self.wanted(context.case)), await context.compute(lambda: chosen(context.output))
         if got == {wanted}:
             return Verdict(1.0, f"chose {wanted}")
         if not got:
             return Verdict(0.0, f"expected {wanted}, found no choice in {quoted(context.output)}", doubt="unparsed")
         return Verdict(0.0, f"expected {wanted}, chose {' and '.join(sorted(got))}")
 
+    def _letter(self, wanted: str) -> str:
+        if found := find_letter(wanted):
+            return found[1].upper()
+        if (index := index_in(wanted.strip())) is not None and 0 <= (index := index - (self.first_index or 0)) < 26:
+            return chr(ord("A") + index)
+        start = self.first_index or 0
+        raise ValueError(f"{quoted(wanted)} is not an option's letter, such as B or (B), nor an index from {start}.")
 
-def _letter(wanted: str) -> str:
-    if found := _ALONE.fullmatch(wanted) or _LABEL.match(wanted):
-        return found[1].upper()
-    raise ValueError(f"{quoted(wanted)} is not an option's letter, such as B or (B).")
+
+def find_letter(golden: str) -> re.Match[str] | None:
+    return _ALONE.fullmatch(golden) or _LABEL.match(golden)
+
+
+def index_in(golden: str) -> int | None:
+    found = re.fullmatch(r"([0-9]{1,2})(?:\.0)?", golden)  # pandas writes 2.0 in a column with a blank
+    return int(found[1]) if found else None

@@ -160,11 +160,44 @@ def duplicate(found: Located, name: str, first_place: str) -> EvalsError:
 
 def load(use_case: UseCase) -> Iterator[Located]:
     columns, golden_files = Columns(use_case), goldens.files(use_case) if use_case.given_rows is None else {}
+    shuffler, indexes = None, _IndexGoldens(use_case)
+    if use_case.config.shuffle:
+        from evalsweep.orchestrator.workspace.shuffling import Shuffler
+
+        shuffler = Shuffler(use_case)
     for found in as_written(columns):
         if path := golden_files.get(found.case.id):
             found.case = found.case.with_golden(text_or_none(goldens.read(use_case, path)))
+        indexes.see(found.case)
+        if shuffler:
+            try:
+                found.case = shuffler.shuffled(found.case)
+            except EvalsError as error:
+                raise error.at(use_case.workspace.name_of(found.file), found.row.line) from None
         yield found
     columns.check_renames(accept_ours=use_case.given_rows is not None)
+    indexes.finish()
+    if shuffler:
+        shuffler.finish()
+
+
+class _IndexGoldens:
+    """Notices goldens that count the choices from 1, which read from 0 would give a believable wrong score."""
+
+    def __init__(self, use_case: UseCase) -> None:
+        self.use_case, self.counts = use_case, Counter[int]()
+        self.applies = any(
+            one["type"] == "multiple-choice" and "first_index" not in one for one in use_case.config.scorers
+        )
+
+    def see(self, case: Case) -> None:
+        if self.applies and (text := (case.expected or "").strip().removesuffix(".0")).isdecimal() and len(text) < 3:
+            self.counts[int(text)] += 1
+
+    def finish(self) -> None:
+        if self.counts.total() >= 10 and not self.counts[0]:
+            cause = "no golden is 0, yet multiple-choice takes 0 for A"
+            self.use_case.doubt("index", f"{cause}. If they count from 1, give it `first_index: 1`; if not, 0.")
 
 
 def find(use_case: UseCase, case_id: str) -> Located:

@@ -22,6 +22,21 @@ from evalsweep.providers.wires import schemas
 COLUMNS_HINT = "If a column holds the answers, add `columns: {expected: ITS_NAME}` to config.yaml."
 
 
+def ready(use_case: UseCase, used: list[Prompt]) -> list[Prompt]:
+    """The prompts as a run takes them: with their few-shot examples, and known to show any shuffled choices."""
+    for prompt in used if use_case.config.shuffle else ():
+        read = templates.names_in_prompt(prompt)
+        if unread := next((name for name in use_case.config.shuffle if templates.identifier(name) not in read), None):
+            message = f"Prompt '{prompt.version}' does not read '{unread}', so the golden would move, and no choice."
+            with use_case.setting("shuffle"):
+                raise EvalsError("invalid_config", message, "Under `shuffle`, name the columns that the prompt shows.")
+    if use_case.config.examples is None:
+        return used
+    from evalsweep.orchestrator.workspace.examples import attached
+
+    return attached(use_case, used)
+
+
 def check_case(use_case: UseCase, found: Located, used: Sequence[Prompt]) -> list[Scorer]:
     """Returns the scorers that apply to the case. A template that runs away is left to fail its own trial."""
     if not use_case.grid.vars:
@@ -38,17 +53,21 @@ def _check_filled(use_case: UseCase, found: Located, used: Sequence[Prompt]) -> 
             place = f"{workspace.name_of(found.file)}:{found.row.line}"
             cause = f"case '{found.case.id}' at {place} leaves variables of prompt '{prompt.version}' blank"
             use_case.doubt("filler", f"{cause}. If the row is a total or a note, delete it.")
+        if prompt.examples:
+            from evalsweep.orchestrator.workspace.examples import check_enough
+
+            with use_case.setting("examples"):
+                check_enough(use_case, prompt.examples, found.case)
         try:
             templates.messages(prompt, found.case)
         except EvalsError as error:
             if error.code == templates.LIMIT:
                 use_case.doubt("runaway", f"some trials will be errors. {error}")
                 continue
-            if prompt is use_case.given_prompt:
+            if use_case.given_prompt:
                 raise error.at("prompt") from None
             path = prompts.path_of(use_case, prompt.version)
-            if path.suffix.lower() != ".txt":  # the line was counted within one message
-                error.line = prompts.line_of_failure(use_case, path, found.case)
+            error.line = prompts.line_of_failure(use_case, path, prompt, found.case, error.line)
             error.suggestion = use_case.with_header_doubt(error.suggestion)
             error.message += f" The case is at {workspace.name_of(found.file)}:{found.row.line}."
             raise error.at(workspace.name_of(path)) from None
@@ -148,7 +167,7 @@ def validate(workspace: Workspace, names: list[str]) -> Json:
     warnings = [] if names else [f"There is no use case in {workspace.root}."]
     for name in names:
         use_case = UseCase(workspace, name)
-        versions = [prompts.load(use_case, version) for version in prompts.versions(use_case)]
+        versions = ready(use_case, [prompts.load(use_case, version) for version in prompts.versions(use_case)])
         orphans, named, count, unscored = set(goldens.files(use_case)), set(use_case.config.models), 0, 0
         for found in cases.load(use_case):
             scorers = check_case(use_case, found, versions)
@@ -164,6 +183,8 @@ def validate(workspace: Workspace, names: list[str]) -> Json:
         doubts = {
             "has no cases": not count,
             "has no prompt": not versions,
+            "has `examples` that no prompt reads": use_case.config.examples
+            and not any(one.examples for one in versions),
             f"has {unscored} cases with nothing to score them by": unscored,
             f"has goldens of no case: {', '.join(sorted(orphans)[:5])}": orphans,
         }

@@ -21,7 +21,7 @@ from evalsweep.orchestrator.workspace import agents, attachments, grids
 from evalsweep.orchestrator.workspace.formats.parsing import parse_json, parse_yaml, read_text, reading
 from evalsweep.orchestrator.workspace.formats.tables import Row
 from evalsweep.orchestrator.workspace.root import SETTINGS_FILE, Workspace
-from evalsweep.orchestrator.workspace.sources.settings import Source
+from evalsweep.orchestrator.workspace.sources.settings import ExampleSource, Source
 from evalsweep.providers.records import Count, Json, ModelSpec, NonNegative, Positive
 from evalsweep.providers.vendors import PROVIDERS
 
@@ -58,6 +58,8 @@ class UseCaseConfig(Struct, omit_defaults=True):
     prompt: str | None = None
     sources: list[Source] = []
     columns: dict[str, str] = {}  # our name: the files' name, or a JMESPath
+    examples: ExampleSource | None = None
+    shuffle: list[str] = []  # the column of the choices, or a column for each
     scorers: list[Any] = []
     case_scorers: Literal["replace", "add"] = "replace"  # what a case's own scorers do to these
     transforms: dict[str, str] = {}  # functions that a scorer's `transform` may name

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from evalsweep.orchestrator import conversion, templates
 from evalsweep.orchestrator.errors import EvalsError, conflict, not_found
@@ -90,7 +91,23 @@ def read(use_case: UseCase, path: Path) -> str:
 def load(use_case: UseCase, version: str) -> Prompt:
     path = path_of(use_case, version)
     with reading(use_case.workspace.name_of(path)):
-        return parse(version, read(use_case, path), path.suffix.lower() in CHAT_SUFFIXES)
+        return with_includes(use_case, parse(version, read(use_case, path), path.suffix.lower() in CHAT_SUFFIXES), path)
+
+
+def with_includes(use_case: UseCase, prompt: Prompt, path: Path | None = None) -> Prompt:
+    """Writes the files that it includes into it. `path` is its own file, if it has one."""
+    for position, turn in enumerate(prompt.messages):
+        if "include" in turn["content"]:
+            from evalsweep.orchestrator.workspace.includes import Includes
+
+            try:
+                turn["content"] = Includes(use_case).expanded(turn["content"])
+                templates.compiled(turn["content"])
+            except EvalsError as error:
+                if not error.path and path and path.suffix.lower() in CHAT_SUFFIXES:
+                    error.line = conversion.line_of(parse_yaml(read(use_case, path))[position], "content")
+                raise
+    return prompt
 
 
 def names_read(use_case: UseCase) -> set[str]:
@@ -102,11 +119,14 @@ def names_read(use_case: UseCase) -> set[str]:
     return names
 
 
-def line_of_failure(use_case: UseCase, path: Path, case: Case) -> int | None:
-    """The line of the first message of a chat prompt that the case can't fill."""
-    for item in parse_yaml(read(use_case, path)):
+def line_of_failure(use_case: UseCase, path: Path, prompt: Prompt, case: Case, line: int | None) -> int | None:
+    """Where in its file the case can't fill the prompt. `line` was counted within one message, with its includes."""
+    text = read(use_case, path)
+    if path.suffix.lower() not in CHAT_SUFFIXES:
+        return line if prompt.messages[0]["content"] == text else None
+    for item, turn in zip(parse_yaml(text), prompt.messages, strict=False):
         try:
-            templates.render(item["content"], case)
+            templates.messages(replace(prompt, messages=[turn]), case)
         except EvalsError:
             return conversion.line_of(item, "content")
     return None

@@ -27,6 +27,10 @@ def put_all(use_case: UseCase, wanted: list[tuple[Case, str]], replace: bool) ->
     for case in (case for case, _ in changed if case.id not in paths):
         paths[case.id] = goldens.path_of(use_case, case.id, taken)
         taken.add(case.id.casefold())
+    if use_case.config.shuffle:  # so that the golden stays right if the choices are no longer shuffled
+        from evalsweep.orchestrator.workspace.shuffling import Shuffler
+
+        changed = [(case, Shuffler(use_case).as_published(case, text)) for case, text in changed]
     for case, text in changed:
         use_case.workspace.write(paths[case.id], text)
     return {"added": len(changed) - len(replaced), "replaced": len(replaced), "unchanged": len(wanted) - len(changed)}

@@ -4,7 +4,7 @@ import glob
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from evalsweep.orchestrator.errors import EvalsError
@@ -15,6 +15,15 @@ from evalsweep.orchestrator.workspace.root import Workspace, is_leftover
 from evalsweep.orchestrator.workspace.sources.settings import DataFile
 
 MOST_FILES = 10_000
+
+
+@dataclass
+class SourceFile:
+    """One file of a source, or the file of its function."""
+
+    path: Path
+    rows: Iterator[Row]
+    tags: list[str]
 
 
 def matching(workspace: Workspace, patterns: list[str]) -> dict[Path, str]:

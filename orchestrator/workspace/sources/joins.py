@@ -20,14 +20,38 @@ from evalsweep.orchestrator.workspace.sources.settings import Join
 VALUE = "value"  # the column for what a mapping such as {"q1": "Paris"} gives each id
 
 
+class RowIds:
+    """Finds a row's id before it is a case: in the column `by`, or else where `columns` says."""
+
+    def __init__(self, columns: Columns, by: str | None, advice: str) -> None:
+        self.names, self._advice = [by] if by else [columns.theirs("id"), "id"], advice
+        self._path = DataPath.unless_name(self.names[0])
+
+    def find(self, values: dict[str, Any]) -> tuple[str | None, str] | None:
+        """The column that holds the id, unless it is nested, and the id."""
+        if self._path and (key := text_or_none(self._path.in_row(values)[0])):
+            return None, key.strip()
+        for wanted in self.names:
+            for column, value in values.items():
+                if fold(column) == fold(wanted) and (key := text_or_none(value)):
+                    return column, key.strip()
+        return None
+
+    def of(self, row: Row) -> tuple[str | None, str]:
+        if found := self.find(row.values):
+            return found
+        message, names = f"This row has no '{self.names[0]}'.", near(self.names[0], row.values)
+        raise EvalsError("column_not_found", message, self._advice, alternatives=names, line=row.line)
+
+
 class Joiner:
     """Holds the rows of one `join` by their ids, in a temporary database so that they may be many. Close it."""
 
     def __init__(self, columns: Columns, join: Join) -> None:
         self.use_case, self.join, self.name = columns.use_case, join, ", ".join(join.path)
-        self._by = [join.by] if join.by else list(dict.fromkeys([columns.theirs("id"), "id"]))
-        self._selector = DataPath.unless_name(self._by[0])
-        self._clues = replace(columns.clues, columns={*columns.clues.columns, fold(self._by[0])})
+        advice = "Name the column that both files have, as in `join: {path: FILE, by: COLUMN}`."
+        self._ids = RowIds(columns, join.by, f"{advice} A table with no header needs `header`.")
+        self._clues = replace(columns.clues, columns={*columns.clues.columns, fold(self._ids.names[0])})
         self._matched, self._unmatched, self._first_unmatched = 0, 0, ""
         self._database = sqlite3.connect("", check_same_thread=False)
         self._database.execute("CREATE TABLE partners (id TEXT PRIMARY KEY, columns TEXT)")
@@ -51,7 +75,7 @@ class Joiner:
                 yield key.strip(), value if isinstance(value, dict) and not name else {name or VALUE: value}, 1
             return
         for row in files.rows(file, self.join, self._clues):
-            column, key = self._key(row)
+            column, key = self._ids.of(row)
             values = {other: value for other, value in row.values.items() if other != column}
             yield key, {name: values} if name else values, row.line
 
@@ -61,31 +85,13 @@ class Joiner:
         whole, second = next(found, (None, 0))[0], next(found, None)
         if self.join.rows:
             whole = DataPath(self.join.rows).search(whole)[0]
-        if second or not isinstance(whole, dict) or self._find(whole):
+        if second or not isinstance(whole, dict) or self._ids.find(whole):
             return None
         firsts = (value[0] for value in whole.values() if isinstance(value, list) and value)
-        return None if any(isinstance(first, dict) and self._find(first) for first in firsts) else whole
-
-    def _find(self, values: dict[str, Any]) -> tuple[str | None, str] | None:
-        """The column that holds the id, unless it is nested, and the id."""
-        if self._selector and (key := text_or_none(self._selector.in_row(values)[0])):
-            return None, key.strip()
-        for wanted in self._by:
-            for column, value in values.items():
-                if fold(column) == fold(wanted) and (key := text_or_none(value)):
-                    return column, key.strip()
-        return None
-
-    def _key(self, row: Row) -> tuple[str | None, str]:
-        if found := self._find(row.values):
-            return found
-        advice = "Name the column that both files have, as in `join: {path: FILE, by: COLUMN}`."
-        advice += " A table with no header needs `header`."
-        message, names = f"This row has no '{self._by[0]}' to join by.", near(self._by[0], row.values)
-        raise EvalsError("column_not_found", message, advice, alternatives=names, line=row.line)
+        return None if any(isinstance(first, dict) and self._ids.find(first) for first in firsts) else whole
 
     def extend(self, row: Row) -> Row:
-        key = self._key(row)[1]
+        key = self._ids.of(row)[1]
         found = self._database.execute("SELECT columns FROM partners WHERE id = ?", (key,)).fetchone()
         if found is None:
             self._unmatched, self._first_unmatched = self._unmatched + 1, self._first_unmatched or key

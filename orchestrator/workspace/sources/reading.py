@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 
@@ -13,7 +12,8 @@ from evalsweep.orchestrator.workspace.formats import limits, readers
 from evalsweep.orchestrator.workspace.formats.parsing import parse_json
 from evalsweep.orchestrator.workspace.formats.tables import Row
 from evalsweep.orchestrator.workspace.root import Workspace
-from evalsweep.orchestrator.workspace.sources import files
+from evalsweep.orchestrator.workspace.sources import collecting, files
+from evalsweep.orchestrator.workspace.sources.files import SourceFile
 from evalsweep.orchestrator.workspace.sources.joins import Joiner
 from evalsweep.orchestrator.workspace.sources.settings import Source
 from evalsweep.providers.secrets.keys import Keys
@@ -22,15 +22,6 @@ from evalsweep.providers.usercode.processes import CodeError, Launcher
 
 TIMEOUT = 600.0  # seconds for a function's next rows, which may have to be downloaded first
 MOST_ROWS = 1_000_000  # of a function, which may never end
-
-
-@dataclass
-class SourceFile:
-    """One file of a source, or the file of its function."""
-
-    path: Path
-    rows: Iterator[Row]
-    tags: list[str]
 
 
 def claimed_files(use_case: UseCase) -> set[Path]:
@@ -54,7 +45,8 @@ def read(columns: Columns, source: Source) -> Iterator[SourceFile]:
         joiners = [stack.enter_context(closing(Joiner(columns, join))) for join in source.joins()]
         for joiner in joiners:
             joiner.load()
-        for found in _files(columns, source):
+        whole = _files(columns, source)
+        for found in collecting.collected(columns, whole, source.collect) if source.collect else whole:
             for joiner in joiners:
                 found.rows = map(joiner.extend, found.rows)
             yield found

@@ -51,6 +51,7 @@ class Source(DataFile, kw_only=True):
     tag: Literal["file", "wildcard"] | None = None
     tags: list[str] = []
     join: list[str | Join] = []
+    collect: list[str] = []  # rows that share an id become one, with a list in each of these columns
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -368,3 +368,24 @@ def test_a_path_that_finds_nothing(evals, path):
     configure(evals, {f"{FOLDER}/a.jsonl": lines(LOG)}, columns={"expected@any": path})
     envelope = evals.fails("validate", code="column_not_found")
     assert (envelope["path"], envelope["line"], path in envelope["error"]) == (CONFIG, 2, True)
+
+
+def test_recorded_trials_are_collected_and_scored_as_repeats(evals):
+    files = {
+        "t0.jsonl": lines(*({"task": task, "reward": 1, "expected": 1} for task in "abc")),
+        "t1.jsonl": lines({"task": "b", "reward": 0, "expected": 1}, {"task": "a", "reward": 1, "expected": 1}),
+    }
+    found = listed(evals, files, sources=[{"path": "t*.jsonl", "collect": "reward"}], columns={"id": "task"})
+    assert found == [case("a", "1", reward=[1, 1]), case("b", "1", reward=[1, 0]), case("c", "1", reward=[1])]
+    results = evals("rescore --use-case u --column reward --as-repeats", status=None).results
+    assert sorted((one["case"], one["repeat"], one["status"]) for one in results) == [
+        ("a", 0, "pass"),
+        ("a", 1, "pass"),
+        ("b", 0, "pass"),
+        ("b", 1, "fail"),
+        ("c", 0, "pass"),
+        ("c", 1, "error"),
+    ]
+    evals.fails("rescore --use-case u --column reward[0] --as-repeats", code="invalid_case")
+    configure(evals, {}, sources=[{"path": "t*.jsonl", "collect": "expected"}], columns={"id": "task"})
+    assert evals.fails("validate", code="invalid_case")["suggestion"] == "Add reward to `collect`."
