@@ -111,19 +111,16 @@ def _chosen(
     from evalsweep.orchestrator.labels.files import LabelFiles
     from evalsweep.orchestrator.labels.labelling import Labelling
 
-    if run is None:
-        if repeat is not None:
-            raise usage("A repeat is one of a run's.", "Add `--run RUN`.")
-        files = LabelFiles(app.workspace, app.use_case(use_case).name)
-        labels = [label for label in files.labels() if label.is_by(by)]
-    else:
+    if run is not None:
         labelling = Labelling(app.workspace, app.store, run)
-        files, outputs = labelling.files, labelling.outputs
-        if use_case not in (None, outputs.use_case.name):
-            raise usage(f"Run {outputs.id} is of the use case '{outputs.use_case.name}'.", "Leave out --use-case.")
-        served = (some for trial, some in labelling.labels(by).items() if repeat in (None, trial % outputs.repeat))
-        labels = list({id(label): label for some in served for label in some}.values())
-    return files, sorted((label for label in labels if case in (None, label.case)), key=lambda label: label.case)
+        if use_case not in (None, name := labelling.outputs.use_case.name):
+            raise usage(f"Run {labelling.outputs.id} is of the use case '{name}'.", "Leave out --use-case.")
+        return labelling.files, labelling.listed(by, case, repeat)
+    if repeat is not None:
+        raise usage("A repeat is one of a run's.", "Add `--run RUN`.")
+    files = LabelFiles(app.workspace, app.use_case(use_case).name)
+    labels = (label for label in files.labels() if label.is_by(by) and case in (None, label.case))
+    return files, sorted(labels, key=lambda label: label.case)
 
 
 @command(

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from evalsweep.cli.framework.app import App
+from evalsweep.cli.output import views
 from evalsweep.cli.output.compare_views import VERDICTS, which_cases
 
 CHECK_FIELDS = (
@@ -16,6 +18,18 @@ _MEASURES = {
     "true_negative_rate": "fails bad outputs",
 }
 _CHANGES = {"better": "The judge got better", "worse": "The judge got worse", "inconclusive": "No clear change"}
+
+
+def judges(app: App, data: Any) -> None:
+    """Below a sweep's summary. Other data gets nothing."""
+    from evalsweep.cli.output import terminal
+
+    if app.command and app.command.view is views.sweep and "runs" in data and not app.dry_run:
+        from evalsweep.orchestrator.reports.judges import standing
+
+        scored = [run["id"] for run in data["runs"] if run["score"] is not None]
+        for notice in standing(app.store, app.store.sweep(data["sweep"]), scored).notices():
+            terminal.say(notice, "yellow")
 
 
 def _change(outcome: Any) -> str:

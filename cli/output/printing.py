@@ -143,10 +143,11 @@ def _as_text(app: App, data: Any) -> None:
     command = app.command
     assert command
     if app.style == "table":
-        from evalsweep.cli.output import terminal
+        from evalsweep.cli.output import label_views, terminal
 
         if command.view and not app.fields:
             command.view(data)
+            label_views.judges(app, data)
         else:
             terminal.show(data, () if app.fields else command.columns, command.rows, whole=bool(app.fields))
         return

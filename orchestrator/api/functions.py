@@ -20,6 +20,7 @@ from evalsweep.orchestrator.api.inputs import Inputs, Names, Options
 from evalsweep.orchestrator.api.results import Run, Sweep, run_of
 from evalsweep.orchestrator.errors import Exit, usage
 from evalsweep.orchestrator.records.comparisons import Comparison
+from evalsweep.orchestrator.reports import judges
 from evalsweep.orchestrator.records.results import Result
 from evalsweep.orchestrator.reports.run_file import RunFile, result_lines
 from evalsweep.orchestrator.store.folders import SweepFolder
@@ -30,7 +31,7 @@ from evalsweep.orchestrator.sweeps.launch import Detached, Launch
 from evalsweep.orchestrator.workspace.root import Workspace
 from evalsweep.providers.records import Json
 
-_LOG = logging.getLogger("evalsweep")
+LOG = logging.getLogger("evalsweep")
 
 
 def run(use_case: Names | None = None, **options: Unpack[Options]) -> Sweep:
@@ -70,7 +71,7 @@ async def arun(use_case: Names | None = None, **options: Unpack[Options]) -> Swe
             finally:
                 invocation.interrupts.signals.append(signal.SIGINT)  # at once, if that wait was cancelled too
             if not task.exception() and (stopped := task.result().error):
-                _LOG.warning(f"{stopped.message} {stopped.suggestion}")
+                LOG.warning(f"{stopped.message} {stopped.suggestion}")
             raise
         return task.result()
 
@@ -82,11 +83,11 @@ def load(run: str, *, workspace: str | os.PathLike[str] | None = None) -> Run:
 
 def _load(run: str, workspace: str | os.PathLike[str] | None, split: str | None = None) -> Run:
     root = _workspace(workspace).root
-    with _explained(root):
+    with explained(root):
         root.stat()  # "no such run" would hide a mistyped path
         if not isinstance(run, str):
             raise usage(f"A {type(run).__name__} does not name a run.", "Give an id, 'latest' or 'MODEL/PROMPT'.")
-        return run_of(Store(root, _LOG.warning).run(run, prefer_whole=split is not None, split=split), root)
+        return run_of(Store(root, LOG.warning).run(run, prefer_whole=split is not None, split=split), root)
 
 
 def compare(
@@ -102,15 +103,22 @@ def compare(
     With `split`, only that split's cases count. With `metric`, that is tested in place of the score."""
     from evalsweep.orchestrator.analysis.comparison import compare_runs  # scipy is slow to load
 
+    first, second = load_both(a, b, workspace, split)
+    with explained(first.workspace):
+        return compare_runs(
+            Store(first.workspace, LOG.warning), first.id, second.id, whole=True, split=split, metric=metric
+        )
+
+
+def load_both(
+    a: Run | str, b: Run | str, workspace: str | os.PathLike[str] | None, split: str | None
+) -> tuple[Run, Run]:
     home = next((one.workspace for one in (a, b) if isinstance(one, Run)), workspace)
     first, second = (one if isinstance(one, Run) else _load(one, workspace or home, split) for one in (a, b))
     if first.workspace != second.workspace:
         advice = "Bring one over with `evals sweep export` and `evals sweep merge`."
         raise usage("The two runs are in different workspaces.", advice)
-    with _explained(first.workspace):
-        return compare_runs(
-            Store(first.workspace, _LOG.warning), first.id, second.id, whole=True, split=split, metric=metric
-        )
+    return first, second
 
 
 def _workspace(given: str | os.PathLike[str] | None, dry_run: bool = False) -> Workspace:
@@ -120,7 +128,7 @@ def _workspace(given: str | os.PathLike[str] | None, dry_run: bool = False) -> W
 
 
 @contextmanager
-def _explained(root: Path) -> Iterator[None]:
+def explained(root: Path) -> Iterator[None]:
     """Raises what the command would have printed, with keys masked. A bug stays the exception that it is."""
     try:
         yield
@@ -138,7 +146,7 @@ class _Invocation:
 
     def __init__(self, use_case: Names | None, options: Options) -> None:
         self.workspace = _workspace(options.get("workspace"), bool(options.get("dry_run")))
-        with _explained(self.workspace.root):
+        with explained(self.workspace.root):
             self.inputs = Inputs(self.workspace, use_case, options)
         self.options, self.interrupts = options, Interrupts()
         self.progress = NotebookProgress(wanted=not options.get("quiet"))
@@ -147,7 +155,7 @@ class _Invocation:
 
     async def start(self) -> Sweep:
         workspace, options = self.workspace, self.inputs.options
-        with _explained(workspace.root), ExitStack() as stack:
+        with explained(workspace.root), ExitStack() as stack:
             if (output := self.options.get("output")) and not (workspace.dry_run or options.explain):
                 self.file = stack.enter_context(closing(RunFile(Path(output))))
             outcome = await Launch(workspace, options, self.inputs.fill).start(self._emit, lambda: self.interrupts)
@@ -162,7 +170,7 @@ class _Invocation:
             self.progress.show(event)
             if event["event"] == "warning":
                 self.warnings.append(event["message"])
-                _LOG.warning(event["message"])
+                LOG.warning(event["message"])
         if self.file and not self.options.get("summary"):
             self.file.add(result_lines([item for item in items if isinstance(item, Result)]))
 
@@ -177,10 +185,11 @@ class _Invocation:
             raise error
         error = None if error and error.exit == Exit.GATE else error
         if error and not self.interrupts.signals:
-            _LOG.warning(f"{error.message} {error.suggestion}")
+            LOG.warning(f"{error.message} {error.suggestion}")
         started_at = SweepFolder(root, summary.sweep).plan.started_at
         stamp = {"sweep": summary.sweep, "started_at": started_at, "note": summary.note}
         runs = [run_of(msgspec.structs.replace(one, **stamp), root) for one in summary.runs]
+        scored = [run.id for run in runs if run.score is not None]
         return Sweep(
             summary.sweep,
             summary.status,
@@ -189,6 +198,7 @@ class _Invocation:
             error,
             self.warnings,
             known_cost_usd=summary.known_cost_usd,
+            notices=judges.standing(Store(root, LOG.warning), SweepFolder(root, summary.sweep), scored).notices(),
             saved_calls=summary.saved_calls,
             saved_usd=summary.saved_usd,
             winner=summary.winner,

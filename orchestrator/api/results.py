@@ -73,6 +73,7 @@ class Sweep:
     saved_usd: float | None = None  # about what those would have cost, if that is known
     winner: str | None = None  # a run's id, where one use case was raced with `within`
     races: list[RaceWin] = field(default_factory=list)  # the winner of each use case, and what was shown of it
+    notices: list[str] = field(default_factory=list)  # of judges that are unchecked, and scores that labels correct
 
     def assert_passed(self) -> None:
         """Raises AssertionError unless every gate passed or, where there is no gate, every case did."""
@@ -107,6 +108,7 @@ class Sweep:
         facts = [f"Sweep {self.id}, " + (f"cost {cost}{user}" if self.runs else self.status)]
         facts += dict.fromkeys(split_note(run.split, run.prompts_tried) for run in self.runs if run.split)
         facts += [f"Winner {race.winner}: {race.shown}" for race in self.races]
+        facts += self.notices
         return facts + [f"{error.message} {error.suggestion}" for error in filter(None, [self.error])]
 
 

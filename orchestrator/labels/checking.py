@@ -41,8 +41,10 @@ class Checker:
     def _rated(self, verdicts: bytes, trials: list[int]) -> list[Rated]:
         return [Rated(self.truths[trial], verdicts[trial] == PASSED, self._cluster(trial)) for trial in trials]
 
-    def check(self, width: float | None = None, against: str | None = None) -> JudgeCheck:
-        """`against` is the run whose judge this one is compared with; by default the one that it rescores."""
+    def check(self, width: float | None = None, against: str | None = None, brief: bool = False) -> JudgeCheck:
+        """`against` is the run whose judge this one is compared with; by default the one that it rescores.
+
+        A `brief` check leaves out that comparison and the labellers', and warns only of the corrected score."""
         rated = self._rated(self.verdicts, list(self.truths))
         positive = agreement.share_agreeing([one for one in rated if one.first])
         negative = agreement.share_agreeing([one for one in rated if not one.first])
@@ -61,9 +63,9 @@ class Checker:
             disputed=len(self.judged) - len(self.truths),
             corrected=corrected,
             note=note,
-            labellers=self._labellers(),
-            previous=self._change(against),
-            warnings=[*self.evidence.warnings(), *self._warnings()],
+            labellers=[] if brief else self._labellers(),
+            previous=None if brief else self._change(against),
+            warnings=self.evidence.warnings() + ([] if brief else self._warnings()),
         )
 
     def _warnings(self) -> list[str]:

@@ -83,6 +83,12 @@ class Labelling:
     def labels(self, by: str | None = None) -> Served:
         return self.outputs.serving(label for label in self.files.labels() if label.is_by(by))
 
+    def listed(self, by: str | None = None, case: str | None = None, repeat: int | None = None) -> list[Label]:
+        """Each once, by case."""
+        served = (some for trial, some in self.labels(by).items() if repeat in (None, trial % self.outputs.repeat))
+        labels = {id(label): label for some in served for label in some if case in (None, label.case)}
+        return sorted(labels.values(), key=lambda label: label.case)
+
     def draw(self, count: int, by: str | None = None) -> list[int]:
         """The next `count` outputs to label, in a random order that is remembered. Those that were drawn before and
         have no label (or none `by` that labeller) come first. A count as large as the run takes all of it."""

@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
@@ -17,7 +17,7 @@ from evalsweep.orchestrator.errors import EvalsError, near, usage
 from evalsweep.orchestrator.files import replacing
 from evalsweep.orchestrator.labels.files import PassOrFail
 from evalsweep.orchestrator.labels.labelling import Labelling, NewLabel
-from evalsweep.orchestrator.labels.outputs import BlindResult, RunOutputs, said
+from evalsweep.orchestrator.labels.outputs import RunOutputs, said
 from evalsweep.orchestrator.records.cases import Case
 from evalsweep.orchestrator.templates import fold
 from evalsweep.orchestrator.workspace import cases
@@ -25,6 +25,7 @@ from evalsweep.orchestrator.workspace.config import UseCase
 from evalsweep.orchestrator.workspace.edits.case_edits import spooled
 from evalsweep.orchestrator.workspace.formats import readers
 from evalsweep.orchestrator.workspace.formats.parsing import reading
+from evalsweep.orchestrator.workspace.formats.tables import Row
 
 # `key` is first so that the byte-order mark, which Excel needs, spoils no name that a program would look for.
 COLUMNS = ("key", "case", "repeat", "input", "expected", "output", "label", "note")
@@ -65,29 +66,33 @@ def check_writable(labelling: Labelling, path: Path, force: bool) -> None:
     raise EvalsError("already_exists", f"{path} exists, and may hold labels that have not been added.", advice)
 
 
-def write(outputs: RunOutputs, trials: Sequence[int], path: Path) -> None:
+def rows(outputs: RunOutputs, trials: Sequence[int]) -> Iterator[dict[str, Any]]:
+    """For a labeller to fill in. They have a `transcript` if any of the trials was more than one reply."""
     has_steps = any(entry.trace or entry.result.tool_calls for entry in outputs.scored(trials))
-    names = [*COLUMNS[:5], *["transcript"] * has_steps, *COLUMNS[5:]]
+    for result in outputs.blind(trials):
+        steps = "\n".join(f"{passage.label}: {passage.text}" for passage in result.transcript)
+        yield {
+            "key": result.key,
+            "case": result.case,
+            "repeat": result.repeat,
+            "input": "\n".join(f"{name}: " * (len(result.input) > 1) + text for name, text in result.input.items()),
+            "expected": result.expected,
+            **({"transcript": steps} if has_steps else {}),
+            "output": result.output,
+            "label": None,
+            "note": None,
+        }
+
+
+def write(outputs: RunOutputs, trials: Sequence[int], path: Path) -> None:
+    names = list(next(rows(outputs, trials), COLUMNS))
     with replacing(path) as file:
         text = io.TextIOWrapper(file, encoding="utf-8-sig", errors="replace", newline="")
         writer = csv.writer(text)
         writer.writerow(names)
-        for cells in map(_cells, outputs.blind(trials)):
-            writer.writerow(escaping.for_spreadsheet(_fitting(cells.get(name, ""))) for name in names)
+        for row in rows(outputs, trials):
+            writer.writerow(escaping.for_spreadsheet(_fitting(escaping.plain(cell))) for cell in row.values())
         text.detach()
-
-
-def _cells(result: BlindResult) -> dict[str, str]:
-    named = len(result.input) > 1
-    return {
-        "key": result.key,
-        "case": result.case,
-        "repeat": str(result.repeat),
-        "input": "\n".join(f"{name}: " * named + text for name, text in result.input.items()),
-        "expected": result.expected or "",
-        "transcript": "\n".join(f"{passage.label}: {passage.text}" for passage in result.transcript),
-        "output": result.output,
-    }
 
 
 def _fitting(text: str) -> str:
@@ -99,20 +104,25 @@ def _fitting(text: str) -> str:
 
 def read(outputs: RunOutputs, name: str, warn: Callable[[str], None]) -> tuple[list[NewLabel], int]:
     """A label for each output in a file, or in standard input for `-`, and how many rows have none."""
-    marks, blank, sheet = [], 0, _SheetReader(outputs)
     with ExitStack() as stack, reading("standard input" if name == "-" else name):
         path = Path(name) if Path(name).suffix else spooled(name, stack)
         if path.suffix.lower() not in readers.READERS:
             advice = f"Save it as one of {' '.join(readers.READERS)}."
             raise EvalsError("unknown_format", f"{path.name} is in no format that can be read.", advice)
-        for row in readers.rows(path, _CLUES):
-            try:
-                mark = sheet.mark({fold(column): value for column, value in row.values.items()})
-            except EvalsError as error:
-                error.line = row.line
-                raise
-            marks += [mark] if mark else []
-            blank += not mark
+        return labels_in(outputs, readers.rows(path, _CLUES), warn)
+
+
+def labels_in(outputs: RunOutputs, given: Iterable[Row], warn: Callable[[str], None]) -> tuple[list[NewLabel], int]:
+    """As `read`, from rows."""
+    marks, blank, sheet = [], 0, _SheetReader(outputs)
+    for row in given:
+        try:
+            mark = sheet.mark({fold(column): value for column, value in row.values.items()})
+        except EvalsError as error:
+            error.line = row.line
+            raise
+        marks += [mark] if mark else []
+        blank += not mark
     return _consistent(outputs, marks, warn), blank
 
 

@@ -53,6 +53,20 @@ class CorrectedScore(Struct, omit_defaults=True, kw_only=True):
     more_labels: int | None  # for an interval of that width. None if it takes more cases, and not only more labels.
 
 
+class Disagreement(Struct, omit_defaults=True, kw_only=True):
+    """An output that the judge passed and the labellers failed, or the other way round."""
+
+    case: str
+    repeat: int
+    label: str
+    judge: str
+    reason: str  # the judge's
+    by: list[str]
+    note: str = ""  # the labellers'
+    expected: str | None
+    output: str
+
+
 class JudgeCheck(Agreement, kw_only=True):
     """A run's verdicts against its labels. The fields are those of `evals compare labels`."""
 
@@ -70,21 +84,8 @@ class JudgeCheck(Agreement, kw_only=True):
     note: str  # why there is no corrected score, or what would narrow its interval
     labellers: list[LabellerPair] = []
     previous: JudgeChange | None = None
+    disagreements: list[Disagreement] = []  # if they were asked for
     warnings: list[str] = []
-
-
-class Disagreement(Struct, omit_defaults=True, kw_only=True):
-    """An output that the judge passed and the labellers failed, or the other way round."""
-
-    case: str
-    repeat: int
-    label: str
-    judge: str
-    reason: str  # the judge's
-    by: list[str]
-    note: str = ""  # the labellers'
-    expected: str | None
-    output: str
 
 
 class Outcome(Struct, kw_only=True):

@@ -58,6 +58,8 @@ def _suite(suite: Suite, run: RunSummary, counts: Counter[str], gate: GateLine |
     properties |= {f"metric.{metric}": figure for metric, figure in wording.figures(run).items()}
     if run.confusion:
         properties["confusion"] = escaping.plain(run.confusion)
+    if corrected := wording.corrected(report, run):
+        properties["corrected"] = corrected
     if suite.plan.user:
         properties |= {"model_cost": wording.money(run.cost_usd), "user_cost": wording.user_cost(run)}
     listed = (f"<property{_attributes({'name': key, 'value': value})}/>" for key, value in properties.items())

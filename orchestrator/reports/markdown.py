@@ -76,6 +76,8 @@ def _scores(found: Findings) -> str:
     costs = ["Cost / 1,000", *["Simulated user, in all"] * bool(suite.plan.user)]
     always = [f"pass^{suite.report.plan.repeat}"] * (suite.report.plan.repeat > 1)
     rows = [["Model", "Prompt", "Score", "95% interval", *always, *map(str.capitalize, counts), *costs, *standing]]
+    corrected = {run.id: wording.corrected(suite.report, run) for run in found.runs}
+    rows[0] += ["Corrected"] * any(corrected.values())
     for run in found.runs[:MOST_RUNS]:
         figures = [
             wording.marked_score(run),
@@ -88,6 +90,7 @@ def _scores(found: Findings) -> str:
         )
         place = [found.standings.get(run.id, "not ranked")] * len(standing)
         rows.append([_text(run.model), _text(wording.prompt_label(run), 300), *figures, *place])
+        rows[-1] += [corrected[run.id]] * any(corrected.values())
     parts = [f"### {_text(suite.plan.name)}\n\n"] * (len(suite.report.suites) > 1)
     parts += [f"{_text(' '.join(found.sentences), 1000)}\n\n"] * bool(found.sentences)
     parts.append(_table(rows, range(4, 4 + len(always) + len(counts) + len(costs))))

@@ -11,6 +11,7 @@ from evalsweep.orchestrator.analysis.stored_runs import bought_for
 from evalsweep.orchestrator.records.cases import Case
 from evalsweep.orchestrator.records.results import Result
 from evalsweep.orchestrator.records.summaries import RunSummary
+from evalsweep.orchestrator.reports.judges import JudgeStanding, standing
 from evalsweep.orchestrator.store import journal, state
 from evalsweep.orchestrator.store.folders import SweepFolder
 from evalsweep.orchestrator.store.queries import Store
@@ -39,6 +40,11 @@ class Report:
             run.sweep, run.started_at = self.plan.id, self.plan.started_at
         positions = range(len(self.plan.use_cases))
         self.suites = [suite for position in positions if (suite := Suite(self, position)).runs]
+
+    @cached_property
+    def judges(self) -> JudgeStanding:
+        scored = [run.id for run in self.summary.runs if run.score is not None]
+        return standing(self.store, self.state.sweep, scored, self.state)
 
     @property
     def results(self) -> int:

@@ -165,7 +165,14 @@ def notices(report: Report) -> list[str]:
     for limit in transcript.LIMITS:
         if reached := sum(getattr(run, f"{limit}_reached") for run in runs):
             found.append(f"{counted(reached, 'trial')} reached {limit}. Such a trial is scored as it stands.")
-    return found
+    return found + report.judges.notices()
+
+
+def corrected(report: Report, run: RunSummary) -> str:
+    """The pass rate that labels give a run, or that its judge is unchecked. Blank where there is nothing to say."""
+    if (check := report.judges.checks.get(run.id)) and check.corrected:
+        return f"{score(check.corrected.score)} ({interval(check.corrected.ci)})"
+    return "judge not checked" * (run.id in report.judges.unchecked)
 
 
 def saved(report: Report) -> str:

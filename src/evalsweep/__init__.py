@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from evalsweep.orchestrator.api.functions import arun, compare, load, run
     from evalsweep.orchestrator.api.inputs import Options
+    from evalsweep.orchestrator.api.labels import add_labels, compare_corrected, compare_labels, delete_labels, list_labels, sample_labels
+    from evalsweep.orchestrator.records.labels import CorrectedComparison, JudgeCheck
     from evalsweep.orchestrator.api.pytest_plugin import Evals
     from evalsweep.orchestrator.api.results import Run, Sweep
     from evalsweep.orchestrator.errors import EvalsError
@@ -27,7 +29,7 @@ __all__ = [
     "Options",
     "Run",
     "Sweep",
-    "arun",
+    "arun", "CorrectedComparison", "JudgeCheck", "add_labels", "compare_corrected", "compare_labels", "delete_labels", "list_labels", "sample_labels",
     "compare",
     "load",
     "run",
@@ -36,6 +38,8 @@ __all__ = [
 _MODULES = {
     **dict.fromkeys(("arun", "compare", "load", "run"), "api.functions"),
     **dict.fromkeys(("Run", "Sweep"), "api.results"),
+    **dict.fromkeys(("add_labels", "compare_corrected", "compare_labels", "delete_labels", "list_labels", "sample_labels"), "api.labels"),
+    **dict.fromkeys(("CorrectedComparison", "JudgeCheck"), "records.labels"),
     "Comparison": "records.comparisons",
     "Estimate": "sweeps.estimate",
     "Evals": "api.pytest_plugin",

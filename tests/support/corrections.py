@@ -65,7 +65,9 @@ class JudgedDesign:
         return self.alike**0.5 * shared + (1 - self.alike) ** 0.5 * own
 
     def _judged(self, random, truths, clusters):
-        lines = (NormalDist().inv_cdf(np.clip(p, 1e-9, 1 - 1e-9)) for p in (self.true_positives, 1 - self.true_negatives))
+        lines = (
+            NormalDist().inv_cdf(np.clip(p, 1e-9, 1 - 1e-9)) for p in (self.true_positives, 1 - self.true_negatives)
+        )
         verdicts = (self._latent(random, clusters) < np.where(truths, *lines)).astype(int)
         return np.where(~truths & (random.rand(len(truths)) < self.broken), 2, verdicts)
 
@@ -106,7 +108,11 @@ class JudgedDesign:
         random, held = np.random.RandomState(seed), []
         for _ in range(rounds):
             _, results = self.run(random)
-            columns = (one[results.known].tolist() for one in (results.labels == 1, results.verdicts == 1, results.clusters))
-            if ci := agreement.between([agreement.Rated(a, b, f"{at}") for a, b, at in zip(*columns, strict=True)]).kappa_ci:
+            columns = (
+                one[results.known].tolist() for one in (results.labels == 1, results.verdicts == 1, results.clusters)
+            )
+            if ci := agreement.between(
+                [agreement.Rated(a, b, f"{at}") for a, b, at in zip(*columns, strict=True)]
+            ).kappa_ci:
                 held.append(holds(ci, round(kappa, 4)))
         return float(np.mean(held))

@@ -1,0 +1,91 @@
+"""The API's functions for labels. They do what `evals label` and `evals compare labels` do."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from evalsweep.orchestrator.api.functions import LOG, explained, load, load_both
+from evalsweep.orchestrator.api.results import Run
+from evalsweep.orchestrator.errors import usage
+from evalsweep.orchestrator.labels import correction, sheets
+from evalsweep.orchestrator.labels.checking import Checker
+from evalsweep.orchestrator.labels.files import Label
+from evalsweep.orchestrator.labels.labelling import Labelling, Saved
+from evalsweep.orchestrator.records.labels import CorrectedComparison, JudgeCheck
+from evalsweep.orchestrator.store.queries import Store
+from evalsweep.orchestrator.workspace.formats.tables import Row
+from evalsweep.orchestrator.workspace.root import Workspace
+
+Folder = str | os.PathLike[str] | None
+
+
+@contextmanager
+def _opened(run: Run | str, workspace: Folder) -> Iterator[Labelling]:
+    found = run if isinstance(run, Run) else load(run, workspace=workspace)
+    with explained(found.workspace):
+        yield Labelling(Workspace(found.workspace), Store(found.workspace, LOG.warning), found.id)
+
+
+def sample_labels(
+    run: Run | str, count: int = 100, *, by: str | None = None, workspace: Folder = None
+) -> list[dict[str, Any]]:
+    """Draws results at random, as `evals label sample` does. Fill in each row's `label`, and call `add_labels`."""
+    with _opened(run, workspace) as labelling:
+        if type(count) is not int or count < 1:
+            raise usage(f"`count` is {count!r}.", "Give a whole number from 1.")
+        return list(sheets.rows(labelling.outputs, labelling.draw(count, by)))
+
+
+def add_labels(
+    run: Run | str, rows: Iterable[Mapping[str, Any]], *, by: str, by_model: bool = False, workspace: Folder = None
+) -> Saved:
+    """Saves labels of a run's outputs. `rows` are dicts or a DataFrame, with `label` and either `key` or `case`."""
+    given = rows.to_dict("records") if hasattr(rows, "to_dict") else list(rows)
+    with _opened(run, workspace) as labelling:
+        if not all(isinstance(row, Mapping) for row in given):
+            raise usage("`rows` must be dicts.", "Write each as {'case': ID, 'label': 'pass'}.")
+        filled = ({str(name): value if value == value else None for name, value in row.items()} for row in given)
+        labels, _ = sheets.labels_in(labelling.outputs, (Row(row, n) for n, row in enumerate(filled, 1)), LOG.warning)
+        return labelling.save(labels, by, by_model, from_draw=labelling.are_mostly_drawn(labels))
+
+
+def list_labels(
+    run: Run | str, *, by: str | None = None, case: str | None = None, workspace: Folder = None
+) -> list[Label]:
+    """The labels that belong to a run's outputs."""
+    with _opened(run, workspace) as labelling:
+        return labelling.listed(by, case)
+
+
+def delete_labels(run: Run | str, *, by: str, case: str | None = None, workspace: Folder = None) -> int:
+    """Deletes one labeller's labels of a run's outputs, and returns how many that was."""
+    with _opened(run, workspace) as labelling, labelling.workspace.editing():
+        labelling.files.delete(labels := labelling.listed(by, case))
+        return len(labels)
+
+
+def compare_labels(
+    run: Run | str,
+    *,
+    scorer: str | None = None,
+    by: str | None = None,
+    against: Run | str | None = None,
+    width: float | None = None,
+    workspace: Folder = None,
+) -> JudgeCheck:
+    """Checks a run's judge against its labels, and corrects its score. It has all the disagreements."""
+    with _opened(run, workspace) as labelling:
+        checker = Checker(labelling, scorer, by)
+        check = checker.check(width, against.id if isinstance(against, Run) else against)
+        check.disagreements = checker.disagreements()
+        return check
+
+
+def compare_corrected(
+    a: Run | str, b: Run | str, *, width: float | None = None, split: str | None = None, workspace: Folder = None
+) -> CorrectedComparison:
+    """Whether run `b` is better or worse than run `a` by their labels, as `evals compare runs --corrected` says."""
+    first, second = load_both(a, b, workspace, split)
+    with explained(root := first.workspace):
+        return correction.compare_corrected(Workspace(root), Store(root, LOG.warning), first.id, second.id, width, split)
