@@ -118,7 +118,9 @@ def _chosen(
         return labelling.files, labelling.listed(by, case, repeat)
     if repeat is not None:
         raise usage("A repeat is one of a run's.", "Add `--run RUN`.")
-    files = LabelFiles(app.workspace, app.use_case(use_case).name)
+    files = LabelFiles(app.workspace, app.workspace.only_use_case() if use_case is None else use_case)
+    if use_case is not None and not files.folder.exists():
+        app.workspace.use_case(use_case)  # a misspelt name gets the near ones
     labels = (label for label in files.labels() if label.is_by(by) and case in (None, label.case))
     return files, sorted(labels, key=lambda label: label.case)
 

@@ -20,8 +20,8 @@ from evalsweep.orchestrator.api.inputs import Inputs, Names, Options
 from evalsweep.orchestrator.api.results import Run, Sweep, run_of
 from evalsweep.orchestrator.errors import Exit, usage
 from evalsweep.orchestrator.records.comparisons import Comparison
-from evalsweep.orchestrator.reports import judges
 from evalsweep.orchestrator.records.results import Result
+from evalsweep.orchestrator.reports import judges
 from evalsweep.orchestrator.reports.run_file import RunFile, result_lines
 from evalsweep.orchestrator.store.folders import SweepFolder
 from evalsweep.orchestrator.store.queries import Store

@@ -88,4 +88,6 @@ def compare_corrected(
     """Whether run `b` is better or worse than run `a` by their labels, as `evals compare runs --corrected` says."""
     first, second = load_both(a, b, workspace, split)
     with explained(root := first.workspace):
-        return correction.compare_corrected(Workspace(root), Store(root, LOG.warning), first.id, second.id, width, split)
+        return correction.compare_corrected(
+            Workspace(root), Store(root, LOG.warning), first.id, second.id, width, split
+        )

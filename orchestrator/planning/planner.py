@@ -178,8 +178,7 @@ class Planner:
             if not planned:
                 self.warn(f"No case of '{use_case.name}' is selected.")
                 continue
-            own_files = (path for path in use_case.folder.glob("*") if path.name != "labels")
-            has_other_cases = use_case.given_rows is not None and any(own_files)
+            has_other_cases = use_case.given_rows is not None and use_case.name in self.workspace.use_cases()
             planned.partial = planned.cases < chosen.seen or only is not None or has_other_cases
             self.sources[f"{use_case.name}.models"] = {"value": models, "source": models_from}
             self.sources[f"{use_case.name}.prompts"] = {"value": versions, "source": versions_from}

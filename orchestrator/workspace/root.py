@@ -81,7 +81,9 @@ class Workspace:
         return real
 
     def use_cases(self) -> list[str]:
-        return [path.name for path in visible(self.root / "use-cases") if path.is_dir()]
+        """A folder with nothing but labels is none: those are of cases that were handed to the API, or imported."""
+        folders = (path for path in visible(self.root / "use-cases") if path.is_dir())
+        return [path.name for path in folders if os.listdir(path) != ["labels"]]
 
     def only_use_case(self) -> str:
         known = self.use_cases()

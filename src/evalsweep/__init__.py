@@ -9,36 +9,54 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from evalsweep.orchestrator.api.functions import arun, compare, load, run
     from evalsweep.orchestrator.api.inputs import Options
-    from evalsweep.orchestrator.api.labels import add_labels, compare_corrected, compare_labels, delete_labels, list_labels, sample_labels
-    from evalsweep.orchestrator.records.labels import CorrectedComparison, JudgeCheck
+    from evalsweep.orchestrator.api.labels import (
+        add_labels,
+        compare_corrected,
+        compare_labels,
+        delete_labels,
+        list_labels,
+        sample_labels,
+    )
     from evalsweep.orchestrator.api.pytest_plugin import Evals
     from evalsweep.orchestrator.api.results import Run, Sweep
     from evalsweep.orchestrator.errors import EvalsError
     from evalsweep.orchestrator.records.comparisons import Comparison
+    from evalsweep.orchestrator.records.labels import CorrectedComparison, JudgeCheck
     from evalsweep.orchestrator.records.summaries import GateDetail, Metric
     from evalsweep.orchestrator.sweeps.estimate import Estimate
 
 __version__ = "0.1.0"
 __all__ = [
     "Comparison",
+    "CorrectedComparison",
     "Estimate",
     "Evals",
     "EvalsError",
     "GateDetail",
+    "JudgeCheck",
     "Metric",
     "Options",
     "Run",
     "Sweep",
-    "arun", "CorrectedComparison", "JudgeCheck", "add_labels", "compare_corrected", "compare_labels", "delete_labels", "list_labels", "sample_labels",
+    "add_labels",
+    "arun",
     "compare",
+    "compare_corrected",
+    "compare_labels",
+    "delete_labels",
+    "list_labels",
     "load",
     "run",
+    "sample_labels",
 ]
 
 _MODULES = {
     **dict.fromkeys(("arun", "compare", "load", "run"), "api.functions"),
     **dict.fromkeys(("Run", "Sweep"), "api.results"),
-    **dict.fromkeys(("add_labels", "compare_corrected", "compare_labels", "delete_labels", "list_labels", "sample_labels"), "api.labels"),
+    **dict.fromkeys(
+        ("add_labels", "compare_corrected", "compare_labels", "delete_labels", "list_labels", "sample_labels"),
+        "api.labels",
+    ),
     **dict.fromkeys(("CorrectedComparison", "JudgeCheck"), "records.labels"),
     "Comparison": "records.comparisons",
     "Estimate": "sweeps.estimate",

@@ -62,7 +62,7 @@ def create_use_case(workspace: Workspace, name: str, settings: Json, force: bool
 
     with workspace.editing():
         check_unlike("use case", name, workspace.use_cases())
-        if folder.exists():
+        if name in workspace.use_cases():
             config = UseCase(workspace, name).config
             settings = {key: value for key, value in settings.items() if getattr(config, key) != value}
             if not settings:
