@@ -1,7 +1,9 @@
 """A judge's agreement with labels, and the scores and comparisons that they correct."""
 
+import numpy as np
 import pytest
 
+from tests.support.corrections import JudgedDesign
 from tests.support.labelled import SCORER, add, answer, answers, drawn, labelled, recorded, truth
 
 MIXED = {"tp": 90, "fn": 10, "fp": 50, "tn": 50}  # half are good, and the judge passes 0.7
@@ -193,3 +195,9 @@ def test_outputs_that_both_runs_gave_cancel_in_a_corrected_comparison(evals):
     assert (data["delta"], data["verdict"], data["uncorrected"]["delta"]) == (0.1, "better", 0)
     data = evals(f"compare runs --run-a {a} --run-b {rescored(evals, a, SCORER | {'negate': True})} --corrected").data
     assert (data["delta"], data["verdict"]) == (0, "inconclusive")
+
+
+@pytest.mark.parametrize("measure", ["coverage", "difference_coverage", "kappa_coverage"])
+def test_intervals_hold_the_truth_in_random_designs(measure):
+    designs = [design for design in map(JudgedDesign.drawn, range(40, 60)) if not design.broken]
+    assert np.mean([getattr(design, measure)(15) for design in designs]) > 0.92

@@ -1,9 +1,7 @@
-"""The simulations behind docs/statistics.md: `python -m bench.statistics`. All are seeded; none is timed.
+"""Intervals, verdicts, gates and races, on scores."""
 
-Name `tidy`, `alarms`, `properties` or `margins` for that part alone. The tests run the same code with fewer rounds."""
-
-import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -79,17 +77,14 @@ def margins() -> None:
     print(f"the true difference is ruled out: {np.mean(rates):.1%} on average, {max(rates):.1%} in the worst design")
 
 
-def main() -> None:
+def _in_a_folder(part: Callable[[Path], None]) -> None:
     with tempfile.TemporaryDirectory() as name:
-        parts = {
-            "tidy": tidy_designs,
-            "alarms": lambda: worst_false_alarms(Path(name)),
-            "properties": lambda: properties(Path(name)),
-            "margins": margins,
-        }
-        for part in sys.argv[1:] or parts:
-            parts[part]()
+        part(Path(name))
 
 
-if __name__ == "__main__":
-    main()
+PARTS = {
+    "tidy": tidy_designs,
+    "alarms": lambda: _in_a_folder(worst_false_alarms),
+    "properties": lambda: _in_a_folder(properties),
+    "margins": margins,
+}
