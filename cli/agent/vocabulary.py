@@ -178,6 +178,9 @@ BY_COMMAND = {
         "penalise require ensure assert enforce must length long short words latency tool call regex pattern exact"
         " match custom python javascript node function toxicity polite format choice insensitive",
     ),
+    "scorer test": Words("debug try print traceback stack crash broken", "function python exception one single"),
+    "try": Words("playground quick quickly adhoc experiment ask oneoff", "input single reply saving storing without"),
+    "query spend": Words("spent spending bill billing month monthly money dollars expenses", "cost total far paid"),
     "scorer list": Words("metrics graders assertions checks", "active applied current currently"),
     "scorer delete": Words("remove metric grader assertion check"),
     "test-case": Words(related="example question input row sample data item ticket edge corpus testing"),

@@ -28,7 +28,7 @@ def add(
     file: Annotated[str | None, flags.text("A file of cases, or - for standard input.", "FILE")] = None,
     case_id: Annotated[str | None, flags.text("The id of one case to add.", "ID", "--id")] = None,
     input_file: Annotated[str | None, flags.text("A file whose text is its `input`.", "FILE", "--input")] = None,
-    var: Annotated[list[str] | None, flags.text("A variable: input=Hi, or photo@image=a.png.", "NAME=TEXT")] = None,
+    var: flags.Variables = None,
     expected: Annotated[str | None, flags.text("Its golden.", "TEXT")] = None,
     tag: Annotated[list[str] | None, flags.text("Its tags.", "TAG")] = None,
     group: Annotated[str | None, flags.text("The group of related cases that it is in.", "NAME")] = None,

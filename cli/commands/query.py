@@ -20,7 +20,10 @@ def paged(app: App, rows: list[Any], total: int, offset: int, **asked: Any) -> P
     style = {"fields": ",".join(app.fields) or None, "format": app.format, "json": app.json and not app.format}
     asked = flags.given(**asked, **style, offset=offset + len(rows))
     words = [
-        word for name, value in asked.items() for word in (f"--{name.replace('_', '-')}", value) if value is not False
+        word
+        for name, value in asked.items()
+        for word in (f"--{name.replace('_', '-')}", *(value if isinstance(value, list) else [value]))
+        if value is not False
     ]
     return Page(rows, total, app.again(*app.level.split(), *(str(word) for word in words if word is not True)))
 
@@ -78,55 +81,96 @@ def runs(
 @command(
     "query results",
     "evals query results --run latest --status fail",
-    output=f"{views.RESULT_FIELDS} messages state context metadata clipped",
-    errors="run_not_found ambiguous_id split_not_found",
+    "evals query results --sweep latest --scorer exact --status fail --fields model,vars,expected,output",
+    output=f"{views.RESULT_FIELDS} messages state context metadata clipped"
+    " vars expected expected_any tags group meta rendered_prompt",
+    errors="run_not_found ambiguous_id split_not_found test_case_not_found tag_not_found scorer_not_found",
     columns="case status score output reason",
     view=views.results,
 )
 def results(
     app: App,
-    run: flags.RunId,
+    run: Annotated[str | None, flags.text(flags.RUN_NAMES, "RUN")] = None,
+    sweep: Annotated[str | None, flags.text("Or all the runs of this sweep.", "SWEEP", "--sweep")] = None,
     status: Annotated[str | None, flags.choice("Only this status.", "pass fail error unscored")] = None,
     test_case: Annotated[str | None, flags.text("Only this case, whole, with its transcript.", "ID")] = None,
+    tag: Annotated[list[str] | None, flags.text("Only cases with one of these tags.", "TAG")] = None,
+    scorer: Annotated[str | None, flags.text("Only what it scored; --status is then its own.", "NAME")] = None,
     split: flags.SplitName = None,
     limit: Limit = None,
     offset: Offset = 0,
     everything: Everything = False,
 ) -> Any:
-    """List a run's results, in the cases' order."""
+    """List the results of a run or a sweep, in the cases' order.
+
+    --fields also takes the case's `vars` and `expected`, and the `rendered_prompt`."""
+    from evalsweep.orchestrator.errors import usage
+    from evalsweep.orchestrator.store.queries import RunFilter
+    from evalsweep.orchestrator.store.result_search import ResultFilter, ResultSearch
+
+    if run is not None and sweep is None:
+        stored = [app.store.run(run, prefer_whole=split is not None, split=split)]
+        run = stored[0].id
+    elif sweep is not None and run is None:
+        sweep = app.store.sweep(sweep).id
+        stored, _ = app.store.runs(RunFilter(sweep=sweep))
+    else:
+        raise usage("Say whose results to list.", "Give one of `--run RUN` and `--sweep SWEEP`; either takes `latest`.")
+    search = ResultSearch(app.store, ResultFilter(status, test_case, tag or (), scorer))
+    cut = [(one, _cut(app, one, split)) for one in stored]
+    found, total = search.page(cut, limit or (None if everything else PAGE), offset)
+    rows = [row for one, entries in found for row in _rows(app, one, entries, everything, bool(test_case))]
+    asked = {"status": status, "test_case": test_case, "tag": tag, "scorer": scorer, "split": split}
+    return paged(app, rows, total, offset, run=run, sweep=sweep, **asked, limit=limit, all=everything)
+
+
+def _cut(app: App, run: Any, split: str | None) -> Any:
+    if split is None:
+        return None
+    from evalsweep.orchestrator.analysis.split_runs import cut_for
+
+    return cut_for(app.store, run, split)
+
+
+def _rows(app: App, run: Any, entries: list[Any], everything: bool, is_one_case: bool) -> list[Any]:
+    """Lean and clipped, unless they were asked for whole. A transcript or a prompt is of no use clipped."""
     import msgspec
 
     from evalsweep.cli.output import printing
-    from evalsweep.orchestrator.store.transcripts import DETAILS
+    from evalsweep.orchestrator.store.transcripts import CASE_DETAILS, DETAILS
 
-    stored, cut = app.store.run(run, prefer_whole=split is not None, split=split), None
-    if split is not None:
-        from evalsweep.orchestrator.analysis.split_runs import cut_for
-
-        cut = cut_for(app.store, stored, split)
-    entries, total = app.store.scored(stored, status, limit or (None if everything else PAGE), offset, test_case, cut)
-    is_whole, named = everything or bool(test_case), {name.partition(".")[0] for name in app.fields}
+    is_whole, named = everything or is_one_case, {name.partition(".")[0] for name in app.fields}
     rows: list[Any] = [entry.result if is_whole or named else _lean(entry.result) for entry in entries]
-    if not named.isdisjoint(DETAILS) or (test_case and any(entry.trace for entry in entries)):
-        rows = [
-            msgspec.to_builtins(row) | more for row, more in zip(rows, app.store.details(stored, entries), strict=True)
-        ]
-        if app.style == "table":  # a person reads what changed, where a program gets the whole state
-            for row, entry in zip(rows, entries, strict=True):
-                row["state_changes"] = entry.trace.state if entry.trace else []
-    rows = rows if is_whole or not named.isdisjoint(DETAILS) else [printing.shortened(row) for row in rows]
-    return paged(
-        app,
-        rows,
-        total,
-        offset,
-        run=stored.id,
-        status=status,
-        test_case=test_case,
-        split=split,
-        limit=limit,
-        all=everything,
-    )
+    has_trial = not named.isdisjoint(DETAILS) or (is_one_case and any(entry.trace for entry in entries))
+    if more := [*DETAILS * has_trial, *named.intersection(CASE_DETAILS)]:
+        details = app.store.details(run, entries, more)
+        rows = [msgspec.to_builtins(row) | fields for row, fields in zip(rows, details, strict=True)]
+    if has_trial and app.style == "table":  # a person reads what changed, where a program gets the whole state
+        for row, entry in zip(rows, entries, strict=True):
+            row["state_changes"] = entry.trace.state if entry.trace else []
+    return rows if is_whole or has_trial or "rendered_prompt" in named else [printing.shortened(row) for row in rows]
+
+
+@command(
+    "query spend",
+    "evals query spend",
+    "evals query spend --by model --since 30d",
+    output="month model use_case cost_usd known_cost_usd sweeps abandoned_calls",
+    columns="month model use_case cost_usd known_cost_usd sweeps abandoned_calls",
+)
+def spend(
+    app: App,
+    by: Annotated[str | None, flags.choice("Add up by this alone.", "month model use-case")] = None,
+    use_case: Annotated[str | None, flags.text("Only this use case.", "NAME")] = None,
+    since: Annotated[str | None, flags.text("A date, or an age such as 7d.", "DATE")] = None,
+) -> Any:
+    """Add up what the stored sweeps cost, by month and model.
+
+    A sweep counts in the month that it began, and a judge under its own model."""
+    from evalsweep.orchestrator.store import spending
+
+    fields = [by.replace("-", "_")] if by else ["month", "model"]
+    return spending.grouped(app.store.index, fields, use_case, since and flags.moment("--since", since))
 
 
 @command(

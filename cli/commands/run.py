@@ -1,11 +1,13 @@
-"""`evals run` and `evals rescore`: the commands that start a sweep."""
+"""`evals run`, `evals rescore` and `evals try`: the commands that start a sweep."""
 
 from dataclasses import asdict
+from functools import partial
 from typing import Annotated, Any
 
 from evalsweep.cli.commands.run_flags import (
     CaseFlags,
     GateFlags,
+    Limit,
     MaxCost,
     NoCache,
     Note,
@@ -14,13 +16,14 @@ from evalsweep.cli.commands.run_flags import (
     PaceFlags,
     PlaceFlags,
     Summary,
+    Tags,
     WhatFlags,
 )
 from evalsweep.cli.framework import flags
 from evalsweep.cli.framework.app import App
 from evalsweep.cli.framework.flags import text
 from evalsweep.cli.framework.registry import RUN, command
-from evalsweep.cli.output import views
+from evalsweep.cli.output import tryout_views, views
 
 ERRORS = "split_not_found trial_errors max_cost_reached unknown_price unknown_metric no_value gate_failed interrupted"
 
@@ -66,7 +69,7 @@ def run(
     "rescore",
     "evals rescore --run latest",
     output=f"{views.STREAM_FIELDS} {views.PREVIEW_FIELDS}",
-    errors=f"run_not_found column_not_found no_cases {ERRORS}",
+    errors=f"run_not_found column_not_found tag_not_found no_cases {ERRORS}",
     writes=True,
     spends=True,
     section=RUN,
@@ -81,6 +84,8 @@ def rescore(
     column: Annotated[str | None, text("Or the column or JMESPath with the outputs.", "NAME")] = None,
     label: Annotated[str | None, text("The model name to store that column under.", "NAME", "--as")] = None,
     as_repeats: Annotated[bool, flags.switch("--as-repeats", "The column lists an output for each repeat.")] = False,
+    tag: Tags = None,
+    limit: Limit = None,
     split: flags.SplitName = None,
     max_cost: MaxCost = None,
     no_cache: NoCache = False,
@@ -90,8 +95,6 @@ def rescore(
     note: Note = None,
 ) -> Any:
     """Score existing outputs with today's scorers and goldens, as a new run."""
-    from functools import partial
-
     from evalsweep.cli.output import streams
     from evalsweep.orchestrator.errors import usage
     from evalsweep.orchestrator.planning import rescore as sources
@@ -105,5 +108,54 @@ def rescore(
         fill = partial(sources.from_column, use_case_name=name, column=column, label=label, as_repeats=as_repeats)
     else:
         raise usage("Say which outputs to score.", "Use `--run RUN`, or `--use-case NAME --column NAME`.")
-    options = RunOptions(split=split, max_cost=max_cost, no_cache=no_cache, note=note, **asdict(gates))
+    options = RunOptions(
+        tag=tag, limit=limit, split=split, max_cost=max_cost, no_cache=no_cache, note=note, **asdict(gates)
+    )
     return streams.show(app, Launch(app.workspace, options, fill), summary, output)
+
+
+@command(
+    "try",
+    "evals try --use-case triage --model sim-small sim-large --var input='I was charged twice.'",
+    "evals try --use-case triage --model sim-large --prompt v1 v2 --test-case t01",
+    output=f"use_case cost_usd replies runs {views.RESULT_FIELDS.removeprefix('run ')} {views.PREVIEW_FIELDS}",
+    errors="model_not_found model_required prompt_not_found test_case_not_found undefined_variable missing_key"
+    " auth_failed unreachable trial_errors max_cost_reached unknown_price interrupted",
+    writes=True,
+    spends=True,
+    section=RUN,
+    rows="replies",
+    view=tryout_views.replies,
+)
+def try_(
+    app: App,
+    use_case: flags.UseCaseName = None,
+    model: Annotated[list[str] | None, text("By default those that `run` would take.", "MODEL")] = None,
+    prompt: Annotated[list[str] | None, text("By default the highest version.", "VERSION")] = None,
+    var: flags.Variables = None,
+    test_case: Annotated[str | None, text("Start from this case.", "ID")] = None,
+    expected: Annotated[str | None, text("A golden to score the replies by.", "TEXT")] = None,
+    max_cost: MaxCost = None,
+    no_cache: NoCache = False,
+) -> Any:
+    """Show some models' replies to one input side by side, and store no run.
+
+    They are scored if --expected is given, or a --test-case as it is."""
+    from contextlib import ExitStack
+
+    from evalsweep.cli.output import streams
+    from evalsweep.orchestrator.errors import usage
+    from evalsweep.orchestrator.planning.options import RunOptions
+    from evalsweep.orchestrator.sweeps import tryout
+
+    owner = app.use_case(use_case)
+    if not var and test_case is None:
+        raise usage(
+            "Say what to ask.", "Add `--var input=TEXT` for each of the prompt's variables, or `--test-case ID`."
+        )
+    row = tryout.row_for(owner, test_case, flags.pairs("--var", var), expected)
+    what = {"use_case": [owner.name], "model": flags.split(model), "prompt": flags.split(prompt)}
+    options = RunOptions(**flags.given(**what), repeat=1, max_cost=max_cost, no_cache=no_cache)
+    with ExitStack() as stack:
+        signals = partial(streams.catch_signals, stack)
+        return app.wait(tryout.try_out(owner, row, expected is not None or not var, options, app.warn, signals))

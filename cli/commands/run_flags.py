@@ -15,6 +15,8 @@ WHAT, CASES, PACE, GATES, PLACE, OUTPUT = (
 )
 Summary = Annotated[bool, switch("--summary", "Print the envelope alone, with no results.", OUTPUT)]
 Output = Annotated[str | None, text("Also write NDJSON, or one document for a .json name.", "FILE", panel=OUTPUT)]
+Tags = Annotated[list[str] | None, text("Only cases with one of these tags.", "TAG", panel=CASES)]
+Limit = Annotated[int | None, count("Only the first cases.", CASES)]
 Note = Annotated[str | None, text("What this sweep is about; `sweep note` changes it.", "TEXT", panel=OUTPUT)]
 MaxCost = Annotated[float | None, positive("Never spend more than this.", "USD", PACE)]
 NoCache = Annotated[bool, switch("--no-cache", "Call afresh, and store nothing in the cache.", PACE)]
@@ -43,9 +45,9 @@ class CaseFlags:
     """Which test cases to run, and how many times each."""
 
     test_case: Annotated[list[str] | None, text("Only these cases.", "ID", panel=CASES)] = None
-    tag: Annotated[list[str] | None, text("Only cases with one of these tags.", "TAG", panel=CASES)] = None
+    tag: Tags = None
     split: Annotated[str | None, text("Only the cases of this split, such as dev.", "NAME", panel=CASES)] = None
-    limit: Annotated[int | None, count("Only the first cases.", CASES)] = None
+    limit: Limit = None
     fast: Annotated[bool, switch("--fast", "A fixed sample of 20 cases.", CASES)] = False
     thorough: Annotated[bool, switch("--thorough", "Three repeats of each case.", CASES)] = False
     repeat: Annotated[int | None, count("Repeats of each case.", CASES, most=1000)] = None

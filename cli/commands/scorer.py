@@ -1,10 +1,11 @@
-"""`evals scorer`: adding, listing and removing a use case's scorers."""
+"""`evals scorer`: adding, testing, listing and removing a use case's scorers."""
 
 from typing import Annotated, Any
 
 from evalsweep.cli.framework import flags
 from evalsweep.cli.framework.app import App
 from evalsweep.cli.framework.registry import SET_UP, command, group
+from evalsweep.cli.output import tryout_views
 
 group("scorer", "How a use case's outputs are scored.", SET_UP)
 TYPES = (
@@ -82,6 +83,54 @@ def add(
         "type": kind,
         "created": config_edits.add_scorer(app.workspace, app.use_case(use_case).name, settings, force),
     }
+
+
+@command(
+    "scorer test",
+    "evals scorer test --name exact --run sim-small/v1 --test-case t01",
+    "evals scorer test --use-case triage --text 'Billing.' --expected billing",
+    output="name case output expected score pass reason scores raw printed traceback",
+    errors="scorer_not_found test_case_not_found no_output invalid_case model_not_found scorer_error",
+    writes=True,
+    spends=True,
+    view=tryout_views.scorer_check,
+)
+def test(
+    app: App,
+    use_case: flags.UseCaseName = None,
+    name: Annotated[str | None, flags.text("The scorer; not needed if only one applies.", "NAME", "--name")] = None,
+    run: Annotated[str | None, flags.text("By default the use case's newest.", "RUN")] = None,
+    test_case: Annotated[str | None, flags.text("By default the first error, or else the first fail.", "ID")] = None,
+    repeat: Annotated[int | None, flags.count("Which of the case's repeats, from 0.", least=0)] = None,
+    text: Annotated[str | None, flags.text("Score this output, and none of a run.", "TEXT", "--text")] = None,
+    var: flags.Variables = None,
+    expected: Annotated[str | None, flags.text("A golden in place of the case's.", "TEXT")] = None,
+) -> Any:
+    """Run one scorer on one result, and show its prints and its traceback.
+
+    It takes today's scorer and golden, and stores nothing."""
+    from evalsweep.orchestrator.diagnostics import scorer_check
+    from evalsweep.orchestrator.errors import EvalsError, usage
+
+    if (run is not None or repeat is not None) if text is not None else var:
+        raise usage("Give a run's output, or your own.", "Use --run and --repeat, or else --text and --var.")
+    if text is not None:
+        owner = app.use_case(use_case)
+        given = scorer_check.typed(owner, text, test_case, flags.pairs("--var", var), expected)
+    else:
+        stored = app.store.newest_run(app.use_case(use_case).name) if run is None else app.store.run(run)
+        owner = app.use_case(use_case or stored.use_case)
+        given = scorer_check.stored(app.store, stored, owner, test_case, repeat)
+        given.case = given.case if expected is None else given.case.with_golden(expected)
+    name, scorer = scorer_check.chosen(owner, given.case, name)
+    if app.dry_run:
+        return {"name": name, "case": given.case.id}
+    found = app.wait(scorer_check.check(owner, name, scorer, given, app.warn))
+    if found.score is None:
+        raise EvalsError(
+            "scorer_error", f"{name}: {found.reason}", "Correct the scorer, and test it again.", data=found
+        )
+    return found
 
 
 @command(

@@ -41,9 +41,22 @@ def _usage(error: UsageError, app: App) -> EvalsError:
 
         return key_checks.refusal("in a flag, where the shell's history would keep it")
     if isinstance(error, NoSuchOption):
-        close = list(error.possibilities or ())
+        close = _near_flags(error)
         found = usage(f"There is no flag {error.option_name}.", f"Use {close[0]}." if close else f"See {see}.")
         found.alternatives = close
         return found
     example = f"For example: `{app.command.examples[0]}`. " if app.command else ""
     return usage(secrecy.masker(app)(error.format_message())[:300], f"{example}See {see}.")
+
+
+def _near_flags(error: NoSuchOption) -> list[str]:
+    """Those that are a slip of the keys away, or that start with what was typed. Click's own choice counts the dashes,
+    and so offers --dry-run for --run."""
+    from rapidfuzz.distance import OSA
+
+    typed = error.option_name.lstrip("-").lower().replace("_", "-")
+    known = [flag for param in error.ctx.command.get_params(error.ctx) for flag in param.opts] if error.ctx else []
+    slips = {flag: OSA.distance(typed, flag[2:]) for flag in known if flag.startswith("--")}
+    allowed = 0 if len(typed) < 3 else 1 if len(typed) < 8 else 2
+    close = [flag for flag in slips if slips[flag] <= allowed or (len(typed) > 2 and flag[2:].startswith(typed))]
+    return sorted(close, key=slips.__getitem__)[:3]

@@ -59,10 +59,12 @@ def _within(holds: Callable[[float], bool], bounds: str) -> Callable[[float | No
 
 
 UseCaseName = Annotated[str | None, text("The use case; not needed if there is only one.", "NAME", "--use-case")]
-RunId = Annotated[str, text("An id, the start of one, `latest`, or MODEL/PROMPT for its newest run.", "RUN")]
+RUN_NAMES = "An id, the start of one, `latest`, or MODEL/PROMPT for its newest run."
+RunId = Annotated[str, text(RUN_NAMES, "RUN")]
 SplitName = Annotated[str | None, text("Only the cases of this split, such as dev.", "NAME", "--split")]
 SweepId = Annotated[str, text("A sweep's id, the start of one, or `latest`.", "SWEEP", "--id")]
 ByMetric = Annotated[str | None, text("Go by this metric, such as macro_f1, not the score.", "NAME", "--metric")]
+Variables = Annotated[list[str] | None, text("A variable: input=Hi, or photo@image=a.png.", "NAME=TEXT")]
 Force = Annotated[bool, switch("--force", "Replace what is there, if it differs.")]
 Yes = Annotated[bool, Option("--yes", "-y", help="Delete without asking.")]
 

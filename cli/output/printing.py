@@ -5,6 +5,7 @@ import io
 import sys
 import traceback
 from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
 from typing import Any
 
 import msgspec
@@ -13,7 +14,7 @@ from evalsweep.cli.framework import secrecy
 from evalsweep.cli.framework.app import App, Page
 from evalsweep.cli.output.events import write_lines
 from evalsweep.orchestrator import escaping
-from evalsweep.orchestrator.errors import EvalsError, near
+from evalsweep.orchestrator.errors import EvalsError
 from evalsweep.orchestrator.records.summaries import BREAKDOWNS
 from evalsweep.orchestrator.reports.outcomes import for_people
 from evalsweep.providers.records import Json
@@ -29,9 +30,9 @@ def check_fields(app: App) -> None:
     known = app.command.output if app.command else ()
     for name in app.fields:
         if name.partition(".")[0] not in known:
-            names = near(name, known)
-            advice = f"Use one of: {', '.join(names)}."
-            raise EvalsError("unknown_field", f"There is no field '{name}'.", advice, alternatives=names)
+            close = get_close_matches(name.lower(), known, 3)
+            advice = f"Use one of: {', '.join(dict.fromkeys([*close, *known]))}."
+            raise EvalsError("unknown_field", f"There is no field '{name}'.", advice, alternatives=close or known)
 
 
 def pick(row: Json, fields: Sequence[str]) -> Json:

@@ -4,6 +4,7 @@ import signal
 import sys
 import threading
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -33,15 +34,15 @@ def show(app: App, launch: Launch, summary: bool, file: str | None) -> SweepSumm
         stream = SweepPrinter(app, summary, stack)
         if file and not (app.dry_run or options.explain):
             app.copy_to = RunFile(Path(file))
-        outcome = app.wait(launch.start(stream.emit, stream.catch_signals))
+        outcome = app.wait(launch.start(stream.emit, partial(catch_signals, stack)))
     return outcome.checked() if isinstance(outcome, Ending) else outcome
 
 
 class SweepPrinter:
-    """Prints a sweep's results and events in the style that was asked for, and catches signals for it."""
+    """Prints a sweep's results and events in the style that was asked for."""
 
     def __init__(self, app: App, summary: bool, stack: ExitStack) -> None:
-        self.app, self.summary, self.stack = app, summary, stack
+        self.app, self.summary = app, summary
         self.bars, self._is_grid = None, False
         if app.watched and not app.quiet:
             from evalsweep.cli.output.progress import Bars
@@ -77,21 +78,23 @@ class SweepPrinter:
             printing.write_csv(rows if app.streamed else [columns, *rows])
             app.streamed = True
 
-    def catch_signals(self) -> Interrupts:
-        interrupts = Interrupts()
 
-        def note(number: int, frame: Any) -> None:
-            if number == HANG_UP and interrupts.signals:  # a closing terminal and its shell each send one
-                return
-            interrupts.signals.append(number)
-            if interrupts.at_once:
-                signal.signal(number, signal.SIG_DFL)
+def catch_signals(stack: ExitStack) -> Interrupts:
+    """Until the stack is closed."""
+    interrupts = Interrupts()
 
-        if threading.current_thread() is threading.main_thread():
-            is_shielded = HANG_UP is None or signal.getsignal(HANG_UP) == signal.SIG_IGN  # as by nohup
-            for number in (signal.SIGINT, signal.SIGTERM, *([] if is_shielded else [signal.SIGHUP])):
-                self.stack.callback(signal.signal, number, signal.signal(number, note))
-        return interrupts
+    def note(number: int, frame: Any) -> None:
+        if number == HANG_UP and interrupts.signals:  # a closing terminal and its shell each send one
+            return
+        interrupts.signals.append(number)
+        if interrupts.at_once:
+            signal.signal(number, signal.SIG_DFL)
+
+    if threading.current_thread() is threading.main_thread():
+        is_shielded = HANG_UP is None or signal.getsignal(HANG_UP) == signal.SIG_IGN  # as by nohup
+        for number in (signal.SIGINT, signal.SIGTERM, *([] if is_shielded else [signal.SIGHUP])):
+            stack.callback(signal.signal, number, signal.signal(number, note))
+    return interrupts
 
 
 def _lines(results: list[Result], fields: list[str]) -> list[bytes]:

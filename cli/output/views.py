@@ -152,6 +152,8 @@ def results(rows: Any) -> None:
 
     has_steps = any(row.get("steps", 1) > 1 for row in rows)
     columns = [
+        *(name for name in ("use_case", "model", "prompt") if len({row[name] for row in rows}) > 1),
+        *["variant"] * (len({row["run"] for row in rows}) > 1),
         "case",
         *["repeat"] * any(row["repeat"] for row in rows),
         "status",

@@ -48,6 +48,7 @@ class Planner:
         self.models, self.store = Models(workspace), Store(workspace.root, warn)
         self.sources = settings.with_sources(self.models, options)
         commit, dirty = _git_state(workspace.root)
+        self.is_tryout = False  # the sweep is run as a draft and never stored, and no gate applies
         self._needs_context: dict[str, str] = {}  # a scorer that does, by use case
         self.plan = Plan(
             format=formats.FORMAT,
@@ -115,7 +116,7 @@ class Planner:
             return None
         for doubt in use_case.doubts.values():
             self.warn(doubt)
-        if scored < count:
+        if scored < count and not self.is_tryout:
             hint = "" if scored else f" {COLUMNS_HINT}"
             self.warn(f"{count - scored} of the {count} cases of '{use_case.name}' have no golden or scorer.{hint}")
         with reading(self.workspace.name_of(use_case.config_path)):
@@ -242,7 +243,8 @@ class Planner:
                 use_case.prompts_tried = len(tried) or None
         if self.plan.within is not None or self.plan.stop_early:
             self.plan.format = formats.NEWEST
-        gate_setup.attach(self.plan, self.workspace, self.store, self.options.given(GATE_FLAGS))
+        if not self.is_tryout:
+            gate_setup.attach(self.plan, self.workspace, self.store, self.options.given(GATE_FLAGS))
         self.draft.save(self.plan)
         gate_setup.check_metrics(self.draft, self.workspace)
         gate_setup.warn_if_too_small(self.draft, self.warn)

@@ -13,7 +13,7 @@ from evalsweep.orchestrator.analysis.identity import RunInputs, outputs_column
 from evalsweep.orchestrator.conversion import as_text
 from evalsweep.orchestrator.errors import EvalsError, near
 from evalsweep.orchestrator.planning.planner import Planner
-from evalsweep.orchestrator.planning.selection import in_split
+from evalsweep.orchestrator.planning.selection import CaseFilter
 from evalsweep.orchestrator.records.agents import ToolSpec
 from evalsweep.orchestrator.records.cases import Case
 from evalsweep.orchestrator.records.results import Answer
@@ -56,28 +56,32 @@ def from_run(planner: Planner, name: str) -> None:
         if any(offsets[position * repeat : (position + 1) * repeat])
     }
     positions: list[int] = []
-    today = 0
+    options, today, answered = planner.options, 0, 0
+    selection = CaseFilter(replace(options, limit=None))  # the limit counts those that have an output
 
     def unchanged() -> Iterator[Located]:
-        nonlocal today
-        for found in in_split(use_case, planner.options.split):
+        nonlocal today, answered
+        for found in selection.select(use_case):
             today += 1
             position, question = asked.get(found.case.id, (0, None))
             if question and inputs.still_asks(found.case, question):
-                positions.append(position)
-                yield found
+                answered += 1
+                if options.limit is None or answered <= options.limit:
+                    positions.append(position)
+                    yield found
 
     chosen = unchanged()
     if old_run.prompt not in before.prompts:
         use_case.config.shuffle = []
         chosen = _withholding(planner, use_case, chosen, outputs_column(old_run) or old_model.model)
     planned = planner.add_use_case(use_case, chosen, [])
+    selection.check_all_matched(use_case.name)
     if not planned:
-        message = f"Run {summary.id} has no output for any case that is in '{use_case.name}' today."
+        message = f"Run {summary.id} has no output for any chosen case that is in '{use_case.name}' today."
         raise EvalsError("no_cases", message, f"Run it afresh with `evals run --use-case {use_case.name}`.")
-    if len(positions) < today:
-        planner.warn(f"Only {len(positions)} of today's {today} cases have an output in run {summary.id}.")
-    planned.partial = planned.cases < today
+    if answered < today:
+        planner.warn(f"Only {answered} of today's {today} cases have an output in run {summary.id}.")
+    planned.partial = planned.cases < selection.seen
     planned.prompts = {version: prompt for version, prompt in before.prompts.items() if version == old_run.prompt}
     planned.schema, planner.plan.repeat = before.schema, repeat
     _take_agent(planned, before)
@@ -89,7 +93,7 @@ def from_run(planner: Planner, name: str) -> None:
     numbers = [position * repeat + count for position in positions for count in range(repeat)]
     entries = journal.read_at(old.sweep.journal, [offsets[number] for number in numbers if offsets[number]])
     trials = (trial for trial, number in enumerate(numbers) if offsets[number])
-    _prefill(planner, run.id, zip(trials, map(_answer, entries), strict=True))
+    _prefill(planner, run.id, zip(trials, map(answer_of, entries), strict=True))
 
 
 def _take_agent(planned: UseCasePlan, before: UseCasePlan) -> None:
@@ -117,7 +121,8 @@ def _take_agent(planned: UseCasePlan, before: UseCasePlan) -> None:
     planned.max_steps, planned.user, planned.multi_step = before.max_steps, before.user, before.multi_step
 
 
-def _answer(entry: journal.Entry) -> Answer | None:
+def answer_of(entry: journal.Entry) -> Answer | None:
+    """A stored reply or result, as an answer that can be scored again."""
     if isinstance(entry, journal.Replied):
         return Answer(entry.answer.reply, entry.answer.latency_ms, entry.answer.price_usd, reused=True)
     if not isinstance(entry, journal.Scored) or entry.result.output is None:
@@ -145,10 +150,11 @@ def from_column(planner: Planner, use_case_name: str, column: str, label: str | 
     use_case.config.shuffle = []  # the outputs chose among the choices as the files have them
     outputs: list[list[str | None]] = []
     names: set[str] = set()
+    selection = CaseFilter(planner.options)
     selector = DataPath.unless_name(column)
 
     def with_outputs() -> Iterator[Located]:
-        for found in in_split(use_case, planner.options.split):
+        for found in selection.select(use_case):
             names.update(found.case.vars)
             if fold(column.removesuffix("@meta")) in map(fold, found.case.meta):
                 message = f"'{column}' is a @meta column, which no scorer may see."
@@ -158,11 +164,13 @@ def from_column(planner: Planner, use_case_name: str, column: str, label: str | 
             outputs.append([None if one is None else as_text(one) for one in values])
             yield found
 
-    planner.add_use_case(use_case, _withholding(planner, use_case, with_outputs(), column), [])
-    if all(text is None for texts in outputs for text in texts):
+    planned = planner.add_use_case(use_case, _withholding(planner, use_case, with_outputs(), column), [])
+    selection.check_all_matched(use_case.name)
+    if not planned or all(text is None for texts in outputs for text in texts):
         message, advice = f"No case has the column '{column}'.", "Name the column that holds the outputs."
         raise EvalsError("column_not_found", message, advice, alternatives=near(column, names))
     planner.plan.repeat = repeat = max(map(len, outputs))
+    planned.partial = planned.cases < selection.seen
     planner.plan.models.setdefault(label, ModelSpec(provider=RECORDED, model=column))
     run = planner.add_run(label, RECORDED, source=f"column {column}")
     trials = (trial for position, texts in enumerate(outputs) for trial in enumerate(texts, position * repeat))

@@ -49,6 +49,12 @@ class Case(Struct, omit_defaults=True):
         """The answers of `expected@any`, if that is the golden."""
         return msgspec.json.decode(self.expected, type=list[str]) if self.listed == "any" and self.expected else []
 
+    def shown_vars(self) -> Json:
+        """A number such as 1.10 is shown as the text that a prompt gets."""
+        return self.vars | {
+            name: text for name, text in self.written.items() if isinstance(self.vars[name], int | float)
+        }
+
     def meta_columns(self) -> Json:
         return {f"{name}@meta": value for name, value in self.meta.items()}
 

@@ -202,10 +202,13 @@ class Grader:
         except TimeoutError:
             return [Score(label, None, None, f"the pattern ran for over {patterns.DEADLINE:g} s")]
         except (ScorerError, CallError, CodeError, EvalsError, ValueError, RecursionError) as error:
-            reason, raw = self.keys.scrub([str(error), getattr(error, "raw", None)])
-            return [Score(label, None, None, reason[:LONGEST_REASON], raw and raw[:LONGEST_RAW])]
+            return [self.broken(label, error)]
         named = (self._decided(name, scorer, one, part_of=label) for name, one in verdict.named.items())
         return [self._decided(label, scorer, verdict), *named]
+
+    def broken(self, label: str, error: Exception) -> Score:
+        reason, raw = self.keys.scrub([str(error), getattr(error, "raw", None)])
+        return Score(label, None, None, reason[:LONGEST_REASON], raw and raw[:LONGEST_RAW])
 
     def _decided(self, name: str, scorer: Scorer, verdict: Verdict, part_of: str | None = None) -> Score:
         score, passed = verdict.score, verdict.passes(scorer.threshold)

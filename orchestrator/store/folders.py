@@ -80,6 +80,10 @@ class SweepFolder:
         self._offsets: dict[int, array[int]] = {}  # of the lines of each snapshot, which never changes
 
     @property
+    def is_draft(self) -> bool:
+        return self.folder.name != self.id
+
+    @property
     def event_log(self) -> Path:
         return self.folder / "events.ndjson"
 

@@ -17,7 +17,7 @@ from evalsweep.orchestrator.store import state
 from evalsweep.orchestrator.store.database import Database, is_unwritable
 from evalsweep.orchestrator.store.folders import JOURNAL, NOTE, SweepFolder, sweep_ids, sweeps_folder
 from evalsweep.orchestrator.store.plan import Plan
-from evalsweep.orchestrator.store.tally import STATUSES
+from evalsweep.orchestrator.store.tally import STATUSES, Tally
 
 T = TypeVar("T")
 SCHEMA = """
@@ -32,6 +32,8 @@ CREATE INDEX runs_of_sweep ON runs (sweep);
 CREATE TABLE results (
     run TEXT, trial INTEGER, status TEXT, offset INTEGER, PRIMARY KEY (run, trial)
 ) WITHOUT ROWID;
+CREATE TABLE spend (run TEXT, model TEXT, usd REAL, unpriced INTEGER, abandoned INTEGER);
+CREATE INDEX spend_of_run ON spend (run);
 """
 
 
@@ -40,7 +42,7 @@ class Index:
 
     def __init__(self, root: Path, warn: Callable[[str], None]) -> None:
         self.root, self.warn = root, warn
-        self.database = Database(root / ".evals" / "index.db", SCHEMA, version=3)
+        self.database = Database(root / ".evals" / "index.db", SCHEMA, version=4)
         self._reported: set[bytes] = set()
         self.unreadable: dict[str, EvalsError] = {}  # sweeps that the last question left out
 
@@ -115,6 +117,7 @@ def _store(db: sqlite3.Connection, found: state.SweepState, signature: str | Non
         values = (*columns, msgspec.json.encode(run), run.split, _tried_on_test(found.plan, run))
         db.execute(f"REPLACE INTO runs VALUES ({','.join('?' * len(values))})", values)
         db.executemany("REPLACE INTO results VALUES (?,?,?,?)", _result_rows(found, run.id))
+        db.executemany("INSERT INTO spend VALUES (?,?,?,?,?)", _spend_rows(found.tallies[run.id]))
     row = (sweep_id, signature, started_at, summary.damaged_lines, msgspec.json.encode(summary))
     db.execute("REPLACE INTO sweeps VALUES (?,?,?,?,?)", row)
     db.commit()
@@ -143,7 +146,20 @@ def _result_rows(found: state.SweepState, run: str) -> Iterator[tuple[str, int, 
             yield run, trial, STATUSES[statuses[trial]], offset
 
 
+def _spend_rows(tally: Tally) -> Iterator[tuple[str, str, float, int, int]]:
+    """For each model that a run called: the run's id, the model, dollars, unpriced calls and abandoned calls."""
+    plan, run = tally.plan, tally.run
+    if not run.source and (tally.spend.calls or tally.abandoned_calls):
+        yield run.id, run.model, tally.spend.known, tally.spend.unpriced, tally.abandoned_calls
+    user = plan.use_cases[run.use_case].user
+    # The journal does not say which of several judges gave a reply.
+    for model, spend in ((" + ".join(plan.judges), tally.judge_spend), (user and user.model, tally.user_spend)):
+        if spend.calls and model:
+            yield run.id, model, spend.known, spend.unpriced, 0
+
+
 def _forget(db: sqlite3.Connection, sweep_id: str) -> None:
-    db.execute("DELETE FROM results WHERE run IN (SELECT id FROM runs WHERE sweep = ?)", [sweep_id])
+    for table in ("results", "spend"):
+        db.execute(f"DELETE FROM {table} WHERE run IN (SELECT id FROM runs WHERE sweep = ?)", [sweep_id])
     db.execute("DELETE FROM runs WHERE sweep = ?", [sweep_id])
     db.execute("DELETE FROM sweeps WHERE id = ?", [sweep_id])

@@ -1,7 +1,7 @@
 """Questions about stored runs."""
 
 import shlex
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -13,14 +13,14 @@ from evalsweep.orchestrator.errors import EvalsError, not_found
 from evalsweep.orchestrator.records import variants
 from evalsweep.orchestrator.records.cases import Case
 from evalsweep.orchestrator.records.results import Result
-from evalsweep.orchestrator.records.splits import TEST, CaseSplit
+from evalsweep.orchestrator.records.splits import TEST
 from evalsweep.orchestrator.records.summaries import RunSummary
 from evalsweep.orchestrator.store import journal
 from evalsweep.orchestrator.store.folders import SweepFolder, sweep_ids
 from evalsweep.orchestrator.store.index import Index
 from evalsweep.orchestrator.store.plan import timestamp
 from evalsweep.orchestrator.store.state import SweepSummary
-from evalsweep.orchestrator.store.transcripts import DETAILS, trial_view
+from evalsweep.orchestrator.store.transcripts import DETAILS, details_of
 from evalsweep.providers.records import Json
 
 NEWEST_FIRST = "ORDER BY started_at DESC, position"
@@ -99,6 +99,12 @@ class Store:
         alike = _of_one_variant(name, terms, alike)
         return self._last_whole(name, alike, split) if prefer_whole else alike[0]
 
+    def newest_run(self, use_case: str) -> RunSummary:
+        if not (runs := self.runs(RunFilter(use_case), 1)[0]):
+            advice = f"Start one with `evals run --use-case {use_case}`."
+            raise EvalsError("run_not_found", f"Use case '{use_case}' has no run.", advice)
+        return runs[0]
+
     def _last_whole(self, name: str, alike: list[RunSummary], split: str | None) -> RunSummary:
         newest = alike[0]
         whole = min(alike, key=lambda run: (bool(run.partial or run.pending), run.split != split))
@@ -148,56 +154,52 @@ class Store:
 
     def cases(self, run: RunSummary, status: str | None = None, case: str | None = None) -> Iterator[Case]:
         """The cases, as the run had them, that have a result with this status in any repeat."""
-        sweep, (source, values) = self.sweep_of(run), self._results_where(run, status, case)
+        sweep, (source, values) = self.sweep_of(run), self._results_where(run, status, self._positions(run, case))
         query = f"SELECT DISTINCT trial / {sweep.plan.repeat} FROM {source} ORDER BY 1"
         positions = [row[0] for row in self.index.rows((query, values))[0]]
         return (one for _, one in sweep.cases(sweep.plan.run(run.id).use_case, positions))
 
-    def details(self, run: RunSummary, entries: list[journal.Scored]) -> Iterator[Json]:
-        """For each result, its transcript, state, context and metadata."""
+    def details(
+        self, run: RunSummary, entries: list[journal.Scored], names: Collection[str] = DETAILS
+    ) -> Iterator[Json]:
+        """For each result, those of `DETAILS` and `CASE_DETAILS` that are named."""
         sweep = self.sweep_of(run)
         plan = sweep.plan
         cases = sweep.cases(plan.run(run.id).use_case, (entry.trial // plan.repeat for entry in entries))
-        for entry, (_, case) in zip(entries, cases, strict=True):
-            seen = trial_view(plan, case, entry)
-            yield {name: seen[name] for name in DETAILS}
+        return (details_of(plan, case, entry, names) for entry, (_, case) in zip(entries, cases, strict=True))
 
     def scored(
-        self,
-        run: RunSummary,
-        status: str | None,
-        limit: int | None = None,
-        offset: int = 0,
-        case: str | None = None,
-        split: CaseSplit | None = None,
+        self, run: RunSummary, status: str | None, limit: int | None = None, offset: int = 0, case: str | None = None
     ) -> tuple[list[journal.Scored], int]:
         """As `results`, each with its trial's number and trace."""
-        source, values = self._results_where(run, status, case, split)
+        source, values = self._results_where(run, status, self._positions(run, case))
         offsets, total = self._page("offset", source, "ORDER BY trial", values, limit, offset)
         entries = journal.read_at(self.sweep_of(run).journal, cast(list[int], offsets))
         return [cast(journal.Scored, entry) for entry in entries], total
 
+    def offsets(self, run: RunSummary, status: str | None, positions: list[int] | None) -> list[int]:
+        """Where the journal has the results of the cases at these positions, or of all, in the cases' order."""
+        source, values = self._results_where(run, status, positions)
+        return [row[0] for row in self.index.rows((f"SELECT offset FROM {source} ORDER BY trial", values))[0]]
+
     def _results_where(
-        self, run: RunSummary, status: str | None, case: str | None, split: CaseSplit | None = None
+        self, run: RunSummary, status: str | None, positions: list[int] | None
     ) -> tuple[str, dict[str, object]]:
         source = "results WHERE run = :run AND (:status IS NULL OR status = :status)"
         values: dict[str, object] = {"run": run.id, "status": status}
-        if case is not None:
-            source += " AND trial / :repeat = :position"
-            values |= {"repeat": self.sweep_of(run).plan.repeat, "position": self._position(run, case)}
-        if split:
-            sweep = self.sweep_of(run)
-            held = [at for at, one in sweep.cases(sweep.plan.run(run.id).use_case) if split.holds(one.id, one.group)]
-            source += " AND trial / :repeat IN (SELECT value FROM json_each(:held))"
-            values |= {"repeat": sweep.plan.repeat, "held": str(held)}
+        if positions is not None:
+            source += " AND trial / :repeat IN (SELECT value FROM json_each(:positions))"
+            values |= {"repeat": self.sweep_of(run).plan.repeat, "positions": str(positions)}
         return source, values
 
-    def _position(self, run: RunSummary, case_id: str) -> int:
+    def _positions(self, run: RunSummary, case_id: str | None) -> list[int] | None:
+        if case_id is None:
+            return None
         sweep = self.sweep_of(run)
         positions = {case.id: position for position, case in sweep.cases(sweep.plan.run(run.id).use_case)}
         if case_id not in positions:
             raise not_found("test case", case_id, list(positions)[:5000], f"See `evals query results --run {run.id}`.")
-        return positions[case_id]
+        return [positions[case_id]]
 
     def _page(
         self, column: str, source: str, order: str, values: dict[str, object], limit: int | None, offset: int

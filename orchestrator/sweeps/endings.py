@@ -142,6 +142,6 @@ def conclude(
 
 def resumable(error: EvalsError, sweep: SweepFolder) -> EvalsError:
     """The error, with the command that continues the sweep."""
-    if error.code in _NO_PLAIN_RESUME:
+    if error.code in _NO_PLAIN_RESUME or sweep.is_draft:
         return error
     return replace(error, suggestion=f"{error.suggestion} Continue with {sweep.plan.resume_command()}.".strip())

@@ -70,6 +70,8 @@ class Launch:
                 plan, keys = planner.finish(), planner.models.keys
                 if self._only_looking:
                     return await estimate(SweepState(draft), keys, options, planner.sources, self.notes)
+                if planner.is_tryout:
+                    return await self._run(draft, keys)
                 if key is not None:
                     turn.enter_context(FileLock(store_folder(root) / "locks" / f"{sweep.id}.key"))
                 if known := sweep.folder.exists():

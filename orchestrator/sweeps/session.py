@@ -108,7 +108,7 @@ class Session:
                 error = endings.resumable(endings.store_failure(failure), self.sweep)
         ending = Ending(self.state.summary(), error)
         self._announce(ending)
-        if not self.interrupts.signals:
+        if not (self.interrupts.signals or self.sweep.is_draft):
             with suppress(sqlite3.Error, OSError):  # the next query catches up anyway
                 Index(self.sweep.root, self.events.warn).add(self.state)
         return ending

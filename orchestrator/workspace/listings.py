@@ -35,9 +35,7 @@ def use_case(owner: UseCase) -> Json:
 
 
 def case(one: Case) -> Json:
-    """A number such as 1.10 is shown as the text that a prompt gets."""
-    numbers = {name: text for name, text in one.written.items() if isinstance(one.vars[name], int | float)}
-    fields = {"id": one.id, "vars": one.vars | numbers, "expected": one.expected, "tags": one.tags, "group": one.group}
+    fields = {"id": one.id, "vars": one.shown_vars(), "expected": one.expected, "tags": one.tags, "group": one.group}
     optional = {"expected_any": one.accepted(), "scorers": one.scorers, "meta": one.meta, "turns": one.turns}
     fields |= {} if one.tools is None else {"tools": msgspec.to_builtins(one.tools)}
     return fields | {name: value for name, value in optional.items() if value}

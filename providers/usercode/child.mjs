@@ -30,7 +30,9 @@ function placeOf(error) {
 function failure(error) {
   const status = error?.status_code ?? error?.status ?? error?.statusCode ?? error?.response?.status;
   const message = error instanceof Error ? String(error) : `it threw ${JSON.stringify(error)}`;
-  return { error: message, ...placeOf(error), status: Number.isInteger(status) ? status : null };
+  const lines = String(error?.stack ?? "").split("\n");
+  const traceback = lines.filter((line) => !line.includes(import.meta.url) && !line.includes("node:")).join("\n");
+  return { error: message, ...placeOf(error), status: Number.isInteger(status) ? status : null, traceback };
 }
 
 async function answer(id, work) {

@@ -49,6 +49,9 @@ def failure(error: BaseException, root: Path) -> dict[str, Any]:
         if path.is_relative_to(root) and path != HERE and "site-packages" not in path.parts:
             found.update(path=path.relative_to(root).as_posix(), line=frame.lineno)
     status = getattr(error, "status_code", None) or getattr(getattr(error, "response", None), "status_code", None)
+    told = traceback.TracebackException.from_exception(error)
+    told.stack[:] = [frame for frame in told.stack if frame.filename != __file__]
+    found["traceback"] = "".join(told.format()).replace(f'File "{root}{os.sep}', 'File "')
     return {**found, "status": status if isinstance(status, int) else None}
 
 

@@ -81,7 +81,7 @@ class _Worker:
 def user_error(code: str, opening: str, answer: Json) -> CodeError:
     path, line = answer.get("path"), answer.get("line")
     message = f"{opening}{f' at {path}:{line}' if path else ''}: {answer['error']}"
-    return CodeError(code, message, path=path, line=line, status=answer["status"])
+    return CodeError(code, message, path=path, line=line, status=answer["status"], traceback=answer.get("traceback"))
 
 
 def resolved(offered: Json, parameters: list[str]) -> Json:
@@ -274,7 +274,7 @@ class CommandPool:
         raise _timeout_error(self.name, self.timeout)
 
     def _output(self, child: Child) -> str:
-        printed = child.stdout.read(LARGEST_ANSWER)
+        child.output = printed = child.stdout.read(LARGEST_ANSWER)
         if len(printed) == LARGEST_ANSWER:
             raise too_large(self.name)
         if child.process.wait():

@@ -39,6 +39,7 @@ class CodeError(Exception):
     path: str | None = None
     line: int | None = None
     status: int | None = None  # a command's exit status, or the HTTP status that an exception carried
+    traceback: str | None = None
 
     def __str__(self) -> str:
         return self.message
@@ -58,6 +59,7 @@ class Child:
         assert process.stdout
         self.process, self.stdout, self._forget = process, process.stdout, forget
         self._printed = b""
+        self.output = b""  # all of a command's standard output, once it has been read
         self._drained, self._ended = threading.Event(), threading.Event()
         threading.Thread(target=self._tend, daemon=True).start()
 
@@ -71,6 +73,11 @@ class Child:
         self._ended.wait()
         with suppress(OSError), self.process:  # closes the pipes and collects the exit status
             pass
+
+    def printed(self, keys: Keys) -> str:
+        """Its standard output if it is a command, and its standard error. Ask once it has ended."""
+        self._drained.wait(1)
+        return str(keys.scrub((self.output + self._printed).decode(errors="replace")))
 
     def exit_error(self, name: str, keys: Keys) -> CodeError:
         """Blocks until it has exited."""
@@ -93,6 +100,7 @@ class Launcher:
 
     def __init__(self, root: Path, keys: Keys) -> None:
         self.root, self.keys = root, keys
+        self.started: list[Child] | None = None  # set it to a list to have the children kept there
         self._reaper: subprocess.Popen[bytes] | None = None
 
     @cached_property
@@ -118,7 +126,10 @@ class Launcher:
             advice = "Check that it is a program, or a script whose first line names its interpreter."
             raise CodeError("code_not_started", f"Can't start {words[0]}: {error}", advice) from None
         self._tell_reaper(f"+{process.pid}")
-        return Child(process, lambda pid: self._tell_reaper(f"-{pid}"))
+        child = Child(process, lambda pid: self._tell_reaper(f"-{pid}"))
+        if self.started is not None:
+            self.started.append(child)
+        return child
 
     @contextmanager
     def guarding(self, pid: int) -> Iterator[None]:

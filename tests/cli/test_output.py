@@ -208,3 +208,30 @@ def test_a_terminal_shows_what_each_scorer_gave(evals):
         r"by exact +by one *\n.*\nr\w+ +1.000 +0.250", evals("run --use-case u --model echo --format table").out
     )
     assert "one: lacks" in evals("query results --run latest --format table").out
+
+
+@pytest.mark.parametrize(
+    ("line", "near"),
+    [
+        ("run --modle", ["--model"]),
+        ("run --models", ["--model"]),
+        ("run --use_case", ["--use-case"]),
+        ("run --concurency", ["--concurrency"]),
+        ("run --max", ["--max-cost"]),
+        ("query runs --feilds", ["--fields"]),
+        ("report --run", []),
+        ("run --seed", []),
+        ("run --force", []),
+        ("run -x", []),
+    ],
+)
+def test_a_wrong_flag_gets_a_suggestion_only_when_one_is_near(evals, line, near):
+    envelope = evals.fails(line, code="usage")
+    assert envelope["alternatives"] == near
+    assert (near[0] if near else "--help") in envelope["suggestion"]
+
+
+@pytest.mark.parametrize("field", ["outptu", "zzz"])
+def test_a_wrong_field_lists_all_the_fields(evals, field):
+    listed = evals.fails(f"query results --run latest --fields {field}", code="unknown_field")["suggestion"]
+    assert {name.strip(",.") for name in listed.split()[3:]} == set(evals("describe query results").data["output"])

@@ -105,3 +105,19 @@ def test_a_column_is_scored_as_written_with_no_model_or_prompt(evals):
 def test_a_case_without_the_column_is_an_error(evals):
     evals.use_case([{"id": "a", "said": {"n": 1}, "expected": {"n": 1}}, {"id": "b", "expected": "x"}])
     assert statuses(evals("rescore --column said", status=2)) == {"a": "pass", "b": "error"}
+
+
+def test_tag_and_limit_choose_some_of_the_outputs_and_make_the_run_partial(evals):
+    rows = [{"id": f"c{n}", "input": "x", "expected": "x", "tags": ["odd" if n % 2 else "even"]} for n in range(6)]
+    evals.use_case(rows)
+    run = evals("run --use-case u --model echo --test-case c2 c3 c4 c5").run["id"]
+    for flags, cases in {
+        f"--run {run} --limit 1": ["c2"],
+        f"--run {run} --tag odd": ["c3", "c5"],
+        "--column input --tag odd --limit 2": ["c1", "c3"],
+    }.items():
+        done = evals(f"rescore {flags}")
+        assert (sorted(done.by_case), done.run["partial"]) == (cases, True)
+    assert "partial" not in evals("rescore --column input --limit 6").run
+    for source in (f"--run {run}", "--column input"):
+        assert evals.fails(f"rescore {source} --tag od", code="tag_not_found")["alternatives"] == ["odd"]

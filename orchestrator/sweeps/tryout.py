@@ -1,0 +1,80 @@
+"""Puts one case to some models, as a run would, in a sweep that is never stored."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import msgspec
+from msgspec import Struct
+
+from evalsweep.orchestrator.planning.options import RunOptions
+from evalsweep.orchestrator.planning.planner import Planner
+from evalsweep.orchestrator.records.results import Result
+from evalsweep.orchestrator.sweeps.endings import Ending, Interrupts
+from evalsweep.orchestrator.sweeps.estimate import Estimate
+from evalsweep.orchestrator.sweeps.launch import Launch
+from evalsweep.orchestrator.templates import fold
+from evalsweep.orchestrator.workspace import cases
+from evalsweep.orchestrator.workspace.config import UseCase
+from evalsweep.orchestrator.workspace.edits.case_copies import row_of
+from evalsweep.orchestrator.workspace.formats.tables import Row
+from evalsweep.providers.records import Json
+
+_ADVICE = {"max_cost_reached": "Raise --max-cost.", "trial_errors": "See each reply's `error`, and try again."}
+
+
+class Tryout(Struct):
+    """What each model replied, in the order that they were named."""
+
+    use_case: str
+    cost_usd: float | None
+    replies: list[Json]  # each is a result without `run`
+
+
+def row_for(use_case: UseCase, case_id: str | None, variables: Json, expected: str | None) -> Json:
+    """A case made of flags, or one of the use case's with their changes. Another question has not the same golden."""
+    row = {"id": "try"} if case_id is None else row_of(cases.find(use_case, case_id).case, use_case)
+    replaced = {_stem(name) for name in variables} | ({"expected"} if variables or expected is not None else set())
+    kept = {name: value for name, value in row.items() if _stem(name) not in replaced}
+    return kept | variables | ({} if expected is None else {"expected": expected})
+
+
+def _stem(column: str) -> str:
+    return fold(column.partition("@")[0])
+
+
+async def try_out(
+    use_case: UseCase,
+    row: Json,
+    is_scored: bool,
+    options: RunOptions,
+    warn: Callable[[str], None],
+    catch_signals: Callable[[], Interrupts],
+) -> Tryout | Estimate:
+    """Raises what the run would have ended with, with the replies as its data."""
+    use_case.given_rows, replies = [Row(row, 1)], list[Result]()
+    if not is_scored:
+        use_case.scorers, use_case.config.scorers = [], []
+        row.pop("scorers", None)
+
+    def fill(planner: Planner) -> None:
+        planner.is_tryout = True
+        planner.add_selection(lambda name: use_case)
+
+    def emit(items: list[Result | Json]) -> None:
+        for item in items:
+            if isinstance(item, Result):
+                replies.append(item)
+            elif item["event"] in ("warning", "waiting"):
+                warn(item["message"])
+
+    outcome = await Launch(use_case.workspace, options, fill).start(emit, catch_signals)
+    if isinstance(outcome, Estimate):
+        return outcome
+    assert isinstance(outcome, Ending)
+    last = {reply.pop("run"): reply for reply in msgspec.to_builtins(replies)}
+    found = Tryout(
+        use_case.name, outcome.summary.cost_usd, [last[run.id] for run in outcome.summary.runs if run.id in last]
+    )
+    if error := outcome.error:
+        raise replace(error, suggestion=_ADVICE.get(error.code) or error.suggestion or "Try again.", data=found)
+    return found
