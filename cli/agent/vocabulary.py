@@ -17,6 +17,7 @@ PHRASES = {
     r"(?:kick|fire|set) off": "start",
     r"(?:clean|tidy|free) ?up": "clean",
     r"(?:call|shut) (?:off|down)": "cancel",
+    r"try (?:it|this|the tool|evals)(?: out)?": "demo",
     r"how much": "cost",
     r"should (?:\w+ )?be": "should be expected update",
     r"should (?:we|i)": "compare",

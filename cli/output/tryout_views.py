@@ -12,6 +12,7 @@ def replies(data: Any) -> None:
 
     from evalsweep.cli.output import terminal, views
     from evalsweep.orchestrator.escaping import printable
+    from evalsweep.orchestrator.records import variants
 
     if "replies" not in data:
         return views.sweep(data)
@@ -20,7 +21,7 @@ def replies(data: Any) -> None:
     for some in (found[start : start + across] for start in range(0, len(found), across)):
         grid = Table(box=box.MINIMAL, show_edge=False, pad_edge=False, expand=True, show_footer=True)
         for reply in some:
-            name = reply["model"] + f" / {reply['prompt']}" * has_prompts
+            name = variants.after(reply["model"] + f" / {reply['prompt']}" * has_prompts, reply.get("variant", {}))
             grid.add_column(Text(printable(name)), Text(printable(_facts(reply)), "dim"), overflow="fold", ratio=1)
         grid.add_row(*(Text(printable(_said(reply)).expandtabs(4)) for reply in some))
         screen.print(grid)

@@ -19,7 +19,8 @@ from evalsweep.orchestrator.scoring import registry
 from evalsweep.orchestrator.scoring.base import Scorer, ScoringContext
 from evalsweep.orchestrator.scoring.grader import Grader, scorers_for
 from evalsweep.orchestrator.store.queries import Store
-from evalsweep.orchestrator.sweeps.tryout import row_for
+from evalsweep.orchestrator.sweeps.tryout import first_of_grid, row_for
+from evalsweep.orchestrator.templates import with_vars
 from evalsweep.orchestrator.workspace import cases
 from evalsweep.orchestrator.workspace.columns import Columns
 from evalsweep.orchestrator.workspace.config import UseCase
@@ -72,14 +73,15 @@ def stored(store: Store, run: RunSummary, use_case: UseCase, case_id: str | None
         request = request_for(plan, planned, case)
     today = next((found.case for found in cases.load(use_case) if found.case.id == case.id), case)
     return Scorable(
-        replace(today, withheld=case.withheld), answer, request, plan.use_cases[planned.use_case].writers_for(case)
+        with_vars(replace(today, withheld=case.withheld), planned.vars), answer, request, plan.use_cases[planned.use_case].writers_for(case)
     )
 
 
 def typed(use_case: UseCase, text: str, case_id: str | None, variables: Json, expected: str | None) -> Scorable:
     """An output of the user's own, to one of the use case's cases or to one that is made of flags."""
-    case, _ = Columns(use_case).case(row_for(use_case, case_id, variables, expected))
-    return Scorable(case, Answer(Reply(text)))
+    case, _ = Columns(use_case).case(row := row_for(use_case, case_id, variables, expected))
+    settings = {name: values[0] for name, values in first_of_grid(use_case, row).vars.items()}
+    return Scorable(with_vars(case, settings), Answer(Reply(text)))
 
 
 def chosen(use_case: UseCase, case: Case, name: str | None) -> tuple[str, Scorer]:

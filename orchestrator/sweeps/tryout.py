@@ -12,11 +12,12 @@ from evalsweep.orchestrator.records.results import Result
 from evalsweep.orchestrator.sweeps.endings import Ending, Interrupts
 from evalsweep.orchestrator.sweeps.estimate import Estimate
 from evalsweep.orchestrator.sweeps.launch import Launch
-from evalsweep.orchestrator.templates import fold
+from evalsweep.orchestrator.templates import fold, identifier
 from evalsweep.orchestrator.workspace import cases
 from evalsweep.orchestrator.workspace.config import UseCase
 from evalsweep.orchestrator.workspace.edits.case_copies import row_of
 from evalsweep.orchestrator.workspace.formats.tables import Row
+from evalsweep.orchestrator.workspace.grids import Grid
 from evalsweep.providers.records import Json
 
 _ADVICE = {"max_cost_reached": "Raise --max-cost.", "trial_errors": "See each reply's `error`, and try again."}
@@ -38,6 +39,13 @@ def row_for(use_case: UseCase, case_id: str | None, variables: Json, expected: s
     return kept | variables | ({} if expected is None else {"expected": expected})
 
 
+def first_of_grid(use_case: UseCase, row: Json) -> Grid:
+    """The first value of each setting of the use case's grid, apart from the variables that the row has."""
+    grid, own = use_case.grid, {identifier(_stem(name)) for name in row}
+    variables = {name: values[0] for name, values in grid.vars.items() if identifier(name) not in own}
+    return Grid.of_one({name: values[0] for name, values in grid.params.items()}, variables)
+
+
 def _stem(column: str) -> str:
     return fold(column.partition("@")[0])
 
@@ -52,6 +60,7 @@ async def try_out(
 ) -> Tryout | Estimate:
     """Raises what the run would have ended with, with the replies as its data."""
     use_case.given_rows, replies = [Row(row, 1)], list[Result]()
+    use_case.grid = first_of_grid(use_case, row)
     if not is_scored:
         use_case.scorers, use_case.config.scorers = [], []
         row.pop("scorers", None)

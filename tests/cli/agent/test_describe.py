@@ -38,7 +38,8 @@ def test_a_command_is_described_with_types_fields_errors_and_effects(evals):
     assert "gate_failed" in run["errors"]
     results = evals("describe query.results").data
     arguments = {one["name"]: one for one in results["arguments"]}
-    assert (results["writes"], results["spends"], arguments["--run"]["required"]) == (False, False, True)
+    assert (results["writes"], results["spends"]) == (False, False)
+    assert evals("describe sweep delete").data["arguments"][0]["required"] is True
     assert (arguments["--status"]["choices"][0], arguments["--offset"]["default"]) == ("pass", 0)
 
 

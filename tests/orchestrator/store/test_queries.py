@@ -69,7 +69,9 @@ def test_spend_counts_each_call_once_under_the_model_that_was_paid(evals, server
         j=server.model("j", price={"input": 100, "output": 0}),
         unpriced=server.model("u"),
     )
-    server.respond = lambda request: '{"reason": "fine", "pass": true}' if request.body["model"] == "j" else request.prompt
+    server.respond = lambda request: (
+        '{"reason": "fine", "pass": true}' if request.body["model"] == "j" else request.prompt
+    )
     evals.use_case(2, scorers=[{"type": "judge", "model": "j", "rubric": "Good"}])
     old = evals("run --use-case u --model m").data["sweep"]
     plan = evals.root / f".evals/sweeps/{old}/plan.json"

@@ -49,3 +49,20 @@ def test_a_model_that_fails_hides_no_other_and_a_slip_costs_nothing(evals, serve
     envelope = evals.fails(f"{TRY} --var input=x", code="trial_errors", status=2)
     assert [one["output"] for one in envelope["data"]["replies"]] == [None, "fine"]
     assert "resume" not in envelope["suggestion"]
+
+
+def test_it_takes_the_first_values_of_a_grid_and_needs_nothing_that_a_metric_would(evals):
+    grid = {"vars": {"tone": ["dry", "warm"], "size": [1, 2]}}
+    evals.use_case(prompt="{{ tone }} {{ size }} {{ input }}", grid=grid, metrics=["pass@2", "macro_f1"])
+    (reply,) = evals("try --model echo --var input=x size=9").data["replies"]
+    assert (reply["output"], reply["variant"]) == ("dry 9 x", {"tone": "dry"})
+
+
+def test_it_works_where_the_cases_come_from_a_source_under_other_names(evals):
+    evals.write("data.jsonl", '{"key": "k", "turns": ["hi"], "gold": {"text": "hi"}}')
+    columns = {"id": "key", "input": "turns[0]", "expected": "gold.text"}
+    evals.use_case([], sources=[{"path": "data.jsonl"}], columns=columns)
+    assert evals("try --model echo --test-case k").data["replies"][0]["status"] == "pass"
+    assert evals("try --model echo --test-case k --var input=new").data["replies"][0]["output"] == "new"
+    assert evals("try --model echo --var input=a --expected b").data["replies"][0]["status"] == "fail"
+    assert evals("scorer test --test-case k --text hi --expected no").data["pass"] is False
