@@ -181,6 +181,10 @@ BY_COMMAND = {
     ),
     "scorer test": Words("debug try print traceback stack crash broken", "function python exception one single"),
     "try": Words("playground quick quickly adhoc experiment ask oneoff", "input single reply saving storing without"),
+    "query cases": Words(
+        "hardest difficult flaky flakiest unstable inconsistent mislabelled suspect",
+        "wrong bad golden always every model fail across",
+    ),
     "query spend": Words("spent spending bill billing month monthly money dollars expenses", "cost total far paid"),
     "scorer list": Words("metrics graders assertions checks", "active applied current currently"),
     "scorer delete": Words("remove metric grader assertion check"),

@@ -11,6 +11,7 @@ group("query", "Find stored runs and results.", RESULTS)
 PAGE = 20
 Limit = Annotated[int | None, flags.count(f"Rows on a page; by default {PAGE}.")]
 Offset = Annotated[int, flags.count("Rows to pass over.", least=0)]
+Since = Annotated[str | None, flags.text("A date, or an age such as 7d.", "DATE")]
 Everything = Annotated[bool, flags.switch("--all", "Every row, with nothing clipped.")]
 
 
@@ -52,7 +53,7 @@ def runs(
     prompt: Annotated[str | None, flags.text("Only this prompt version.", "VERSION")] = None,
     score_min: Annotated[float | None, flags.share("The lowest score.")] = None,
     score_max: Annotated[float | None, flags.share("The highest score.")] = None,
-    since: Annotated[str | None, flags.text("A date, or an age such as 7d.", "DATE")] = None,
+    since: Since = None,
     status: Annotated[
         str | None, flags.choice("Only this status.", "passed failed error running interrupted dropped stopped")
     ] = None,
@@ -152,6 +153,33 @@ def _rows(app: App, run: Any, entries: list[Any], everything: bool, is_one_case:
 
 
 @command(
+    "query cases",
+    "evals query cases --use-case triage",
+    output="use_case runs cases total hardest flakiest suspect_goldens",
+    errors="run_not_found split_not_found",
+    view=views.case_findings,
+)
+def cases(
+    app: App,
+    use_case: flags.UseCaseName = None,
+    model: Annotated[str | None, flags.text("Only this model's runs.", "MODEL", "--model")] = None,
+    prompt: Annotated[str | None, flags.text("Only this prompt version's runs.", "VERSION")] = None,
+    since: Since = None,
+    split: flags.SplitName = None,
+    limit: Annotated[int, flags.count("Cases of each kind.")] = 5,
+) -> Any:
+    """List the hardest and flakiest cases across runs, and suspect goldens.
+
+    A golden is suspect if every model, and at least two, failed its case with one and the same answer."""
+    from evalsweep.orchestrator.diagnostics.hard_cases import CaseHistory
+    from evalsweep.orchestrator.store.queries import RunFilter
+
+    name = app.workspace.only_use_case() if use_case is None else use_case
+    wanted = RunFilter(name, model, prompt, since=since and flags.moment("--since", since))
+    return CaseHistory(app.store, wanted, split, app.warn).findings(limit)
+
+
+@command(
     "query spend",
     "evals query spend",
     "evals query spend --by model --since 30d",
@@ -162,7 +190,7 @@ def spend(
     app: App,
     by: Annotated[str | None, flags.choice("Add up by this alone.", "month model use-case")] = None,
     use_case: Annotated[str | None, flags.text("Only this use case.", "NAME")] = None,
-    since: Annotated[str | None, flags.text("A date, or an age such as 7d.", "DATE")] = None,
+    since: Since = None,
 ) -> Any:
     """Add up what the stored sweeps cost, by month and model.
 

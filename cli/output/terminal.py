@@ -61,7 +61,7 @@ def formatted(name: str, value: Any) -> str:
         return f"{value[:10]} {value[11:16]}Z"
     if isinstance(value, bool):
         return "yes" if value else "no"
-    if name in ("score", "delta") and is_number:
+    if name in ("score", "delta", "pass_rate", "flip_rate") and is_number:
         return f"{value:.3f}" if round(value, 3) not in (0, 1) or value in (0, 1) else f"{value:.6f}".rstrip("0")
     if isinstance(value, float) and value.is_integer():
         return f"{value:.0f}"

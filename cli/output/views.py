@@ -173,6 +173,27 @@ def results(rows: Any) -> None:
         terminal.say("--test-case ID or --fields messages shows transcripts.", "dim")
 
 
+def case_findings(data: Any) -> None:
+    from evalsweep.cli.output import terminal
+
+    terminal.say(f"Use case {data['use_case']}: {data['cases']:,} cases in {data['runs']:,} runs")
+    for kind, title, columns in (
+        ("hardest", "Hardest", "case pass_rate trials models"),
+        ("flakiest", "Flakiest", "case flip_rate pass_rate trials"),
+        (
+            "suspect_goldens",
+            "Failed by every model with one answer, so check the golden",
+            "case expected answer models",
+        ),
+    ):
+        rows, total = data[kind], data["total"][kind]
+        terminal.say(f"\n{title}: " + (f"{len(rows):,} of {total:,}" if total else "none"), "bold")
+        terminal.table(rows, columns.split())
+    if data["hardest"]:
+        case = shlex.quote(data["hardest"][0]["case"])
+        terminal.say(f"\nRead one: evals query results --sweep latest --test-case {case}", "dim")
+
+
 def demo(data: Any) -> None:
     from evalsweep.cli.output import compare_views, terminal
 

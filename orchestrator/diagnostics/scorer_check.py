@@ -18,6 +18,7 @@ from evalsweep.orchestrator.records.summaries import RunSummary
 from evalsweep.orchestrator.scoring import registry
 from evalsweep.orchestrator.scoring.base import Scorer, ScoringContext
 from evalsweep.orchestrator.scoring.grader import Grader, scorers_for
+from evalsweep.orchestrator.scoring.means import Mean
 from evalsweep.orchestrator.store.queries import Store
 from evalsweep.orchestrator.sweeps.tryout import first_of_grid, row_for
 from evalsweep.orchestrator.templates import with_vars
@@ -39,6 +40,7 @@ class Scorable:
     answer: Answer
     request: Request | None = None
     writers: Sequence[str] = ()
+    model: str | None = None
 
 
 class ScorerCheck(Struct, omit_defaults=True, kw_only=True):
@@ -73,7 +75,11 @@ def stored(store: Store, run: RunSummary, use_case: UseCase, case_id: str | None
         request = request_for(plan, planned, case)
     today = next((found.case for found in cases.load(use_case) if found.case.id == case.id), case)
     return Scorable(
-        with_vars(replace(today, withheld=case.withheld), planned.vars), answer, request, plan.use_cases[planned.use_case].writers_for(case)
+        with_vars(replace(today, withheld=case.withheld), planned.vars),
+        answer,
+        request,
+        plan.use_cases[planned.use_case].writers_for(case),
+        planned.model,
     )
 
 
@@ -97,7 +103,10 @@ def chosen(use_case: UseCase, case: Case, name: str | None) -> tuple[str, Scorer
         (name,) = choices
     if name not in known:
         raise not_found("scorer", name, known, f"See `evals scorer list --use-case {use_case.name}`.")
-    scorer = known[name]
+    if isinstance(scorer := known[name], Mean):
+        raise usage(
+            f"'{name}' is a mean of other scorers.", "Test one of those, or see it with `evals rescore --limit 1`."
+        )
     if not (variants := scorer.applies(case) and scorer.variants(case)):
         message = f"Scorer '{name}' skips case '{case.id}', which has nothing for it to compare with."
         raise EvalsError("invalid_case", message, "Give a golden with --expected, or choose another case.")
@@ -138,6 +147,7 @@ async def check(
             return answer
 
         context = ScoringContext(text, given.case, given.answer, given.request, ask, grader.resources, given.writers)
+        context.model = given.model
         score, *named = await grader.score(name, scorer, context)
     return ScorerCheck(
         name=name,

@@ -96,7 +96,7 @@ class Planner:
             schema=use_case.schema,
             max_steps=config.max_steps,
             user=config.user,
-            metrics=config.metrics,
+            metrics=[] if self.is_tryout else config.metrics,
             split=None if self.options.split is None else use_case.split(self.options.split),
         )
         planned.set_tools(config.tools)

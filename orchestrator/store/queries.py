@@ -174,8 +174,10 @@ class Store:
         """As `results`, each with its trial's number and trace."""
         source, values = self._results_where(run, status, self._positions(run, case))
         offsets, total = self._page("offset", source, "ORDER BY trial", values, limit, offset)
-        entries = journal.read_at(self.sweep_of(run).journal, cast(list[int], offsets))
-        return [cast(journal.Scored, entry) for entry in entries], total
+        return list(self.entries(run, cast(list[int], offsets))), total
+
+    def entries(self, run: RunSummary, offsets: list[int]) -> Iterator[journal.Scored]:
+        return cast(Iterator[journal.Scored], journal.read_at(self.sweep_of(run).journal, offsets))
 
     def offsets(self, run: RunSummary, status: str | None, positions: list[int] | None) -> list[int]:
         """Where the journal has the results of the cases at these positions, or of all, in the cases' order."""

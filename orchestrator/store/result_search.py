@@ -1,9 +1,8 @@
 """A page of the results of several runs, narrowed by status, case, tag or scorer."""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import cast
 
 from evalsweep.orchestrator.errors import not_found
 from evalsweep.orchestrator.records.cases import Case
@@ -41,14 +40,11 @@ class ResultSearch:
         for run, split in runs:
             offsets = self._offsets(run, split)
             if shown := offsets[max(0, offset - total) : max(0, end - total)]:
-                found.append((run, list(self._read(run, shown))))
+                found.append((run, list(self.store.entries(run, shown))))
             total += len(offsets)
         if runs:
             self._check_names(runs[0][0])
         return found, total
-
-    def _read(self, run: RunSummary, offsets: list[int]) -> Iterator[journal.Scored]:
-        return cast(Iterator[journal.Scored], journal.read_at(self.store.sweep_of(run).journal, offsets))
 
     def _offsets(self, run: RunSummary, split: CaseSplit | None) -> list[int]:
         wanted, positions = self.wanted, None
@@ -60,7 +56,8 @@ class ResultSearch:
             return self.store.offsets(run, wanted.status, positions)
         self._scorers.update(run.by_scorer)
         offsets = self.store.offsets(run, None, positions)
-        return [at for at, one in zip(offsets, self._read(run, offsets), strict=True) if self._scored(one.result)]
+        entries = zip(offsets, self.store.entries(run, offsets), strict=True)
+        return [offset for offset, entry in entries if self._scored(entry.result)]
 
     def _fits(self, case: Case) -> bool:
         wanted = self.wanted
