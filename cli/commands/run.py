@@ -153,7 +153,7 @@ def try_(
         raise usage(
             "Say what to ask.", "Add `--var input=TEXT` for each of the prompt's variables, or `--test-case ID`."
         )
-    row = tryout.row_for(owner, test_case, flags.pairs("--var", var), expected)
+    row = tryout.give_one_case(owner, test_case, flags.pairs("--var", var), expected)
     what = {"use_case": [owner.name], "model": flags.split(model), "prompt": flags.split(prompt)}
     options = RunOptions(**flags.given(**what), repeat=1, max_cost=max_cost, no_cache=no_cache)
     with ExitStack() as stack:

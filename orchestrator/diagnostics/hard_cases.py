@@ -2,10 +2,12 @@
 
 A result counts only while its case has the question, the golden and the scorers that it has today."""
 
+import re
 from array import array
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from decimal import Decimal
 from heapq import nsmallest
 
 from msgspec import Struct
@@ -185,7 +187,7 @@ class CaseHistory:
             for entry in self.store.entries(run, self.store.offsets(run, "fail", positions)):
                 position = entry.trial // sweep.plan.repeat
                 case, place = sweep.case_at(sweep.plan.run(run.id).use_case, position), places[position]
-                answer = case.expected and _answer(case, scorers, entry.result)
+                answer = _answer(case, scorers, entry.result) if case.expected else None
                 key = hash((answer or "").casefold().rstrip("."))
                 if not answer or hashes.setdefault(place, key) != key:
                     left.discard(place)
@@ -239,4 +241,6 @@ def _answer(case: Case, configured: list[Json], result: Result) -> str | None:
         text = patterns.last_match(scorer.extract, text, patterns.DEADLINE)
     if text and scorer.reads_classes:
         text = scorer.class_of(text, is_golden=False)
+    if text and scorer.type == "number" and re.fullmatch(r"-?[\d.]+E\+\d\d?", text):  # its one spelling of 100 is 1E+2
+        text = f"{Decimal(text):f}"
     return text and " ".join(text.split())

@@ -20,10 +20,9 @@ from evalsweep.orchestrator.scoring.base import Scorer, ScoringContext
 from evalsweep.orchestrator.scoring.grader import Grader, scorers_for
 from evalsweep.orchestrator.scoring.means import Mean
 from evalsweep.orchestrator.store.queries import Store
-from evalsweep.orchestrator.sweeps.tryout import first_of_grid, row_for
+from evalsweep.orchestrator.sweeps.tryout import give_one_case
 from evalsweep.orchestrator.templates import with_vars
 from evalsweep.orchestrator.workspace import cases
-from evalsweep.orchestrator.workspace.columns import Columns
 from evalsweep.orchestrator.workspace.config import UseCase
 from evalsweep.orchestrator.workspace.models import Models
 from evalsweep.providers.records import Json, Reply, Request
@@ -85,9 +84,9 @@ def stored(store: Store, run: RunSummary, use_case: UseCase, case_id: str | None
 
 def typed(use_case: UseCase, text: str, case_id: str | None, variables: Json, expected: str | None) -> Scorable:
     """An output of the user's own, to one of the use case's cases or to one that is made of flags."""
-    case, _ = Columns(use_case).case(row := row_for(use_case, case_id, variables, expected))
-    settings = {name: values[0] for name, values in first_of_grid(use_case, row).vars.items()}
-    return Scorable(with_vars(case, settings), Answer(Reply(text)))
+    give_one_case(use_case, case_id, variables, expected)
+    of_grid = {name: value for name, (value,) in use_case.grid.vars.items()}
+    return Scorable(with_vars(next(cases.load(use_case)).case, of_grid), Answer(Reply(text)))
 
 
 def chosen(use_case: UseCase, case: Case, name: str | None) -> tuple[str, Scorer]:

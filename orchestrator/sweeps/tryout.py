@@ -12,7 +12,7 @@ from evalsweep.orchestrator.records.results import Result
 from evalsweep.orchestrator.sweeps.endings import Ending, Interrupts
 from evalsweep.orchestrator.sweeps.estimate import Estimate
 from evalsweep.orchestrator.sweeps.launch import Launch
-from evalsweep.orchestrator.templates import fold, identifier
+from evalsweep.orchestrator.templates import identifier
 from evalsweep.orchestrator.workspace import cases
 from evalsweep.orchestrator.workspace.config import UseCase
 from evalsweep.orchestrator.workspace.edits.case_copies import row_of
@@ -31,23 +31,28 @@ class Tryout(Struct):
     replies: list[Json]  # each is a result without `run`
 
 
-def row_for(use_case: UseCase, case_id: str | None, variables: Json, expected: str | None) -> Json:
-    """A case made of flags, or one of the use case's with their changes. Another question has not the same golden."""
-    row = {"id": "try"} if case_id is None else row_of(cases.find(use_case, case_id).case, use_case)
+def give_one_case(use_case: UseCase, case_id: str | None, variables: Json, expected: str | None) -> Json:
+    """Leaves the use case with one case, made of flags or changed by them, and with the first values of its grid.
+
+    Returns the case's row. Another question does not keep the golden."""
+    row: Json = {"id": "try"}
+    if case_id is not None:
+        shuffle, use_case.config.shuffle = use_case.config.shuffle, []  # or its choices would be shuffled twice
+        row, use_case.config.shuffle = row_of(cases.find(use_case, case_id).case, use_case), shuffle
     replaced = {_stem(name) for name in variables} | ({"expected"} if variables or expected is not None else set())
-    kept = {name: value for name, value in row.items() if _stem(name) not in replaced}
-    return kept | variables | ({} if expected is None else {"expected": expected})
-
-
-def first_of_grid(use_case: UseCase, row: Json) -> Grid:
-    """The first value of each setting of the use case's grid, apart from the variables that the row has."""
-    grid, own = use_case.grid, {identifier(_stem(name)) for name in row}
-    variables = {name: values[0] for name, values in grid.vars.items() if identifier(name) not in own}
-    return Grid.of_one({name: values[0] for name, values in grid.params.items()}, variables)
+    row = {name: value for name, value in row.items() if _stem(name) not in replaced} | variables
+    row |= {} if expected is None else {"expected": expected}
+    grid, own = use_case.grid, set(map(_stem, row))
+    use_case.grid = Grid.of_one(
+        {name: values[0] for name, values in grid.params.items()},
+        {name: values[0] for name, values in grid.vars.items() if identifier(name) not in own},
+    )
+    use_case.given_rows, use_case.needs_every_column = [Row(row, 1)], False
+    return row
 
 
 def _stem(column: str) -> str:
-    return fold(column.partition("@")[0])
+    return identifier(column.partition("@")[0])
 
 
 async def try_out(
@@ -58,9 +63,8 @@ async def try_out(
     warn: Callable[[str], None],
     catch_signals: Callable[[], Interrupts],
 ) -> Tryout | Estimate:
-    """Raises what the run would have ended with, with the replies as its data."""
-    use_case.given_rows, replies = [Row(row, 1)], list[Result]()
-    use_case.grid = first_of_grid(use_case, row)
+    """`row` is what `give_one_case` returned. Raises what a run would have ended with, with the replies as its data."""
+    replies: list[Result] = []
     if not is_scored:
         use_case.scorers, use_case.config.scorers = [], []
         row.pop("scorers", None)

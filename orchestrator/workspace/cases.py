@@ -175,7 +175,8 @@ def load(use_case: UseCase) -> Iterator[Located]:
             except EvalsError as error:
                 raise error.at(use_case.workspace.name_of(found.file), found.row.line) from None
         yield found
-    columns.check_renames(accept_ours=use_case.given_rows is not None)
+    if use_case.needs_every_column:
+        columns.check_renames(accept_ours=use_case.given_rows is not None)
     indexes.finish()
     if shuffler:
         shuffler.finish()

@@ -12,7 +12,7 @@ ANSWERS = {
     "split": ("1 1", "2 2"),
     "flaky": ("1 2", "1 1"),
     "hard": ("2 2", "3 3"),
-    "mislabelled": ("7 7", "7.0 7.0"),
+    "mislabelled": ("70 70", "70.0 70.0"),
     "mute": ("none none", "none none"),
 }
 ROWS = [{"id": name, "input": name, "expected": "1"} for name in ANSWERS]
@@ -45,7 +45,7 @@ def test_hard_flaky_and_mislabelled_cases_are_told_apart(swept):
     assert list(rates.items()) == [("hard", 0), ("mislabelled", 0), ("mute", 0), ("split", 0.5), ("flaky", 0.75)]
     assert found["flakiest"] == {"flaky": {"pass_rate": 0.75, "flip_rate": 0.5, "trials": 4, "models": 2}}
     assert found["suspect_goldens"] == {
-        "mislabelled": {"pass_rate": 0, "trials": 4, "models": 2, "expected": "1", "answer": "7"}
+        "mislabelled": {"pass_rate": 0, "trials": 4, "models": 2, "expected": "1", "answer": "70"}
     }
     assert listed(swept, "--model a")["suspect_goldens"] == {}
     assert swept("query cases --limit 1").data["total"]["hardest"] == 5
@@ -68,7 +68,7 @@ def test_replies_that_are_used_again_count_once_and_another_prompt_is_not_flakin
 
 
 def test_results_stop_counting_once_their_case_or_the_scorers_change(swept):
-    edits = {"mislabelled": {"expected": "7"}, "hard": {"input": "hard, edited"}, "split": {"unread": "x"}}
+    edits = {"mislabelled": {"expected": "70"}, "hard": {"input": "hard, edited"}, "split": {"unread": "x"}}
     swept.use_case([row | edits.get(row["id"], {}) for row in ROWS if row["id"] != "mute"], scorers=["number"])
     assert list(listed(swept)["hardest"]) == ["split", "flaky"]
 

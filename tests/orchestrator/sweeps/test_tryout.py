@@ -66,3 +66,14 @@ def test_it_works_where_the_cases_come_from_a_source_under_other_names(evals):
     assert evals("try --model echo --test-case k --var input=new").data["replies"][0]["output"] == "new"
     assert evals("try --model echo --var input=a --expected b").data["replies"][0]["status"] == "fail"
     assert evals("scorer test --test-case k --text hi --expected no").data["pass"] is False
+
+
+def test_a_case_with_shuffled_choices_is_asked_as_a_run_asks_it(evals):
+    rows = [{"id": "q", "choices": list("uvwxyz"), "expected": "A"}]
+    evals.use_case(rows, prompt="{{ choices }}", shuffle="choices", scorers=["multiple-choice"])
+    (ran,), (tried,) = (
+        evals("run --use-case u --model echo").results,
+        evals("try --model echo --test-case q").data["replies"],
+    )
+    assert (tried["output"], tried["scores"]) == (ran["output"], ran["scores"])
+    assert tried["output"] != '["u", "v", "w", "x", "y", "z"]'
