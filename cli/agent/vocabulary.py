@@ -86,7 +86,7 @@ config configuration settings yaml file
 merge combine join gather collect consolidate unify aggregate together
 export archive pack bundle transfer move backup zip
 import load upload ingest
-spreadsheet csv excel xlsx tsv sheet
+spreadsheet csv excel xlsx tsv sheet parquet
 prune clean reclaim housekeeping
 disk space storage enormous huge bloated gigabytes
 cost price spend money dollar pay bill expensive budget usd cheap cheaper buck cent charge

@@ -46,7 +46,8 @@ class ColumnPaths:
             if value is None:
                 continue
             found[DERIVED + name] = value
-            if _holds_something(value):
+            roots = path.selector.path.roots
+            if _holds_something(value) and not (roots and roots <= set(missed)):  # as opposed to its default
                 path.has_found = True
                 path.never_there = set(missed) if path.never_there is None else path.never_there.intersection(missed)
             for stem in path.selector.path.stems if path.is_secret else ():

@@ -57,7 +57,7 @@ class DataPath:
                 if root in self._entered and isinstance(cell, str) and cell.lstrip().startswith(("[", "{")):
                     with suppress(EvalsError):
                         scope[root] = parse_json(cell)
-        return self.search(scope) if scope or not roots else (None, sorted(roots))
+        return self.search(scope) if scope or not roots or self.path.expects_gaps else (None, sorted(roots))
 
     def rows_in(self, document: Any) -> Iterator[dict[str, Any]]:
         """The objects that it selects, each with the plain values of the objects around it, but for their ids."""

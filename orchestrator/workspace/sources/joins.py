@@ -114,7 +114,8 @@ class Joiner:
             raise EvalsError("invalid_config", message, "Join another file, or name the shared column with `by`.")
         if self._unmatched:
             cause = f"{self.name} has no row for {self._unmatched:,} of the ids, such as '{self._first_unmatched}'."
-            self.use_case.doubt(f"join {self.name}", cause)
+            advice = "For a default, map a column to a path such as `COLUMN || ''`."
+            self.use_case.doubt(f"join {self.name}", f"{cause} {advice}")
 
     def close(self) -> None:
         self._database.close()

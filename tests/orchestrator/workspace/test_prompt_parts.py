@@ -59,7 +59,7 @@ def test_examples_belong_to_the_prompt_and_to_its_snapshot(evals):
     evals.write("dev.jsonl", lines(solved("b")))
     second = evals("run --use-case u --model echo").run["id"]
     compared = evals(f"compare runs --run-a {first} --run-b {second}").data
-    assert (compared["cases"], list(compared["changes"])) == (3, ["examples"])
+    assert (compared["cases"], list(compared["differs"])) == (3, ["examples"])
     plans = [path.read_text() for path in evals.root.glob(".evals/sweeps/*/plan.json")]
     assert [json.loads(plan)["format"] for plan in plans] == [2, 2]
     assert sum('"e-a"' in plan for plan in plans) == 1
@@ -205,7 +205,7 @@ def test_an_included_file_is_part_of_the_prompt(evals):
                 evalsweep.run("u", models="echo", prompt="{% include 'rules.txt' %}"),
             )
         )
-    assert list(evals("compare runs --run-a", runs[0][0], "--run-b", runs[1][0]).data["changes"]) == ["prompt_text"]
+    assert list(evals("compare runs --run-a", runs[0][0], "--run-b", runs[1][0]).data["differs"]) == ["prompt_text"]
     assert runs[0][1].runs[0].prompt != runs[1][1].runs[0].prompt
     assert [path for path in evals.root.glob(".evals/sweeps/*/plan.json") if "old {{ input }}" in path.read_text()]
 

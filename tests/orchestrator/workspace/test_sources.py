@@ -362,7 +362,14 @@ def test_a_column_wins_over_a_path_of_its_name(evals):
 
 @pytest.mark.parametrize(
     "path",
-    ["review.wrong", "request.messages[].text", "request.messages[5]", "[review.right, revue]", "review[", "a.b"],
+    [
+        "review.wrong",
+        "request.messages[].text",
+        "request.messages[5]",
+        "[review.right, revue]",
+        "review[",
+        "a.b || 'x'",
+    ],
 )
 def test_a_path_that_finds_nothing(evals, path):
     configure(evals, {f"{FOLDER}/a.jsonl": lines(LOG)}, columns={"expected@any": path})
