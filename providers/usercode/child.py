@@ -61,6 +61,12 @@ def plain(value: Any) -> Any:
     raise TypeError(f"it returned a {type(value).__name__}, which is not JSON data")
 
 
+def plain_or_date(value: Any) -> Any:
+    if type(value).__name__ in ("NAType", "NaTType"):  # pandas' blanks
+        return None
+    return value.isoformat() if hasattr(value, "isoformat") else plain(value)
+
+
 @contextmanager
 def tool_outcome(state: Any) -> Iterator[dict[str, Any]]:
     """What a tool's call comes to: its `result` or the `error` that it raised, and the `state` as it left it."""
@@ -100,15 +106,11 @@ class Function:
         """Some more of what a source yields. Each is made JSON at once, since it may fill one dict again and again."""
         if self.rows is None:
             given = self([], {})
-            self.rows = iter(
-                given.to_dict("records") if hasattr(given, "to_dict") and hasattr(given, "iloc") else given
-            )
+            self.rows = iter(given.to_dict("records") if hasattr(given, "iloc") else given)  # a DataFrame
         texts: list[str] = []
         size, began = 0, time.monotonic()
         for row in self.rows:
-            texts.append(
-                json.dumps(row, default=lambda one: one.isoformat() if hasattr(one, "isoformat") else plain(one))
-            )
+            texts.append(json.dumps(row, default=plain_or_date))
             size += len(texts[-1])
             if size > 100_000 or time.monotonic() > began + 0.1:
                 break
@@ -182,7 +184,7 @@ def main() -> None:
         for line in calls if loaded else ():
             call_id, _, arguments = line.partition(b" ")
             is_for_rows = arguments.strip() == NEXT_ROWS
-            answer(call_id, loaded[0].next_rows if is_for_rows else partial(call, *json.loads(arguments)))
+            answer(call_id, function(name).next_rows if is_for_rows else partial(call, *json.loads(arguments)))
 
 
 if __name__ == "__main__":

@@ -114,7 +114,7 @@ class Joiner:
             raise EvalsError("invalid_config", message, "Join another file, or name the shared column with `by`.")
         if self._unmatched:
             cause = f"{self.name} has no row for {self._unmatched:,} of the ids, such as '{self._first_unmatched}'."
-            advice = "For a default, map a column to a path such as `COLUMN || ''`."
+            advice = "Those lack its columns, unless `columns` gives a default, as in `value || ''`."
             self.use_case.doubt(f"join {self.name}", f"{cause} {advice}")
 
     def close(self) -> None:
