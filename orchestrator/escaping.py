@@ -38,4 +38,22 @@ def markdown_table(columns: list[str], rows: list[list[Any]]) -> str:
 
 
 def clipped(text: str, most: int) -> str:
-    return text if len(text) <= most else text[: most - 1] + "…"
+    return text if len(text) <= most else text[: _character_start(text, most - 1)] + "…"
+
+
+def without_middle(text: str, most: int, around: str = " ") -> str:
+    """A long text's start and its end, where the answer is, and between them how much is left out."""
+    if len(text) <= most:
+        return text
+    start, end = _character_start(text, most // 2), _character_start(text, len(text) - (most - most // 2))
+    extra = end - start
+    return f"{text[:start]}{around}… {extra:,} character{'s' * (extra != 1)} left out …{around}{text[end:]}"
+
+
+def _character_start(text: str, index: int) -> int:
+    """Moves back to the start of what a reader takes for one character, such as a flag or a letter with its accent."""
+    if index <= 0 or text[index - 1 : index + 1].isascii():
+        return index
+    import regex  # slow to load
+
+    return max(found.start() for found in regex.finditer(r"\X", text, pos=max(0, index - 32), endpos=index + 1))

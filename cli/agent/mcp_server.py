@@ -1,5 +1,6 @@
 """The MCP server. Each call is one `evals` process, which shares neither of the protocol's streams."""
 
+import os
 import tempfile
 from typing import Any
 
@@ -9,6 +10,7 @@ from mcp.types import CallToolResult, TextContent, ToolAnnotations
 
 from evalsweep import __version__
 from evalsweep.cli.agent import bounds
+from evalsweep.cli.framework.registry import UNDER_MCP
 from evalsweep.orchestrator.sweeps.background import EVALS
 
 INSTRUCTIONS = (
@@ -25,7 +27,8 @@ async def call(args: list[str], stdin: str = "", workspace: str | None = None) -
     with tempfile.TemporaryFile() as given, tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
         given.write(stdin.encode())
         given.seek(0)
-        async with await anyio.open_process(command, stdin=given, stdout=out, stderr=err) as process:
+        variables = os.environ | {UNDER_MCP: "1"}
+        async with await anyio.open_process(command, stdin=given, stdout=out, stderr=err, env=variables) as process:
             try:
                 status = await process.wait()
             except anyio.get_cancelled_exc_class():

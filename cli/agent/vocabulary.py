@@ -295,6 +295,10 @@ BY_COMMAND = {
         "open visual visualise graph plot document team manager boss stakeholders publish slack readable nice"
         " pretty export download results excel ui writeup",
     ),
+    "view": Words(
+        "viewer web app dashboard gui ui interactive browse localhost",
+        "serve server live watch history trend explore inspect side grid annotate",
+    ),
     "describe": Words(
         "flags options parameters arguments fields codes catalogue introspect capabilities accepts commands",
         "help usage syntax signature spec error codes return schema reference",

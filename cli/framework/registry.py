@@ -10,6 +10,7 @@ from typing import Any, Literal, TypeVar
 
 F = TypeVar("F", bound=Callable[..., Any])
 Prints = Literal["envelope", "text", "protocol"]
+UNDER_MCP = "EVALS_UNDER_MCP"  # set for a command that the MCP server runs, and waits for
 START, SET_UP, RUN, RESULTS, AGENTS = SECTIONS = ("Start", "Set up", "Run", "Results", "For agents")
 
 
@@ -29,6 +30,7 @@ class Command:
     rows: str | None  # the field of `data` that holds its table, if `data` is an object
     view: Callable[[Any], None] | None  # shows `data` on a terminal, in place of the general table
     prints: Prints  # what a pipe gets when it succeeds
+    serves: bool = False  # it goes on after its envelope, until it is stopped
     alias_of: str | None = None
 
     @property
@@ -98,6 +100,7 @@ def command(
     rows: str | None = None,
     view: Callable[[Any], None] | None = None,
     prints: Prints = "envelope",
+    serves: bool = False,
 ) -> Callable[[F], F]:
     """`output`, `errors` and `columns` are names with spaces between them."""
 
@@ -115,6 +118,7 @@ def command(
             rows,
             view,
             prints,
+            serves,
         )
         return function
 

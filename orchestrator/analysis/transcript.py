@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from evalsweep.orchestrator.analysis.rounding import counted
-from evalsweep.orchestrator.escaping import clipped, plain
+from evalsweep.orchestrator.escaping import clipped, plain, without_middle
 from evalsweep.orchestrator.records.traces import Patch
 from evalsweep.providers.records import Json
 
@@ -97,7 +97,7 @@ def _of_tool(kind: Kind, name: Any, text: str) -> Passage:
 
 
 def fitted(passages: list[Passage], room: int, longest: int) -> list[Passage]:
-    """In about `room` characters, saying what was cut: the ends of the longest texts, then the middle passages."""
+    """In about `room` characters, saying what was cut: the middles of the longest texts, then the middle passages."""
     least = [_AROUND + len(one.label) + min(len(one.text), _SHORTEST) for one in passages]
     if (total := sum(least)) > room:
         kept = len(passages) * room // total
@@ -114,6 +114,4 @@ def fitted(passages: list[Passage], room: int, longest: int) -> list[Passage]:
 
 
 def _cut(passage: Passage, most: int) -> Passage:
-    if (extra := len(passage.text) - most) <= 0:
-        return passage
-    return replace(passage, text=f"{passage.text[:most]}… and {counted(extra, 'more character')}")
+    return replace(passage, text=without_middle(passage.text, most))

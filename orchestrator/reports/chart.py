@@ -1,17 +1,18 @@
 """Lays out the plot of score against cost, or against latency where no cost is known."""
 
 import math
+import re
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from evalsweep.orchestrator import escaping
-from evalsweep.orchestrator.records import variants
-from evalsweep.orchestrator.records.summaries import RunSummary
 from evalsweep.orchestrator.reports import wording
-from evalsweep.orchestrator.reports.report import Suite
+from evalsweep.orchestrator.reports.run_set import Column, RunSet
 
 LEFT, RIGHT, TOP, BOTTOM = 36, 504, 12, 176
 LINE, LETTER = 12, 6.2  # the room that a label's text needs
+LONGEST_LABEL = 36
 Box = tuple[float, float, float, float]
 
 
@@ -19,7 +20,7 @@ Box = tuple[float, float, float, float]
 class Point:
     """One run's mark on the chart, in the chart's own coordinates."""
 
-    run: RunSummary
+    column: Column
     x: float
     y: float
     ci: tuple[float, float]
@@ -38,22 +39,22 @@ class Chart:
     points: list[Point]
     x_ticks: list[tuple[float, str]]
     y_ticks: list[tuple[float, str]]
-    left_out: list[RunSummary]
+    left_out: list[Column]
 
 
-def lay_out(suite: Suite) -> Chart | None:
-    scored = [run for run in suite.runs if run.score is not None]
-    costs = {run.id: usd for run in scored if (usd := suite.expenses[run.id].usd_per_thousand) is not None}
-    waits = {run.id: ms for run in scored if (ms := suite.expenses[run.id].median_ms) is not None}
+def lay_out(runs: RunSet) -> Chart | None:
+    scored = [column for column in runs.own if column.run.score is not None]
+    costs = {one.id: usd for one in scored if (usd := one.expense.usd_per_thousand) is not None}
+    waits = {one.id: ms for one in scored if (ms := one.expense.median_ms) is not None}
     if len(scored) < 2 or not (costs or waits):
         return None
     if costs:
-        return _chart("cost", f"Cost of 1,000 {suite.priced} when bought", scored, costs, wording.money)
+        return _chart("cost", f"Cost of 1,000 {runs.newest.priced} when bought", scored, costs, wording.money)
     return _chart("latency", "Median latency, as no cost is known", scored, waits, wording.duration)
 
 
 def _chart(
-    measure: str, axis: str, runs: list[RunSummary], values: dict[str, float], as_text: Callable[[float], str]
+    measure: str, axis: str, columns: list[Column], values: dict[str, float], as_text: Callable[[float], str]
 ) -> Chart:
     low, high = min(values.values()), max(values.values())
     logarithmic = low > 0 and high / low > 30
@@ -67,10 +68,10 @@ def _chart(
         return round(BOTTOM - (BOTTOM - TOP) * score, 1)
 
     points = []
-    for run in runs:
-        if run.id in values and run.score is not None and run.ci:
-            title = f"{wording.label(run)}: {wording.marked_score(run)}, {as_text(values[run.id])}"
-            points.append(Point(run, x(values[run.id]), y(run.score), (y(run.ci[0]), y(run.ci[1])), title))
+    for column in columns:
+        if (run := column.run).id in values and run.score is not None and run.ci:
+            title = f"{column.label}: {wording.marked_score(run)}, {as_text(values[run.id])}"
+            points.append(Point(column, x(values[run.id]), y(run.score), (y(run.ci[0]), y(run.ci[1])), title))
     _place_labels(points)
     return Chart(
         measure,
@@ -78,7 +79,7 @@ def _chart(
         points,
         [(x(tick), as_text(tick)) for tick in ticks],
         [(y(tick), f"{tick:g}") for tick in (0, 0.25, 0.5, 0.75, 1)],
-        [run for run in runs if run.id not in values],
+        [column for column in columns if column.id not in values],
     )
 
 
@@ -95,13 +96,12 @@ def _steps(high: float) -> list[float]:
 def _place_labels(points: list[Point]) -> None:
     """Best runs first, each in the first spot beside its point that is free."""
     taken: list[Box] = [(point.x - 4, point.y - 4, point.x + 4, point.y + 4) for point in points]
+    names = short_names([point.column.label for point in points])
     for point in sorted(points, key=lambda point: point.y)[:40]:
-        caveat = wording.caveat(point.run)
-        text = f"{escaping.clipped(point.run.model, 22)} / {escaping.clipped(point.run.prompt, 12)}"
-        text = variants.after(text, point.run.variant)
+        caveat, text = wording.caveat(point.column.run), names[point.column.label]
         text += f" ({caveat})" if caveat else ""
         width = LETTER * len(text)
-        for rise, ends in ((rise, ends) for rise in (0, -LINE, LINE) for ends in (False, True)):
+        for rise, ends in ((rise, ends) for rise in (0, -LINE, LINE, -2 * LINE, 2 * LINE) for ends in (False, True)):
             left, middle = point.x - 8 - width if ends else point.x + 8, point.y + rise
             box = (left, middle - LINE / 2, left + width, middle + LINE / 2)
             inside = left >= LEFT and left + width <= RIGHT + 20 and TOP - 6 <= middle <= BOTTOM
@@ -110,6 +110,26 @@ def _place_labels(points: list[Point]) -> None:
                 point.label, point.label_ends = text, ends
                 point.label_at = (round(point.x - 8 if ends else left, 1), round(middle + 4, 1))
                 break
+
+
+def short_names(labels: list[str]) -> dict[str, str]:
+    """Each label in few characters, and no two alike: a long one loses the words that most others have too."""
+    words = {label: re.findall(r"[^\W_]+[\W_]*|[\W_]+", label) for label in labels}
+    shared = Counter(word for some in words.values() for word in set(some))
+    short = {}
+    for label, some in words.items():
+        kept = list(some)
+        for place in sorted(range(len(some)), key=lambda place: (-shared[some[place]], place)):
+            if len(_joined(kept)) <= LONGEST_LABEL or shared[some[place]] == 1:
+                break
+            kept[place] = "…"
+        short[label] = escaping.clipped(_joined(kept), LONGEST_LABEL)
+    alike = Counter(short.values())
+    return {label: name if alike[name] == 1 else label for label, name in short.items()}
+
+
+def _joined(words: list[str]) -> str:
+    return re.sub("…+", "…", "".join(words))
 
 
 def _overlap(a: Box, b: Box) -> bool:

@@ -1,10 +1,10 @@
-"""One HTML file that needs nothing else, and whose policy lets it load and run nothing else."""
+"""The report and the viewer's pages: HTML that needs nothing else, and whose policy lets it run nothing else."""
 
 import base64
 import hashlib
 from collections import Counter
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -12,46 +12,55 @@ import jinja2
 from markupsafe import Markup
 
 from evalsweep.orchestrator import escaping
-from evalsweep.orchestrator.records.summaries import RunSummary
 from evalsweep.orchestrator.reports import chart, page_data, wording
-from evalsweep.orchestrator.reports.findings import Findings
 from evalsweep.orchestrator.reports.report import Report
-from evalsweep.orchestrator.reports.variables import Parts
+from evalsweep.orchestrator.reports.run_set import Column, RunSet, run_sets
 
 ASSETS = Path(__file__).with_name("assets")
+BASE = ("base.css", "dom.js", "address.js")
+CASES = ("overview.css", "cases.css", "diff.js", "filters.js", "trials.js", "rows.js", "details.js", "table.js")
 MOST_SLICES = 50
 
 
 def render(report: Report) -> Iterator[str]:
-    style = _asset("page.css")
-    script = '"use strict";\n' + "".join(map(_asset, ("diff.js", "views.js", "table.js")))
+    data = partial(page_data.pieces, views=page_data.CaseViews.for_file(report))
+    assets = [ASSETS / name for name in (*BASE, *CASES, "embedded.js")]
+    return document(ASSETS / "report.html", assets, reports=[report], sets=run_sets([report]), data=data)
+
+
+def document(template: Path, assets: Sequence[Path], allowed: str = "", **context: Any) -> Iterator[str]:
+    """A page with these styles and scripts inside it. `allowed` adds to its policy."""
+    style, script = (
+        "".join(path.read_text(encoding="utf-8") for path in assets if path.suffix == kind) for kind in (".css", ".js")
+    )
+    script = f'"use strict";\n{script}'
     policy = (
-        f"default-src 'none'; script-src {_hash(script)}; style-src {_hash(style)}; img-src data:;"
+        f"default-src 'none'; script-src {_hash(script)}; style-src {_hash(style)}; img-src data:;{allowed}"
         " base-uri 'none'; form-action 'none'; require-trusted-types-for 'script'"
     )
+    found = _environment(template.parent).get_template(template.name)
+    return found.generate(policy=policy, style=style, script=script, **context)
+
+
+@cache
+def _environment(folder: Path) -> jinja2.Environment:
     environment = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True, finalize=_printable
+        loader=jinja2.FileSystemLoader([folder, ASSETS]),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=_printable,
     )
-    environment.filters |= {"label": wording.label, "caveat": wording.caveat}
-    return environment.from_string(_asset("page.html")).generate(
-        report=report,
-        title=wording.title(report),
-        suites=[(suite, Findings(suite)) for suite in report.suites],
-        gates=wording.gates(report),
-        words=wording,
-        counts=wording.count_columns,
-        slices=_slices,
-        most_slices=MOST_SLICES,
-        lay_out=chart.lay_out,
-        data=partial(page_data.pieces, parts=Parts(sum(suite.plan.cases for suite in report.suites))),
-        policy=policy,
-        style=style,
-        script=script,
-    )
-
-
-def _asset(name: str) -> str:
-    return (ASSETS / name).read_text(encoding="utf-8")
+    environment.filters["prompt_label"] = wording.prompt_label
+    environment.globals |= {
+        "words": wording,
+        "gates_of": _gates,
+        "slices": _slices,
+        "most_slices": MOST_SLICES,
+        "lay_out": chart.lay_out,
+    }
+    return environment
 
 
 def _hash(content: str) -> str:
@@ -62,9 +71,14 @@ def _printable(value: Any) -> Any:
     return escaping.printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
 
 
-def _slices(runs: list[RunSummary], field: str) -> list[str]:
+def _gates(runs: RunSet) -> list[wording.GateLine]:
+    lines = (line for suite in runs.suites for line in wording.gates(suite.report) if line.run.id in runs.by_id)
+    return sorted(lines, key=lambda line: ("failed", "undecided", "passed").index(line.outcome))
+
+
+def _slices(columns: Iterable[Column], field: str) -> list[str]:
     """The names of the scorers or tags, those with the most cases first."""
     sizes: Counter[str] = Counter()
-    for run in runs:
-        sizes.update({name: part.cases for name, part in getattr(run, field).items()})
+    for column in columns:
+        sizes.update({name: part.cases for name, part in getattr(column.run, field).items()})
     return [name for name, _ in sizes.most_common()]

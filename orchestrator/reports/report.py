@@ -1,7 +1,7 @@
 """What every report is made from: one reading of a sweep's journal and snapshots."""
 
 from array import array
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import median_low
@@ -29,13 +29,14 @@ class Expense:
 
 
 class Report:
-    """A sweep as it stood when it was read, with a suite for each use case."""
+    """A sweep as it stood when it was read, with a suite for each use case. `only` narrows it to those runs."""
 
-    def __init__(self, store: Store, sweep: SweepFolder) -> None:
+    def __init__(self, store: Store, sweep: SweepFolder, only: Collection[str] | None = None) -> None:
         self.store = store
         self.state, self.running = state.read(sweep)
         self.plan, self.summary = self.state.plan, self.state.summary(self.running)
         self.summary.warn_of_damage(store.index.warn)
+        self.summary.runs = [run for run in self.summary.runs if only is None or run.id in only]
         for run in self.summary.runs:
             run.sweep, run.started_at = self.plan.id, self.plan.started_at
         positions = range(len(self.plan.use_cases))
@@ -64,17 +65,20 @@ class Suite:
         for case, found in self.scored(runs):
             yield case, [[entry.result if entry else None for entry in entries] for entries in found]
 
-    def scored(self, runs: list[RunSummary] | None = None) -> Iterator[tuple[Case, list[list[journal.Scored | None]]]]:
-        """As `cases`, with each result's trace."""
+    def scored(
+        self, runs: list[RunSummary] | None = None, order: Sequence[int] | None = None
+    ) -> Iterator[tuple[Case, list[list[journal.Scored | None]]]]:
+        """As `cases`, with each result's trace. `order` has the positions of the cases to read."""
         stored, repeat = self.report.state, self.report.plan.repeat
         columns = [stored.result_at[run.id] for run in runs or self.runs]
 
         def offsets(position: int) -> list["array[int]"]:
             return [column[position * repeat : (position + 1) * repeat] for column in columns]
 
-        wanted = (at for position in range(self.plan.cases) for trials in offsets(position) for at in trials if at)
+        positions = range(self.plan.cases) if order is None else order
+        wanted = (at for position in positions for trials in offsets(position) for at in trials if at)
         entries = cast(Iterator[journal.Scored], journal.read_at(stored.sweep.journal, wanted))
-        for position, case in stored.sweep.cases(self.position):
+        for position, case in stored.sweep.cases(self.position, order):
             found = [[next(entries) if at else None for at in trials] for trials in offsets(position)]
             if self.report.plan.includes(case.id):
                 yield case, found

@@ -29,26 +29,27 @@ class Part(Struct, omit_defaults=True):
 class Parts:
     """Turns cases into their parts for one page. Once its room for images is used up, it only names them."""
 
-    def __init__(self, cases: int) -> None:
-        self.room, self.share = IMAGE_ROOM, SCENARIO_ROOM // max(cases, 1)
+    def __init__(self, cases: int, longest: int = wording.LONGEST_TEXT, images: int = IMAGE_ROOM) -> None:
+        self.room, self.longest = images, longest
+        self.share = SCENARIO_ROOM * max(1, longest // wording.LONGEST_TEXT) // max(cases, 1)
 
     def of(self, case: Case) -> Iterator[Part]:
         for name, value in (case.vars | case.written | case.meta_columns()).items():
             if image := case.images.get(name):
-                yield self._image(name, _text(value), f"data:{image.media_type};base64,{image.data}")
+                yield self._image(name, self._text(value), f"data:{image.media_type};base64,{image.data}")
             elif isinstance(value, list) and value and all(map(_is_turn, value)):
-                yield from (Part(f"{name} · {turn['role']}", _text(turn["content"])) for turn in value)
+                yield from (Part(f"{name} · {turn['role']}", self._text(turn["content"])) for turn in value)
             elif value and name in case.chats:
                 yield from self._fitted(f"{name} · ", transcript.of_messages(value))
             else:
-                yield Part(name, _text(value))
+                yield Part(name, self._text(value))
         scenario = {f"later turn {number}": text for number, text in enumerate(case.turns, 1)}
         scenario["tools"] = "" if case.tools is None else escaping.plain(msgspec.to_builtins(case.tools))
         scenario["state at first"] = case.state or ""
         yield from self._fitted("", (transcript.Passage("other", *one) for one in scenario.items() if one[1]))
 
     def _fitted(self, prefix: str, passages: Iterable[transcript.Passage]) -> Iterator[Part]:
-        for passage in transcript.fitted(list(passages), self.share, wording.LONGEST_TEXT):
+        for passage in transcript.fitted(list(passages), self.share, self.longest):
             yield Part(prefix + passage.label, passage.text)
 
     def _image(self, name: str, path: str, address: str) -> Part:
@@ -57,9 +58,8 @@ class Parts:
         self.room -= len(address)
         return Part(name, path, address)
 
-
-def _text(value: Any) -> str:
-    return wording.bounded(escaping.plain(value))
+    def _text(self, value: Any) -> str:
+        return wording.bounded(escaping.plain(value), self.longest)
 
 
 def _is_turn(value: Any) -> bool:

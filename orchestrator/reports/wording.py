@@ -47,6 +47,13 @@ def money(usd: float | None) -> str:
     return f"${usd:,.{max(2, 1 - math.floor(math.log10(usd)))}f}" if usd > 0 else "$0"
 
 
+def spent(known: float, is_whole: bool) -> str:
+    """`known` leaves out the calls that have no price, unless it `is_whole`."""
+    if is_whole:
+        return f"{money(known)} spent"
+    return f"at least {money(known)} spent" if known else "cost unknown"
+
+
 def user_cost(run: RunSummary) -> str:
     """What the run paid for its simulated user."""
     return money(0 if run.user_cost_usd is UNSET else run.user_cost_usd)
@@ -232,6 +239,5 @@ def trial_name(case: Case, repeat: int, repeats: int) -> str:
     return f"{case.id} [repeat {repeat}]" if repeats > 1 else case.id
 
 
-def bounded(text: str) -> str:
-    extra = len(text) - LONGEST_TEXT
-    return f"{text[:LONGEST_TEXT]}\n… and {counted(extra, 'more character')}" if extra > 0 else text
+def bounded(text: str, most: int = LONGEST_TEXT) -> str:
+    return escaping.without_middle(text, most, "\n")

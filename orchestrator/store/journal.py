@@ -162,11 +162,15 @@ Entry = Began | Step | Judged | Scored | Held | Abandoned | Batched | Decision |
 _DECODER: msgspec.json.Decoder[Entry] = msgspec.json.Decoder(Entry)
 
 
-def read(path: Path) -> Iterator[tuple[int, Entry | None]]:
-    """Each entry with its offset, or None for a damaged line. A last line that a kill tore is passed over."""
+def read(path: Path, after: int = 0) -> Iterator[tuple[int, Entry | None]]:
+    """Each entry with its offset, or None for a damaged line. A last line that a kill tore is passed over.
+
+    `after` is the offset of the last line that was read before."""
     with path.open("rb") as file:
         offset = len(header := file.readline())
         formats.check(header, str(path))
+        if after:
+            offset = file.seek(after) + len(file.readline())
         for line in file:
             try:
                 if line.endswith(b"\n"):

@@ -83,14 +83,20 @@ class SweepState:
         self._steps_at: dict[tuple[str, int], list[int]] = {}  # of unfinished trials that have more than a reply
         self._judged: dict[tuple[str, int], dict[str, Answer]] = {}
         self._measured: dict[str, tuple[dict[str, Metric], dict[str, dict[str, int]]]] = {}  # by run, until a result
+        self._last_read = 0
+        self.catch_up()
+
+    def catch_up(self) -> None:
+        """Applies the lines that were added since it last read the journal. The sweep's own writer has no need to."""
         try:
-            for offset, entry in journal.read(sweep.journal):
+            for offset, entry in journal.read(self.sweep.journal, self._last_read):
+                self._last_read = offset
                 if entry and self._belongs(entry):
                     self.apply(entry, offset)
                 else:
                     self.damaged_lines += 1
         except FileNotFoundError:
-            raise formats.damaged(str(sweep.journal)) from None
+            raise formats.damaged(str(self.sweep.journal)) from None
 
     def _belongs(self, entry: Entry) -> bool:
         if isinstance(entry, Step | Judged | Scored):

@@ -71,6 +71,11 @@ def test_an_example_runs_after_a_dry_run_that_changes_nothing_and_a_create_can_b
         assert subprocess.run([PROGRAM, *words], input=b"", capture_output=True, check=True).stdout == b""
         return
     before = demo.files()
+    if command.serves:
+        with demo.serving(*words) as done:
+            checked(command, done)
+        assert demo.files() == before
+        return
     if prints_text(command, words):
         assert demo("", *words).out
         assert demo.files() == before
@@ -104,7 +109,9 @@ def test_a_wrong_name_gets_a_declared_error_with_a_suggestion(demo, command):
             assert envelope["code"] in (*catalogue.errors(command), *catalogue.COMMON_ERRORS)
 
 
-@pytest.mark.parametrize("command", [one for one in COMMANDS if one.prints == "envelope"], ids=lambda one: one.name)
+@pytest.mark.parametrize(
+    "command", [one for one in COMMANDS if one.prints == "envelope" and not one.serves], ids=lambda one: one.name
+)
 def test_a_bare_command_in_an_empty_folder_answers_with_one_envelope(evals, command):
     done = evals(command.name, *["--dry-run"] * command.writes, status=None)
     checked(command, done)

@@ -1,4 +1,4 @@
-"""Headless Chromium, cut off from the network and driven over the DevTools pipe."""
+"""Headless Chromium, cut off from all but loopback and driven over the DevTools pipe."""
 
 import base64
 import json
@@ -14,7 +14,8 @@ FLAGS = (
     " --disable-background-networking --disable-component-update --disable-sync --disable-extensions"
     " --disable-breakpad --no-proxy-server --password-store=basic --hide-scrollbars"
 )
-KEYS = {"Tab": (9, ""), "Enter": (13, "\r"), "/": (191, "/")}
+LOOPBACK_ONLY = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+KEYS = {"Tab": (9, ""), "Enter": (13, "\r"), "Escape": (27, ""), "/": (191, "/")}
 
 
 class Browser:
@@ -22,7 +23,7 @@ class Browser:
         # Chromium reads descriptor 3 and writes descriptor 4.
         command = ["sh", "-c", 'exec "$@" 3<&0 4>&1 </dev/null >/dev/null', "sh", CHROMIUM, *FLAGS.split()]
         self.process = subprocess.Popen(
-            [*command, "--host-resolver-rules=MAP * ~NOTFOUND", f"--user-data-dir={folder}", "about:blank"],
+            [*command, LOOPBACK_ONLY, f"--user-data-dir={folder}", "about:blank"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
@@ -70,13 +71,34 @@ class Browser:
     def seen(self, method):
         return [event["params"] for event in self.events if event.get("method") == method]
 
-    def open(self, path, width=1280, height=900, scheme="light"):
+    def open(self, where, width=1280, height=900, scheme="light"):
+        """`where` is a file or an address."""
         self.call("Emulation.setDeviceMetricsOverride", width=width, height=height, deviceScaleFactor=1, mobile=False)
         self.call("Emulation.setEmulatedMedia", features=[{"name": "prefers-color-scheme", "value": scheme}])
+        self.loading(lambda: self.call("Page.navigate", url="about:blank"))  # or another # alone would load nothing
+        url = where if isinstance(where, str) else where.resolve().as_uri()
+        return self.loading(lambda: self.call("Page.navigate", url=url))
+
+    def loading(self, act):
+        """Does what leads to another page, and waits for that."""
         self.events.clear()
-        self.call("Page.navigate", url=path.resolve().as_uri())
+        act()
         while not self.seen("Page.loadEventFired"):
             self._receive()
+        return self.settle()
+
+    def reload(self):
+        return self.loading(lambda: self.call("Page.reload"))
+
+    def follow(self, selector):
+        return self.loading(lambda: self.js(f"document.querySelector({json.dumps(selector)}).click()"))
+
+    def settle(self):
+        """Waits until the page has drawn what it was asked for."""
+        self.js(
+            "(async () => {do await new Promise((wake) => setTimeout(wake));"
+            " while (document.querySelector('[aria-busy=true]'))})()"
+        )
         return self
 
     def js(self, expression):
@@ -91,6 +113,7 @@ class Browser:
 
     def click(self, selector):
         self.js(f"document.querySelector({json.dumps(selector)}).click()")
+        self.settle()
 
     def choose(self, select_id, label):
         self.js(
@@ -98,15 +121,18 @@ class Browser:
             f"[...box.options].find((one) => one.text === {json.dumps(label)}).selected = true;"
             "box.dispatchEvent(new Event('input'))}"
         )
+        self.settle()
 
     def search(self, text):
         self.js("{const box = document.getElementById('search'); box.focus(); box.select()}")
         self.call("Input.insertText", text=text)
+        self.settle()
 
     def press(self, key):
-        code, text = KEYS[key]
+        code, text = KEYS.get(key) or (ord(key.upper()), key)
         for kind in ("keyDown", "keyUp"):
             self.call("Input.dispatchKeyEvent", type=kind, key=key, windowsVirtualKeyCode=code, text=text)
+        self.settle()
 
     def screenshot(self):
         return base64.b64decode(self.call("Page.captureScreenshot")["data"])

@@ -7,7 +7,7 @@ import shutil
 import subprocess
 import sys
 import time
-from contextlib import redirect_stderr, redirect_stdout
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
 from unittest import mock
@@ -96,6 +96,17 @@ class Driver:
 
     def apart(self, line, *words, status=0, **options):
         return self.finish(self.start(line, *words, **options), status)
+
+    @contextmanager
+    def serving(self, *words, **options):
+        """Gives what a command that serves has printed, and then stops it, which it must take quietly."""
+        process = self.start("", *words, **options)
+        try:
+            yield Outcome(0, process.stdout.readline().decode(), "")
+        finally:
+            process.terminate()
+            rest = self.finish(process)
+        assert (rest.out, rest.err) == ("", "")
 
     def write(self, name, content):
         """Text and bytes are written as they are, and anything else as YAML."""

@@ -1,127 +1,221 @@
-// Filters and pages the case table. Only one page of rows is in the document, however many cases there are.
+// Draws the use case, filters, page of rows and open case that the address names. Texts come from a `source`:
+//   search(suite, words, runs)  {found: a 1 for each row with every word, clipped: how many others it could not read whole}
+//   rows(suite, rows)           their cases, with enough of each text for a row
+//   find(suite, id)             {row, item}, or null
 const PAGE = 50;
-const NOISE = 1e-12; // means of the same scores can differ by this much
-const BASELINE = "baseline";
-const byId = (id) => document.getElementById(id);
-const [search, show, subject, reference] = ["search", "show", "subject", "reference"].map(byId);
-const table = byId("table");
-const suites = [];
-let suite, matches, page;
 
-// As in `evals compare`, one repeat without a score sets the whole case aside.
-const mean = (trials) => trials.reduce((sum, trial) => sum + trial?.score, 0) / trials.length;
+function showCases(source) {
+  const sections = all(".suite");
+  const names = sections.map((section) => section.ariaLabel);
+  const first = Math.max(0, sections.findIndex((section) => section.querySelector(".gates.failed")));
+  const suites = [];
+  let now = {}; // what is drawn
+  let latest = 0; // so that a slow answer does not draw over a later one
 
-// NaN, which is neither a rise nor a fall, unless both sides have a score.
-function change(item, run) {
-  const before = reference.value === BASELINE ? (item.baseline[run.index] ?? NaN) : mean(item.trials[reference.value]);
-  return mean(item.trials[run.index]) - before;
-}
-
-const has = (item, run, status) => item.trials[run.index].some((trial) => trial?.status === status);
-const FILTERS = {
-  all: ["all cases", () => true],
-  fail: ["failures", (item, run) => has(item, run, "fail")],
-  error: ["errors", (item, run) => has(item, run, "error")],
-  regressed: ["regressions", (item, run) => change(item, run) < -NOISE],
-  improved: ["improvements", (item, run) => change(item, run) > NOISE],
-  flaky: ["flaky cases", (item, run) => has(item, run, "pass") && has(item, run, "fail")],
-  pass: ["passes", (item, run) => has(item, run, "pass")],
-  unscored: ["unscored cases", (item, run) => has(item, run, "unscored")],
-  missing: ["cases not run", (item, run) => item.trials[run.index].includes(null)],
-};
-const comparing = () => ["regressed", "improved"].includes(show.value);
-const chosenRuns = () => (subject.value === "" ? suite.runs : [suite.runs[subject.value]]);
-
-function shownRuns() {
-  const against = comparing() && suite.runs[reference.value];
-  return against ? [against, ...chosenRuns().filter((run) => run !== against)] : chosenRuns();
-}
-
-function contains(item, runs, word) {
-  const folded = (texts) => texts.flat(2).filter(Boolean).join("\n").toLowerCase();
-  const told = (trial) => (trial.passages ?? []).map(([, label, text]) => `${label} ${text}`);
-  const reasons = (trial) => (trial.scores ?? []).map((score) => score[3]);
-  const texts = (trial) => trial && [said(trial), trial.error, trial.limit, ...reasons(trial), ...told(trial)];
-  item.text ??= folded([item.id, item.expected, item.tags, item.group, item.inputs.map((part) => part.text)]);
-  item.texts ??= item.trials.map((trials) => folded(trials.map(texts)));
-  return item.text.includes(word) || runs.some((run) => item.texts[run.index].includes(word));
-}
-
-function filter() {
-  const wanted = search.value.toLowerCase().split(/\s+/).filter(Boolean);
-  const [chosen, shown, holds] = [chosenRuns(), shownRuns(), FILTERS[show.value][1]];
-  matches = suite.cases.filter(
-    (item) => chosen.some((run) => holds(item, run)) && wanted.every((word) => contains(item, shown, word)),
-  );
-  byId("against").hidden = !comparing();
-  page = 0;
-  draw();
-}
-
-function verdict() {
-  const [a, b] = [suite.runs[reference.value], shownRuns().at(-1)];
-  if (!comparing() || !a || shownRuns().length !== 2) return "";
-  return `${b.label} against ${a.label}. ${b.against[a.id] ?? `See: evals compare runs --run-a ${a.id} --run-b ${b.id}`}`;
-}
-
-function draw() {
-  const [runs, first] = [shownRuns(), page * PAGE];
-  const items = matches.slice(first, first + PAGE);
-  table.style.setProperty("--columns", runs.length);
-  table.tHead.replaceChildren(headRow(runs));
-  table.tBodies[0].replaceChildren(...items.map((item) => openable(item, runs)));
-  const number = (value) => value.toLocaleString("en");
-  const range = matches.length > PAGE ? `, showing ${number(first + 1)} to ${number(first + items.length)}` : "";
-  byId("count").textContent = `${number(matches.length)} of ${number(suite.cases.length)} cases${range}. ${verdict()}`;
-  byId("pager").hidden = matches.length <= PAGE;
-  byId("previous").ariaDisabled = page === 0; // not `disabled`, which would drop the keyboard's focus
-  byId("next").ariaDisabled = first + PAGE >= matches.length;
-}
-
-function openable(item, runs) {
-  const row = caseRow(item, runs);
-  row.addEventListener("click", (event) => {
-    if (!event.target.closest("button") && !getSelection().isCollapsed) return; // the reader is copying text
-    const open = row.classList.toggle("open");
-    row.querySelector("button").ariaExpanded = open;
-    if (open) row.after(detailRow(item, runs, suite.baseline));
-    else row.nextElementSibling.remove();
-  });
-  return row;
-}
-
-function turn(event, step) {
-  if (event.currentTarget.ariaDisabled === "true") return;
-  page += step;
-  draw();
-  byId("cases").scrollIntoView();
-  table.querySelector("button").focus({ preventScroll: true });
-}
-
-function openSuite(position) {
-  suite = suites[position] ??= JSON.parse(document.querySelectorAll("script.data")[position].textContent);
-  document.querySelectorAll(".suite").forEach((section, index) => (section.hidden = index !== position));
-  document.querySelectorAll("nav button").forEach((button, index) => (button.ariaPressed = index === position));
-  const options = () => suite.runs.map((run) => new Option(run.label + (run.caveat && ` (${run.caveat})`), run.index));
-  subject.replaceChildren(new Option("any run", ""), ...options());
-  reference.replaceChildren(...(suite.baseline ? [new Option(suite.baseline, BASELINE)] : []), ...options());
-  const comparable = suite.baseline || suite.runs.length > 1;
-  const unused = { regressed: !comparable, improved: !comparable, flaky: suite.repeat === 1 };
-  const offered = Object.keys(FILTERS).filter((name) => !unused[name]);
-  const kept = show.value;
-  show.replaceChildren(...offered.map((name) => new Option(FILTERS[name][0], name, false, name === kept)));
-  filter();
-}
-
-for (const control of [search, show, subject, reference]) control.addEventListener("input", filter);
-byId("previous").addEventListener("click", (event) => turn(event, -1));
-byId("next").addEventListener("click", (event) => turn(event, 1));
-document.querySelectorAll("nav button").forEach((tab, index) => tab.addEventListener("click", () => openSuite(index)));
-document.addEventListener("keydown", (event) => {
-  if (event.key === "/" && !event.ctrlKey && !event.metaKey && !event.target.matches("input, select")) {
-    event.preventDefault();
-    search.focus();
+  async function draw(asked) {
+    const ticket = ++latest;
+    const position = names.includes(asked.use_case) ? names.indexOf(asked.use_case) : first;
+    const suite = (suites[position] ??= outlineAt(position));
+    const view = viewOf(suite, asked);
+    drawSection(position, asked);
+    drawControls(suite, view, asked);
+    const key = address.with({ case: "", diff: "", open: "" });
+    byId("table").ariaBusy = true;
+    try {
+      if (key !== now.key) {
+        const page = await loadPage(source, suite, view, asked);
+        if (ticket !== latest) return;
+        now = { key, suite, ...page };
+        drawTable(suite, view, page);
+      }
+      const opened = asked.case && (await source.find(suite, asked.case));
+      if (ticket !== latest) return;
+      now.row = opened?.row;
+      drawCase(source, view, now, opened, asked);
+    } catch (error) {
+      if (ticket !== latest) return;
+      now = {};
+      drawFailure(error, () => draw(address.read()));
+      if (!error.suggestion) reportError(error);
+    }
+    byId("table").ariaBusy = false;
   }
-});
-openSuite(0);
-byId("cases").hidden = false;
+
+  // To the next or the previous case: it is opened if one is open, and otherwise gets the focus.
+  async function step(by) {
+    const links = all(".case .id");
+    if (!byId("case").open) return links[Math.max(0, links.indexOf(document.activeElement) + by)]?.focus();
+    const place = now.rows.indexOf(now.row) + by;
+    if (now.rows[place] === undefined) return;
+    const [item] = await source.rows(now.suite, [now.rows[place]]);
+    address.go({ case: item.id, page: place >= PAGE && Math.floor(place / PAGE) + 1 }, { replace: true });
+  }
+
+  listen(step, () => now.page);
+  byId("cases").hidden = false;
+  address.follow(draw);
+  if (["q", "show", "tag", "scorer", "run", "page"].some((name) => address.read()[name])) byId("cases").scrollIntoView();
+}
+
+function outlineAt(position) {
+  const suite = JSON.parse(all("script.data")[position].textContent);
+  suite.runs.forEach((run, number) => (run.number = number));
+  return suite;
+}
+
+async function loadPage(source, suite, view, asked) {
+  const key = JSON.stringify([view.words, view.shown.map((run) => run.id)]);
+  const searched = suite.searched?.key === key ? suite.searched : { key, ...(view.words.length && (await source.search(suite, view.words, view.shown))) };
+  suite.searched = searched;
+  const { rows, counts } = sift(suite, view, searched.found);
+  const page = Math.max(1, Math.min(parseInt(asked.page) || 1, Math.ceil(rows.length / PAGE)));
+  const onPage = rows.slice((page - 1) * PAGE, page * PAGE);
+  return { rows, counts, page, onPage, clipped: searched.clipped, items: await source.rows(suite, onPage) };
+}
+
+const refilter = (changes, options) => address.go({ ...changes, page: "", case: "" }, options);
+
+function listen(step, currentPage) {
+  byId("search").oninput = (event) => refilter({ q: event.target.value }, { replace: true });
+  for (const [id, name] of Object.entries({ tag: "tag", scorer: "scorer", subject: "run", reference: "against" })) {
+    byId(id).oninput = (event) => refilter({ [name]: event.target.value });
+  }
+  for (const [id, by] of Object.entries({ previous: -1, next: 1 })) {
+    byId(`case-${id}`).onclick = () => step(by);
+    byId(id).onclick = () => {
+      if (byId(id).ariaDisabled === "true") return;
+      address.go({ page: currentPage() + by > 1 && currentPage() + by });
+      toCases();
+    };
+  }
+  const close = (event) => (event.preventDefault(), address.go({ case: "" }));
+  byId("case-close").onclick = byId("case").oncancel = close;
+  byId("case").onclick = (event) => event.target === byId("case") && close(event); // on the backdrop
+  for (const link of all(".to-cases")) link.onclick = toCases;
+  for (const summary of all("details[data-name] > summary")) {
+    summary.onclick = (event) => {
+      event.preventDefault();
+      summary.parentElement.toggleAttribute("open");
+      const open = all(".suite:not([hidden]) details[data-name][open]").map((one) => one.dataset.name);
+      address.go({ open: open.join(" ") }, { replace: true });
+    };
+  }
+  shortcuts({ "/": () => byId("search").focus(), j: () => step(1), k: () => step(-1) });
+}
+
+function toCases() {
+  byId("cases").scrollIntoView();
+  Object.assign(byId("cases-title"), { tabIndex: -1 }).focus({ preventScroll: true, focusVisible: false });
+}
+
+function drawSection(position, asked) {
+  all(".suite").forEach((section, at) => (section.hidden = at !== position));
+  all(".tabs a").forEach((tab, at) => (tab.ariaCurrent = at === position ? "page" : null));
+  const open = (asked.open ?? "").split(" ");
+  for (const details of all(".suite:not([hidden]) details[data-name]")) details.open = open.includes(details.dataset.name);
+}
+
+function drawControls(suite, view, asked) {
+  if (byId("search").value !== (asked.q ?? "")) byId("search").value = asked.q ?? "";
+  const named = (run) => [run.id, run.label + (run.caveat && ` (${run.caveat})`)];
+  const including = (names, name) => [...new Set([...names, name].filter(Boolean))];
+  const tags = including(Object.keys(suite.tags).slice(0, 500), view.tag);
+  const scorers = including(view.own.flatMap((run) => Object.keys(run.failed)), view.scorer);
+  const usual = suite.runs.some((run) => run.is_baseline) ? "the gate's baseline" : "the same model's earlier run";
+  offer(byId("tag"), [["", "Any tag"], ...tags.map((tag) => [tag, tag])], view.tag);
+  offer(byId("scorer"), [["", "Any scorer"], ...scorers.map((name) => [name, `Failed by ${name}`])], view.scorer);
+  offer(byId("subject"), [["", "In any run"], ...view.own.map(named)], view.subject?.id);
+  offer(byId("reference"), [["", usual], ...suite.runs.filter((run) => run !== view.subject).map(named)], view.picked?.id);
+  byId("tag").hidden = !tags.length;
+  byId("scorer").hidden = !scorers.length;
+  byId("subject").hidden = view.own.length < 2;
+  byId("against").hidden = !FILTERS[view.show].compares;
+}
+
+function drawChips(suite, view, counts) {
+  const hadFocus = byId("show").contains(document.activeElement);
+  const always = ["all", "fail", view.show, ...(suite.runs.length > 1 ? ["regressed"] : [])];
+  const chip = ([name, { title, compares }]) => {
+    const count = (!compares || view.references.length > 0) && make("span", number(counts[name]));
+    const choose = () => refilter({ show: name !== "all" && name });
+    return (counts[name] || always.includes(name)) && button("", choose, { value: name, ariaPressed: name === view.show }, `${title} `, count);
+  };
+  fill(byId("show"), Object.entries(FILTERS).map(chip));
+  if (hadFocus) byId("show").querySelector("[aria-pressed=true]").focus();
+}
+
+function remarks(suite, view, { counts, clipped }) {
+  const verdict = (run) => {
+    const other = view.referenceOf(run);
+    const advice = other.is_baseline ? "" : `See: evals compare runs --run-a ${other.id} --run-b ${run.id}`;
+    return make("p.verdict", make("b", `${run.label} against ${other.label}.`), ` ${run.against[other.id] ?? advice}`);
+  };
+  const compared = FILTERS[view.show].compares ? view.chosen.filter(view.referenceOf) : [];
+  const found = [compared.length && make("div.notice.plain", compared.map(verdict))];
+  if (view.show === "regressed" && counts.broke) {
+    const link = make("a", address.link({ show: "broke", page: "", case: "" }), "Show");
+    found.push(make("p.notice", `Also, ${counted(counts.broke, "case")} went from a pass to an error, which is no score and so no regression. `, link));
+  }
+  if (clipped) {
+    const where = `The words may also be in ${counted(clipped, "case")} whose long texts this file has clipped. `;
+    found.push(make("p.notice", where, make("code", "evals view"), " searches all of each text."));
+  }
+  return found;
+}
+
+function nothingFound(suite, view) {
+  if (FILTERS[view.show].compares && !view.references.length) {
+    const others = suite.runs.filter((run) => run !== view.subject).slice(0, 12);
+    const choices = others.map((run) => button("", () => refilter({ against: run.id }), runName(run)));
+    return emptyState("Against which run?", "There is no earlier run of the same model here, and no baseline.", choices);
+  }
+  const clear = () => refilter({ q: "", show: "", tag: "", scorer: "", run: "", against: "" });
+  if (!suite.size) return emptyState("No cases", "None of the use case's cases fell to this shard.");
+  return emptyState("No case fits", "Try fewer words, or another filter.", button("", clear, "Clear the filters"));
+}
+
+function drawTable(suite, view, loaded) {
+  const { rows, page, onPage, items } = loaded;
+  const [table, skipped] = [byId("table"), (page - 1) * PAGE];
+  drawChips(suite, view, loaded.counts);
+  fill(byId("remarks"), remarks(suite, view, loaded));
+  table.style.setProperty("--columns", view.shown.length);
+  table.hidden = !rows.length;
+  fill(table.tHead, headRow(view.shown));
+  fill(table.tBodies[0], items.map((item, at) => caseRow(suite, view, onPage[at], item)));
+  fill(byId("nothing"), { hidden: rows.length > 0 }, !rows.length && nothingFound(suite, view));
+  const range = rows.length > PAGE ? `, showing ${number(skipped + 1)} to ${number(skipped + onPage.length)}` : "";
+  fill(byId("count"), `${number(rows.length)} of ${counted(suite.size, "case")}${range}.`);
+  byId("pager").hidden = rows.length <= PAGE;
+  byId("previous").ariaDisabled = page === 1; // not `disabled`, which would drop the keyboard's focus
+  byId("next").ariaDisabled = page * PAGE >= rows.length;
+}
+
+function drawCase(source, view, { suite, rows, items }, opened, asked) {
+  const dialog = byId("case");
+  if (!asked.case) {
+    if (!dialog.open) return;
+    dialog.close();
+    return all(".case .id")[items.findIndex((item) => item.id === dialog.dataset.id)]?.focus();
+  }
+  const place = rows.indexOf(opened?.row);
+  const missing = () => make("div.empty", emptyState("No such case", "These runs have no case with this id. Close this and search for it."));
+  const focused = byId("case-body").contains(document.activeElement) && (document.activeElement.id || "case-title");
+  fill(byId("case-title"), make("bdi", asked.case));
+  fill(byId("case-place"), place >= 0 && `${number(place + 1)} of ${number(rows.length)}`);
+  fill(byId("case-body"), opened ? caseView(suite, view, opened.row, opened.item, asked, source) : missing());
+  byId("case-previous").ariaDisabled = place <= 0;
+  byId("case-next").ariaDisabled = place + 1 >= rows.length;
+  if (!dialog.open) dialog.showModal();
+  if (focused) (byId(focused) ?? byId("case-title")).focus();
+  if (dialog.dataset.id !== asked.case) dialog.scrollTop = 0;
+  dialog.dataset.id = asked.case;
+}
+
+function drawFailure(error, again) {
+  byId("case").close();
+  byId("table").hidden = byId("pager").hidden = true;
+  fill(byId("count"));
+  fill(byId("nothing"), { hidden: false }, emptyState(error.message, error.suggestion ?? "Reload the page.", button("", again, "Try again")));
+  byId("cases").scrollIntoView();
+}

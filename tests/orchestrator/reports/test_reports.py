@@ -361,11 +361,12 @@ def test_tool_calls_conversations_and_images(evals, served):
 
 
 def test_a_long_output_is_whole_in_csv_and_visibly_clipped_elsewhere(evals):
-    evals.use_case([row("c", "x" * 20_007, "y")])
+    evals.use_case([row("c", "x" * 20_005 + "42", "y")])
+    clipped = f"{'x' * 10_000}\n… 7 characters left out …\n{'x' * 9998}42"
     evals("run --use-case u --model echo")
-    assert csv_rows(evals)[0]["output"] == "x" * 20_007
-    assert junit(evals).find(".//failure").text.endswith("x\n… and 7 more characters")
-    assert embedded(evals("report --format html").out)[0]["cases"][0]["trials"][0][0]["output"].endswith("characters")
+    assert csv_rows(evals)[0]["output"] == "x" * 20_005 + "42"
+    assert junit(evals).find(".//failure").text.endswith(clipped)
+    assert embedded(evals("report --format html").out)[0]["cases"][0]["trials"][0][0]["output"] == clipped
 
 
 def test_outputs_are_streamed_and_not_held(evals):

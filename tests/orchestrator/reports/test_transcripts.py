@@ -98,7 +98,7 @@ def test_a_page_shares_its_room_favours_failures_and_says_what_it_cut(evals, ver
     monkeypatch.setattr(page_data, "TRANSCRIPT_ROOM", 7000)
     failed, *passed = found = trials(evals)
     assert all(trial["is_cut"] and trial["passages"][-1][2] == "ok" for trial in found)
-    assert re.search(r"… and [\d,]+ more characters$", failed["passages"][2][2])
+    assert re.search(r"… [\d,]+ characters left out … .*4999\]$", failed["passages"][2][2])
     assert len(json.dumps([trial["passages"] for trial in found])) < 7000
     assert len(str(failed)) > 3 * len(str(passed[0]))
 
@@ -110,7 +110,7 @@ def test_a_transcript_is_whole_if_it_fits_and_else_near_its_room(lengths, room):
     if sum(lengths) + 50 * len(lengths) <= room:
         assert shown == whole
     assert sum(len(one.text) + len(one.label) for one in shown) <= 2.5 * room + 50
-    assert shown == whole or any(re.search("more characters?$|left out$", one.text) for one in shown)
+    assert shown == whole or any(re.search("left out", one.text) for one in shown)
 
 
 def test_a_cases_chat_state_turns_and_tools_are_shown(evals, served, monkeypatch):

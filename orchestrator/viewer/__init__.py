@@ -1,0 +1,1 @@
+"""What `evals view` shows beyond a report: history, progress, paging, search, labelling and edits."""

@@ -1,0 +1,176 @@
+"""Runs that are open in the viewer. They are read once, and then any page of cases is read by its offsets."""
+
+import base64
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+import numpy as np
+from msgspec import Struct
+
+from evalsweep.orchestrator.errors import not_found, usage
+from evalsweep.orchestrator.reports import page_data
+from evalsweep.orchestrator.reports.outline import Outliner
+from evalsweep.orchestrator.reports.page_data import CaseView, CaseViews, TrialView
+from evalsweep.orchestrator.reports.report import Report
+from evalsweep.orchestrator.reports.run_set import Cell, Column, RunSet, run_sets
+from evalsweep.orchestrator.reports.variables import Parts
+from evalsweep.orchestrator.store.folders import SweepFolder
+from evalsweep.orchestrator.store.queries import Store
+from evalsweep.orchestrator.viewer.word_index import WordIndex, folded
+
+MOST_RUNS, MOST_ROWS, MOST_WORDS = 50, 100, 50  # that one request may name
+LONGEST_IN_ROW, LONGEST_IN_CASE, UNLIMITED = 600, 100_000, 2**40  # characters
+ROW_IMAGES = 4_000_000  # characters of images in a page of rows
+MOST_OPEN, MOST_KEPT_RESULTS = 4, 20_000  # choices of runs that are kept, and their results besides the latest's
+
+
+def whole_views() -> CaseViews:
+    """For one case on its own."""
+    return CaseViews(Parts(1, LONGEST_IN_CASE), UNLIMITED, UNLIMITED)
+
+
+class FoundCase(Struct):
+    """A case that was asked for by its id."""
+
+    row: int
+    item: CaseView
+
+
+class PagedRuns:
+    """One use case's runs, with their outline and the index of their words."""
+
+    def __init__(self, runs: RunSet) -> None:
+        self.runs, self._words = runs, WordIndex()
+        outliner, views = Outliner(runs), CaseViews(Parts(1, UNLIMITED, images=0), UNLIMITED)
+        for cells in runs.read(range(len(runs.rows))):
+            outliner.add(cells)
+            for text in _texts(views, runs, cells):
+                self._words.add(text)
+        self._words.flush()
+        self.outline = page_data.in_script(outliner.outline())
+
+    def rows(self, rows: Sequence[int]) -> list[CaseView]:
+        """With enough of each text for a row of the table."""
+        if len(rows) > MOST_ROWS or not all(0 <= row < len(self.runs.rows) for row in rows):
+            raise usage(f"Ask for up to {MOST_ROWS} of the {len(self.runs.rows):,} rows.", "Reload the page.")
+        views = CaseViews(Parts(len(rows), LONGEST_IN_ROW, ROW_IMAGES), transcript_room=0)
+        return [views.of(self.runs, cells) for cells in self.runs.read(rows)]
+
+    def cells(self, case_id: str) -> list[Cell | None]:
+        if case_id not in self.runs.rows:
+            raise not_found("test case", case_id, [], "Reload the page.")
+        return next(self.runs.read([self.runs.rows[case_id]]))
+
+    def find(self, case_id: str) -> FoundCase | None:
+        row = self.runs.rows.get(case_id)
+        return None if row is None else FoundCase(row, whole_views().of(self.runs, self.cells(case_id)))
+
+    def column(self, run_id: str) -> Column:
+        if run_id not in self.runs.by_id:
+            raise not_found("run", run_id, self.runs.by_id, "Reload the page.")
+        return self.runs.by_id[run_id]
+
+    def search(self, text: str, columns: Sequence[int]) -> str:
+        """In base64, a bit for each row: whether every word is in its case or in one of these columns."""
+        count = len(self.runs.own) + len(self.runs.baselines)
+        if len(words := set(folded(text).split())) > MOST_WORDS:
+            raise usage(f"A search takes up to {MOST_WORDS} words.", "Use fewer.")
+        found = np.ones(len(self.runs.rows), bool)
+        for word in words:
+            holding = self._words.holding(word).reshape(-1, count + 1)
+            found &= np.logical_or.reduce([holding[:, n] for n in range(count + 1) if n == count or n in columns])
+        return base64.b64encode(np.packbits(found, bitorder="little").tobytes()).decode()
+
+    def close(self) -> None:
+        self._words.close()
+
+
+def _texts(views: CaseViews, runs: RunSet, cells: list[Cell | None]) -> Iterator[str]:
+    """What a search reads, as in embedded.js: a text for each column, and then the case's."""
+    case = views.of(runs, cells)
+    for trials in case.trials:
+        yield "\n".join(text for trial in trials if trial for text in _trial_texts(trial) if text)
+    yield "\n".join([case.id, case.expected or "", case.group or "", *case.tags, *(part.text for part in case.inputs)])
+
+
+def _trial_texts(trial: TrialView) -> Iterator[str | None]:
+    yield from (trial.output, trial.refusal, trial.error, trial.limit, trial.reasoning, *trial.tool_calls)
+    yield from (reason for *_, reason in trial.scores)
+    yield from (f"{passage.label}\n{passage.text}" for passage in trial.passages)
+
+
+class Choice(Struct, frozen=True):
+    """A whole sweep, or some runs from any sweeps."""
+
+    sweep: str | None = None
+    runs: tuple[str, ...] = ()
+
+
+class Opened:
+    """A choice of runs as it stood when it was read."""
+
+    def __init__(self, store: Store, sweeps: dict[str, list[str] | None]) -> None:
+        folders = [SweepFolder(store.root, sweep) for sweep in sweeps]
+        self.stamp = _stamp(folders)
+        reports = (Report(store, folder, sweeps[folder.id]) for folder in folders)
+        self.reports = sorted(reports, key=lambda report: report.plan.started_at)
+        self.sets = {runs.name: PagedRuns(runs) for runs in run_sets(self.reports)}
+
+    def is_current(self) -> bool:
+        return self.stamp == _stamp([report.state.sweep for report in self.reports])
+
+    def use_case(self, name: str) -> PagedRuns:
+        if name not in self.sets:
+            raise not_found("use case", name, self.sets, "Reload the page.")
+        return self.sets[name]
+
+    def close(self) -> None:
+        for runs in self.sets.values():
+            runs.close()
+
+
+def _stamp(sweeps: list[SweepFolder]) -> list[object]:
+    """Changes when any of the sweeps' files does, or a process takes one up or dies."""
+    found: list[object] = []
+    for sweep in sweeps:
+        with suppress(FileNotFoundError):
+            found += [(path.name, (stat := path.stat()).st_mtime_ns, stat.st_size) for path in sweep.folder.iterdir()]
+            found.append(sweep.is_running())
+    return found
+
+
+class OpenRuns:
+    """The latest few choices of runs."""
+
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self._kept: dict[Choice, Opened] = {}
+
+    def get(self, choice: Choice, fresh: bool = False) -> Opened:
+        """Without `fresh`, a sweep that is running stays as it was, to match the page that asks."""
+        found = self._kept.pop(choice, None)
+        if found and fresh and not found.is_current():
+            found.close()
+            found = None
+        if not found:
+            sweeps = self._sweeps(choice)
+            while len(self._kept) >= MOST_OPEN or self._kept_results() > MOST_KEPT_RESULTS:
+                self._kept.pop(next(iter(self._kept))).close()
+            found = Opened(self.store, sweeps)
+        self._kept[choice] = found
+        return found
+
+    def _kept_results(self) -> int:
+        return sum(report.state.total for opened in self._kept.values() for report in opened.reports)
+
+    def _sweeps(self, choice: Choice) -> dict[str, list[str] | None]:
+        if choice.sweep:
+            return {self.store.sweep(choice.sweep).id: None}
+        if not 0 < len(choice.runs) <= MOST_RUNS:
+            raise usage(f"Choose from 1 to {MOST_RUNS} runs.", "Tick them in the history.")
+        runs = [self.store.run(name) for name in choice.runs]
+        return {run.sweep or "": [other.id for other in runs] for run in runs}
+
+    def close(self) -> None:
+        while self._kept:
+            self._kept.popitem()[1].close()
