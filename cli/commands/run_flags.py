@@ -95,6 +95,7 @@ class GateFlags:
 class PlaceFlags:
     """How and where the calls are made: in a race, a batch job, a shard, a cluster or the background."""
 
+    stop_early: Annotated[bool, switch("--stop-early", "Stop once the baseline's verdict is clear.", GATES)] = False
     race: Annotated[bool, switch("--race", "Drop a run once another has beaten it.", PLACE)] = False
     within: Annotated[float | None, share("End the race once a run is this near the best.", PLACE)] = None
     batch: Annotated[bool, switch("--batch", "Use the provider's half-price batch API.", PLACE)] = False

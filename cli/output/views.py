@@ -76,6 +76,8 @@ def sweep(data: Any) -> None:
         terminal.say(error, "yellow")
     if data.get("next"):
         terminal.say(f"Next: {data['next']}", "dim")
+    elif any(run["status"] == "stopped" for run in runs):
+        terminal.say(f"Finish what was stopped: evals run --resume {data['sweep']}", "dim")
     elif failing := next((run for run in runs if run["failed"]), None):
         terminal.say(f"See failures: evals query results --run {failing['id']} --status fail", "dim")
     return None

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from evalsweep.orchestrator.analysis import baselines, changes, pairing, references
+from evalsweep.orchestrator.analysis import baselines, changes, pairing, references, stopping
 from evalsweep.orchestrator.analysis.baselines import LATEST, NONE, Baseline
 from evalsweep.orchestrator.analysis.references import Reference
 from evalsweep.orchestrator.analysis.rounding import ALPHA, NOISE, beside, counted, least_p_value
 from evalsweep.orchestrator.errors import EvalsError, Exit
 from evalsweep.orchestrator.records import variants
 from evalsweep.orchestrator.records.cases import digest
-from evalsweep.orchestrator.records.summaries import Gate, GateDetail, Metric, RunSummary
+from evalsweep.orchestrator.records.summaries import Gate, GateDetail, GateForecast, Metric, RunSummary
 from evalsweep.orchestrator.scoring.version import SCORING_VERSION
 from evalsweep.orchestrator.store.journal import Gated
 from evalsweep.orchestrator.store.state import SweepState
@@ -37,6 +37,7 @@ class _Check:
     fails: list[str] = field(default_factory=list)
     doubts: list[str] = field(default_factory=list)  # sentences on what else may have moved the score
     difference: "Difference | None" = None
+    forecast: GateForecast | None = None  # stands in for the checks of a run that was stopped early
     against: str = ""  # the baseline, in words
     tolerance: float = 0.0  # in the unit of what is tested
 
@@ -60,18 +61,25 @@ def decide(state: SweepState, warn: Callable[[str], None]) -> list[Gated]:
             warn(f"Run {run.id} ({variants.listed(run)}) was dropped from the race, so it is not gated.")
             continue
         checks.append(check := _Check(run, gate, tolerance=gate.tolerance))
-        if flaw := _flaw(run, gate):
+        check.forecast = None if run.errors else stopping.forecast_of(state.tallies[run.id])
+        if not check.forecast and (flaw := _flaw(run, gate)):
             check.note(False, flaw)
             continue
         if run.cached:
             warn(f"The gate of run {run.id} rests on cached replies ({run.cached:,}). Add --no-cache to call afresh.")
+        if check.forecast and (reference := found[position]):
+            check.detail, check.against = replace(check.forecast.detail), f"baseline {reference.name}"
+            check.note(check.forecast.passes, check.detail.reason)
+            _check_scoring(check, state, reference, warn)
+            continue
         if gate.fail_under is not None:
             _check_floor(check, state, gate.fail_under)
         _check_metrics(check, state.measured(run.id)[0])
         if reference := found[position]:
             _pair(check, state, reference, warn)
             _check_scoring(check, state, reference, warn)
-    _check_differences([check for check in checks if check.difference], warn)
+    forecasts = [check.forecast for check in checks if check.forecast]
+    _check_differences([check for check in checks if check.difference], forecasts, warn)
     return [check.outcome() for check in checks]
 
 
@@ -109,6 +117,12 @@ def _check_metrics(check: _Check, measured: dict[str, Metric]) -> None:
             check.note(holds, f"the run's {name} of {shown}{partial} is {within if holds else beyond} {limit:.12g}")
 
 
+def covers(baseline: Baseline, ids: list[str]) -> bool:
+    """Whether these cases are enough of the baseline's for a run to pass on."""
+    kept = sum(case in baseline.cases for case in ids)
+    return kept > 0 and 100 * kept >= LEAST_IN_COMMON * len(baseline.cases)
+
+
 def _pair(check: _Check, state: SweepState, reference: Reference, warn: Callable[[str], None]) -> None:
     from evalsweep.orchestrator.analysis.paired import Difference
 
@@ -120,13 +134,13 @@ def _pair(check: _Check, state: SweepState, reference: Reference, warn: Callable
         baseline = baselines.with_inferred_repeats(baseline, single_scores)
     before, after = pairing.with_checks([(baseline.cases, baseline.checks), (scores, checks)])
     ids, left_out = pairing.in_common([before, after])
-    kept = sum(case in baseline.cases for case in ids)
     by_name = reference.name != LATEST and not baseline.run.startswith(reference.name)
     check.against = f"baseline {reference.name if by_name else baseline.run}"
     check.detail = replace(
         check.detail, baseline=reference.name, baseline_run=baseline.run, cases=len(ids), left_out=left_out
     )
-    if not kept or 100 * kept < LEAST_IN_COMMON * len(baseline.cases):
+    if not covers(baseline, ids):
+        kept = sum(case in baseline.cases for case in ids)
         share = f"only {kept:,} of the {counted(len(baseline.cases), 'case')} of {check.against}"
         why = pairing.listed_reasons(left_out)
         check.note(False, f"{share} can be compared, which is under {LEAST_IN_COMMON}% ({why})")
@@ -211,17 +225,20 @@ def _how_to_remake(run: RunSummary, reference: Reference, repeat: int) -> str:
     return f"Remake the baseline with {first}, then `evals baseline set --run latest {flags}`."
 
 
-def _check_differences(checks: list[_Check], warn: Callable[[str], None]) -> None:
+def _check_differences(checks: list[_Check], forecasts: list[GateForecast], warn: Callable[[str], None]) -> None:
+    """`forecasts` are of the runs that stopped early, which count in the correction as they would likely have ended."""
     if not checks:
         return
     from evalsweep.orchestrator.analysis.significance import holm_tarone
 
     differences = [check.difference for check in checks if check.difference]
     least = [difference.least_p_value for difference in differences]
-    corrected = holm_tarone([difference.p_value for difference in differences], least)
+    least += [min(forecast.p_value, least_p_value(forecast.moved)) for forecast in forecasts]
+    p_values = [difference.p_value for difference in differences] + [forecast.p_value for forecast in forecasts]
+    corrected = holm_tarone(p_values, least)[: len(checks)]
     tests = max(1, sum(p_value < ALPHA for p_value in least))
     for check, difference, p_value in zip(checks, differences, corrected, strict=True):
-        if len(checks) > 1:
+        if len(least) > 1:
             check.detail.p_holm = p_value
         _check_drop(check, difference, p_value, tests)
         _check_limits(check, difference)

@@ -78,6 +78,7 @@ class Options(TypedDict, total=False):
     metric: Names | None
     at_least: Mapping[str, float] | Literal["none"] | None
     at_most: Mapping[str, float] | Literal["none"] | None
+    stop_early: bool
     race: bool
     within: float | None
     batch: bool

@@ -20,6 +20,7 @@ _EXCLUSIVE = (
     ("fast", "thorough"),
     ("race", "batch"),
     ("race", "shard"),
+    *(("stop_early", other) for other in ("race", "batch", "shard", "only_failed")),
     ("batch", "cluster"),
 )
 Amount = Annotated[float, Meta(gt=0, le=1e300)]
@@ -64,6 +65,7 @@ class RunOptions(Struct, frozen=True, kw_only=True):
     metric: list[str] | None = None
     at_least: dict[str, float] | Literal["none"] | None = None
     at_most: dict[str, float] | Literal["none"] | None = None
+    stop_early: bool = False
     race: bool = False
     within: Share | None = None
     batch: bool = False

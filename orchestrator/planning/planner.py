@@ -9,7 +9,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from evalsweep.orchestrator.analysis import gate_setup
+from evalsweep.orchestrator.analysis import gate_setup, stopping
 from evalsweep.orchestrator.errors import EvalsError, usage
 from evalsweep.orchestrator.planning import selection, settings
 from evalsweep.orchestrator.planning.options import GATE_FLAGS, RunOptions
@@ -63,6 +63,7 @@ class Planner:
             pace=settings.limits(self.models, options),
             race=options.race,
             within=options.within,
+            stop_early=options.stop_early,
             batch=options.batch,
             shard=options.shard_numbers(),
             scoring=SCORING_VERSION,
@@ -245,6 +246,8 @@ class Planner:
             self.plan.format = formats.NEWEST
         if not self.is_tryout:
             gate_setup.attach(self.plan, self.workspace, self.store, self.options.given(GATE_FLAGS))
+        if self.plan.stop_early:
+            stopping.check(self.plan)
         self.draft.save(self.plan)
         gate_setup.check_metrics(self.draft, self.workspace)
         gate_setup.warn_if_too_small(self.draft, self.warn)

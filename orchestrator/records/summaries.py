@@ -56,7 +56,7 @@ class GateForecast(Struct):
     """What a gate would all but certainly say of the whole run, judged from the cases that it stopped after."""
 
     passes: bool
-    detail: GateDetail  # of those cases, with clauses as its `reason`
+    detail: GateDetail  # of those cases, with a clause as its `reason`
     p_value: float  # the likeliest of the whole run, which counts in the correction of other gated runs
     moved: int  # likewise, the cases or groups whose score would change
     gate: str  # a digest of the gate and the baseline, as it holds for no others

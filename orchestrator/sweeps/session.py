@@ -41,6 +41,7 @@ from evalsweep.orchestrator.workspace.formats.parsing import read_text
 from evalsweep.providers.secrets.keys import Keys
 
 if TYPE_CHECKING:
+    from evalsweep.orchestrator.execution.early_stop import EarlyStop
     from evalsweep.orchestrator.execution.race import Race
 
 TICK, PROGRESS_EVERY, SAVE_EVERY = 0.05, 0.55, 0.5  # seconds
@@ -183,7 +184,7 @@ class Session:
         return endings.shortfall(self.scheduler)
 
     def _scheduler(self, engine: Engine, grader: Grader, toolbox: Toolbox) -> Scheduler:
-        """Where each way of running plugs in: batch jobs as the source, a race as a rule, and the cap as a stop."""
+        """Where each way of running plugs in: batch jobs as the source, early ends as rules, the cap as a stop."""
         early = self._early_end()
         source: TrialSource = PendingTrials(self.state, engine, early.order if early else None)
         if self.plan.batch:
@@ -203,12 +204,16 @@ class Session:
         engine.budget.on_run_out.append(lambda: scheduler.stop_calling(endings.over_budget(self.state)))
         return scheduler
 
-    def _early_end(self) -> "Race | None":
+    def _early_end(self) -> "Race | EarlyStop | None":
         """The rule that may end runs before their last case. It also sets the order of the cases."""
         if self.plan.race:
             from evalsweep.orchestrator.execution.race import Race
 
             return Race(self.state)
+        if self.plan.stop_early:
+            from evalsweep.orchestrator.execution.early_stop import EarlyStop
+
+            return EarlyStop(self.state, self.events.warn)
         return None
 
     def _write(self, entry: journal.Entry) -> None:

@@ -1,0 +1,174 @@
+"""Stops a gated run once the verdict of the whole run is all but certain."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable
+
+import numpy as np
+
+from evalsweep.orchestrator.analysis import gates, pairing, references, stopping
+from evalsweep.orchestrator.analysis.baselines import Baseline
+from evalsweep.orchestrator.analysis.forecast import Forecaster, Outlook
+from evalsweep.orchestrator.analysis.references import Reference
+from evalsweep.orchestrator.analysis.rounding import NOISE, rounded
+from evalsweep.orchestrator.analysis.significance import Floats
+from evalsweep.orchestrator.execution.ordering import CaseWatch, Lead, Progress, case_order
+from evalsweep.orchestrator.records.summaries import Gate, GateDetail, GateForecast
+from evalsweep.orchestrator.store.journal import Stopped
+from evalsweep.orchestrator.store.state import SweepState
+from evalsweep.orchestrator.store.tally import ERROR, PENDING
+
+LEAD = Lead(8, 1 / 10)
+
+
+class GatedRun:
+    """One run on its way to a verdict, with no I/O. A case is known by its place in the order."""
+
+    def __init__(self, forecaster: Forecaster, repeat: int = 1) -> None:
+        self.forecaster, self.cases, self.lead = forecaster, len(forecaster.before), LEAD.for_repeats(repeat)
+        self.progress, self.looks = Progress(self.cases), forecaster.looks()
+        self.only_checked = np.zeros(self.cases, bool)
+
+    @property
+    def limit(self) -> int:
+        """Places under this may start."""
+        return max(self.looks[0], self.progress.reach(self.lead)) if self.looks else self.cases
+
+    def finish(self, place: int, score: float) -> None:
+        self.progress.finish(place, score)
+        if math.isnan(score) and not math.isnan(self.forecaster.before[place]):
+            self.run_whole()
+
+    def run_whole(self) -> None:
+        """For a run with an error or a case that lost its score, either of which may decide its gate."""
+        self.looks.clear()
+
+    def look(self) -> tuple[int, Outlook] | None:
+        """The first look that is due and settles the verdict: its number of cases, and what they foretell."""
+        while self.looks and self.looks[0] <= self.progress.unbroken:
+            after = self.scores(cases := self.looks.pop(0))
+            if outlook := self.forecaster.outlook(after, np.where(self.only_checked[:cases], np.nan, after)):
+                self.looks.clear()
+                return cases, outlook
+        return None
+
+    def scores(self, cases: int) -> Floats:
+        return np.array(self.progress.scores[:cases])
+
+
+class EarlyStop:
+    """The scheduler's rule for `--stop-early`. Like a race, it holds nothing that the state can't give back."""
+
+    def __init__(self, state: SweepState, warn: Callable[[str], None]) -> None:
+        self.state, self.plan, self.warn = state, state.plan, warn
+        self._orders: dict[int, list[int]] = {}
+        self._runs: dict[str, tuple[GatedRun, CaseWatch, GateDetail]] = {}
+        self._tests = sum(bool(self.plan.use_cases[run.use_case].baseline) for run in self.plan.runs)
+        for position, use_case in enumerate(self.plan.use_cases):
+            if use_case.gate and (reference := references.of(use_case)):
+                self._enter(position, use_case.gate, reference)
+
+    def order(self, use_case: int) -> list[int] | range:
+        return self._orders.get(use_case) or range(self.plan.use_cases[use_case].cases)
+
+    def _enter(self, position: int, gate: Gate, reference: Reference) -> None:
+        order, starts = self._whole_groups(position, reference)
+        self._orders[position] = order
+        for tally in self.state.tallies.values():
+            if tally.run.use_case != position or tally.stop or tally.reopened or PENDING not in tally.status:
+                continue
+            baseline = reference.for_run(tally.run)
+            before, left_out = self._baseline_scores(tally.run.id, baseline)
+            if before is None:
+                self.warn(f"Run {tally.run.id} can't stop early, as too few of its baseline's cases can be compared.")
+                continue
+            run = GatedRun(Forecaster(gate, before[order], np.array(starts), self._tests), self.plan.repeat)
+            if not run.looks:
+                name = self.plan.use_cases[position].name
+                self.warn(f"'{name}' has too few {'groups' if len(starts) < len(order) else 'cases'} to stop early.")
+            detail = GateDetail(
+                "", fail_under=gate.fail_under, baseline=reference.name, baseline_run=baseline.run, left_out=left_out
+            )
+            self._runs[tally.run.id] = run, (watch := CaseWatch(tally, order)), detail
+            for place in watch.finished():
+                _finish(run, watch, place)
+
+    def _whole_groups(self, position: int, reference: Reference) -> tuple[list[int], list[int]]:
+        """The cases' positions, with groups shuffled whole as the test takes them, and the place where each starts."""
+        known = {case_id: case.group for run in reference.runs for case_id, case in run.cases.items() if case.group}
+        groups = [case.group or known.get(case.id) for _, case in self.state.sweep.cases(position)]
+        members = defaultdict(list)
+        for at, cluster in enumerate(pairing.cluster_numbers(groups)):
+            members[cluster].append(at)
+        order: list[int] = []
+        starts = []
+        for cluster in case_order(len(members)):
+            starts.append(len(order))
+            order += members[cluster]
+        return order, starts
+
+    def _baseline_scores(self, run: str, baseline: Baseline) -> tuple[Floats | None, dict[str, int]]:
+        """By position, with NaN for a case that can't be compared, and the number of those for each reason.
+        None if they are too many for the gate to pass."""
+        known = {**baseline.cases, **baseline.checks}
+        own = pairing.case_scores(self.state, run)
+        for case in own.values():
+            case.gap = None
+        ids, left_out = pairing.in_common([known, own])
+        if not gates.covers(baseline, ids):
+            return None, left_out
+        paired = set(ids)
+        return np.array([known[case].score if case in paired else np.nan for case in own]), left_out
+
+    def may_start(self, run: str, trial: int) -> bool:
+        if run not in self._runs:
+            return True
+        gated, watch, _ = self._runs[run]
+        return watch.place(trial) < gated.limit
+
+    def observe(self, run: str, trial: int) -> list[Stopped]:
+        if run not in self._runs:
+            return []
+        gated, watch, detail = self._runs[run]
+        if watch.tally.status[trial] == ERROR:
+            gated.run_whole()
+        if watch.completes(trial):
+            _finish(gated, watch, watch.place(trial))
+        if not (settled := gated.look()):
+            return []
+        cases, outlook = settled
+        use_case = self.plan.use_cases[watch.tally.run.use_case]
+        self._describe(detail, gated.scores(cases) - gated.forecaster.before[:cases], watch)
+        detail.reason = _in_words(outlook, gated.forecaster.gate, cases, use_case.cases, detail)
+        forecast = GateForecast(
+            not outlook.fails, detail, outlook.p_value, outlook.moved, stopping.gate_digest(use_case)
+        )
+        return [Stopped(run, cases, forecast)]
+
+    def _describe(self, detail: GateDetail, differences: Floats, watch: CaseWatch) -> None:
+        """It gets no p-value or interval: they would take no account of the run having stopped where it did."""
+        regressed = np.flatnonzero(differences < -NOISE)
+        first = sorted(watch.order[place] for place in regressed.tolist())[:5]
+        detail.cases = int(np.count_nonzero(~np.isnan(differences)))
+        detail.delta = rounded(round(float(np.nansum(differences)) / max(1, detail.cases), 12))
+        detail.improved, detail.regressed = int((differences > NOISE).sum()), len(regressed)
+        detail.regressed_cases = [case.id for _, case in self.state.sweep.cases(watch.tally.run.use_case, first)]
+
+
+def _finish(run: GatedRun, watch: CaseWatch, place: int) -> None:
+    run.only_checked[place] = watch.is_only_checked(place)
+    run.finish(place, watch.score(place))
+
+
+def _in_words(outlook: Outlook, gate: Gate, cases: int, total: int, detail: GateDetail) -> str:
+    against, would = f"baseline {detail.baseline}", "the whole run would all but certainly"
+    beyond = f", by more than the tolerance of {gate.tolerance:g}" * bool(gate.tolerance)
+    why = {
+        None: f"{would} pass against {against}",
+        "baseline": f"{would} be significantly worse than {against}{beyond}",
+        "strict": f"a case of {against} regressed, and the gate is strict",
+        "require_noninferior": f"{would} not rule out a drop of {gate.require_noninferior}",
+        "fail_under": f"{would} score under {gate.fail_under}",
+    }[outlook.fails]
+    so_far = f"{detail.delta:+.3g} so far: {detail.regressed:,} regressed, {detail.improved:,} improved"
+    return f"stopped after {cases:,} of {total:,} cases, as {why} ({so_far})"
