@@ -23,7 +23,7 @@ SWEEP_FIELDS = (
 STREAM_FIELDS = f"type {SWEEP_FIELDS} {RUN_FIELDS} {RESULT_FIELDS}"
 PREVIEW_FIELDS = (
     "total calls cache_hits input_tokens output_tokens worst_cost_usd most_calls most_cost_usd seconds models warnings"
-    " settings request"
+    " power settings request"
 )
 
 
@@ -101,7 +101,7 @@ def _preview(data: Any) -> None:
     for name, label in (("models", "model"), ("settings", "setting")):
         shown[name] = [{label: key, **_with_ranges(fields)} for key, fields in data.get(name, {}).items()]
     columns = ("model", "calls", "cache_hits", "cost_usd", "seconds", "basis")
-    request, warnings = shown.pop("request", None), shown.pop("warnings", ())
+    request, warnings, power = shown.pop("request", None), shown.pop("warnings", ()), shown.pop("power", ())
     shown |= {name: "unknown" for name in ("cost_usd", "worst_cost_usd") if shown.get(name, 0) is None}
     terminal.show(shown, columns, "models", whole=True)
     if "most_calls" in data:
@@ -110,6 +110,10 @@ def _preview(data: Any) -> None:
             " Tokens and seconds are for the fewest.",
             "dim",
         )
+    for gate in power:
+        terminal.say(f"\n{gate['use_case']}: {gate['note']}")
+        if "basis" in gate:
+            terminal.say(f"Basis: {gate['basis']}.", "dim")
     for warning in warnings:
         terminal.say(f"\n{warning}", "yellow")
     if request:

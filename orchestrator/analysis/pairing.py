@@ -123,6 +123,14 @@ def in_common(runs: Sequence[Scores], gaps: Sequence[str] = REASONS) -> tuple[li
     return ids, {reason: left_out[reason] for reason in REASONS if left_out[reason]}
 
 
+def comparable_when_whole(state: SweepState, run: str, other: Scores) -> tuple[Scores, list[str], dict[str, int]]:
+    """The cases of a run that has yet to end, and what `in_common` would say of them once all are scored."""
+    own = case_scores(state, run)
+    for case in own.values():
+        case.gap = None
+    return own, *in_common([other, own])
+
+
 def scored_sets(runs: Sequence[Scores]) -> list[set[int]]:
     """For each run, a number for each case that it scored. An edited case has another number than its namesake."""
     versions: dict[str, list[tuple[CaseScore, int]]] = {}

@@ -102,7 +102,8 @@ class Sweep:
             if estimate.most_calls and estimate.most_calls > estimate.calls:
                 calls += f" to {estimate.most_calls:,}"
                 cost += f" to {wording.money(estimate.most_cost_usd)}" if estimate.most_cost_usd else ""
-            return [f"Dry run: {calls} calls, {estimate.cache_hits:,} cached, cost {cost}"]
+            notes = [f"{gate.use_case}: {gate.note}" for gate in estimate.power]
+            return [f"Dry run: {calls} calls, {estimate.cache_hits:,} cached, cost {cost}", *notes]
         cost = f"at least {wording.money(self.known_cost_usd)}" if self.known_cost_usd else wording.money(self.cost_usd)
         user = wording.spent_on(None, sum(run.user_cost_usd or 0.0 for run in self.runs))
         facts = [f"Sweep {self.id}, " + (f"cost {cost}{user}" if self.runs else self.status)]

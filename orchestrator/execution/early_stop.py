@@ -111,10 +111,7 @@ class EarlyStop:
         """By position, with NaN for a case that can't be compared, and the number of those for each reason.
         None if they are too many for the gate to pass."""
         known = {**baseline.cases, **baseline.checks}
-        own = pairing.case_scores(self.state, run)
-        for case in own.values():
-            case.gap = None
-        ids, left_out = pairing.in_common([known, own])
+        own, ids, left_out = pairing.comparable_when_whole(self.state, run, known)
         if not gates.covers(baseline, ids):
             return None, left_out
         paired = set(ids)

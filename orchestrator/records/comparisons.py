@@ -120,6 +120,27 @@ class JudgedComparison(Struct, omit_defaults=True, kw_only=True):
     differences: dict[str, SettingChange] = {}
 
 
+class SmallerDrop(Struct):
+    """A drop that a suite is too small for, with the cases in all that would find it and what a sweep of them costs."""
+
+    drop: float
+    cases_needed: int
+    cost_usd: float | None  # with nothing from the cache
+
+
+class GatePower(Struct, omit_defaults=True, kw_only=True):
+    """The drop from a baseline that a use case's gate would find four times in five."""
+
+    use_case: str
+    baseline_run: str
+    cases: int  # that can be compared
+    detectable: float | None  # None if not even the greatest drop would be found so often
+    detectable_at_best: float | None = None  # if no case moves by chance
+    basis: str | None = None  # how much cases are taken to move by chance
+    smaller: list[SmallerDrop] = []
+    note: str  # the same in words
+
+
 class Regression(Struct, omit_defaults=True, kw_only=True):
     """A case that scored lower in B than in A. With repeats, A's best output stands beside B's worst."""
 

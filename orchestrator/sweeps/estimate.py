@@ -1,6 +1,8 @@
 """What a sweep would do and cost, for --dry-run and --explain. It calls no model."""
 
 import math
+from collections.abc import AsyncIterator
+from dataclasses import replace
 from contextlib import aclosing, suppress
 from statistics import fmean
 from typing import Any, NoReturn
@@ -8,6 +10,9 @@ from typing import Any, NoReturn
 import msgspec
 from msgspec import Struct
 
+from evalsweep.orchestrator.analysis import references
+from evalsweep.orchestrator.records.comparisons import GatePower
+from evalsweep.orchestrator.store.queries import Store
 from evalsweep.orchestrator.calls import pricing
 from evalsweep.orchestrator.calls.pacing.concurrency import FIRST_SIZE
 from evalsweep.orchestrator.calls.requests import request_for
@@ -31,6 +36,7 @@ from evalsweep.providers.secrets.keys import Keys
 
 ASSUMED_OUTPUT_TOKENS, ASSUMED_SECONDS = 200, 2.0
 ASSUMED_BETWEEN = 200  # tokens of a tool's result or a user's turn
+PRICED_CASES = 500
 LONGEST_TOKEN = 8  # bytes, for the worst that an answer can add to a judge's prompt
 
 
@@ -80,6 +86,7 @@ class Estimate(Struct, omit_defaults=True):
     warnings: list[str]
     most_calls: int | None = None
     most_cost_usd: float | None = None
+    power: list[GatePower] = []  # what each use case's baseline gate can detect
     settings: Json | None = None  # with `explain`: each one's value and source
     request: Json | None = None  # with `explain`: the first that would be sent
 
@@ -102,6 +109,7 @@ async def estimate(state: SweepState, keys: Keys, options: RunOptions, sources: 
         for name in dict.fromkeys(run.model for run in plan.runs):
             async for trial in PendingTrials(state, engine)(name):
                 await counter.add(trial)
+        power = [] if options.resume else [found async for found in _power(state, engine, resources, notes)]
     has_range = any(plan.use_cases[run.use_case].multi_step for run in plan.runs if not run.source)
     models = {name: load.estimate(has_range) for name, load in counter.loads.items()}
 
@@ -122,6 +130,7 @@ async def estimate(state: SweepState, keys: Keys, options: RunOptions, sources: 
         ],
         models=models,
         warnings=notes,
+        power=power,
         **(_explanation(state, sources) if options.explain else {}),
     )
 
@@ -245,6 +254,31 @@ class _CallCounter:
         if worst and bound and load.spec.price:
             worst += pricing.usage_cost(load.spec.price, Usage(LONGEST_TOKEN * bound, 0))
         load.add(request, worst and 2 * worst)  # one that gives no verdict is asked again
+
+
+async def _power(state: SweepState, engine: Engine, resources: Resources, notes: list[str]) -> AsyncIterator[GatePower]:
+    """For each use case and baseline. Runs that share both differ in nothing that is known yet."""
+    for position, use_case in enumerate(state.plan.use_cases):
+        if reference := references.of(use_case):
+            from evalsweep.orchestrator.analysis import power
+
+            store, usd = Store(state.sweep.root, notes.append), await _price_of_a_case(state, engine, resources, position)
+            runs = (run for run in reversed(state.plan.runs) if run.use_case == position)
+            for run in {reference.for_run(run).run: run for run in runs}.values():
+                yield power.of_gate(state, run, reference.for_run(run), store, usd)
+
+
+async def _price_of_a_case(state: SweepState, engine: Engine, resources: Resources, use_case: int) -> float | None:
+    """For all its runs, repeats and judges, from an even sample of the cases. A new case is in no cache."""
+    cases, counter = state.plan.use_cases[use_case].cases, _CallCounter(state, engine, resources)
+    sample = range(0, cases, math.ceil(cases / PRICED_CASES))
+    pending = PendingTrials(state, engine, lambda position: sample if position == use_case else ())
+    for model in dict.fromkeys(run.model for run in state.plan.runs if not run.source):
+        async for trial in pending(model):
+            await counter.add(replace(trial, hit=None))
+    loads = [load for load in counter.loads.values() if load.calls]
+    usd = sum(load.cost for load in loads) / len(sample)
+    return usd if loads and not math.isnan(usd) else None
 
 
 def _explanation(state: SweepState, sources: Json) -> Json:
