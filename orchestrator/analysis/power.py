@@ -89,13 +89,18 @@ def of_gate(state: SweepState, run: RunPlan, baseline: Baseline, store: Store, u
         share = f"under {gates.LEAST_IN_COMMON}% of the baseline's cases"
         found.note = f"The gate would fail whatever the scores, as {share} can be compared."
         return found
+    if use_case.gate.metric:
+        found.note = f"What the gate can detect is worked out only for the score, and it tests {use_case.gate.metric}."
+        return found
     groups = pairing.groups_of([baseline.cases, own], ids)
     tests = sum(bool(plan.use_cases[one.use_case].baseline) for one in plan.runs)
     design = Design.of([baseline.cases[case].score for case in ids], groups, use_case.gate.tolerance, tests)
     found.basis = f"{REDRAWN:.0%} of the cases are as good as drawn afresh, assumed"
     if seen := _noise_seen(store, use_case.name, plan.model_name(run), baseline):
         design, found.basis = replace(design, noise=seen[1]), f"cases move by chance as they did in run {seen[0]}"
-    found.detectable, found.detectable_at_best = (one.detectable(len(ids)) for one in (design, replace(design, noise=0)))
+    found.detectable, found.detectable_at_best = (
+        one.detectable(len(ids)) for one in (design, replace(design, noise=0))
+    )
     if (room := (found.detectable or design.score) - design.tolerance) > 0:
         for drop in (design.tolerance + float(f"{room / part:.2g}") for part in (2, 4)):
             cases = design.cases_for(drop)

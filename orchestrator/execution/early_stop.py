@@ -77,7 +77,7 @@ class EarlyStop:
         for tally in self.state.tallies.values():
             if tally.run.use_case != position or tally.stop or tally.reopened or PENDING not in tally.status:
                 continue
-            baseline = reference.for_run(tally.run)
+            baseline = reference.for_run(tally.summary(running=True))
             before, left_out = self._baseline_scores(tally.run.id, baseline)
             if before is None:
                 self.warn(f"Run {tally.run.id} can't stop early, as too few of its baseline's cases can be compared.")

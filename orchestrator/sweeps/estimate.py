@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import AsyncIterator
-from dataclasses import replace
 from contextlib import aclosing, suppress
+from dataclasses import replace
 from statistics import fmean
 from typing import Any, NoReturn
 
@@ -11,8 +11,6 @@ import msgspec
 from msgspec import Struct
 
 from evalsweep.orchestrator.analysis import references
-from evalsweep.orchestrator.records.comparisons import GatePower
-from evalsweep.orchestrator.store.queries import Store
 from evalsweep.orchestrator.calls import pricing
 from evalsweep.orchestrator.calls.pacing.concurrency import FIRST_SIZE
 from evalsweep.orchestrator.calls.requests import request_for
@@ -24,11 +22,13 @@ from evalsweep.orchestrator.execution.pending import PendingTrials
 from evalsweep.orchestrator.execution.steps import Trial
 from evalsweep.orchestrator.planning.options import RunOptions
 from evalsweep.orchestrator.records.agents import MAX_STEPS
+from evalsweep.orchestrator.records.comparisons import GatePower
 from evalsweep.orchestrator.records.results import Answer
 from evalsweep.orchestrator.scoring.base import Scorer, ScorerError, ScoringContext
 from evalsweep.orchestrator.scoring.grader import scorers_for
 from evalsweep.orchestrator.scoring.resources import Resources
 from evalsweep.orchestrator.store.journal import Replied, UserSaid
+from evalsweep.orchestrator.store.queries import Store
 from evalsweep.orchestrator.store.state import SweepState
 from evalsweep.orchestrator.sweeps import session
 from evalsweep.providers.records import Json, Message, Reply, Request, Usage
@@ -262,10 +262,11 @@ async def _power(state: SweepState, engine: Engine, resources: Resources, notes:
         if reference := references.of(use_case):
             from evalsweep.orchestrator.analysis import power
 
-            store, usd = Store(state.sweep.root, notes.append), await _price_of_a_case(state, engine, resources, position)
-            runs = (run for run in reversed(state.plan.runs) if run.use_case == position)
-            for run in {reference.for_run(run).run: run for run in runs}.values():
-                yield power.of_gate(state, run, reference.for_run(run), store, usd)
+            usd = await _price_of_a_case(state, engine, resources, position)
+            tallies = [tally for tally in state.tallies.values() if tally.run.use_case == position]
+            held = [(tally.run, reference.for_run(tally.summary(running=False))) for tally in tallies]
+            for run, baseline in {baseline.run: (run, baseline) for run, baseline in reversed(held)}.values():
+                yield power.of_gate(state, run, baseline, Store(state.sweep.root, notes.append), usd)
 
 
 async def _price_of_a_case(state: SweepState, engine: Engine, resources: Resources, use_case: int) -> float | None:

@@ -7,7 +7,7 @@ from functools import cache
 import numpy as np
 
 from evalsweep.orchestrator.analysis.paired import Difference
-from evalsweep.orchestrator.execution.heats import PlainHeat
+from evalsweep.orchestrator.execution.heats import Heat, PlainHeat
 from evalsweep.orchestrator.intervals import score_interval
 
 SIZES = (20, 50, 200)
@@ -96,16 +96,19 @@ def drops_caught(cases: int, rounds: int) -> float:
     return sum(difference(pass_fail, random, 0.8, 0.7, cases).verdict == "worse" for _ in range(rounds)) / rounds
 
 
-def race(scores: np.ndarray, groups: list[str | None]) -> tuple[int, set[int]]:
-    """The calls made and the runs dropped, where every run starts all that it may before any reply comes."""
-    runs, rows = [str(run) for run in range(len(scores))], scores.tolist()
-    heat, started = PlainHeat(runs, groups), dict.fromkeys(runs, 0)
-    while (first := min(heat.live[run].done for run in heat.live)) < heat.cases:
+def race(heat: Heat, scores: np.ndarray) -> tuple[int, set[int]]:
+    """The calls made and the runs dropped, where every run starts all that it may before any reply comes.
+
+    The heat's runs are named by their rows."""
+    rows, started = scores.tolist(), dict.fromkeys(heat.live, 0)
+    for place in range(heat.cases):
         started |= dict.fromkeys(heat.live, min(heat.limit(next(iter(heat.live))), heat.cases))
-        for run in list(heat.live):
-            heat.finish(run, first, rows[int(run)][first])
+        for run in heat.live:
+            heat.finish(run, place, rows[int(run)][place])
         heat.drops(started)
-    return sum(started.values()), {int(run) for run in runs if run not in heat.live}
+        if heat.winner:
+            break
+    return sum(started.values()), {int(run) for run in started if run not in heat.live}
 
 
 def races(kind: Kind, scores: Sequence[float], cases: int, rounds: int) -> tuple[float, float]:
@@ -114,7 +117,8 @@ def races(kind: Kind, scores: Sequence[float], cases: int, rounds: int) -> tuple
     for _ in range(rounds):
         table, groups = kind(random, scores, cases)
         order = random.permutation(cases)
-        made, dropped = race(table[:, order], [groups[position] for position in order])
+        heat = PlainHeat([str(run) for run in range(len(scores))], [groups[position] for position in order])
+        made, dropped = race(heat, table[:, order])
         calls += made
         wrong += any(math.isclose(scores[run], max(scores)) for run in dropped)
     return calls / (rounds * len(scores) * cases), wrong / rounds

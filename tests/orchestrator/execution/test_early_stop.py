@@ -1,11 +1,14 @@
 import threading
 import xml.etree.ElementTree as xml
 
+import numpy as np
 import pytest
 
 import evalsweep
 from evalsweep.orchestrator.execution.ordering import case_order
+from tests.support import samples
 from tests.support.scripted import rows, script
+from tests.support.stops import GatedPair
 
 CASES = 200
 OLD = range(0, CASES, 2)  # the baseline's failures
@@ -127,8 +130,29 @@ def test_a_sweep_that_was_cut_short_still_stops_early_when_resumed(evals, server
     assert evals("run --resume latest --max-cost 5 --summary", status=3).run["status"] == "stopped"
 
 
-@pytest.mark.parametrize("flags", ["--race", "--batch", "--shard 1/2", "--only-failed latest", "--baseline none"])
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--race",
+        "--batch",
+        "--shard 1/2",
+        "--only-failed latest",
+        "--baseline none",
+        "--at-least pass_rate=0.5",
+        "--metric pass_rate",
+    ],
+)
 def test_what_it_cannot_honour_is_refused_before_any_call(evals, server, flags):
     with_baseline(evals, server, cases=4)
     assert "--stop-early" in evals.fails(f"{GATED} --model old --no-cache {flags}", code="usage")["error"]
     assert not server.seen
+
+
+@pytest.mark.parametrize("kind", samples.KINDS)
+def test_the_verdict_is_nearly_always_the_whole_runs(kind):
+    random, outcomes = np.random.RandomState(1), []
+    for after in np.linspace(0.5, 0.8, 10):
+        (old, new), groups = kind(random, [0.7, after], 1000 if kind is samples.grouped else 300)
+        outcomes.append(GatedPair(old, new, groups).stop_early(random))
+    calls, wrong = np.sum(outcomes, axis=0)
+    assert (calls / 10 < 0.65, wrong <= 1) == (True, True)

@@ -1,13 +1,17 @@
 import math
 import random
+import threading
 
+import numpy as np
 import pytest
 
-from evalsweep.orchestrator.execution.heats import PlainHeat
+from evalsweep.orchestrator.execution.heats import PlainHeat, WithinHeat
 from evalsweep.orchestrator.execution.ordering import case_order
 from tests.support import samples as simulated
+from tests.support.driver import until
 from tests.support.scripted import compare, rows, run_all, script
 from tests.support.server import refusal
+from tests.support.stops import within_race
 
 ALL = range(1000)
 
@@ -138,3 +142,80 @@ def test_a_tie_is_seldom_broken(kind, models):
 def test_a_race_of_one_says_so(evals):
     evals.use_case(2)
     assert "only one run" in evals("run --use-case u --model echo --race").warnings[0]
+
+
+def test_within_ends_the_race_names_the_winner_and_counts_the_dollars(evals, server):
+    evals.use_case(200)
+    priced = {name: {"price": {"input": 100, "output": 200}} for name in ("good", "twin", "bad")}  # $0.002 a call
+    script(evals, server, settings=priced, bad=ALL, good=[], twin=[])
+    data = evals("run --use-case u --all-models --race --within 0.2 --summary").data
+    (winner,) = (run for run in data["runs"] if run["status"] != "dropped")
+    assert (data["winner"], winner["status"], winner["partial"], winner["failed"]) == (winner["id"], "stopped", True, 0)
+    assert data["saved_calls"] == 600 - len(server.seen) > 400
+    assert data["saved_usd"] == pytest.approx(0.002 * data["saved_calls"])
+    assert "more than 0.2 above" in data["races"][0]["shown"] in evals("report --format markdown").out.replace("\\", "")
+    assert evals("sweep show --id latest").data["winner"] == winner["id"]
+    resumed = evals("run --resume latest --summary").data
+    assert (resumed["winner"], max(run["passed"] for run in resumed["runs"])) == (winner["id"], 200)
+    evals.fails("run --use-case u --all-models --within 0.2", code="usage")
+
+
+def test_a_gated_winner_is_run_whole_and_each_use_case_has_its_own(evals):
+    for name in ("one", "two"):
+        evals.use_case(60, name, **({"gate": {"fail_under": 0.9}} if name == "one" else {}))
+        evals.write(f"use-cases/{name}/prompts/v2.txt", "not {{ input }}")
+    data = evals("run --all-use-cases --model echo --all-prompts --race --within 0.02 --summary").data
+    assert [run["status"] for run in data["runs"]] == ["passed", "dropped", "stopped", "dropped"]
+    assert [race["winner"] for race in data["races"]] == [run["id"] for run in data["runs"][::2]]
+    assert (data["runs"][0]["gate"], "winner" in data) == ("passed", False)
+
+
+def test_no_run_wins_over_one_whose_cases_are_errors_until_they_are_resumed(evals, server):
+    evals.use_case(60)
+    script(evals, server, fair=range(0, 60, 2), best=[], broken={"best": case_order(60)[4:]})
+    assert "winner" not in evals("run --use-case u --all-models --race --within 0.02", status=2).data
+    script(evals, server, fair=range(0, 60, 2), best=[])
+    data = evals("run --resume latest --summary").data
+    assert [run["model"] for run in data["runs"] if run["id"] == data["winner"]] == ["best"]
+
+
+@pytest.mark.parametrize("flags", ["--race", "--race --within 0.02"])
+def test_a_model_that_does_not_answer_holds_up_no_drop_among_the_others(evals, server, flags):
+    """The drop takes more cases than a run may be ahead by."""
+    evals.use_case(160)
+    script(evals, server, good=[], bad=range(0, 160, 4), slow=ALL)
+    answer, dropped = server.respond, threading.Event()
+    server.respond = lambda seen: (seen.body["model"] == "slow" and dropped.wait(), answer(seen))[1]
+    process = evals.start(f"run --use-case u --all-models --summary {flags}")
+    try:
+        until(lambda: any(b'"dropped"' in path.read_bytes() for path in evals.root.glob(".evals/sweeps/s*/journal*")))
+    finally:
+        dropped.set()
+    assert [run["status"] == "dropped" for run in evals.finish(process).data["runs"]] == [False, True, True]
+
+
+def test_quick_runs_wait_for_a_slow_one_that_is_about_to_beat_them():
+    heat = PlainHeat(["a", "b", "slow"], [None] * 1000)
+    for place in range(100):
+        heat.finish("a", place, 0.0), heat.finish("b", place, 0.0)
+    assert heat.limit("a") > 100
+    for place in range(8):
+        heat.finish("slow", place, 1.0)
+    assert heat.limit("a") < 100
+
+
+def test_cases_that_have_no_score_earn_no_margin():
+    """Of the 100 that count, `a` loses 10: twice the margin, but a fifth of it if all 1,000 counted."""
+    heat, started = WithinHeat(["a", "b"], 1000, 0.05), {"a": 1000, "b": 1000}
+    for place in range(1000):
+        for run, score in (("a", float(place % 100 != 90)), ("b", 1.0)):
+            heat.finish(run, place, math.nan if place % 10 else score)
+        if not heat.winner:
+            heat.drops(started)
+    assert heat.winner == "b"
+
+
+def test_a_run_just_beyond_the_margin_seldom_wins():
+    random = np.random.RandomState(1)
+    table = np.array([random.permutation(150) < passes for passes in (90, 82, 82)], float)
+    assert np.mean([within_race(table, 0.05, random)[1] for _ in range(150)]) <= 0.05

@@ -1,0 +1,74 @@
+"""The rules that end runs early, played on a table of scores. Every run starts all the calls that it may before any
+reply comes, which is the dearest way for them to go. bench/statistics runs more rounds than the tests."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from evalsweep.orchestrator.analysis.forecast import Forecaster
+from evalsweep.orchestrator.analysis.paired import Difference
+from evalsweep.orchestrator.analysis.pairing import cluster_numbers
+from evalsweep.orchestrator.analysis.power import Design
+from evalsweep.orchestrator.execution.early_stop import GatedRun
+from evalsweep.orchestrator.execution.heats import WithinHeat
+from evalsweep.orchestrator.records.summaries import Gate
+from tests.support.samples import race
+
+
+def within_race(table: np.ndarray, margin: float, random, repeat: int = 1) -> tuple[float, bool]:
+    """The share of calls made, and whether the winner is more than `margin` behind. A row of `table` is a run."""
+    heat = WithinHeat([str(run) for run in range(len(table))], table.shape[1], margin, repeat)
+    calls, _ = race(heat, table[:, random.permutation(table.shape[1])])
+    scores = table.mean(axis=1)
+    return calls / table.size, scores.max() - scores[int(heat.winner)] > margin + 1e-9
+
+
+@dataclass
+class GatedPair:
+    """A baseline's scores, a run's, and the gate between them."""
+
+    before: np.ndarray
+    after: np.ndarray
+    groups: list[str | None] = field(default_factory=list)
+    gate: Gate = field(default_factory=Gate)
+    repeat: int = 1
+
+    def __post_init__(self):
+        gate, change = self.gate, Difference.of(self.after - self.before, self.groups)
+        self.fails = (
+            (change.verdict == "worse" and -change.delta > gate.tolerance + 1e-12)
+            or (gate.require_noninferior is not None and change.worst_case <= -gate.require_noninferior)
+            or self.after.mean() < (gate.fail_under or 0) - 1e-12
+        )
+
+    def stop_early(self, random) -> tuple[float, bool]:
+        """The share of calls made, and whether the verdict is not the whole run's."""
+        clusters = np.array(cluster_numbers(self.groups or [None] * len(self.before)))
+        turns = random.permutation(clusters.max() + 1)[clusters]
+        order = turns.argsort(kind="stable")
+        starts = np.flatnonzero(np.diff(turns[order], prepend=-1))
+        run = GatedRun(Forecaster(self.gate, self.before[order], starts), self.repeat)
+        for place, score in enumerate(self.after[order].tolist()):
+            started = min(run.limit, run.cases)
+            run.finish(place, score)
+            if settled := run.look():
+                return started / run.cases, bool(settled[1].fails) != self.fails
+        return 1.0, False
+
+
+def planned_drops_found(before: np.ndarray, groups: list[str | None], redrawn: float, rounds: int) -> float | None:
+    """How often the gate fails on the drop that a dry run calls detectable, if there is one.
+
+    A `redrawn` share of the clusters take the scores of others of their size, and then some fall to 0."""
+    if not (drop := Design.of(before.tolist(), groups).detectable(len(before))):
+        return None
+    random, clusters, found = np.random.RandomState(1), np.array(cluster_numbers(groups)), 0
+    sums, sizes = np.bincount(clusters, before), np.bincount(clusters)
+    for _ in range(rounds):
+        others = sums.copy()
+        for size in np.unique(sizes):
+            others[sizes == size] = random.choice(sums[sizes == size], (sizes == size).sum())
+        after = np.where(random.rand(len(sums)) < redrawn, others, sums)
+        after *= random.rand(len(sums)) >= drop / before.mean()
+        found += Difference((after - sums).round(12), sizes.astype(float), 0, 0).verdict == "worse"
+    return found / rounds
