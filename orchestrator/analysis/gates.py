@@ -296,7 +296,7 @@ def failure(state: SweepState) -> EvalsError | None:
     others = f" {counted(len(failed) - 1, 'other run')} failed too." if len(failed) > 1 else ""
     name = variants.listed(replace(first, model=state.plan.model_name(first)))
     message = f"Run {first.id} ({name}) failed its gate. {detail.reason}{others}"
-    advice = f"See `evals query results --run {first.id} --status fail`."
+    advice = f"See `evals query results --run {first.id}{' --status fail' * (not detail.at_most)}`."
     if detail.baseline and detail.delta is None:
         advice = "Run all the cases. If they were changed on purpose, renew the baseline with `evals baseline set`."
     return EvalsError("gate_failed", message, advice, Exit.GATE)

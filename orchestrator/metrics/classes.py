@@ -28,7 +28,8 @@ class Classes:
             self.goldens.append(self._add(scorer, golden) if scorer else -1)
         if not self.names:
             kinds = "exact, contains, multiple-choice or number"
-            raise NoValue(f"no case has a class, which takes one golden and a first scorer that is {kinds}")
+            scorer_needed = f"a first scorer that is {kinds}, with no `value`, `negate` or `transform`"
+            raise NoValue(f"no case has a class, which takes one golden and {scorer_needed}")
 
     def _add(self, scorer: Scorer, name: str) -> int:
         if (key := scorer.class_of(name, is_golden=True) or name) not in self._positions:
@@ -64,7 +65,9 @@ def _first_scorer(case: Case, configured: list[Json]) -> tuple[Scorer | None, st
     """With the golden that it compares."""
     scorers = scorers_for(case, configured)
     scorer = scorers[0][1] if scorers and case.expected is not None else None
-    if not (scorer and scorer.reads_classes) or getattr(scorer, "value", None) is not None or scorer.negate:
+    if not (scorer and scorer.reads_classes) or getattr(scorer, "value", None) is not None:
+        return None, ""
+    if scorer.negate or scorer.transform:  # a transform is code, which reading a run never starts
         return None, ""
     first, *others = scorer.variants(case)
     return (None, "") if others or golden_items(first) else (scorer, (first.expected or "").strip())

@@ -39,9 +39,14 @@ class Readings:
     def _metric(self, text: str) -> Metric:
         try:
             name = names.parse(text)
-            return estimate(name, self.sample(name.source))
+            found = estimate(name, sample := self.sample(name.source))
         except (NoValue, EvalsError, ValueError) as cause:  # an imported plan may hold any name, scorer or golden
             return Metric(None, None, str(cause))
+        if name.source == "class" or name.kind == "macro_mean":
+            lacks = sample.goldens < 0 if sample.classes else np.array([not tags for tags in sample.tags])
+            if count := int((lacks & np.isin(self._status, (PASS, FAIL)).any(axis=1)).sum()):
+                found.note = f"it leaves out the scored cases with no {'class' if sample.classes else 'tag'} ({count:,})"
+        return found
 
     def sample(self, source: str) -> Sample:
         """Of all the run's cases. Raises `NoValue`."""
@@ -85,9 +90,10 @@ class Readings:
     @cached_property
     def _amounts(self) -> dict[str, Floats]:
         found = np.full((len(_UNKNOWN), self._status.size), np.nan)
+        was_asked = self.tally.run.prompt in self.use_case.prompts  # of a recorded output, nothing else is known
         for entry in self._finished(PASS, FAIL, UNSCORED):
             result = entry.result
-            found[:, entry.trial] = result.latency_ms, result.price_usd, result.steps or 1
+            found[:, entry.trial] = result.latency_ms, result.price_usd, (result.steps or 1) if was_asked else None
         return dict(zip(_UNKNOWN, found.reshape(-1, *self._status.shape), strict=True))
 
     def _amount(self, source: str) -> Floats:

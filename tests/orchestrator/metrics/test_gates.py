@@ -77,6 +77,7 @@ def test_what_can_have_no_value_is_refused_before_any_call(evals, server, suite,
         ({"metrics": ["tag.refund"]}, "no_value"),
         ({"gate": {"at_least": {"macro_f1": 2}}}, "invalid_config"),
         ({"metrics": ["macro_f1"], "scorers": [{"type": "length", "max": 9}, "exact"]}, "no_value"),
+        ({"metrics": ["macro_f1"], "scorers": [{"type": "exact", "negate": True}]}, "no_value"),
     ],
 )
 def test_a_slip_in_config_has_its_line(evals, server, suite, config, code):

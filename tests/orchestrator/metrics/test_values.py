@@ -98,7 +98,8 @@ def test_tags_and_scorers(evals, server):
     labelled(evals, ["x"] * 9, tags, scorers=scorers, metrics=["macro_mean", "tag.small", "scorer.marked", "pass_rate"])
     answering(evals, server, m=["x"] * 6 + ["xx", "y", "y"])
     wanted = {"macro_mean": (6.5 / 7 + 0.25) / 2, "tag.small": 0.25, "scorer.marked": 7 / 9, "pass_rate": 6 / 9}
-    assert values(run(evals)) == pytest.approx(wanted, abs=1e-6)
+    assert values(found := run(evals)) == pytest.approx(wanted, abs=1e-6)
+    assert found["metrics"]["macro_mean"]["note"] == "it leaves out the scored cases with no tag (1)"
     some = evals("run --use-case u --summary --limit 3")
     assert some.run["metrics"]["tag.small"]["value"] is None
     assert some.warnings == ["There is no tag.small, as no scored case has the tag 'small'."]
@@ -123,6 +124,16 @@ def test_an_unknown_cost_is_not_zero(evals, served):
     assert run(evals)["metrics"] == {
         "cost_per_case": {"value": None, "ci": None, "note": "the cost of 2 of its trials is unknown"}
     }
+
+
+def test_outputs_in_a_column_have_classes_and_no_steps(evals):
+    cases = [{"input": n, "expected": golden, "said": said} for n, (golden, said) in enumerate(["aa", "ab", "bb"])]
+    either = {"input": "?", "expected@any": ["a", "b"], "said": "b"}
+    evals.use_case([*cases, either], metrics=["macro_f1", "steps_per_case"])
+    found = evals("rescore --column said --summary").run
+    assert values(found) == {"macro_f1": 0.666667, "steps_per_case": None}
+    assert found["metrics"]["macro_f1"]["note"] == "it leaves out the scored cases with no class (1)"
+    evals.fails("rescore --column said --at-most latency_p95_ms=9", code="no_value")
 
 
 def test_resumed_merged_and_reindexed_runs_have_the_same_metrics(evals, server, tmp_path):
