@@ -402,6 +402,12 @@ BY_TOPIC = {
     ),
     "Gates": (
         Intent("Fail CI under a score", "--fail-under 0.5", "threshold minimum below accuracy gate exit percent"),
+        Intent(
+            "Report F1 or another metric",
+            "--metric macro_f1",
+            "precision recall classifier confusion matrix imbalanced",
+        ),
+        Intent("Fail CI on a metric", "--at-most latency_p95_ms=2000", "slo percentile p95 slow limit gate"),
         Intent("Fail CI on a regression", "--baseline latest", "gate worse drops guard catch block"),
     ),
     "Long runs": (

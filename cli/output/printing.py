@@ -37,9 +37,10 @@ def check_fields(app: App) -> None:
 
 def pick(row: Json, fields: Sequence[str]) -> Json:
     def follow(value: Any, path: str) -> Any:
-        for key in path.split("."):
-            value = value.get(key) if isinstance(value, dict) else None
-        return value
+        if not isinstance(value, dict) or path in value:
+            return value[path] if isinstance(value, dict) else None
+        key = max((key for key in value if path.startswith(f"{key}.")), key=len, default=None)  # a key may hold a dot
+        return None if key is None else follow(value[key], path[len(key) + 1 :])
 
     return {name: follow(row, name) for name in fields}
 

@@ -28,6 +28,10 @@ def estimate(name: MetricName, sample: Sample) -> Metric:
         low, high = _amount_interval(sums, groups)
     elif sample.classes or name.kind == "macro_mean":
         low, high = _weighted_interval(sums, weights, groups)
+        if name.kind in ("precision", "f1"):  # any group of the suite might have been taken for this class
+            sizes = np.bincount(cluster_numbers(sample.groups), sample.counts > 0)
+            usual = float((sizes**2).sum() / sizes.sum())
+            low = min(low, _weighted_interval(sums, weights, groups, missed=usual)[0]) if usual > 1 else low
     else:
         low, high = score_interval(sums.tolist(), groups)
     note = None
@@ -36,14 +40,17 @@ def estimate(name: MetricName, sample: Sample) -> Metric:
     return Metric(value, (min(low, value), max(high, value)), note)
 
 
-def _weighted_interval(sums: Floats, weights: Floats, groups: Sequence[str | None]) -> tuple[float, float]:
-    """Wilson's construction. What the sample missed is taken to weigh as much as the cases that sway it most, so a
-    class or a tag with few cases widens the interval even if they all passed. Groups can only widen it."""
+def _weighted_interval(
+    sums: Floats, weights: Floats, groups: Sequence[str | None], missed: float = 0.0
+) -> tuple[float, float]:
+    """Wilson's construction. What the sample missed is taken to weigh as much as the cases that sway it most, or
+    `missed` if that is more. So a class or a tag with few cases widens the interval even if they all passed. Groups can
+    only widen it."""
     mean, ends = float(sums.sum() / weights.sum()), list[float]()
     for clusters in (np.arange(len(sums)), cluster_numbers(groups)):
         shares = np.bincount(clusters, weights) / weights.sum()
         residuals = np.bincount(clusters, sums) / weights.sum() - mean * shares
-        count = float((shares**2).sum() / (shares**3).sum())
+        count = 1 / max(float((shares**3).sum() / (shares**2).sum()), missed / float(weights.sum()))
         ends += mean_interval(mean, float((residuals**2).sum()) * count, count)
     return min(ends), max(ends)
 

@@ -45,7 +45,9 @@ class Readings:
         if name.source == "class" or name.kind == "macro_mean":
             lacks = sample.goldens < 0 if sample.classes else np.array([not tags for tags in sample.tags])
             if count := int((lacks & np.isin(self._status, (PASS, FAIL)).any(axis=1)).sum()):
-                found.note = f"it leaves out the scored cases with no {'class' if sample.classes else 'tag'} ({count:,})"
+                found.note = (
+                    f"it leaves out the scored cases with no {'class' if sample.classes else 'tag'} ({count:,})"
+                )
         return found
 
     def sample(self, source: str) -> Sample:

@@ -47,7 +47,9 @@ class Suite:
         """From even to very uneven, and either scattered or much the same within a group. The last is the rarest."""
         count = random.randint(2, min(most, self.cases // 3) + 1)
         shares = np.arange(1.0, count + 1) ** -random.uniform(0, 2.5)
-        labels = np.repeat(np.arange(count), 1 + np.sort(random.multinomial(self.cases - count, shares / shares.sum()))[::-1])
+        labels = np.repeat(
+            np.arange(count), 1 + np.sort(random.multinomial(self.cases - count, shares / shares.sum()))[::-1]
+        )
         return labels if random.rand() < 0.5 else random.permutation(labels)
 
     def _model(self, random):

@@ -84,7 +84,9 @@ def _refusing(name: MetricName, run: StoredRun) -> Iterator[None]:
         known = {"tag": run.summary.by_tag, "scorer": run.summary.by_scorer}.get(name.kind, ())
         alternatives = [f"{name.kind}.{subject}" for subject in near(name.subject, known)]
         message = f"Run {run.summary.id} has no {name}: {cause}."
-        raise EvalsError("no_value", message, "Use another metric, or runs that have this one.", alternatives=alternatives) from None
+        raise EvalsError(
+            "no_value", message, "Use another metric, or runs that have this one.", alternatives=alternatives
+        ) from None
 
 
 def for_baseline(run: StoredRun, required: Sequence[str], wanted: Sequence[str]) -> dict[str, dict[str, Kept]]:

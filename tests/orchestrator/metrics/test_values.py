@@ -100,6 +100,7 @@ def test_tags_and_scorers(evals, server):
     wanted = {"macro_mean": (6.5 / 7 + 0.25) / 2, "tag.small": 0.25, "scorer.marked": 7 / 9, "pass_rate": 6 / 9}
     assert values(found := run(evals)) == pytest.approx(wanted, abs=1e-6)
     assert found["metrics"]["macro_mean"]["note"] == "it leaves out the scored cases with no tag (1)"
+    assert evals("query runs --fields metrics.tag.small.value").data == [{"metrics.tag.small.value": 0.25}]
     some = evals("run --use-case u --summary --limit 3")
     assert some.run["metrics"]["tag.small"]["value"] is None
     assert some.warnings == ["There is no tag.small, as no scored case has the tag 'small'."]
