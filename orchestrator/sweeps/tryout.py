@@ -47,7 +47,7 @@ def give_one_case(use_case: UseCase, case_id: str | None, variables: Json, expec
         {name: values[0] for name, values in grid.params.items()},
         {name: values[0] for name, values in grid.vars.items() if identifier(name) not in own},
     )
-    use_case.given_rows, use_case.needs_every_column = [Row(row, 1)], False
+    use_case.given_rows, use_case.rows_have_our_names = [Row(row, 1)], True
     return row
 
 

@@ -159,7 +159,8 @@ def duplicate(found: Located, name: str, first_place: str) -> EvalsError:
 
 
 def load(use_case: UseCase) -> Iterator[Located]:
-    columns, golden_files = Columns(use_case), goldens.files(use_case) if use_case.given_rows is None else {}
+    columns = Columns(use_case, use_case.rows_have_our_names)
+    golden_files = goldens.files(use_case) if use_case.given_rows is None else {}
     shuffler, indexes = None, _IndexGoldens(use_case)
     if use_case.config.shuffle:
         from evalsweep.orchestrator.workspace.shuffling import Shuffler
@@ -175,8 +176,7 @@ def load(use_case: UseCase) -> Iterator[Located]:
             except EvalsError as error:
                 raise error.at(use_case.workspace.name_of(found.file), found.row.line) from None
         yield found
-    if use_case.needs_every_column:
-        columns.check_renames(accept_ours=use_case.given_rows is not None)
+    columns.check_renames(accept_ours=use_case.given_rows is not None)
     indexes.finish()
     if shuffler:
         shuffler.finish()

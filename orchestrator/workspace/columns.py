@@ -36,10 +36,10 @@ class _Layout:
 class Columns:
     """Makes cases of a use case's rows, under the names that `columns` in its config.yaml gives."""
 
-    def __init__(self, use_case: UseCase) -> None:
-        self.use_case = use_case
-        self.renames = {ours.strip(): fold(theirs) for ours, theirs in use_case.config.columns.items()}
-        self._paths = ColumnPaths(use_case.config.columns)
+    def __init__(self, use_case: UseCase, has_our_names: bool = False) -> None:
+        self.use_case, mapping = use_case, {} if has_our_names else use_case.config.columns
+        self.renames = {ours.strip(): fold(theirs) for ours, theirs in mapping.items()}
+        self._paths = ColumnPaths(mapping)
         self._mapped = {*self.renames.values(), *self._paths.roots}
         self.clues = Clues({*RESERVED, "input", *self._mapped}, cache(partial(prompts.names_read, use_case)))
         self.seen: set[str] = set()

@@ -161,7 +161,7 @@ class UseCase:
         # What the Python API was handed in place of the folder's files.
         self.given_rows: list[Row] | None = None
         self.given_prompt: Prompt | None = None
-        self.needs_every_column = True  # that `columns` names; a case that is only tried has what its prompt reads
+        self.rows_have_our_names = False  # so that `columns` does not apply to `given_rows`
         self.config_path = self.folder / "config.yaml"
         with reading(workspace.name_of(self.config_path)):
             self._text = text_or_nothing(self.config_path)

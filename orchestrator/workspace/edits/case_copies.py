@@ -22,12 +22,20 @@ def copies(cases: Iterable[Case], target: UseCase) -> dict[str, case_edits.Given
     columns, given = Columns(target), {}
     for case in cases:
         try:
-            stored, new = case_edits.as_stored(columns, Row(row_of(case, target), 1))
+            stored, given[case.id] = case_edits.as_stored(columns, Row(row_of(case, target), 1))
+            _check_same(case, stored)
         except EvalsError as error:
             error.message, error.line = f"Case '{case.id}' can't be copied to '{target.name}': {error}", None
             raise
-        given[stored.id] = new
     return given
+
+
+def _check_same(case: Case, stored: Case) -> None:
+    """The other use case's `columns` may take the id, the golden or a variable from another column than it had."""
+    changed = [name for name in ("id", "expected") if getattr(stored, name) != getattr(case, name)]
+    if changed := changed + [name for name, value in case.vars.items() if stored.vars.get(name, value) != value]:
+        advice = f"Take `{changed[0]}` out of that use case's `columns`, or copy to a use case that has none."
+        raise EvalsError("invalid_case", f"its `{changed[0]}` would be read from another column there.", advice)
 
 
 def row_of(case: Case, target: UseCase) -> Json:

@@ -37,6 +37,16 @@ def test_failed_cases_are_copied_whole_under_the_other_use_cases_column_names(ev
     assert evals("test-case add --use-case u --from-run latest").data["unchanged"] == 5
 
 
+def test_a_copy_is_never_read_as_another_case(evals):
+    evals.use_case([{"id": "a", "input": "x", "turns": ["y"], "expected": ["b", 1.5]}])
+    evals("run --use-case u --model echo")
+    evals.write("use-cases/hard/config.yaml", {"columns": {"input": "turns"}})
+    assert "`input`" in evals.fails(COPY, code="invalid_case")["error"]
+    evals.write("use-cases/hard/config.yaml", {"columns": {"input": "asked.text", "expected": "gold[0]"}})
+    evals(COPY)
+    assert shown(evals, "hard", "a") == shown(evals, "u", "a")
+
+
 def test_nothing_to_copy_and_flags_that_would_do_nothing_are_refused(evals):
     evals.use_case()
     evals("run --use-case u --model echo")
