@@ -184,7 +184,7 @@ def cases(
     "evals query spend",
     "evals query spend --by model --since 30d",
     output="month model use_case cost_usd known_cost_usd sweeps abandoned_calls",
-    columns="month model use_case cost_usd known_cost_usd sweeps abandoned_calls",
+    view=views.spending,
 )
 def spend(
     app: App,

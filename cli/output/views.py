@@ -170,6 +170,8 @@ def results(rows: Any) -> None:
         "reason",
     ]
     terminal.show([row | {"reason": reason(row) or None} for row in rows], columns, whole=True)
+    if len({row["run"] for row in rows}) == 1:
+        terminal.say(f"Run {rows[0]['run']}: {rows[0]['model']}, prompt {rows[0]['prompt']}", "dim")
     if any(row.get("clipped") for row in rows):
         terminal.say("Long texts are clipped. --test-case ID or --all shows them whole.", "dim")
     if any("messages" in row for row in rows):
@@ -195,9 +197,18 @@ def case_findings(data: Any) -> None:
         rows, total = data[kind], data["total"][kind]
         terminal.say(f"\n{title}: " + (f"{len(rows):,} of {total:,}" if total else "none"), "bold")
         terminal.table(rows, columns.split())
-    if data["hardest"]:
-        case = shlex.quote(data["hardest"][0]["case"])
-        terminal.say(f"\nRead one: evals query results --sweep latest --test-case {case}", "dim")
+
+
+def spending(rows: Any) -> None:
+    from evalsweep.cli.output import terminal
+
+    def cost(row: Any) -> Any:
+        if known := row.get("known_cost_usd"):
+            return f"at least {terminal.formatted('cost_usd', known)}"
+        return "unknown" if row["cost_usd"] is None else row["cost_usd"]
+
+    columns = ("month", "model", "use_case", "cost_usd", "sweeps", "abandoned_calls")
+    terminal.show([row | {"cost_usd": cost(row)} for row in rows], columns)
 
 
 def demo(data: Any) -> None:

@@ -16,6 +16,11 @@ def test_answers_are_compared_by_value_and_one_that_never_ends_is_an_error(evals
         (r"\boxed{[1, 2)}", "$[1,2)$", "pass"),
         (r"\boxed{18.9}", r"\$18.90", "pass"),
         (r"\boxed{17}", r"We find $x=17$, so it is $\boxed{7}$.", "fail"),
+        (r"The answer is 2\sqrt{3}.", "2", "fail"),
+        ("**Answer:** x^2 + 1", "1+x^2", "pass"),
+        ("1e6", "1000000", "pass"),
+        (r"\boxed{0.0000002}", "0.0000001", "fail"),
+        (r"\boxed{seat}", r"\text{east}", "fail"),
         ("I don't know.", "7", "fail"),
         (r"\boxed{9^{9^{9^{9}}}}", "7", "error"),
     ]
