@@ -18,6 +18,8 @@ PHRASES = {
     r"(?:clean|tidy|free) ?up": "clean",
     r"(?:call|shut) (?:off|down)": "cancel",
     r"try (?:it|this|the tool|evals)(?: out)?": "demo",
+    r"(?:wrong|bad|incorrect) (?:labels|goldens)": "mislabelled golden",
+    r"(?:add|leave|write|attach) a note": "note",
     r"how much": "cost",
     r"should (?:\w+ )?be": "should be expected update",
     r"should (?:we|i)": "compare",
@@ -284,7 +286,7 @@ BY_COMMAND = {
     "query results": Words(
         "failures failed wrong mistakes errors why outputs answers responses said inspect debug",
         "mistakes missed wrong incorrect failing passed individual each transcript reasoning verdict explanation"
-        " reason read replied generated answered case question model",
+        " rendered reason read replied generated answered case question model",
     ),
     "rebuild": Words(
         "reindex repair index database corrupt damaged missing",
@@ -363,7 +365,8 @@ BY_TOPIC = {
         _scorer("Have a model judge it", "--type judge --model sim-large --rubric 'Is polite'", "tone quality"),
         _scorer("Must contain some text", "--type contains --value billing", "includes mentions substring keyword"),
         _scorer("Must be valid JSON", "--type json", "output structured parses schema"),
-        _scorer("Compare numbers by value", "--type number", "numeric math arithmetic tolerance"),
+        _scorer("Compare numbers by value", "--type number", "numeric arithmetic tolerance"),
+        _scorer("Compare LaTeX by value", "--type math", "formula equation fraction symbolic boxed"),
         _scorer("Accept a near match", "--type similarity", "semantic fuzzy rouge embedding cosine f1 close"),
     ),
     "Agents and conversations": (

@@ -89,7 +89,7 @@ def add(
     "scorer test",
     "evals scorer test --name exact --run sim-small/v1 --test-case t01",
     "evals scorer test --use-case triage --text 'Billing.' --expected billing",
-    output="name case output expected score pass reason scores raw printed traceback",
+    output="name run case output expected score pass reason scores raw printed traceback",
     errors="scorer_not_found test_case_not_found no_output invalid_case model_not_found scorer_error",
     writes=True,
     spends=True,

@@ -1,1 +1,1 @@
-"""Checks that a setup works, outside any sweep."""
+"""Finds what is wrong with a setup, a scorer or a case, outside any sweep."""

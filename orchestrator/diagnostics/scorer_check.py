@@ -40,12 +40,14 @@ class Scorable:
     request: Request | None = None
     writers: Sequence[str] = ()
     model: str | None = None
+    run: str | None = None
 
 
 class ScorerCheck(Struct, omit_defaults=True, kw_only=True):
     """What one scorer made of one output."""
 
     name: str
+    run: str | None = None
     case: str
     output: str
     expected: str | None
@@ -79,6 +81,7 @@ def stored(store: Store, run: RunSummary, use_case: UseCase, case_id: str | None
         request,
         plan.use_cases[planned.use_case].writers_for(case),
         planned.model,
+        run.id,
     )
 
 
@@ -150,6 +153,7 @@ async def check(
         score, *named = await grader.score(name, scorer, context)
     return ScorerCheck(
         name=name,
+        run=given.run,
         case=given.case.id,
         output=text,
         expected=given.case.expected,

@@ -187,7 +187,7 @@ class Importer:
         result.run = self._run_ids[names[result.run]]
         trials = len(self.case_ids[result.use_case]) * self.plan.repeat
         for score in result.scores:
-            self._charge_once(export, ("scorer", result.run, score.name), PER_SCORE * trials)
+            self._charge_once(export, ("scorer", result.run, score.counts_as or score.name), PER_SCORE * trials)
         self._charge_once(export, ("model", result.run, result.model_id or ""), 0)
         return entry
 

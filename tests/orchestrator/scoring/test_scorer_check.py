@@ -20,11 +20,11 @@ def test_it_takes_the_result_that_broke_and_shows_prints_and_the_users_own_trace
     evals.write("checks.py", CHECKS)
     rows = [{"id": f"c{n}", "input": f"q{n}"} for n in (1, 0, 2)]
     evals.use_case(rows, scorers=[{"type": "python", "function": "checks.py:check", "name": "mine"}, "exact"])
-    evals("run --use-case u --model echo", status=2)
+    run = evals("run --use-case u --model echo", status=2).run["id"]
     before = evals.files()
 
     found = evals.fails("scorer test", code="scorer_error")["data"]
-    assert (found["case"], found["score"]) == ("c0", None)
+    assert (found["run"], found["case"], found["score"]) == (run, "c0", None)
     assert found["printed"].startswith("looking at q0 [{'role': 'user', 'content': 'q0'}]")
     assert key not in found["printed"]
     assert [line.strip() for line in found["traceback"].splitlines() if "File" in line] == [
