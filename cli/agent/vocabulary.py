@@ -20,6 +20,7 @@ PHRASES = {
     r"try (?:it|this|the tool|evals)(?: out)?": "demo",
     r"(?:wrong|bad|incorrect) (?:labels|goldens)": "mislabelled golden",
     r"(?:add|leave|write|attach) a note": "note",
+    r"(?:hold|held)[ -]out": "holdout",
     r"how much": "cost",
     r"should (?:\w+ )?be": "should be expected update",
     r"should (?:we|i)": "compare",
@@ -216,7 +217,7 @@ BY_COMMAND = {
     ),
     "run": Words(
         "evaluate execute start launch test benchmark sweep continue retry estimate quick budget background",
-        "try score measure accuracy perform well good against",
+        "try score measure accuracy perform well good against grid vary temperatures split holdout",
     ),
     "sweep": Words(related="job run evaluation batch experiment"),
     "sweep list": Words(
@@ -273,6 +274,10 @@ BY_COMMAND = {
         "rank ranking leaderboard best cheapest which model choose pick winner tied",
         "sonnet haiku opus move migrate cheaper smaller bigger good enough switch upgrade downgrade performs"
         " accurate smartest",
+    ),
+    "compare grid": Words(
+        "temperature params settings variants combinations effect pareto frontier ablation",
+        "hyperparameter tradeoff reasoning effort shots matters",
     ),
     "compare prompts": Words(
         "rank ranking best which prompt version wording choose pick winner tied",

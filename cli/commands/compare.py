@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from evalsweep.cli.framework import flags
 from evalsweep.cli.framework.app import App
 from evalsweep.cli.framework.registry import RESULTS, command, group
-from evalsweep.cli.output import compare_views, label_views
+from evalsweep.cli.output import compare_views, grid_view, label_views
 
 group("compare", "Say whether a difference is real.", RESULTS)
 Partial = Annotated[bool, flags.switch("--partial", "Also rank the runs that are otherwise `not_ranked`.")]
@@ -161,12 +161,17 @@ def _ranked(
     metric: str | None,
 ) -> Any:
     from evalsweep.orchestrator.analysis.ranking import rank_latest
+
+    return rank_latest(app.store, _use_case(app, use_case), axis, held, partial, split, metric)
+
+
+def _use_case(app: App, use_case: str | None) -> str:
     from evalsweep.orchestrator.store.queries import RunFilter
 
     name = app.workspace.only_use_case() if use_case is None else use_case
     if not app.store.runs(RunFilter(name), limit=1)[0]:
         app.workspace.use_case(name)  # a misspelt name gets the near ones; imported runs need no folder
-    return rank_latest(app.store, name, axis, held, partial, split, metric)
+    return name
 
 
 @command(
@@ -209,3 +214,25 @@ def prompts(
 ) -> Any:
     """Rank the prompt versions by their latest whole runs."""
     return _ranked(app, use_case, "prompt", model, partial, split, metric)
+
+
+@command(
+    "compare grid",
+    "evals compare grid --use-case triage",
+    output=f"{RANKING_FIELDS} effects pareto",
+    errors=f"{RANKING_ERRORS} sweep_not_found",
+    rows="ranking",
+    view=grid_view.show,
+)
+def grid(
+    app: App,
+    use_case: flags.UseCaseName = None,
+    sweep: Annotated[str | None, flags.text("Only this sweep's runs.", "SWEEP", "--sweep")] = None,
+    partial: Partial = False,
+    split: flags.SplitName = None,
+    metric: flags.ByMetric = None,
+) -> Any:
+    """Rank every model, prompt and variant together, and test each setting's effect."""
+    from evalsweep.orchestrator.analysis.effects import rank_grid
+
+    return rank_grid(app.store, _use_case(app, use_case), sweep, partial, split, metric)

@@ -132,7 +132,7 @@ def _endings(regression: Any) -> dict[str, Any]:
     return {f"output_{side}": f"({end}) {regression[f'output_{side}']}" for side, end in ends.items() if end}
 
 
-def _name(run: Any) -> str:
+def name_of(run: Any) -> str:
     from evalsweep.orchestrator.records import variants
 
     return variants.after(f"{run['model']} with {run['prompt']}", run.get("variant", {}))
@@ -166,7 +166,7 @@ def ranking(data: Any) -> None:
     terminal.say("\n" + ", ".join(facts))
     if sum(row["tied_with_best"] for row in rows) > 1 and data["cheapest"]:
         cheapest = next(row for row in rows if row["cheapest"])
-        terminal.say(f"Cheapest of the best: {_name(cheapest)}")
+        terminal.say(f"Cheapest of the best: {name_of(cheapest)}")
     which_cases(data)
     for run in data["not_ranked"]:
-        terminal.say(f"Not ranked: {_name(run)} ({run['reason']})", "dim")
+        terminal.say(f"Not ranked: {name_of(run)} ({run['reason']})", "dim")

@@ -14,12 +14,12 @@ from evalsweep.orchestrator.records.results import Result
 from evalsweep.orchestrator.scoring.version import may_read_differently, may_score_differently
 from evalsweep.orchestrator.store.folders import SweepFolder
 from evalsweep.orchestrator.store.plan import Plan, RunPlan, UseCasePlan
-from evalsweep.providers.records import Json
+from evalsweep.providers.records import CAP_NAMES, Json
 
 _IMPLIED: dict[str, set[str]] = {
     "model": {"model_id", "provider", "endpoint", "params"},
     "prompt": {"prompt_text", "examples"},
-    "variant": {"params"},
+    "variant": set(),
     "repeat": set(),
 }
 
@@ -101,11 +101,17 @@ def _changed(a: StoredRun, b: StoredRun, first: Json, second: Json) -> dict[str,
     return {name: SettingChange(first[name], second[name]) for name in first if first[name] != second[name]}
 
 
+def _without(setup: Json, params: set[str]) -> Json:
+    return setup | {"params": {name: value for name, value in setup["params"].items() if name not in params}}
+
+
 def unlabelled(runs: Sequence[StoredRun], ids: Sequence[str]) -> list[str]:
     """What differs between runs of several sweeps without their names showing it, such as an edited prompt."""
     found: set[str] = set()
     if len({run.plan.id for run in runs}) > 1:
         for (a, first), (b, second) in combinations([(run, _setup(run, ids)) for run in runs], 2):
-            changed = _changed(a, b, first, second).keys()
+            varied = {*a.tally.run.params, *b.tally.run.params}
+            varied |= {*CAP_NAMES} if varied & {*CAP_NAMES} else set()
+            changed = _changed(a, b, _without(first, varied), _without(second, varied)).keys()
             found |= changed - {hidden for name in changed & _IMPLIED.keys() for hidden in (name, *_IMPLIED[name])}
     return sorted(found)

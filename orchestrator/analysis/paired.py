@@ -33,10 +33,17 @@ class Difference:
     sign: int = 1  # -1 if less is better. Everything here is then turned round, except in `fields`.
 
     @classmethod
-    def between(cls, a: Scores, b: Scores, ids: Sequence[str], repeats: tuple[int, int] = (1, 1)) -> "Difference":
-        """On these cases. `repeats` has each run's number of them."""
+    def between(
+        cls,
+        a: Scores,
+        b: Scores,
+        ids: Sequence[str],
+        repeats: tuple[int, int] = (1, 1),
+        groups: Sequence[str | None] = (),
+    ) -> "Difference":
+        """On these cases. `repeats` has each run's number of them. `groups`, by sorted id, beat the runs' own."""
         ids = sorted(ids)  # so that the thinnings don't depend on the order of the cases
-        first, second, groups = [a[case] for case in ids], [b[case] for case in ids], groups_of([a, b], ids)
+        first, second, groups = [a[case] for case in ids], [b[case] for case in ids], groups or groups_of([a, b], ids)
         before, after = (np.array([case.score for case in run]) for run in (first, second))
         difference = cls.of(after - before, groups)
         fewer, more = sorted(repeats)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from itertools import combinations, permutations
 from statistics import fmean
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from msgspec.structs import asdict
 
@@ -41,10 +41,22 @@ def why_not_ranked(run: RunSummary, partial: bool = False) -> str | None:
     return "mostly errors" if run.errors > run.passed + run.failed else None
 
 
+class Ranked(NamedTuple):
+    """A ranking, with the runs that are in it, in the order given, and the cases that they were compared on."""
+
+    data: Ranking
+    runs: list[StoredRun]
+    ids: list[str]
+
+
 def rank(
     store: Store, runs: list[RunSummary], partial: bool = False, split: str | None = None, metric: str | None = None
 ) -> Ranking:
     """`runs` are of one use case and split. `ranking` is empty if none is whole, or if they share no case."""
+    return _rank(store, runs, partial, split, metric).data
+
+
+def _rank(store: Store, runs: list[RunSummary], partial: bool, split: str | None, metric: str | None) -> Ranked:
     reasons = {run.id: why_not_ranked(run, partial) for run in runs}
     loaded = stored_runs.load(store, [run for run in runs if not reasons[run.id]], split)
     if metric is not None:
@@ -64,7 +76,7 @@ def rank(
     ids, left_out = pairing.in_common([run.scores for run in loaded])
     differs = changes.unlabelled(loaded, ids)
     rows = _rows(loaded, ids, metric) if ids else []
-    return Ranking(
+    data = Ranking(
         use_case=runs[0].use_case,
         **split_runs.fields(store, runs, split),
         metric=metric,
@@ -76,6 +88,7 @@ def rank(
         ranking=rows,
         not_ranked=[UnrankedRun.of(run, reason) for run in runs if (reason := reasons[run.id])],
     )
+    return Ranked(data, loaded, ids)
 
 
 def _with_gaps(runs: list[StoredRun]) -> dict[str, str]:
@@ -182,10 +195,7 @@ def rank_latest(
 ) -> Ranking:
     """Ranks the latest run of each model or each prompt. `held` fixes the other of the two."""
     other = "prompt" if axis == "model" else "model"
-    runs, _ = store.runs(RunFilter(use_case))
-    if not runs:
-        advice = f"Start one with `evals run --use-case {use_case}`."
-        raise EvalsError("run_not_found", f"Use case '{use_case}' has no run.", advice)
+    runs = runs_of(store, use_case)
     if held is not None:
         known = {getattr(run, other) for run in runs}
         if held not in known:
@@ -193,19 +203,44 @@ def rank_latest(
             error.message = f"No run of '{use_case}' has the {other} '{held}'."
             raise error
         runs = [run for run in runs if getattr(run, other) == held]
+    data = rank_chosen(
+        store, runs, lambda alike: _latest(store, alike, axis, other, partial), partial, split, metric
+    ).data
+    if len({getattr(row, other) for row in data.ranking}) > 1:
+        store.index.warn(f"These runs differ in their {other} too. Add --{other} to compare like with like.")
+    return data
+
+
+def runs_of(store: Store, use_case: str, sweep: str | None = None) -> list[RunSummary]:
+    """Newest first. Raises `run_not_found` if there is none."""
+    if runs := store.runs(RunFilter(use_case, sweep=sweep))[0]:
+        return runs
+    message = f"Use case '{use_case}' has no run{f' in sweep {sweep}' * bool(sweep)}."
+    raise EvalsError("run_not_found", message, f"Start one with `evals run --use-case {use_case}`.")
+
+
+def rank_chosen(
+    store: Store,
+    runs: list[RunSummary],
+    choose: Callable[[list[RunSummary]], list[RunSummary]],
+    partial: bool,
+    split: str | None,
+    metric: str | None,
+) -> Ranked:
+    """Ranks those that `choose` takes from the runs of one split, newest first. Raises if none can be ranked."""
+    use_case = runs[0].use_case
     like = split_runs.to_rank([run for run in runs if not why_not_ranked(run, partial)] or runs, split)
     if not (alike := [run for run in runs if run.split == like]):
         raise split_runs.none_of(store, use_case, split or "")
-    chosen = _latest(store, alike, axis, other, partial)
-    data = rank(store, chosen, partial, split, metric)
-    entrants = {getattr(run, axis) for run in chosen}
-    unlike = {getattr(run, axis): run for run in reversed(runs) if getattr(run, axis) not in entrants}
+    data = (ranked := _rank(store, choose(alike), partial, split, metric)).data
+    entrants = set(map(variants.reference, alike))
+    unlike = {name: run for run in reversed(runs) if (name := variants.reference(run)) not in entrants}
     data.not_ranked += [UnrankedRun.of(run, OTHER_SPLIT) for run in unlike.values()]
     if split is None and runs[0].split not in (like, None):
         store.index.warn(f"Runs of the split '{runs[0].split}' are ranked apart. Add `--split {runs[0].split}`.")
     if data.ranking:
-        _warn_of_unlike_runs(data, other, partial, store.index.warn)
-        return data
+        _warn_of_unlike_runs(data, partial, store.index.warn)
+        return ranked
     if data.left_out:
         raise pairing.nothing_in_common(data.left_out)
     reasons = {row.reason for row in data.not_ranked}
@@ -215,10 +250,8 @@ def rank_latest(
     raise EvalsError("no_whole_run", f"No run of '{use_case}' can be ranked: {', '.join(sorted(reasons))}.", advice)
 
 
-def _warn_of_unlike_runs(data: Ranking, other: str, partial: bool, warn: Callable[[str], None]) -> None:
+def _warn_of_unlike_runs(data: Ranking, partial: bool, warn: Callable[[str], None]) -> None:
     reasons = {row.reason for row in data.not_ranked}
-    if len({getattr(row, other) for row in data.ranking}) > 1:
-        warn(f"These runs differ in their {other} too. Add --{other} to compare like with like.")
     if differs := ", ".join(data.differs):
         warn(f"These runs also differ in: {differs}. Run them in one sweep to compare like with like.")
     if OTHER_SCORERS in reasons:

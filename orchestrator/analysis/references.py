@@ -134,13 +134,12 @@ def _latest(
 
     def serves(run: RunSummary) -> bool:
         finished = run.status in ("passed", "failed") and run.score is not None
-        if run.split not in (None, use_case.split and use_case.split.name):
-            return False
         return finished and (not run.partial or (use_case.partial and not store.sweep_of(run).plan.shard))
 
     # A sweep that is planned again, under its idempotency key, must find what it found the first time.
     start = next((run.started_at for run in newest_first if run.sweep == plan.id), None) or plan.started_at
     earlier = [run for run in newest_first if run.sweep != plan.id and (run.started_at or "") <= start]
+    earlier = [run for run in earlier if run.split in (None, use_case.split and use_case.split.name)]
     chosen: dict[str, RunSummary] = {}
     for _, together in groupby(filter(serves, earlier), key=lambda run: run.sweep):
         candidates = list(together)

@@ -19,7 +19,7 @@ from evalsweep.orchestrator.api.display import NotebookProgress
 from evalsweep.orchestrator.api.inputs import Inputs, Names, Options
 from evalsweep.orchestrator.api.results import Run, Sweep, run_of
 from evalsweep.orchestrator.errors import Exit, usage
-from evalsweep.orchestrator.records.comparisons import Comparison
+from evalsweep.orchestrator.records.comparisons import Comparison, GridRanking
 from evalsweep.orchestrator.records.results import Result
 from evalsweep.orchestrator.reports import judges
 from evalsweep.orchestrator.reports.run_file import RunFile, result_lines
@@ -119,6 +119,23 @@ def load_both(
         advice = "Bring one over with `evals sweep export` and `evals sweep merge`."
         raise usage("The two runs are in different workspaces.", advice)
     return first, second
+
+
+def compare_grid(
+    use_case: str,
+    *,
+    sweep: str | None = None,
+    partial: bool = False,
+    split: str | None = None,
+    metric: str | None = None,
+    workspace: str | os.PathLike[str] | None = None,
+) -> GridRanking:
+    """Ranks the latest run of each model, prompt and variant together, and tests the effect of each setting."""
+    from evalsweep.orchestrator.analysis.effects import rank_grid  # scipy is slow to load
+
+    root = _workspace(workspace).root
+    with explained(root):
+        return rank_grid(Store(root, LOG.warning), use_case, sweep, partial, split, metric)
 
 
 def _workspace(given: str | os.PathLike[str] | None, dry_run: bool = False) -> Workspace:

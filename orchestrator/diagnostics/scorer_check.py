@@ -80,7 +80,7 @@ def stored(store: Store, run: RunSummary, use_case: UseCase, case_id: str | None
         answer,
         request,
         plan.use_cases[planned.use_case].writers_for(case),
-        planned.model,
+        plan.model_name(planned),
         run.id,
     )
 

@@ -53,7 +53,7 @@ class TrialRunner:
         if answer and not trial.failure:
             ask, writers = partial(self._ask_for_scorer, trial), use_case.writers_for(trial.case)
             grade = await self.grader.grade(
-                use_case.scorers, trial.case, answer, trial.request, ask, writers, trial.run.model
+                use_case.scorers, trial.case, answer, trial.request, ask, writers, self.plan.model_name(trial.run)
             )
         else:
             grade = Grade("error", None, [], trial.failure)

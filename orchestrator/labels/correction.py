@@ -208,7 +208,9 @@ def _side(side: Evidence, table: Whole) -> LabelledRun:
     run, rates = side.outputs.tally.run, side.rates(table.ravel())
     labels = len(side.labelling.distinct(sorted(side.sample.labelled.intersection(table.ravel().tolist()))))
     score, ci = (round(rates[0].value, 6), _rounded(estimates.interval(rates))) if labels else (None, None)
-    return LabelledRun(id=run.id, model=run.model, prompt=run.prompt, score=score, ci=ci, labels=labels)
+    return LabelledRun(
+        id=run.id, model=run.model, prompt=run.prompt, variant=run.variant, score=score, ci=ci, labels=labels
+    )
 
 
 def _differences(sides: list[Evidence], tables: list[Whole], clusters: Whole) -> list[Corrected]:

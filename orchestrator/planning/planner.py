@@ -161,10 +161,8 @@ class Planner:
         """Adds what the options choose from the workspace. `open_use_case` may put other parts in a use case."""
         options, only = self._retry_of_failures() if self.options.only_failed else (self.options, None)
         self.options = replace(self.options, split=options.split)
-        chosen, grid = (
-            selection.CaseFilter(options, only),
-            GridPlanner(self.models, options, only is not None, self.warn),
-        )
+        chosen = selection.CaseFilter(options, only)
+        grid = GridPlanner(self.models, options, is_retry=only is not None, warn=self.warn)
         names = selection.use_case_names(self.workspace, options)
         for use_case in list(map(open_use_case or partial(UseCase, self.workspace), names)):
             models, models_from = selection.model_names(use_case, self.models, options)

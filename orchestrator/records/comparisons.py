@@ -200,3 +200,25 @@ class Ranking(Struct, omit_defaults=True, kw_only=True):
     cheapest: str | None
     ranking: list[RankedRun]
     not_ranked: list[UnrankedRun]
+
+
+class Effect(Struct, omit_defaults=True, kw_only=True):
+    """What changing one setting does, over the pairs of a grid's runs that differ in nothing else."""
+
+    setting: str  # a name in the runs' `variant`, or `model` or `prompt`
+    against: Any
+    value: Any
+    delta: float  # the mean change from `against` to `value`
+    ci: tuple[float, float]
+    p_holm: float  # corrected for all the effects
+    verdict: Verdict
+    pairs: int
+    range: tuple[float, float] | None = None  # of the pairs' own changes, if there are several
+    cost_delta_usd: float | None = None
+
+
+class GridRanking(Ranking, omit_defaults=True, kw_only=True):
+    """The runs of a grid, ranked together. The fields are those of `evals compare grid`."""
+
+    effects: list[Effect]
+    pareto: list[str]  # the ids of the runs that nothing beats on both score and cost

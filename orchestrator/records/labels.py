@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from evalsweep.orchestrator.records.comparisons import Verdict
+from evalsweep.providers.records import Json
 
 Interval = tuple[float, float]
 WIDTH = 0.1  # of the interval that further labels are counted for, unless another is asked for
@@ -103,12 +104,13 @@ class CorrectedDifference(Outcome, kw_only=True):
     more_labels: int | None  # in each run, for an interval of that width. None if it takes more cases.
 
 
-class LabelledRun(Struct, kw_only=True):
+class LabelledRun(Struct, omit_defaults=True, kw_only=True):
     """One side of a corrected comparison. Its figures are over the cases that were compared."""
 
     id: str
     model: str
     prompt: str
+    variant: Json = {}
     score: float | None  # corrected, if the run has labels from a draw
     ci: Interval | None
     labels: int

@@ -96,6 +96,10 @@ class Store:
             return runs[0]
         alike, _ = self.runs(RunFilter(runs[0].use_case, runs[0].model, runs[0].prompt))
         alike = [run for run in alike if split is None or run.split in (split, None)] or alike
+        if not terms and alike[0].variant and (plain := [run for run in alike if not run.variant]):
+            later = shlex.quote(variants.reference(alike[0]))
+            self.index.warn(f"{name} means the runs with no variant. Name a later one as in {later}.")
+            alike = plain
         alike = _of_one_variant(name, terms, alike)
         return self._last_whole(name, alike, split) if prefer_whole else alike[0]
 

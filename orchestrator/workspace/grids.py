@@ -42,9 +42,11 @@ class Grid(Struct, frozen=True):
         if reserved := [name for name in self.vars if identifier(name) in _RESERVED]:
             raise usage(f"`{reserved[0]}` is reserved, and can't be a variable of a grid.", "Give it another name.")
         for name in self.params.keys() & NUMERIC_PARAMS:
-            if texts := [value for value in self.params[name] if isinstance(value, str | bool)]:
-                advice = "Write numbers such as 0.5 or 1000, with commas only between them."
-                raise usage(f"`{name}` takes a number, and got {variants.value_text(texts[0])}.", advice)
+            if others := [
+                value for value in self.params[name] if value is not None and type(value) not in (int, float)
+            ]:
+                advice = "Write numbers such as 0.5 or 1000, with commas only between them, and no quotes or brackets."
+                raise usage(f"`{name}` takes a number, and got {variants.value_text(others[0])}.", advice)
         if len(caps := [name for name in self.params if name in CAP_NAMES]) > 1:
             raise usage(f"`{caps[0]}` and `{caps[1]}` are one setting.", "Leave one of them out.")
         if (count := math.prod(map(len, self.axes().values()))) > MOST_COMBINATIONS:
@@ -102,10 +104,13 @@ def of_config(written: Any) -> Grid:
     parts: dict[str, Axes] = {"params": {}, "vars": {}}
     for key, given in (written or {}).items():
         section, entries = "params" if key in _USUAL_PARAMS else "vars", {key: given}
-        if key in _SECTIONS and isinstance(given, dict | None):
+        if key in _SECTIONS:
+            if not isinstance(given, dict | None):
+                raise usage(f"`{key}` of `grid` is not a mapping.", f"Write `{key}: {{NAME: [A, B]}}`.")
             section, entries = _SECTIONS[key], given or {}
         for name, values in entries.items():
-            parts[section][name] = _typed(values if isinstance(values, list) else [values], section == "vars")
+            listed = values if isinstance(values, list) else [] if values is None else [values]
+            parts[section][name] = _typed(listed, section == "vars")
     return Grid(**parts)
 
 

@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from evalsweep.orchestrator.api.functions import arun, compare, load, run
+    from evalsweep.orchestrator.api.functions import arun, compare, compare_grid, load, run
     from evalsweep.orchestrator.api.inputs import Options
     from evalsweep.orchestrator.api.labels import (
         add_labels,
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from evalsweep.orchestrator.api.pytest_plugin import Evals
     from evalsweep.orchestrator.api.results import Run, Sweep
     from evalsweep.orchestrator.errors import EvalsError
-    from evalsweep.orchestrator.records.comparisons import Comparison
+    from evalsweep.orchestrator.records.comparisons import Comparison, GridRanking
     from evalsweep.orchestrator.records.labels import CorrectedComparison, JudgeCheck
     from evalsweep.orchestrator.records.summaries import GateDetail, Metric
     from evalsweep.orchestrator.sweeps.estimate import Estimate
@@ -33,6 +33,7 @@ __all__ = [
     "Evals",
     "EvalsError",
     "GateDetail",
+    "GridRanking",
     "JudgeCheck",
     "Metric",
     "Options",
@@ -42,6 +43,7 @@ __all__ = [
     "arun",
     "compare",
     "compare_corrected",
+    "compare_grid",
     "compare_labels",
     "delete_labels",
     "list_labels",
@@ -51,14 +53,14 @@ __all__ = [
 ]
 
 _MODULES = {
-    **dict.fromkeys(("arun", "compare", "load", "run"), "api.functions"),
+    **dict.fromkeys(("arun", "compare", "compare_grid", "load", "run"), "api.functions"),
     **dict.fromkeys(("Run", "Sweep"), "api.results"),
     **dict.fromkeys(
         ("add_labels", "compare_corrected", "compare_labels", "delete_labels", "list_labels", "sample_labels"),
         "api.labels",
     ),
     **dict.fromkeys(("CorrectedComparison", "JudgeCheck"), "records.labels"),
-    "Comparison": "records.comparisons",
+    **dict.fromkeys(("Comparison", "GridRanking"), "records.comparisons"),
     "Estimate": "sweeps.estimate",
     "Evals": "api.pytest_plugin",
     "EvalsError": "errors",

@@ -1,3 +1,4 @@
+import asyncio
 import csv
 import io
 import json
@@ -5,6 +6,7 @@ import json
 import pytest
 
 import evalsweep
+from tests.support.batches import Batches
 from tests.support.server import refusal
 
 RUN = "run --use-case u"
@@ -93,6 +95,7 @@ def test_null_unsets_a_param_and_a_cap_replaces_its_synonym(evals, server):
         (["--var", "shots=[a,b"], "usage", "can't be read"),
         (["--var", "shots=1,two"], "invalid_template", "c0"),
         (["--param", "max_tokens=1,000"], "usage", "takes a number"),
+        (["--param", "temperature=[0,1]"], "usage", "takes a number"),
         (["--param", "thinking.budget=1,2"], "usage", "name"),
         (["--param", f"seed={','.join(map(str, range(201)))}"], "limit_exceeded", "201"),
         (["--var", "shots=1", "--param", "model=a,b"], "invalid_model", "would replace"),
@@ -157,6 +160,14 @@ def test_a_variable_is_no_part_of_a_case(grid):
     assert len(grid("compare models").data["ranking"]) == 4
 
 
+def test_a_bare_name_means_the_run_with_no_variant(evals, served):
+    evals.use_case(1)
+    plain = evals(RUN).run["id"]
+    evals(f"{RUN} --param temperature=0,1")
+    found = evals("query results --run m/v1")
+    assert (found.data[0]["run"], "m/v1@temperature=0" in found.warnings[0]) == (plain, True)
+
+
 def test_each_variant_is_gated_against_its_own_baseline(grid):
     before = grid(GRID).data["runs"]
     after = grid(f"{RUN} --var shots=2,0 --param temperature=0.7,0 --baseline latest --strict").data["runs"]
@@ -184,6 +195,14 @@ def test_a_rescore_and_a_retry_keep_the_variant(grid, server):
     assert (rescored["model"], rescored["variant"], rescored["score"]) == ("m", VARIANTS[3], 1)
     assert grid(f"{RUN} --only-failed {failing}").run["variant"] == VARIANTS[3]
     assert (server.seen[-1].body["temperature"], server.seen[-1].prompt[-2:]) == (0.7, "!!")
+
+
+def test_a_gate_stops_early_for_each_variant_on_a_split(evals):
+    evals.use_case(400, prompt=PROMPT, splits={"dev": 0.6, "test": 0.4})
+    evals(f"{RUN} --model echo --var shots=0 --summary")
+    done = evals(f"{RUN} --model echo --var shots=0,2 --split dev --baseline latest --stop-early --summary", status=3)
+    assert [(run["gate"], run["split"]) for run in done.data["runs"]] == [("passed", "dev"), ("failed", "dev")]
+    assert done.data["runs"][1]["failed"] < 200
 
 
 def test_a_race_drops_a_bad_variant(evals):
@@ -215,3 +234,37 @@ def test_the_api_takes_a_grid(evals):
     assert [(run.variant, run.score) for run in sweep.runs] == [({"times": n, "shots": 0}, n - 1) for n in (1, 2)]
     assert "times=2" in repr(sweep)
     assert evalsweep.load("model/" + sweep.runs[0].prompt + "@times=2").rows()[0]["variant"] == sweep.runs[1].variant
+
+
+def test_a_variable_sets_the_number_of_examples_in_an_included_file(evals):
+    evals.write("dev.jsonl", "".join(json.dumps({"input": f"e{n}", "expected": n}) + "\n" for n in range(8)))
+    evals.write("shots.txt", "{% for e in examples[:shots] %}{{ e.input }} {% endfor %}")
+    evals.use_case(1, prompt="{% include 'shots.txt' %}{{ input }}", examples={"path": "dev.jsonl"})
+    done = evals(f"{RUN} --model echo --var shots=0,2,8")
+    assert {result["variant"]["shots"]: len(result["output"].split()) for result in done.results} == {0: 1, 2: 3, 8: 9}
+    assert evals("compare grid").data["cases"] == 1
+    evals.fails(f"{RUN} --model echo --var shots=2,9", code="too_few_examples")
+
+
+def test_batch_jobs_carry_each_variant(evals, server):
+    evals.models(m={"provider": "openai", "model": "m", "base_url": f"{server.url}/v1"})
+    evals.use_case(2, prompt=PROMPT)
+    batches = Batches(server)
+    assert [run["score"] for run in evals(f"{GRID} --batch").data["runs"]] == [1, 0, 1, 0]
+    assert [sorted(job.prompts) for job in batches.jobs.values()] == [["q0", "q0!!", "q1", "q1!!"]] * 2
+    assert evals(GRID).data["runs"][3]["cached"] == 2
+
+
+def test_variants_of_an_app_share_its_limit(evals):
+    running, most = 0, 0
+
+    async def model(messages, case, params):
+        nonlocal running, most
+        most = max(most, running := running + 1)
+        await asyncio.sleep(0.01)
+        running -= 1
+        return "a"
+
+    cases = [{"input": str(n), "expected": "a"} for n in range(4)]
+    evalsweep.run(cases=cases, models=model, param={"k": [1, 2, 3]}, concurrency=2)
+    assert most == 2
