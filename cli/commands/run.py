@@ -119,8 +119,8 @@ def rescore(
     "evals try --use-case triage --model sim-small sim-large --var input='I was charged twice.'",
     "evals try --use-case triage --model sim-large --prompt v1 v2 --test-case t01",
     output=f"use_case cost_usd replies runs {views.RESULT_FIELDS.removeprefix('run ')} {views.PREVIEW_FIELDS}",
-    errors="model_not_found model_required prompt_not_found test_case_not_found undefined_variable missing_key"
-    " auth_failed unreachable trial_errors max_cost_reached unknown_price interrupted",
+    errors="model_not_found model_required prompt_not_found test_case_not_found undefined_variable idle_setting"
+    " missing_key auth_failed unreachable trial_errors max_cost_reached unknown_price interrupted",
     writes=True,
     spends=True,
     section=RUN,
@@ -153,9 +153,9 @@ def try_(
         raise usage(
             "Say what to ask.", "Add `--var input=TEXT` for each of the prompt's variables, or `--test-case ID`."
         )
-    row = tryout.give_one_case(owner, test_case, flags.pairs("--var", var), expected)
+    row = tryout.give_one_case(owner, test_case, variables := flags.pairs("--var", var), expected)
     what = {"use_case": [owner.name], "model": flags.split(model), "prompt": flags.split(prompt)}
     options = RunOptions(**flags.given(**what), repeat=1, max_cost=max_cost, no_cache=no_cache)
     with ExitStack() as stack:
         signals = partial(streams.catch_signals, stack)
-        return app.wait(tryout.try_out(owner, row, expected is not None or not var, options, app.warn, signals))
+        return app.wait(tryout.try_out(owner, row, variables, options, app.warn, signals))

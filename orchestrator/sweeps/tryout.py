@@ -1,6 +1,6 @@
 """Puts one case to some models, as a run would, in a sweep that is never stored."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 
 import msgspec
@@ -9,16 +9,20 @@ from msgspec import Struct
 from evalsweep.orchestrator.planning.options import RunOptions
 from evalsweep.orchestrator.planning.planner import Planner
 from evalsweep.orchestrator.records.results import Result
+from evalsweep.orchestrator.scoring.grader import variables_read
+from evalsweep.orchestrator.store.plan import Plan
 from evalsweep.orchestrator.sweeps.endings import Ending, Interrupts
 from evalsweep.orchestrator.sweeps.estimate import Estimate
 from evalsweep.orchestrator.sweeps.launch import Launch
 from evalsweep.orchestrator.templates import identifier
-from evalsweep.orchestrator.workspace import cases
+from evalsweep.orchestrator.workspace import cases, checks
+from evalsweep.orchestrator.workspace.columns import RESERVED
 from evalsweep.orchestrator.workspace.config import UseCase
 from evalsweep.orchestrator.workspace.edits.case_copies import row_of
 from evalsweep.orchestrator.workspace.formats.tables import Row
 from evalsweep.orchestrator.workspace.grids import Grid
 from evalsweep.providers.records import Json
+from evalsweep.providers.vendors import APPS
 
 _ADVICE = {"max_cost_reached": "Raise --max-cost.", "trial_errors": "See each reply's `error`, and try again."}
 
@@ -55,23 +59,36 @@ def _stem(column: str) -> str:
     return identifier(column.partition("@")[0])
 
 
+def _check_read(plan: Plan, use_case: UseCase, typed: Collection[str]) -> None:
+    """With a misspelt variable, a case would be asked unchanged. An app, or a scorer's code, is handed them all."""
+    scored = variables_read(use_case.config.scorers)
+    if scored is not None and not any(spec.provider in APPS for spec in plan.models.values()):
+        names = checks.names_read(use_case, list(plan.use_cases[0].prompts.values())) | scored
+        for name in typed:
+            if _stem(name) not in {*names, *RESERVED} and not name.endswith(("@state", "@turns", "@tools")):
+                raise checks.idle_variable(name, names, "change its `params` in evals.yaml")
+
+
 async def try_out(
     use_case: UseCase,
     row: Json,
-    is_scored: bool,
+    typed: Collection[str],
     options: RunOptions,
     warn: Callable[[str], None],
     catch_signals: Callable[[], Interrupts],
 ) -> Tryout | Estimate:
-    """`row` is what `give_one_case` returned. Raises what a run would have ended with, with the replies as its data."""
+    """`row` is what `give_one_case` returned, and `typed` names the variables that came from flags.
+
+    Raises what a run would have ended with, with the replies as its data."""
     replies: list[Result] = []
-    if not is_scored:
+    if typed and "expected" not in map(_stem, row):
         use_case.scorers, use_case.config.scorers = [], []
         row.pop("scorers", None)
 
     def fill(planner: Planner) -> None:
         planner.is_tryout = True
         planner.add_selection(lambda name: use_case)
+        _check_read(planner.plan, use_case, typed)
 
     def emit(items: list[Result | Json]) -> None:
         for item in items:

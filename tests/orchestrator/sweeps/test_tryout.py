@@ -29,7 +29,7 @@ def test_replies_come_in_the_order_named_and_no_run_is_stored_gated_or_judged(ev
 
 
 def test_a_case_is_scored_unless_its_question_is_changed(evals):
-    evals.use_case()
+    evals.use_case(scorers=["contains"])
 
     def reply(flags):
         (only,) = evals(f"try --model echo {flags}").data["replies"]
@@ -38,12 +38,14 @@ def test_a_case_is_scored_unless_its_question_is_changed(evals):
     assert reply("--test-case c1") == ("q1", "pass")
     assert reply("--test-case c1 --var Input=other") == ("other", "unscored")
     assert reply("--var input=a --expected b") == ("a", "fail")
+    assert reply("--var input=ab Expected=b") == ("ab", "pass")
 
 
 def test_a_model_that_fails_hides_no_other_and_a_slip_costs_nothing(evals, server):
     two_models(evals, server)
     evals.fails(TRY, code="usage")
     assert evals.fails(f"{TRY} --var inptu=x", code="undefined_variable")["alternatives"] == ["inptu"]
+    assert evals.fails(f"{TRY} --test-case c0 --var inptu=x", code="idle_setting")["alternatives"] == ["input"]
     assert not server.seen
     server.respond = lambda request: refusal(400) if request.body["model"] == "b" else "fine"
     envelope = evals.fails(f"{TRY} --var input=x", code="trial_errors", status=2)
