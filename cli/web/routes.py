@@ -10,19 +10,25 @@ from urllib.parse import urlencode
 import msgspec
 from aiohttp import web
 from msgspec import Struct
+from msgspec.structs import replace
 
 from evalsweep.cli.framework import secrecy
 from evalsweep.cli.framework.app import App
 from evalsweep.cli.framework.failures import explain
 from evalsweep.orchestrator import failures
 from evalsweep.orchestrator.errors import EvalsError, Exit, usage
+from evalsweep.orchestrator.labels.checking import Checker
+from evalsweep.orchestrator.labels.files import PassOrFail
 from evalsweep.orchestrator.reports import page
-from evalsweep.orchestrator.viewer import history
+from evalsweep.orchestrator.viewer import edits, history
+from evalsweep.orchestrator.viewer.label_queue import MOST_DRAWN
 from evalsweep.orchestrator.viewer.paging import Choice, OpenRuns, PagedRuns
 from evalsweep.orchestrator.viewer.progress import Watcher
+from evalsweep.orchestrator.workspace.root import Workspace
 from evalsweep.providers.records import Json
 
 ASSETS = Path(__file__).with_name("assets")
+DISAGREEMENTS = 50  # on a page
 
 
 class Asking(Struct):
@@ -37,6 +43,16 @@ class Asking(Struct):
     columns: str = ""
     q: str = ""
     case: str = ""
+    run: str = ""
+    repeat: int = 0
+    trial: int = 0
+    target: str = ""
+    force: bool = False
+    by: str = ""
+    count: int = 0
+    label: PassOrFail | None = None
+    note: str = ""
+    scorer: str | None = None
 
     @property
     def choice(self) -> Choice:
@@ -51,7 +67,7 @@ class Routes:
     """The store is read on one thread, so that a slow read neither holds up the server nor meets another."""
 
     def __init__(self, app: App, token: str) -> None:
-        self.app, self.token = app, token
+        self.app, self.token, self.workspace = app, token, Workspace(app.workspace.root, runs_code=False)
         self.open_runs, self.watcher = OpenRuns(app.store), Watcher(app.workspace.root)
         self._worker = ThreadPoolExecutor(1)
 
@@ -59,13 +75,26 @@ class Routes:
         reading: dict[str, Callable[[Asking], Any]] = {
             "/": self.history,
             "/compare": self.compare,
+            "/label": self.label,
+            "/agreement": self.agreement,
             "/api/rows": lambda asked: self.paged(asked).rows(_numbers(asked.rows)),
             "/api/case": lambda asked: self.paged(asked).find(asked.case),
             "/api/search": lambda asked: self.paged(asked).search(asked.q, _numbers(asked.columns)),
             "/api/progress": lambda asked: self.watcher.running(),
+            "/api/queue": lambda asked: self.paged(asked).labels.queue(asked.by),
+            "/api/blind": lambda asked: self.paged(asked).labels.blind(asked.run, asked.trial),
             "/{other:.*}": _no_page,
         }
-        return [web.get(path, self._handler(work)) for path, work in reading.items()]
+        changing: dict[str, Callable[[Asking], Any]] = {
+            "/api/draw": lambda asked: self.paged(asked).labels.draw(asked.count, asked.by),
+            "/api/label": lambda asked: self.paged(asked).labels.save(asked.run, asked.trial, asked.by, asked.label, asked.note),
+            "/api/golden": lambda asked: edits.make_golden(self.workspace, self.app.store, asked.run, asked.case, asked.repeat, asked.force),
+            "/api/copy": lambda asked: edits.copy_case(self.workspace, self.app.store, asked.run, asked.case, asked.target, asked.force),
+        }
+        return [
+            *(web.post(path, self._handler(work)) for path, work in changing.items()),
+            *(web.get(path, self._handler(work)) for path, work in reading.items()),
+        ]
 
     def history(self, asked: Asking) -> Html:
         found = history.Timeline(self.app.store, asked.use_case, asked.model, asked.page)
@@ -75,13 +104,29 @@ class Routes:
 
     def compare(self, asked: Asking) -> Html:
         opened = self.open_runs.get(asked.choice, fresh=True)
+        opened.look_at_labels()
         return self._page(
             "compare.html",
-            (*page.CASES, "live.js", "served.js"),
+            (*page.CASES, "live.js", "edits.js", "served.js"),
+            choice=asked.choice.fields(),
+            use_cases=self.workspace.use_cases(),
             reports=opened.reports,
             sets=[paged.runs for paged in opened.sets.values()],
             data=lambda runs: [opened.sets[runs.name].outline],
         )
+
+    def label(self, asked: Asking) -> Html:
+        runs = self.open_runs.get(asked.choice, fresh=True).use_case(asked.use_case).runs
+        assets = ("trials.js", "cases.css", "label.js")
+        return self._page("label.html", assets, runs=runs, choice=asked.choice.fields(), most=MOST_DRAWN)
+
+    def agreement(self, asked: Asking) -> Html:
+        paged = self.open_runs.get(asked.choice, fresh=True).use_case(asked.use_case)
+        run = asked.run or paged.runs.own[0].id
+        checker, number = Checker(paged.labels.of_run(run), asked.scorer), max(asked.page, 1)
+        found = replace(checker.check(), disagreements=checker.disagreements(DISAGREEMENTS, (number - 1) * DISAGREEMENTS))
+        context = {"runs": paged.runs, "choice": asked.choice.fields(), "page": number, "per_page": DISAGREEMENTS}
+        return self._page("agreement.html", ("overview.css", "cases.css"), check=found, **context)
 
     def paged(self, asked: Asking) -> PagedRuns:
         return self.open_runs.get(asked.choice).use_case(asked.use_case)

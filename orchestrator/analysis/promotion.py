@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import aclosing
+from typing import cast
 
 from evalsweep.orchestrator.analysis.identity import Question, RunInputs
 from evalsweep.orchestrator.errors import EvalsError, not_found, usage
@@ -12,6 +13,7 @@ from evalsweep.orchestrator.records.summaries import RunSummary
 from evalsweep.orchestrator.scoring import patterns
 from evalsweep.orchestrator.scoring.grader import scorers_for
 from evalsweep.orchestrator.scoring.resources import Resources
+from evalsweep.orchestrator.store import journal
 from evalsweep.orchestrator.store.queries import Store
 from evalsweep.orchestrator.store.state import SweepState
 from evalsweep.orchestrator.workspace import cases
@@ -40,16 +42,16 @@ class _Skip(Exception):
 
 
 async def promote(
-    workspace: Workspace, store: Store, name: str, use_case: str | None, ids: list[str], force: bool, only_missing: bool
+    workspace: Workspace, store: Store, name: str, use_case: str | None, ids: list[str], force: bool, only_missing: bool, repeat: int | None = None
 ) -> Json:
-    """All or nothing, apart from the outputs that are not fit to be goldens, which are named."""
+    """All or nothing, apart from the outputs that are not fit to be goldens, which are named. A case's repeats must
+    agree, unless one `repeat` is chosen."""
     run = store.run(name)
     if use_case not in (None, run.use_case):
         raise usage(f"Run {run.id} is of the use case '{run.use_case}'.", "Leave out --use-case, or name another run.")
     state = SweepState(store.sweep_of(run))
     inputs = RunInputs(state.sweep, state.plan, state.plan.run(run.id))
-    trials = ((case, results) for case, results in _trials(state, run) if not ids or case.id in ids)
-    asked = {case.id: (inputs.question(case), results) for case, results in trials}
+    asked = {case.id: (inputs.question(case), results) for case, results in _trials(state, run, ids, repeat)}
     if missing := next((case_id for case_id in ids if case_id not in asked), None):
         raise not_found("test case", missing, [], f"See `evals query results --run {run.id}`.")
     with workspace.editing():
@@ -91,12 +93,16 @@ async def _choose(
     return wanted, skipped
 
 
-def _trials(state: SweepState, run: RunSummary) -> Iterator[tuple[Case, list[Result | None]]]:
-    """Each case that the run was to ask, with the result of each repeat."""
-    results, repeat = dict(state.results(run.id)), state.plan.repeat
+def _trials(
+    state: SweepState, run: RunSummary, ids: list[str], only: int | None
+) -> Iterator[tuple[Case, list[Result | None]]]:
+    """Each case that the run was to ask, or each of `ids`, with the result of each repeat or of that one."""
+    offsets, repeat = state.result_at[run.id], state.plan.repeat
     for position, case in state.sweep.cases(state.plan.run(run.id).use_case):
-        if state.plan.includes(case.id):
-            yield case, [results.get(position * repeat + number) for number in range(repeat)]
+        if state.plan.includes(case.id) and (not ids or case.id in ids):
+            wanted = [offsets[position * repeat + number] for number in range(repeat) if only in (None, number)]
+            entries = cast(Iterator[journal.Scored], journal.read_at(state.sweep.journal, filter(None, wanted)))
+            yield case, [next(entries).result if offset else None for offset in wanted]
 
 
 async def _golden(use_case: UseCase, case: Case, results: list[Result | None], resources: Resources) -> str:

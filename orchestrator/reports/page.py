@@ -12,7 +12,7 @@ import jinja2
 from markupsafe import Markup
 
 from evalsweep.orchestrator import escaping
-from evalsweep.orchestrator.reports import chart, page_data, wording
+from evalsweep.orchestrator.reports import chart, metric_tables, page_data, wording
 from evalsweep.orchestrator.reports.report import Report
 from evalsweep.orchestrator.reports.run_set import Column, RunSet, run_sets
 
@@ -55,6 +55,7 @@ def _environment(folder: Path) -> jinja2.Environment:
     environment.filters["prompt_label"] = wording.prompt_label
     environment.globals |= {
         "words": wording,
+        "tables": metric_tables,
         "gates_of": _gates,
         "slices": _slices,
         "most_slices": MOST_SLICES,

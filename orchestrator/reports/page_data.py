@@ -22,6 +22,7 @@ from evalsweep.orchestrator.store.transcripts import trial_view
 TRANSCRIPT_ROOM = 20_000_000  # characters of transcripts in one file
 LONGEST_TRANSCRIPT = 200_000
 FAILURES_SHARE = 4  # times the room of another trial, since failures and errors are what people open
+LONGEST_ALONE, UNLIMITED = 100_000, 2**40  # characters of a text, in a case that is shown on its own
 PROMPT_ROOM, LEAST_PROMPT = 2_000_000, 1000  # characters of prompts as they were sent, and of a share that is of use
 
 
@@ -74,6 +75,10 @@ class CaseViews:
         prompts = PROMPT_ROOM // max(sum(suite.plan.cases * len(suite.plan.prompts) for suite in report.suites), 1)
         parts = Parts(sum(suite.plan.cases for suite in report.suites))
         return cls(parts, transcripts, prompts if prompts >= LEAST_PROMPT else 0)
+
+    @classmethod
+    def for_one_case(cls) -> "CaseViews":
+        return cls(Parts(1, LONGEST_ALONE), UNLIMITED, UNLIMITED)
 
     def of(self, runs: RunSet, cells: list[Cell | None]) -> CaseView:
         own = [cell for cell in cells[: len(runs.own)] if cell]

@@ -3,6 +3,8 @@
 import base64
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 from msgspec import Struct
@@ -10,23 +12,20 @@ from msgspec import Struct
 from evalsweep.orchestrator.errors import not_found, usage
 from evalsweep.orchestrator.reports import page_data
 from evalsweep.orchestrator.reports.outline import Outliner
-from evalsweep.orchestrator.reports.page_data import CaseView, CaseViews, TrialView
+from evalsweep.orchestrator.reports.page_data import UNLIMITED, CaseView, CaseViews, TrialView
 from evalsweep.orchestrator.reports.report import Report
 from evalsweep.orchestrator.reports.run_set import Cell, Column, RunSet, run_sets
 from evalsweep.orchestrator.reports.variables import Parts
 from evalsweep.orchestrator.store.folders import SweepFolder
 from evalsweep.orchestrator.store.queries import Store
+from evalsweep.orchestrator.viewer.label_queue import LabelQueue
 from evalsweep.orchestrator.viewer.word_index import WordIndex, folded
+from evalsweep.orchestrator.workspace.root import Workspace
 
 MOST_RUNS, MOST_ROWS, MOST_WORDS = 50, 100, 50  # that one request may name
-LONGEST_IN_ROW, LONGEST_IN_CASE, UNLIMITED = 600, 100_000, 2**40  # characters
+LONGEST_IN_ROW = 600  # characters
 ROW_IMAGES = 4_000_000  # characters of images in a page of rows
 MOST_OPEN, MOST_KEPT_RESULTS = 4, 20_000  # choices of runs that are kept, and their results besides the latest's
-
-
-def whole_views() -> CaseViews:
-    """For one case on its own."""
-    return CaseViews(Parts(1, LONGEST_IN_CASE), UNLIMITED, UNLIMITED)
 
 
 class FoundCase(Struct):
@@ -49,6 +48,10 @@ class PagedRuns:
         self._words.flush()
         self.outline = page_data.in_script(outliner.outline())
 
+    @cached_property
+    def labels(self) -> LabelQueue:
+        return LabelQueue(Workspace(self.runs.store.root), self.runs)
+
     def rows(self, rows: Sequence[int]) -> list[CaseView]:
         """With enough of each text for a row of the table."""
         if len(rows) > MOST_ROWS or not all(0 <= row < len(self.runs.rows) for row in rows):
@@ -56,19 +59,10 @@ class PagedRuns:
         views = CaseViews(Parts(len(rows), LONGEST_IN_ROW, ROW_IMAGES), transcript_room=0)
         return [views.of(self.runs, cells) for cells in self.runs.read(rows)]
 
-    def cells(self, case_id: str) -> list[Cell | None]:
-        if case_id not in self.runs.rows:
-            raise not_found("test case", case_id, [], "Reload the page.")
-        return next(self.runs.read([self.runs.rows[case_id]]))
-
     def find(self, case_id: str) -> FoundCase | None:
-        row = self.runs.rows.get(case_id)
-        return None if row is None else FoundCase(row, whole_views().of(self.runs, self.cells(case_id)))
-
-    def column(self, run_id: str) -> Column:
-        if run_id not in self.runs.by_id:
-            raise not_found("run", run_id, self.runs.by_id, "Reload the page.")
-        return self.runs.by_id[run_id]
+        if (row := self.runs.rows.get(case_id)) is None:
+            return None
+        return FoundCase(row, CaseViews.for_one_case().of(self.runs, next(self.runs.read([row]))))
 
     def search(self, text: str, columns: Sequence[int]) -> str:
         """In base64, a bit for each row: whether every word is in its case or in one of these columns."""
@@ -105,6 +99,10 @@ class Choice(Struct, frozen=True):
     sweep: str | None = None
     runs: tuple[str, ...] = ()
 
+    def fields(self) -> dict[str, str | None]:
+        """As an address has it."""
+        return {"sweep": self.sweep, "runs": ",".join(self.runs)}
+
 
 class Opened:
     """A choice of runs as it stood when it was read."""
@@ -112,9 +110,18 @@ class Opened:
     def __init__(self, store: Store, sweeps: dict[str, list[str] | None]) -> None:
         folders = [SweepFolder(store.root, sweep) for sweep in sweeps]
         self.stamp = _stamp(folders)
+        self._labels_stamp: object = None
         reports = (Report(store, folder, sweeps[folder.id]) for folder in folders)
         self.reports = sorted(reports, key=lambda report: report.plan.started_at)
         self.sets = {runs.name: PagedRuns(runs) for runs in run_sets(self.reports)}
+
+    def look_at_labels(self) -> None:
+        """What the reports say of their judges is worked out again if a label has changed."""
+        folders = (self.reports[0].store.root / "use-cases" / name / "labels" for name in self.sets)
+        if (stamp := [_files_in(folder) for folder in folders]) != self._labels_stamp:
+            self._labels_stamp = stamp
+            for report in self.reports:
+                vars(report).pop("judges", None)
 
     def is_current(self) -> bool:
         return self.stamp == _stamp([report.state.sweep for report in self.reports])
@@ -131,11 +138,14 @@ class Opened:
 
 def _stamp(sweeps: list[SweepFolder]) -> list[object]:
     """Changes when any of the sweeps' files does, or a process takes one up or dies."""
-    found: list[object] = []
-    for sweep in sweeps:
+    return [(_files_in(sweep.folder), sweep.is_running()) for sweep in sweeps]
+
+
+def _files_in(folder: Path) -> set[tuple[Path, int, int]]:
+    found = set()
+    for path in folder.rglob("*"):
         with suppress(FileNotFoundError):
-            found += [(path.name, (stat := path.stat()).st_mtime_ns, stat.st_size) for path in sweep.folder.iterdir()]
-            found.append(sweep.is_running())
+            found.add((path, (stat := path.stat()).st_mtime_ns, stat.st_size))
     return found
 
 

@@ -49,6 +49,7 @@ class Workspace:
 
     root: Path
     dry_run: bool = False  # edits are checked and reported, but not made
+    runs_code: bool = True  # without it, cases that a function yields can't be read
 
     @classmethod
     def find(cls, given: str | None, dry_run: bool = False, upward: bool = True) -> "Workspace":

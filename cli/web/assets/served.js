@@ -10,4 +10,6 @@ showCases({
 
   rows: (suite, rows) => ask("rows", { use_case: suite.name, rows: rows.join(",") }),
   find: (suite, id) => ask("case", { use_case: suite.name, case: id }),
+  trialTools: goldenTool,
+  caseTools: copyTool,
 });

@@ -55,7 +55,7 @@ function caseView(suite, view, row, item, asked, source) {
   offer(choice, bases, asked.diff);
   byId("case").style.setProperty("--columns", runs.length);
   return [
-    make("div.panel", facts, prompts, source.caseTools?.(suite, item, runs)),
+    make("div.panel", facts, prompts, source.caseTools?.(suite, item)),
     make("div.bar-over", make("h3", "Outputs"), make("label.soft", "Diff ", choice)),
     make("div.cards", runs.map((run) => card(suite, view, row, item, run, asked, source))),
   ];

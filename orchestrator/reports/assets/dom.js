@@ -83,6 +83,8 @@ function shortcuts(actions) {
   });
 }
 
+for (const element of all("[data-prose]")) fill(element, prose(element.textContent));
+
 // Says so where a table goes on beyond the edge.
 for (const box of all(".scroll")) {
   const look = () => {

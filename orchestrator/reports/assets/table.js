@@ -2,6 +2,7 @@
 //   search(suite, words, runs)  {found: a 1 for each row with every word, clipped: how many others it could not read whole}
 //   rows(suite, rows)           their cases, with enough of each text for a row
 //   find(suite, id)             {row, item}, or null
+//   caseTools, trialTools       if it can change things, the controls for a case and for a result
 const PAGE = 50;
 
 function showCases(source) {

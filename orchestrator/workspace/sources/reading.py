@@ -79,6 +79,9 @@ def _in_file(columns: Columns, source: Source, file: Path) -> Iterator[Row]:
 
 
 def _yielded(workspace: Workspace, function: str, source: Source) -> Iterator[Row]:
+    if not workspace.runs_code:
+        message = f"The use case's cases come from {function}, and the viewer runs none of your code."
+        raise EvalsError("code_not_run", message, "Use the command line.")
     size, numbers = 0, count(1)
     try:
         locate.check_function(function, source.python, workspace.root)
