@@ -3,7 +3,7 @@
 import argparse
 import sys
 
-from bench import agents, cluster, faults, growth, memory, overhead, peers, quota, services
+from bench import agents, cluster, faults, growth, memory, overhead, peers, quota, services, viewer
 
 PARTS = {
     "quota": quota.rows,
@@ -14,6 +14,7 @@ PARTS = {
     "agents": agents.rows,
     "growth": growth.rows,
     "memory": memory.rows,
+    "viewer": viewer.rows,
     "cluster": cluster.rows,
     "peers": peers.rows,
 }

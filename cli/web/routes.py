@@ -87,9 +87,15 @@ class Routes:
         }
         changing: dict[str, Callable[[Asking], Any]] = {
             "/api/draw": lambda asked: self.paged(asked).labels.draw(asked.count, asked.by),
-            "/api/label": lambda asked: self.paged(asked).labels.save(asked.run, asked.trial, asked.by, asked.label, asked.note),
-            "/api/golden": lambda asked: edits.make_golden(self.workspace, self.app.store, asked.run, asked.case, asked.repeat, asked.force),
-            "/api/copy": lambda asked: edits.copy_case(self.workspace, self.app.store, asked.run, asked.case, asked.target, asked.force),
+            "/api/label": lambda asked: self.paged(asked).labels.save(
+                asked.run, asked.trial, asked.by, asked.label, asked.note
+            ),
+            "/api/golden": lambda asked: edits.make_golden(
+                self.workspace, self.app.store, asked.run, asked.case, asked.repeat, asked.force
+            ),
+            "/api/copy": lambda asked: edits.copy_case(
+                self.workspace, self.app.store, asked.run, asked.case, asked.target, asked.force
+            ),
         }
         return [
             *(web.post(path, self._handler(work)) for path, work in changing.items()),
@@ -103,6 +109,8 @@ class Routes:
         return self._page("history.html", assets, history=found, spent=history.spent, unreadable=unreadable)
 
     def compare(self, asked: Asking) -> Html:
+        if (choice := self.open_runs.by_ids(asked.choice)) != asked.choice:
+            raise web.HTTPFound(self._link("/compare", **choice.fields()))
         opened = self.open_runs.get(asked.choice, fresh=True)
         opened.look_at_labels()
         return self._page(
@@ -124,7 +132,9 @@ class Routes:
         paged = self.open_runs.get(asked.choice, fresh=True).use_case(asked.use_case)
         run = asked.run or paged.runs.own[0].id
         checker, number = Checker(paged.labels.of_run(run), asked.scorer), max(asked.page, 1)
-        found = replace(checker.check(), disagreements=checker.disagreements(DISAGREEMENTS, (number - 1) * DISAGREEMENTS))
+        found = replace(
+            checker.check(), disagreements=checker.disagreements(DISAGREEMENTS, (number - 1) * DISAGREEMENTS)
+        )
         context = {"runs": paged.runs, "choice": asked.choice.fields(), "page": number, "per_page": DISAGREEMENTS}
         return self._page("agreement.html", ("overview.css", "cases.css"), check=found, **context)
 
@@ -141,6 +151,8 @@ class Routes:
             body = await request.read()
             try:
                 answer = await asyncio.wrap_future(self._worker.submit(lambda: work(_asking(request, body))))
+            except web.HTTPException:
+                raise
             except Exception as error:
                 found = failures.masked(explain(error, self.app), secrecy.masker(self.app))
                 status = 404 if found.code.endswith("not_found") else 400 if found.exit == Exit.USER else 500

@@ -42,7 +42,14 @@ class _Skip(Exception):
 
 
 async def promote(
-    workspace: Workspace, store: Store, name: str, use_case: str | None, ids: list[str], force: bool, only_missing: bool, repeat: int | None = None
+    workspace: Workspace,
+    store: Store,
+    name: str,
+    use_case: str | None,
+    ids: list[str],
+    force: bool,
+    only_missing: bool,
+    repeat: int | None = None,
 ) -> Json:
     """All or nothing, apart from the outputs that are not fit to be goldens, which are named. A case's repeats must
     agree, unless one `repeat` is chosen."""

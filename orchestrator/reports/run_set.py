@@ -16,6 +16,7 @@ from evalsweep.orchestrator.records.cases import Case
 from evalsweep.orchestrator.records.summaries import RunSummary
 from evalsweep.orchestrator.reports import wording
 from evalsweep.orchestrator.reports.findings import Standings
+from evalsweep.orchestrator.reports.judges import JudgeStanding
 from evalsweep.orchestrator.reports.report import Expense, Report, Suite
 from evalsweep.orchestrator.store.journal import Scored
 from evalsweep.orchestrator.store.queries import RunFilter
@@ -154,6 +155,17 @@ class RunSet:
     def sentences(self) -> list[str]:
         """What the runs show, in words."""
         return [f"{column.label} won the race." for column in self.winners] + self.standings.sentences
+
+    def judge_notices(self) -> list[str]:
+        """What the table of scores, which has the corrected ones, does not say of these runs' judges."""
+        sweeps = [suite.report.judges for suite in self.suites]
+        checks = [check for one in sweeps for run, check in one.checks.items() if run in self.by_id]
+        uncorrected = JudgeStanding(
+            [run for one in sweeps for run in one.unchecked if run in self.by_id],
+            {check.run: check for check in checks if not check.corrected},
+            list(dict.fromkeys(problem for one in sweeps for problem in one.problems)),
+        )
+        return uncorrected.notices() + [warning for check in checks if check.corrected for warning in check.warnings]
 
     def reference(self, column: Column) -> Column | BaselineColumn | None:
         """What a run's regressions are counted against, unless the reader picks another."""

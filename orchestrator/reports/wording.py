@@ -144,6 +144,10 @@ def spent_on(judges: float | None, user: float | None) -> str:
 
 def notices(report: Report) -> list[str]:
     """What a reader must know before trusting the scores."""
+    return sweep_notices(report) + report.judges.notices()
+
+
+def sweep_notices(report: Report) -> list[str]:
     runs, found = report.summary.runs, []
     if pending := sum(run.pending for run in runs if not run.stopped_after):
         why = "The sweep is still running." if report.running else stop_reason(report)
@@ -172,7 +176,7 @@ def notices(report: Report) -> list[str]:
     for limit in transcript.LIMITS:
         if reached := sum(getattr(run, f"{limit}_reached") for run in runs):
             found.append(f"{counted(reached, 'trial')} reached {limit}. Such a trial is scored as it stands.")
-    return found + report.judges.notices()
+    return found
 
 
 def corrected(report: Report, run: RunSummary) -> str:

@@ -14,7 +14,7 @@ from evalsweep.orchestrator.reports import page_data
 from evalsweep.orchestrator.reports.outline import Outliner
 from evalsweep.orchestrator.reports.page_data import UNLIMITED, CaseView, CaseViews, TrialView
 from evalsweep.orchestrator.reports.report import Report
-from evalsweep.orchestrator.reports.run_set import Cell, Column, RunSet, run_sets
+from evalsweep.orchestrator.reports.run_set import Cell, RunSet, run_sets
 from evalsweep.orchestrator.reports.variables import Parts
 from evalsweep.orchestrator.store.folders import SweepFolder
 from evalsweep.orchestrator.store.queries import Store
@@ -107,11 +107,12 @@ class Choice(Struct, frozen=True):
 class Opened:
     """A choice of runs as it stood when it was read."""
 
-    def __init__(self, store: Store, sweeps: dict[str, list[str] | None]) -> None:
+    def __init__(self, store: Store, choice: Choice) -> None:
+        sweeps = [choice.sweep] if choice.sweep else {store.run(run).sweep or "" for run in choice.runs}
         folders = [SweepFolder(store.root, sweep) for sweep in sweeps]
-        self.stamp = _stamp(folders)
+        self._folders, self.stamp = folders, _stamp(folders)
         self._labels_stamp: object = None
-        reports = (Report(store, folder, sweeps[folder.id]) for folder in folders)
+        reports = (Report(store, folder, choice.runs or None) for folder in folders)
         self.reports = sorted(reports, key=lambda report: report.plan.started_at)
         self.sets = {runs.name: PagedRuns(runs) for runs in run_sets(self.reports)}
 
@@ -124,7 +125,7 @@ class Opened:
                 vars(report).pop("judges", None)
 
     def is_current(self) -> bool:
-        return self.stamp == _stamp([report.state.sweep for report in self.reports])
+        return self.stamp == _stamp(self._folders)
 
     def use_case(self, name: str) -> PagedRuns:
         if name not in self.sets:
@@ -158,28 +159,30 @@ class OpenRuns:
 
     def get(self, choice: Choice, fresh: bool = False) -> Opened:
         """Without `fresh`, a sweep that is running stays as it was, to match the page that asks."""
+        choice = self.by_ids(choice)
         found = self._kept.pop(choice, None)
         if found and fresh and not found.is_current():
             found.close()
             found = None
         if not found:
-            sweeps = self._sweeps(choice)
             while len(self._kept) >= MOST_OPEN or self._kept_results() > MOST_KEPT_RESULTS:
                 self._kept.pop(next(iter(self._kept))).close()
-            found = Opened(self.store, sweeps)
+            found = Opened(self.store, choice)
         self._kept[choice] = found
         return found
 
     def _kept_results(self) -> int:
         return sum(report.state.total for opened in self._kept.values() for report in opened.reports)
 
-    def _sweeps(self, choice: Choice) -> dict[str, list[str] | None]:
+    def by_ids(self, choice: Choice) -> Choice:
+        """With an id in place of a name such as `latest`, which would come to mean other runs."""
+        if choice in self._kept:
+            return choice
         if choice.sweep:
-            return {self.store.sweep(choice.sweep).id: None}
+            return Choice(self.store.sweep(choice.sweep).id)
         if not 0 < len(choice.runs) <= MOST_RUNS:
             raise usage(f"Choose from 1 to {MOST_RUNS} runs.", "Tick them in the history.")
-        runs = [self.store.run(name) for name in choice.runs]
-        return {run.sweep or "": [other.id for other in runs] for run in runs}
+        return Choice(runs=tuple(sorted({self.store.run(name).id for name in choice.runs})))
 
     def close(self) -> None:
         while self._kept:

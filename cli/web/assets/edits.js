@@ -13,7 +13,7 @@ async function edit(place, name, fields, words) {
 }
 
 function goldenTool(item, run, trial, repeat) {
-  if (!trial.output) return "";
+  if (!trial.output) return null;
   const outcome = make("span.outcome", { role: "status" });
   const words = {
     done: "Saved. The next run or rescore uses it.",

@@ -22,7 +22,8 @@ async function watch(place) {
   const wanted = place.dataset.sweeps?.split(" ");
   const views = new Map(); // kept between looks, so that a link in one keeps the focus
   const expected = new Set(place.dataset.running.split(" ").filter(Boolean));
-  for (; ; await new Promise((wake) => setTimeout(wake, POLL))) {
+  for (let looks = 0; ; looks++) {
+    if (looks) await new Promise((wake) => setTimeout(wake, POLL));
     if (document.hidden) continue;
     let running;
     try {
@@ -33,7 +34,7 @@ async function watch(place) {
       continue;
     }
     if (!views.size) fill(place);
-    if ([...expected].some((id) => !running.some(({ sweep }) => sweep === id))) return location.reload();
+    if (looks && [...expected].some((id) => !running.some(({ sweep }) => sweep === id))) return location.reload();
     for (const sweep of running) {
       expected.add(sweep.sweep);
       if (!views.has(sweep.sweep)) place.append(views.set(sweep.sweep, progressView(sweep, wanted)).get(sweep.sweep).element);

@@ -16,16 +16,15 @@ function card(suite, view, row, item, run, asked, source) {
   const trials = item.trials[run.number];
   const quoted = /^[\w.-]+$/.test(item.id) ? item.id : `'${item.id.replaceAll("'", "'\\''")}'`;
   const command = `evals query results --run ${run.id.replace("baseline-", "")} --test-case=${quoted}`;
-  const views = trials.map((trial, repeat) => {
-    const shown = trialView(trial, {
+  const views = trials.map((trial, repeat) =>
+    trialView(trial, {
       repeat: trials.length > 1 ? `repeat ${repeat}` : "",
       before: trial && diffBase(suite, view, item, run, trial, asked),
       isOpen: trials.length === 1 || trial?.status !== "pass",
+      tools: trial && !run.is_baseline && source.trialTools?.(item, run, trial, repeat),
       command,
-    });
-    if (trial && !run.is_baseline) shown.append(source.trialTools?.(item, run, trial, repeat) ?? "");
-    return shown;
-  });
+    }),
+  );
   const version = item.versions?.[run.number];
   const absent = () => [make("p.marks", scoreAlone(run, row)), make("p.soft.small", "Its run is not in the store, so there is no output.")];
   return make(
@@ -38,10 +37,12 @@ function card(suite, view, row, item, run, asked, source) {
 
 function caseView(suite, view, row, item, asked, source) {
   const runs = [...new Set([...view.references.filter((run) => run.is_baseline || view.subject), ...view.shown])];
-  const prompts = (item.prompts ?? []).map(([numbers, list]) => {
+  const prompts = (item.prompts ?? []).map(([numbers, list], place) => {
     const names = runs.filter((run) => numbers.includes(run.number)).map((run) => run.label);
     const title = names.length === runs.length ? "Prompt" : `Prompt of ${names.join(", ")}`;
-    return names.length && make("details.prompt", make("summary", title), passages(list));
+    const open = asked.prompt === `${place + 1}`;
+    const onclick = (event) => (event.preventDefault(), address.go({ prompt: !open && place + 1 }, { replace: true }));
+    return names.length && make("details.prompt", { open }, make("summary", { id: `prompt-${place}`, onclick }, title), passages(list));
   });
   const facts = make(
     "dl.facts",

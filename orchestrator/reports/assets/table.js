@@ -20,7 +20,7 @@ function showCases(source) {
     const view = viewOf(suite, asked);
     drawSection(position, asked);
     drawControls(suite, view, asked);
-    const key = address.with({ case: "", diff: "", open: "" });
+    const key = address.with({ case: "", diff: "", prompt: "", open: "" });
     byId("table").ariaBusy = true;
     try {
       if (key !== now.key) {

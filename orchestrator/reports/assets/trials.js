@@ -58,8 +58,8 @@ function withGap([kind, text]) {
   return [[kind, words.slice(0, 15).join("")], gap, [kind, words.slice(-15).join("")]];
 }
 
-// `command` prints the whole transcript, and `before` is what to show a diff against.
-function trialView(trial, { repeat, before, command, isOpen = true } = {}) {
+// `command` prints the whole transcript, `before` is what to show a diff against, and `tools` are controls.
+function trialView(trial, { repeat, before, command, tools, isOpen = true } = {}) {
   if (!trial) return make("div.trial", make("p.marks", badge("missing", "not run"), make("span.soft.small", repeat)));
   const block = (title, text, kind = "") => [make("h4", title), make(`pre.said${kind}`, text ? prose(text) : make("i.soft", "empty"))];
   const notes = make("span.soft.small", [repeat, trial.notes].filter(Boolean).join(" · "));
@@ -73,6 +73,7 @@ function trialView(trial, { repeat, before, command, isOpen = true } = {}) {
     trial.tool_calls && block("Tool calls", trial.tool_calls.join("\n"), ".code"),
     trial.scores && [make("h4", "Scorers"), trial.scores.map(reason)],
     before && trial.output && diffView(before, trial.output),
+    tools,
     trial.passages && make("details.transcript", { open: isOpen }, make("summary", "Transcript"), passages(trial.passages), cut),
     trial.reasoning && make("details", make("summary", "Reasoning"), make("pre.said", prose(trial.reasoning))),
   );
