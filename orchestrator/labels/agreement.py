@@ -19,7 +19,7 @@ class Rated(NamedTuple):
 
     first: bool
     second: bool
-    cluster: str
+    cluster: str | None  # None for an output that stands alone
 
 
 def between(rated: Sequence[Rated]) -> Agreement:

@@ -34,9 +34,10 @@ class Checker:
         self.judged = [trial for trial in self.labelled if self.verdicts[trial] != NO_VERDICT]
         self.truths = {at: bool(truth) for at in self.judged if (truth := consensus(self.served[at])) != 0.5}
 
-    def _cluster(self, trial: int) -> str:
-        group = self.outputs.tally.labels.groups[trial // self.outputs.repeat]
-        return f"group {group}" if group else f"case {trial // self.outputs.repeat}"
+    def _cluster(self, trial: int) -> str | None:
+        if group := self.outputs.tally.labels.groups[position := trial // self.outputs.repeat]:
+            return f"group {group}"
+        return f"case {position}" if self.outputs.repeat > 1 else None
 
     def _rated(self, verdicts: bytes, trials: list[int]) -> list[Rated]:
         return [Rated(self.truths[trial], verdicts[trial] == PASSED, self._cluster(trial)) for trial in trials]
@@ -69,11 +70,11 @@ class Checker:
         )
 
     def _warnings(self) -> list[str]:
-        found, drawn = [], set(self.outputs.identities(self.evidence.drawn_outputs))
-        chosen = sum(identity not in drawn for identity in self.outputs.identities(list(self.truths)))
+        found, drawn = [], self.evidence.drawn_outputs
+        chosen = len(self.labelled) - len(drawn)
         if chosen and drawn and len(self.served) < len(self.outputs.trials):
             found.append(
-                f"{chosen:,} of the {len(self.truths):,} labels are not from a random draw of this run."
+                f"{chosen:,} of the {len(self.labelled):,} labels are not from a random draw of this run."
                 " They count for the agreement, but not for the corrected score."
             )
         if unjudged := len(self.labelled) - len(self.judged):

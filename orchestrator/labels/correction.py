@@ -27,6 +27,7 @@ from evalsweep.orchestrator.records.labels import (
     Outcome,
 )
 from evalsweep.orchestrator.store.queries import Store
+from evalsweep.orchestrator.store.tally import PENDING
 from evalsweep.orchestrator.workspace.root import Workspace
 
 MANY_SKIPPED = 0.1  # of those drawn
@@ -111,7 +112,8 @@ class Evidence:
             width=width,
             more_labels=more,
         )
-        return score, _outlook(more, width, estimates.width(rates, self.unlabelled), "")
+        note = _outlook(more, width, estimates.width(rates, self.unlabelled), "")
+        return score, note + " It allows for the judge having been fitted to these labels." * (len(rates) > 1)
 
     def by_models(self, trials: Sequence[int]) -> int:
         return sum(all(label.by_model for label in self.served[trial]) for trial in trials)
@@ -144,7 +146,7 @@ class Evidence:
                 f"A model gave {models:,} of the {labelled:,} drawn labels of run {run}."
                 " The corrected score is what that model would give, with its mistakes."
             )
-        if labelled and (pending := self.outputs.tally.status.count(0)):
+        if labelled and (pending := self.outputs.tally.status.count(PENDING)):
             found.append(f"Run {run} has no result for {counted(pending, 'trial')}, which the correction leaves out.")
         return found
 
@@ -187,6 +189,8 @@ def compare_corrected(
         b=b,
         warnings=list(dict.fromkeys(warning for side in sides for warning in side.warnings())),
     )
+    if "dropped" in (plain.a.status, plain.b.status):
+        comparison.warnings.append("A race dropped one of these runs, so the difference may be overstated.")
     if comparison.note:
         return comparison
     differences, most = _differences(sides, tables, clusters), max(side.unlabelled for side in sides)

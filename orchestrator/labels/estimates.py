@@ -147,8 +147,13 @@ class Corrected:
 
 
 def interval(estimates: Sequence[Corrected], more: int = 0) -> tuple[float, float]:
-    """The one that holds all of theirs."""
-    lows, highs = zip(*(estimate.interval(more) for estimate in estimates), strict=True)
+    """The one that holds all of theirs. They estimate the same thing, so `more` labels draw them together."""
+    first, lows, highs = estimates[0], [], []
+    left = max((term.results.shrinking(more * term.share) for term in first.terms), default=0.0)
+    for estimate in estimates:
+        (low, high), shift = estimate.interval(more), (first.value - estimate.value) * (1 - left)
+        lows.append(low + shift)
+        highs.append(high + shift)
     return min(lows), max(highs)
 
 

@@ -1,11 +1,11 @@
 """Labelling one run: drawing results at random, saving and deleting labels, and telling which are a fair sample."""
 
-import os
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import islice
+from secrets import token_hex
 
 from msgspec import Struct
 
@@ -97,7 +97,7 @@ class Labelling:
             advice = f"See `evals query results --run {outputs.id}`."
             raise EvalsError("no_output", f"Run {outputs.id} has no output to label.", advice)
         with self.workspace.editing():
-            owner, draw = next(iter(self.draws()), (outputs.id, Draw(os.urandom(8).hex(), 0)))
+            owner, draw = next(iter(self.draws()), (outputs.id, Draw(token_hex(8), 0)))
             order, ranks = self._ranked(draw.seed)
             served = self.labels(by) if count < len(order) else {}
             done = {trial for trial, labels in served.items() if any(label.draw for label in labels)}
@@ -120,6 +120,9 @@ class Labelling:
         return list(self._distinct(trials))
 
     def _distinct(self, trials: Sequence[int]) -> Iterator[int]:
+        if self.outputs.repeat == 1:
+            yield from dict.fromkeys(trials)
+            return
         seen = set()
         for start in range(0, len(trials), 256):
             some = trials[start : start + 256]

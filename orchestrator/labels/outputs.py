@@ -10,7 +10,7 @@ from typing import cast
 from msgspec import Struct
 
 from evalsweep.orchestrator.analysis import transcript
-from evalsweep.orchestrator.analysis.identity import RunInputs
+from evalsweep.orchestrator.analysis.identity import RunInputs, outputs_column
 from evalsweep.orchestrator.analysis.transcript import Passage
 from evalsweep.orchestrator.errors import EvalsError, not_found, usage
 from evalsweep.orchestrator.escaping import plain
@@ -20,6 +20,7 @@ from evalsweep.orchestrator.records.results import Result, Score
 from evalsweep.orchestrator.store import journal, transcripts
 from evalsweep.orchestrator.store.state import SweepState
 from evalsweep.orchestrator.store.tally import ERROR, FAIL, PASS, UNSCORED
+from evalsweep.orchestrator.templates import fold
 
 FAILED, PASSED, NO_VERDICT = range(3)  # what the scorers said of an output
 
@@ -61,6 +62,16 @@ class RunOutputs:
     @cached_property
     def inputs(self) -> RunInputs:
         return RunInputs(self.sweep, self.plan, self.tally.run)
+
+    @property
+    def column(self) -> str | None:
+        """The folded name of the cases' column that the outputs were recorded in, if no model was asked for them."""
+        run = self.tally.run
+        return (
+            None
+            if run.prompt in self.use_case.prompts
+            else outputs_column(run) or fold(self.plan.models[run.model].model)
+        )
 
     @cached_property
     def trials(self) -> "array[int]":

@@ -4,13 +4,12 @@ import csv
 import io
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from evalsweep.orchestrator import escaping
-from evalsweep.orchestrator.analysis.identity import outputs_column
 from evalsweep.orchestrator.analysis.rounding import counted
 from evalsweep.orchestrator.conversion import as_text
 from evalsweep.orchestrator.errors import EvalsError, near, usage
@@ -150,7 +149,7 @@ class _SheetReader:
         if (trial := self._by_key.get(key)) is None:
             raise self._other_output(case)
         own = self.outputs.case_id(trial)
-        if case != own and case in self.outputs.positions and not re.search(r"^[-+.\d]+(e[-+]?\d+)?$", own, re.I):
+        if case in self.outputs.positions and not _could_be(case, own):
             message = f"This row says case '{case}', but has the key of case '{own}'."
             raise EvalsError("invalid_label", message, "Sort whole rows. In a row of your own, leave `key` blank.")
         return trial
@@ -160,20 +159,23 @@ class _SheetReader:
             raise EvalsError("invalid_label", f"{repeat[:40]!r} is not the number of a repeat.", "Count them from 0.")
         case = case if case in self.outputs.positions else case.removeprefix("'")
         trial = self.outputs.find(case, int(re.split("[.,]", repeat)[0]) if repeat else None)
-        if shown := _letters(_text(row.get("output"))):
+        if shown := _text(row.get("output")):
             (entry,) = self.outputs.scored([trial])
-            if shown not in (_letters(said(entry.result)), _letters(_fitting(said(entry.result)))):
+            if not any(_could_be(shown, text) for text in (said(entry.result), _fitting(said(entry.result)))):
                 raise self._other_output(case)
         return trial
 
     def _other_output(self, case: str) -> EvalsError:
         message = f"This row, of case '{case}', is about an output that run {self.outputs.id} does not have."
-        return EvalsError("other_output", message, "Give --run the run that the file was drawn from.")
+        return EvalsError("other_output", message, "Give --run the run that the file was made from.")
 
 
-def _letters(text: str) -> str:
-    """What is left of a text however a spreadsheet has saved it. It may respell a number or a date in any way."""
-    return "".join(filter(str.isalpha, text.replace("\\x00", ""))).casefold()
+def _could_be(cell: str, text: str) -> bool:
+    """Whether a spreadsheet could have saved the text as this cell."""
+    saved, given = (" ".join(one.lstrip("'").split()) for one in (cell, text))
+    with suppress(ValueError):
+        return float(saved) == float(given)
+    return saved == given or (saved in ("TRUE", "FALSE") and saved == given.upper())
 
 
 def _consistent(outputs: RunOutputs, marks: list[NewLabel], warn: Callable[[str], None]) -> list[NewLabel]:
@@ -209,7 +211,7 @@ def from_column(labelling: Labelling, column: str, warn: Callable[[str], None]) 
         message = f"No case of run {outputs.id} has a label in a column '{name}@meta'."
         advice = "End the name of the labels' column in @meta, which keeps it from the judge."
         raise EvalsError("column_not_found", message, advice, alternatives=near(name, names))
-    if not outputs_column(outputs.tally.run):
+    if not outputs.column:
         warn(f"The column does not say which outputs it labels. It was taken to be about those of run {outputs.id}.")
     outputs.hashes(outputs.trials)
     answered = ((case, label) for case, label in found if any(outputs.hashes(outputs.repeats_of(case))))
@@ -218,7 +220,7 @@ def from_column(labelling: Labelling, column: str, warn: Callable[[str], None]) 
 
 def _unchanged_today(labelling: Labelling) -> Iterator[Case]:
     """Today's cases that ask what the run's did and, if its outputs were a column, have the same one."""
-    outputs, column = labelling.outputs, outputs_column(labelling.outputs.tally.run)
+    outputs, column = labelling.outputs, labelling.outputs.column
     if outputs.use_case.name not in labelling.workspace.use_cases():
         return
     for found in cases.load(UseCase(labelling.workspace, outputs.use_case.name)):

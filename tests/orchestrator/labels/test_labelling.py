@@ -103,6 +103,31 @@ def test_a_row_whose_key_is_another_cases_is_refused(evals):
     assert add(evals, run, [first | {"case": second["case"]}], status=1).envelope["code"] == "invalid_label"
 
 
+def test_a_row_with_no_key_must_show_the_runs_own_output(evals):
+    run = recorded(evals, ["-5", "1.10", "true", "two\r\nlines"])
+    rows = [{"case": f"c{n}", "output": cell} for n, cell in enumerate(["-5", "1.1", "TRUE", "two\nlines"])]
+    assert add(evals, run, rows).data["added"] == 4
+    assert add(evals, run, [{"case": "c0", "output": "5"}], status=1).envelope["code"] == "other_output"
+
+
+def test_a_long_output_keeps_its_end_within_a_spreadsheets_cell(evals):
+    (row,) = labelled(evals, recorded(evals, ["x" * 50_000 + " good"]), 1)
+    assert (len(row["output"]) < 32_767, stored(evals)[0]["label"]) == (True, "pass")
+
+
+def test_results_that_come_after_the_draw_are_not_taken_to_be_like_the_others(evals, served):
+    served.respond = lambda request: "good" if int(request.prompt[1:]) < 40 else refusal(400)
+    evals.use_case(80, scorers=[SCORER])
+    evals("run --use-case u --model m --retries 0", status=None)
+    labelled(evals, "latest", 40)
+    served.respond = lambda request: "good" if int(request.prompt[1:]) < 40 else "bad"
+    evals("run --resume latest")
+    done = evals("compare labels --run latest")
+    assert (done.data["corrected"]["ci"][0] < 0.6, "skipped" in done.warnings[0]) == (True, True)
+    labelled(evals, "latest", 40)
+    assert evals("compare labels --run latest").data["corrected"]["score"] == 0.5
+
+
 def test_a_label_serves_any_run_with_that_output_of_that_question(evals):
     outputs = answers(tp=4)
     first = recorded(evals, outputs)
@@ -152,8 +177,9 @@ def test_a_meta_column_labels_the_outputs_in_its_rows(evals):
     outputs, line = answers(tp=4), "label add --run {} --by ann --column human@meta"
     run = recorded(evals, outputs, **{"Human@meta": [1, "no", None, True]})
     assert evals(line.format(run)).data["added"] == 3
+    run = evals(f"rescore --run {run}").run["id"]
     recorded(evals, [*outputs[:3], "rewritten"], **{"human@meta": [0, 0, 0, 0]})
-    evals(line.format(run))
+    assert evals(line.format(run)).warnings == []
     assert [label["label"] for label in stored(evals)] == ["fail", "fail", "fail", "pass"]
     assert evals.fails(f"label add --run {run} --by a --column humn", code="column_not_found")["alternatives"]
 
