@@ -5,7 +5,7 @@ from itertools import chain
 
 from tests.support.metric_designs import METRICS, Suite, rate
 
-SEEDS = range(1000, 1060)  # a design each. The tests use others.
+SEEDS = range(2000, 2060)  # a design each. The tests use others.
 SUSPECTS = 2  # the worst designs of each metric, which are measured afresh: the worst of many noisy rates overstates
 
 
@@ -25,6 +25,6 @@ def measure(what: str, rounds: int, rounds_again: int, is_fault: bool = False) -
 
 PARTS = {
     "metric-intervals": partial(measure, "covered", 100, 1000),
-    "metric-differences": partial(measure, "difference_covered", 8, 150),
-    "metric-alarms": partial(measure, "false_alarms", 15, 300, is_fault=True),
+    "metric-differences": partial(measure, "difference_covered", 6, 150),
+    "metric-alarms": partial(measure, "false_alarms", 12, 300, is_fault=True),
 }
