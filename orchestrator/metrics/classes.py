@@ -18,7 +18,7 @@ class Classes:
     """The different goldens of some cases. A case has no class if it has no single golden for its first scorer."""
 
     def __init__(self, cases: Iterable[Case], configured: list[Json]) -> None:
-        self.names: list[str] = []  # each as it was first written
+        self.names: list[str] = []  # as the scorer spells them, so that runs agree, but with a golden's capitals
         self.goldens: list[int] = []  # for each case, a position in `names`, or -1
         self._scorers: list[Scorer | None] = []
         self._positions: dict[str, int] = {}
@@ -36,7 +36,7 @@ class Classes:
             if len(self.names) == MOST_CLASSES:
                 raise NoValue(f"the goldens are over {MOST_CLASSES:,} different classes")
             self._positions[key] = len(self.names)
-            self.names.append(name)
+            self.names.append(name if name.casefold() == key.casefold() else key)
         return self._positions[key]
 
     def predicted(self, case: int, result: Result, trial: Callable[[], Json]) -> int:

@@ -360,7 +360,10 @@ class Number(Comparing, tag="number", kw_only=True):
     def class_of(self, text: str, is_golden: bool) -> str | None:
         if (found := _golden(text, self.decimal) if is_golden else answer_in(text, self.decimal)) is None:
             return None
-        return _symbols(found.written) if found.value is None else str(EXACT.normalize(found.value))
+        if found.value is None:
+            return _symbols(found.written)
+        value = EXACT.add(EXACT.normalize(found.value), 0)  # 2E+1 becomes 20, and -0 becomes 0
+        return str(value)
 
     async def measure(self, context: ScoringContext) -> Verdict:
         wanted, spelling = _golden(self.wanted(context.case), self.decimal)

@@ -56,11 +56,11 @@ def test_class_metrics_are_scikit_learns(evals, server, repeat):
         ),
         (
             "multiple-choice",
-            ["A", "(A)", "B"],
+            ["(A)", "A", "B"],
             ["The answer is B.", "A or B", "B"],
             {"A": {"(no class)": 1, "B": 1}, "B": {"B": 1}},
         ),
-        ("number", ["1", "1.0", "20"], ["I say 20.0", "1", "3"], {"1": {"1": 1, "20": 1}, "20": {"(no class)": 1}}),
+        ("number", ["1.0", "1", "20"], ["I say 20.0", "1", "3"], {"1": {"1": 1, "20": 1}, "20": {"(no class)": 1}}),
         (
             "contains",
             ["spam", "spam", "not spam"],
