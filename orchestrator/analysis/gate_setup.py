@@ -5,10 +5,11 @@ from collections.abc import Callable
 import msgspec
 from msgspec.structs import replace
 
-from evalsweep.orchestrator.analysis import pairing, references
+from evalsweep.orchestrator.analysis import references
 from evalsweep.orchestrator.analysis.baselines import NONE
 from evalsweep.orchestrator.analysis.rounding import ALPHA, counted, least_p_value
 from evalsweep.orchestrator.errors import usage
+from evalsweep.orchestrator.intervals import cluster_numbers
 from evalsweep.orchestrator.records.summaries import Gate
 from evalsweep.orchestrator.store import formats
 from evalsweep.orchestrator.store.folders import SweepFolder
@@ -98,7 +99,7 @@ def warn_if_too_small(sweep: SweepFolder, warn: Callable[[str], None]) -> None:
             tested = (case for _, case in sweep.cases(position) if kind != "tag" or tag in case.tags)
             groups = [case.group or known[case.id].group for case in tested if case.id in known]
             if groups:
-                count = len(set(pairing.cluster_numbers(groups)))
+                count = len(set(cluster_numbers(groups)))
                 clusters[position] = count, "group" if count < len(groups) else "case"
     tests = sum(least_p_value(clusters[run.use_case][0]) < ALPHA for run in plan.runs if run.use_case in clusters)
     for position, (count, unit) in clusters.items():

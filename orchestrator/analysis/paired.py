@@ -10,10 +10,10 @@ from statistics import median_low
 import numpy as np
 from numpy.typing import ArrayLike
 
-from evalsweep.orchestrator.analysis.pairing import CaseScore, Scores, cluster_numbers, groups_of
+from evalsweep.orchestrator.analysis.pairing import CaseScore, Scores, groups_of
 from evalsweep.orchestrator.analysis.rounding import ALPHA, NOISE, counted, least_p_value, rounded
 from evalsweep.orchestrator.analysis.significance import SEED, Floats, sign_flip
-from evalsweep.orchestrator.intervals import Z
+from evalsweep.orchestrator.intervals import Z, cluster_numbers
 from evalsweep.providers.records import Json
 
 Z_POWER = Z + 0.8416  # found four times in five

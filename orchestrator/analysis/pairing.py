@@ -10,7 +10,6 @@ from msgspec import Struct
 
 from evalsweep.orchestrator.analysis.identity import RunInputs
 from evalsweep.orchestrator.errors import EvalsError
-from evalsweep.orchestrator.intervals import cluster_numbers as cluster_numbers
 from evalsweep.orchestrator.records.results import Share
 from evalsweep.orchestrator.store.state import SweepState
 from evalsweep.orchestrator.store.tally import ELSEWHERE, ERROR, PENDING, UNSCORED

@@ -11,6 +11,7 @@ from evalsweep.orchestrator.analysis import baselines, gates, pairing
 from evalsweep.orchestrator.analysis.baselines import Baseline
 from evalsweep.orchestrator.analysis.paired import Difference
 from evalsweep.orchestrator.analysis.rounding import ALPHA, counted, least_p_value
+from evalsweep.orchestrator.intervals import cluster_numbers
 from evalsweep.orchestrator.records.comparisons import GatePower, SmallerDrop
 from evalsweep.orchestrator.store.plan import RunPlan
 from evalsweep.orchestrator.store.queries import RunFilter, Store
@@ -37,7 +38,7 @@ class Design:
     @classmethod
     def of(cls, scores: list[float], groups: list[str | None], tolerance: float = 0.0, tests: int = 1) -> "Design":
         """With the noise that is assumed."""
-        clusters, mean = pairing.cluster_numbers(groups), math.fsum(scores) / len(scores)
+        clusters, mean = cluster_numbers(groups), math.fsum(scores) / len(scores)
         sums, sizes = np.bincount(clusters, scores), np.bincount(clusters)
         noise = 2 * REDRAWN * float(((sums - mean * sizes) ** 2).sum()) / len(scores)
         step = float((sums**2).sum() / sums.sum()) if mean else 1.0

@@ -71,7 +71,7 @@ class StoredRun:
         for_user, tool_errors, endings = 0.0, 0, Counter[str | None]()
         for results in self.results(ids):
             for result in results:
-                spend.add(bought_for(result))
+                spend.add(result.price_usd)
                 for_user += result.user_cost_usd or 0.0
                 if result.status != "error":
                     tool_errors += sum(call.error is not None for call in result.tool_calls)
@@ -115,10 +115,6 @@ class StoredRun:
 
     def _passes(self, case_id: str) -> int:
         return self.tally.status[self._trials(case_id)].count(PASS)
-
-
-def bought_for(result: Result) -> float | None:
-    return result.price_usd
 
 
 def has_steps(result: Result) -> bool:

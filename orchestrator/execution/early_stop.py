@@ -13,6 +13,7 @@ from evalsweep.orchestrator.analysis.references import Reference
 from evalsweep.orchestrator.analysis.rounding import NOISE, rounded
 from evalsweep.orchestrator.analysis.significance import Floats
 from evalsweep.orchestrator.execution.ordering import CaseWatch, Lead, Progress, case_order
+from evalsweep.orchestrator.intervals import cluster_numbers
 from evalsweep.orchestrator.records.summaries import Gate, GateDetail, GateForecast
 from evalsweep.orchestrator.store.journal import Stopped
 from evalsweep.orchestrator.store.state import SweepState
@@ -98,7 +99,7 @@ class EarlyStop:
         known = {case_id: case.group for run in reference.runs for case_id, case in run.cases.items() if case.group}
         groups = [case.group or known.get(case.id) for _, case in self.state.sweep.cases(position)]
         members = defaultdict(list)
-        for at, cluster in enumerate(pairing.cluster_numbers(groups)):
+        for at, cluster in enumerate(cluster_numbers(groups)):
             members[cluster].append(at)
         order: list[int] = []
         starts = []

@@ -6,9 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evalsweep.orchestrator.analysis.pairing import cluster_numbers
 from evalsweep.orchestrator.analysis.significance import SEED, Floats
-from evalsweep.orchestrator.intervals import score_interval
+from evalsweep.orchestrator.intervals import cluster_numbers, score_interval
 from evalsweep.orchestrator.records.labels import Agreement, Interval
 
 RESAMPLES = 4000

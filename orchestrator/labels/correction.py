@@ -11,6 +11,7 @@ from evalsweep.orchestrator.analysis import pairing
 from evalsweep.orchestrator.analysis.comparison import PairedRuns
 from evalsweep.orchestrator.analysis.rounding import counted, rounded
 from evalsweep.orchestrator.errors import EvalsError
+from evalsweep.orchestrator.intervals import cluster_numbers
 from evalsweep.orchestrator.labels import estimates
 from evalsweep.orchestrator.labels.estimates import Corrected, PartlyLabelled, Term, Whole
 from evalsweep.orchestrator.labels.files import Label
@@ -92,7 +93,7 @@ class Evidence:
         return PartlyLabelled(said[trials], labels[trials], skipped[trials], clusters)
 
     def rates(self, trials: Whole) -> list[Corrected]:
-        clusters = np.array(pairing.cluster_numbers(self.outputs.tally.labels.groups))[trials // self.outputs.repeat]
+        clusters = np.array(cluster_numbers(self.outputs.tally.labels.groups))[trials // self.outputs.repeat]
         return [Corrected.rate(self.judged(verdicts, trials, clusters)) for verdicts in self.judges]
 
     def corrected(self, width: float | None = None) -> tuple[CorrectedScore | None, str]:
@@ -169,7 +170,7 @@ def compare_corrected(
     """On the cases that `compare runs` pairs. A judge's bias differs from run to run, so both need labels."""
     paired = PairedRuns(store, run_a, run_b, split)
     plain, ids, objection = paired.comparison(), paired.ids, paired.objection
-    clusters = np.array(pairing.cluster_numbers(pairing.groups_of([paired.a.scores, paired.b.scores], ids)))
+    clusters = np.array(cluster_numbers(pairing.groups_of([paired.a.scores, paired.b.scores], ids)))
     del paired  # so that both readings of the runs are not in memory at once
     sides = [Evidence(Labelling(workspace, store, run.id)) for run in (plain.a, plain.b)]
     tables = [_trials_by_case(side, ids) for side in sides]

@@ -7,7 +7,6 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from evalsweep.orchestrator.analysis import transcript
-from evalsweep.orchestrator.analysis.stored_runs import bought_for
 from evalsweep.orchestrator.records.cases import Case
 from evalsweep.orchestrator.records.results import Result, Score
 from evalsweep.orchestrator.records.traces import Trace
@@ -169,7 +168,7 @@ def _notes(result: Result) -> Iterator[str]:
         yield wording.duration(result.latency_ms)
     if result.usage:
         yield f"{result.usage.all_input:,} + {result.usage.all_output:,} tokens"
-    if (usd := bought_for(result)) is not None:
+    if (usd := result.price_usd) is not None:
         yield wording.money(usd)
     if result.user_cost_usd:
         yield f"simulated user {wording.money(result.user_cost_usd)}"

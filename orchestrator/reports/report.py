@@ -7,7 +7,6 @@ from functools import cached_property
 from statistics import median_low
 from typing import cast
 
-from evalsweep.orchestrator.analysis.stored_runs import bought_for
 from evalsweep.orchestrator.records.cases import Case
 from evalsweep.orchestrator.records.results import Result
 from evalsweep.orchestrator.records.summaries import RunSummary
@@ -97,7 +96,7 @@ def _expense(results: Iterator[Result]) -> Expense:
     spend, waits = Spend(), array("q")
     for result in results:
         if result.output is not None:
-            spend.add(bought_for(result))
+            spend.add(result.price_usd)
             if result.latency_ms is not None:
                 waits.append(result.latency_ms)
     return Expense(

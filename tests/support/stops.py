@@ -7,10 +7,10 @@ import numpy as np
 
 from evalsweep.orchestrator.analysis.forecast import Forecaster
 from evalsweep.orchestrator.analysis.paired import Difference
-from evalsweep.orchestrator.analysis.pairing import cluster_numbers
 from evalsweep.orchestrator.analysis.power import Design
 from evalsweep.orchestrator.execution.early_stop import GatedRun
 from evalsweep.orchestrator.execution.heats import WithinHeat
+from evalsweep.orchestrator.intervals import cluster_numbers
 from evalsweep.orchestrator.records.summaries import Gate
 from tests.support.samples import race
 
