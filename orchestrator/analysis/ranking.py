@@ -26,6 +26,7 @@ from evalsweep.providers.records import Json
 MOST_FOR_ALL_PAIRS = 10  # runs; with more, only the pairs with the best are tested, and the rest count as p = 1
 OTHER_SCORERS, ERRORS, OTHER_CASES, CHOSEN = "other scorers", "errors", "other cases", "only another run's failures"
 OTHER_SPLIT = "other split"
+MOST_OF_OTHER_SPLITS = 5  # listed, or a grid that was tuned on `dev` would fill the answer about `test`
 Axis = Literal["model", "prompt"]
 
 
@@ -235,7 +236,8 @@ def rank_chosen(
     data = (ranked := _rank(store, choose(alike), partial, split, metric)).data
     entrants = set(map(variants.reference, alike))
     unlike = {name: run for run in reversed(runs) if (name := variants.reference(run)) not in entrants}
-    data.not_ranked += [UnrankedRun.of(run, OTHER_SPLIT) for run in unlike.values()]
+    newest = sorted(unlike.values(), key=runs.index)[:MOST_OF_OTHER_SPLITS]
+    data.not_ranked += [UnrankedRun.of(run, OTHER_SPLIT) for run in newest]
     if split is None and runs[0].split not in (like, None):
         store.index.warn(f"Runs of the split '{runs[0].split}' are ranked apart. Add `--split {runs[0].split}`.")
     if data.ranking:
