@@ -21,14 +21,15 @@ from tests.support.driver import Driver
 from tests.support.server import Server
 
 SEEDS = range(1000, 1120)  # a design each. The tests use others.
+Stages = tuple[tuple[int, int], ...]
 STAGES = (120, 150), (12, 800), (3, 4000)  # designs, and samples of each
 RATES = (0.5, 0.6, 0.7, 0.8, 0.9, 0.95)
 DRAWS = 200  # through the commands
 
 
-def worst(name: str, designs: list[JudgedDesign], measure: Callable[[JudgedDesign, int, int], float]) -> None:
+def worst(name: str, designs: list[JudgedDesign], measure: Callable[..., float], stages: Stages = STAGES) -> None:
     """The worst of many noisy rates overstates, so the suspects of each stage are measured afresh in the next."""
-    for stage, (most, rounds) in enumerate(STAGES):
+    for stage, (most, rounds) in enumerate(stages):
         found = {design: measure(design, rounds, stage) for design in designs[:most]}
         designs = sorted(found, key=found.__getitem__)
         if not stage:
@@ -46,8 +47,8 @@ def simulated() -> None:
 
 
 def kappas() -> None:
-    designs = [design for design in map(JudgedDesign.drawn, SEEDS) if not design.broken]
-    worst("kappa", designs, lambda design, rounds, seed: design.kappa_coverage(rounds // 2, seed))
+    designs = [design for design in map(JudgedDesign.drawn, range(2000, 2120)) if not design.broken]
+    worst("kappa", designs, JudgedDesign.kappa_coverage, ((120, 50), (8, 300), (2, 1500)))
 
 
 def through_the_commands(answers: list[dict], counts: tuple[int, ...]) -> None:

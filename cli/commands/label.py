@@ -19,7 +19,7 @@ ADD_ONE = "evals label add --run sim-large/v2 --test-id t01 --label pass --by an
     "label sample",
     "evals label sample --run sim-large/v2 --count 20 --output labels.csv",
     output="run count results path next",
-    errors="run_not_found ambiguous_id no_output already_exists",
+    errors="run_not_found ambiguous_id no_output",
     writes=True,
 )
 def sample(
@@ -28,21 +28,22 @@ def sample(
     output: Annotated[str, flags.text("The CSV file to write.", "FILE")],
     count: Annotated[int, flags.count("How many results to label. Too many takes all.")] = 100,
     by: Annotated[str | None, flags.text("Draw again those that only others have labelled.", "NAME")] = None,
-    force: flags.Force = False,
 ) -> Any:
     """Draw results at random into a sheet for labelling, without the judge's verdicts.
 
     The draw is remembered. Asking again gives what is still unlabelled of it, and then further results."""
     from pathlib import Path
 
+    from evalsweep.orchestrator.errors import usage
     from evalsweep.orchestrator.labels import sheets
     from evalsweep.orchestrator.labels.labelling import Labelling
 
-    labelling, path = Labelling(app.workspace, app.store, run), Path(output)
-    sheets.check_writable(labelling, path, force)
+    if (path := Path(output).expanduser()).suffix.lower() != ".csv":
+        raise usage("The sheet is written as CSV.", "End its name in .csv, as in `--output labels.csv`.")
+    labelling = Labelling(app.workspace, app.store, run)
     trials, outputs = labelling.draw(count, by), labelling.outputs
     if not app.dry_run:
-        sheets.write(outputs, trials, path)
+        sheets.write(labelling, trials, path, app.warn)
     if not trials:
         app.warn(f"Every output of run {outputs.id} has a label already.")
     following = app.again("label", "add", "--run", outputs.id, "--file", output, "--by", by or "NAME")

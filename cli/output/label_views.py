@@ -21,15 +21,22 @@ _CHANGES = {"better": "The judge got better", "worse": "The judge got worse", "i
 
 
 def judges(app: App, data: Any) -> None:
-    """Below a sweep's summary. Other data gets nothing."""
+    """Below a sweep's summary, a comparison or a ranking of scores. Other data gets nothing."""
     from evalsweep.cli.output import terminal
+    from evalsweep.orchestrator.reports.judges import standing, standing_of
 
-    if app.command and app.command.view is views.sweep and "runs" in data and not app.dry_run:
-        from evalsweep.orchestrator.reports.judges import standing
-
+    if not app.command or app.dry_run:
+        return
+    if app.command.view is views.sweep and "runs" in data:
         scored = [run["id"] for run in data["runs"] if run["score"] is not None]
-        for notice in standing(app.store, app.store.sweep(data["sweep"]), scored).notices():
-            terminal.say(notice, "yellow")
+        found = standing(app.store, app.store.sweep(data["sweep"]), scored)
+    elif app.command.name.startswith("compare") and not data.keys() & {"corrected", "judge", "metric"}:
+        runs = [*data.get("ranking", ()), *(data[side] for side in "ab" if side in data)]
+        found = standing_of(app.store, [run["id"] for run in runs if "id" in run])
+    else:
+        return
+    for notice in found.notices():
+        terminal.say(notice, "yellow")
 
 
 def _change(outcome: Any) -> str:

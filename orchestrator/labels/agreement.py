@@ -36,18 +36,21 @@ def share_agreeing(rated: Sequence[Rated]) -> tuple[float | None, Interval | Non
 
 
 def _kappa(rated: Sequence[Rated]) -> tuple[float | None, Interval | None]:
-    """The interval is a Bayesian bootstrap of the clusters, with half a cluster added to each cell of the table."""
+    """The interval is a Bayesian bootstrap of the clusters. For what the sample may have missed, its lower end adds
+    half a cluster of each kind of disagreement, and its upper end half a cluster of each kind of agreement."""
     if len({verdict for one in rated for verdict in one[:2]}) < 2:  # chance alone would agree every time
         return None, None
     clusters = np.array(cluster_numbers([one.cluster for one in rated]))
     cells = np.array([2 * one.first + one.second for one in rated])
     tables = np.bincount(4 * clusters + cells, minlength=4 * (clusters.max() + 1)).reshape(-1, 4).astype(float)
     sizes, random = tables.sum(axis=1), np.random.RandomState(SEED)
-    resampled = random.gamma(0.5, size=(RESAMPLES, 4)) * (sizes @ sizes / sizes.sum())
+    missed = random.gamma(0.5, size=(RESAMPLES, 4)) * (sizes @ sizes / sizes.sum())
+    resampled, agreeing = np.zeros((RESAMPLES, 4)), np.array([1, 0, 0, 1])
     for table, count in sorted(Counter(map(tuple, tables)).items()):
         resampled += np.outer(random.gamma(count, size=RESAMPLES), table)
     kappa = float(_kappas(tables.sum(axis=0, keepdims=True))[0])
-    low, high = np.quantile(_kappas(resampled), [0.025, 0.975]).tolist()
+    low = float(np.quantile(_kappas(resampled + missed * (1 - agreeing)), 0.025))
+    high = float(np.quantile(_kappas(resampled + missed * agreeing), 0.975))
     return round(kappa, 4) + 0.0, (round(min(low, kappa), 4), round(max(high, kappa), 4))
 
 

@@ -167,7 +167,7 @@ class RunOutputs:
 
     def keys(self, trials: Sequence[int]) -> Iterator[str]:
         for case, found in zip(self.cases(trials), self.hashes(trials), strict=True):
-            yield f"k{digest([case.id, self.inputs.question(case)[1], found])}"
+            yield key_of(case.id, self.inputs.question(case)[1], f"{found:016x}")
 
     def blind(self, trials: Sequence[int]) -> Iterator[BlindResult]:
         for entry, case, key in zip(self.scored(trials), self.cases(trials), self.keys(trials), strict=True):
@@ -190,6 +190,11 @@ class RunOutputs:
             return []
         trial = transcripts.trial_view(self.plan, case, entry) | {"messages": _steps(entry), "metadata": None}
         return transcript.of_trial(trial, entry.trace.state if entry.trace else [])
+
+
+def key_of(case: str, input_hash: str, output_hash: str) -> str:
+    """The letter keeps a spreadsheet from taking it for a number."""
+    return f"k{digest([case, input_hash, output_hash])}"
 
 
 def is_from(score: Score, scorer: str | None) -> bool:

@@ -6,17 +6,18 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from functools import cached_property
+from itertools import count
 from pathlib import Path
 from typing import Any
 
 from evalsweep.orchestrator import escaping
 from evalsweep.orchestrator.analysis.rounding import counted
 from evalsweep.orchestrator.conversion import as_text
-from evalsweep.orchestrator.errors import EvalsError, near, usage
+from evalsweep.orchestrator.errors import EvalsError, near
 from evalsweep.orchestrator.files import replacing
-from evalsweep.orchestrator.labels.files import PassOrFail
+from evalsweep.orchestrator.labels.files import LabelFiles, PassOrFail
 from evalsweep.orchestrator.labels.labelling import Labelling, NewLabel
-from evalsweep.orchestrator.labels.outputs import RunOutputs, said
+from evalsweep.orchestrator.labels.outputs import RunOutputs, key_of, said
 from evalsweep.orchestrator.records.cases import Case
 from evalsweep.orchestrator.templates import fold
 from evalsweep.orchestrator.workspace import cases
@@ -49,20 +50,15 @@ def _text(value: Any) -> str:
     return "" if value is None else as_text(value).strip()
 
 
-def check_writable(labelling: Labelling, path: Path, force: bool) -> None:
-    """A sheet may be written over only if no work would be lost: its labels, if it has any, have been added."""
-    if path.suffix.lower() != ".csv":
-        raise usage("The sheet is written as CSV.", f"Name it {path.with_suffix('.csv').name}.")
-    if force or not (path.exists() and path.stat().st_size):
-        return
+def _holds_work(files: LabelFiles, path: Path) -> bool:
+    """Whether a file is anything but a sheet whose labels, if it has any, have all been added."""
+    added = {(key_of(label.case, label.input_hash, label.output_hash), label.label) for label in files.labels()}
     try:
-        (marks, _), served = read(labelling.outputs, str(path), lambda _: None), labelling.labels()
-        if all(any(label.label == mark.label for label in served.get(mark.trial, ())) for mark in marks):
-            return
-    except EvalsError:
-        pass
-    advice = "Name another file, add its labels with `evals label add`, or add --force to replace it."
-    raise EvalsError("already_exists", f"{path} exists, and may hold labels that have not been added.", advice)
+        with reading(str(path)):
+            filled = ((row.values["key"], parse_label(row.values["label"])) for row in readers.rows(path, _CLUES))
+            return any(label and (key, label) not in added for key, label in filled)
+    except (EvalsError, KeyError):
+        return True
 
 
 def rows(outputs: RunOutputs, trials: Sequence[int]) -> Iterator[dict[str, Any]]:
@@ -83,7 +79,13 @@ def rows(outputs: RunOutputs, trials: Sequence[int]) -> Iterator[dict[str, Any]]
         }
 
 
-def write(outputs: RunOutputs, trials: Sequence[int], path: Path) -> None:
+def write(labelling: Labelling, trials: Sequence[int], path: Path, warn: Callable[[str], None]) -> None:
+    """A file that is there already is replaced only if no work would be lost. Otherwise it is moved aside."""
+    if path.is_file() and _holds_work(labelling.files, path):
+        aside = next(one for number in count(1) if not (one := path.with_stem(f"{path.stem}-{number}")).exists())
+        path.rename(aside)
+        warn(f"{path} may have held labels that were not added, so it was kept as {aside}.")
+    outputs = labelling.outputs
     names = list(next(rows(outputs, trials), COLUMNS))
     with replacing(path) as file:
         text = io.TextIOWrapper(file, encoding="utf-8-sig", errors="replace", newline="")
@@ -174,7 +176,7 @@ def _could_be(cell: str, text: str) -> bool:
     """Whether a spreadsheet could have saved the text as this cell."""
     saved, given = (" ".join(one.lstrip("'").split()) for one in (cell, text))
     with suppress(ValueError):
-        return float(saved) == float(given)
+        return saved == given or float(saved) == float(given)
     return saved == given or (saved in ("TRUE", "FALSE") and saved == given.upper())
 
 

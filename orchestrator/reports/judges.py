@@ -1,5 +1,6 @@
 """What a summary or a report says of the judges behind its scores: unchecked, or corrected by labels."""
 
+from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import cache
 
@@ -18,7 +19,7 @@ MOST_LISTED = 5  # runs
 
 @dataclass
 class JudgeStanding:
-    """Of one sweep's runs that have a score."""
+    """Of some runs that have a score."""
 
     unchecked: list[str] = field(default_factory=list)  # ids of those that a model scored, and that lack labels
     checks: dict[str, JudgeCheck] = field(default_factory=dict)  # by id, for those that have any
@@ -67,10 +68,22 @@ def standing(store: Store, sweep: SweepFolder, scored: list[str], state: SweepSt
     return found
 
 
+def standing_of(store: Store, runs: list[str]) -> JudgeStanding:
+    """For runs of any sweeps."""
+    found, by_sweep = JudgeStanding(), defaultdict[str, list[str]](list)
+    for run in map(store.run, dict.fromkeys(runs)):
+        by_sweep[run.sweep or ""].append(run.id)
+    for sweep, ids in by_sweep.items():
+        part = standing(store, store.sweep(sweep), ids)
+        found = JudgeStanding(found.unchecked + part.unchecked, found.checks | part.checks, found.problems or part.problems)
+    return found
+
+
 def _sentences(check: JudgeCheck) -> list[str]:
     by_model = f" ({check.model_labels:,} by a model)" * bool(check.model_labels)
     agreement = f"agrees with {check.agreement or 0:.0%} of {counted(check.labels, 'label')}{by_model}"
     if not (score := check.corrected):
         return [f"The judge of run {check.run} {agreement}. None is from a random draw of it, so it is not corrected."]
     figures = f"{score.score:.3f} (95% interval {score.ci[0]:.3f} to {score.ci[1]:.3f})"
-    return [f"Corrected by labels, run {check.run} passes {figures}. Its scoring {agreement}.", *check.warnings]
+    scoring = f" Its scoring {agreement}." * bool(check.labels)
+    return [f"Corrected by labels, run {check.run} passes {figures}.{scoring}", *check.warnings]

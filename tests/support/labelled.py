@@ -41,7 +41,7 @@ def write_rows(path, rows, **dialect):
 
 
 def drawn(evals, run, count, *flags):
-    evals(f"label sample --run {run} --count {count} --output sheet.csv --force", *flags)
+    evals(f"label sample --run {run} --count {count} --output sheet.csv", *flags)
     return rows_of(evals.root / "sheet.csv")
 
 

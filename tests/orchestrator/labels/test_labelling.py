@@ -1,6 +1,8 @@
 """Drawing, adding, listing and deleting labels, and the files that hold them."""
 
+import hashlib
 import itertools
+import json
 import shutil
 import subprocess
 
@@ -50,10 +52,12 @@ def test_a_draw_is_remembered_and_grows_only_by_what_has_no_label(evals):
 def test_a_sheet_with_work_in_it_is_not_written_over(evals):
     run, again = recorded(evals, answers(tp=9)), "label sample --run latest --count 3 --output sheet.csv"
     write_rows(evals.root / "sheet.csv", [row | {"label": "no"} for row in drawn(evals, run, 3)])
-    evals.fails(again, code="already_exists")
+    assert "sheet-1.csv" in evals(again).warnings[0]
     evals.fails("label sample --run latest --output sheet.xlsx", code="usage")
-    evals("label add --run latest --file sheet.csv --by ann")
-    evals(again)
+    (evals.root / "sheet-1.csv").replace(evals.root / "sheet.csv")
+    assert evals("label add --run latest --file sheet.csv --by ann").data["added"] == 3
+    recorded(evals, answers(tn=9))
+    assert evals(again).warnings == []
     assert [row["label"] for row in rows_of(evals.root / "sheet.csv")] == [""] * 3
 
 
@@ -182,6 +186,15 @@ def test_a_meta_column_labels_the_outputs_in_its_rows(evals):
     assert evals(line.format(run)).warnings == []
     assert [label["label"] for label in stored(evals)] == ["fail", "fail", "fail", "pass"]
     assert evals.fails(f"label add --run {run} --by a --column humn", code="column_not_found")["alternatives"]
+
+
+def test_the_hashes_in_committed_files_keep_their_meaning(evals):
+    run = recorded(evals, ["Lima"])
+    output, asked = (hashlib.sha256(text).hexdigest() for text in (b'"Lima"', b'[{"input":"q0"},{},{},[]]'))
+    label = {"case": "c0", "output_hash": output[:16], "label": "pass", "by": "ann", "by_model": False}
+    label |= {"at": "2026-01-01T00:00:00.000000Z", "input_hash": asked[:12], "columns": ["input"]}
+    evals.write("use-cases/u/labels/by-ann.jsonl", json.dumps(label))
+    assert count(evals, run) == 1
 
 
 def test_labels_are_listed_replaced_and_deleted(evals):

@@ -11,7 +11,8 @@ JUDGE = {"type": "judge", "model": "m", "rubric": "Is right"}
 
 
 def shown(evals):
-    lines = ["sweep show --format table", *(f"report --format {kind}" for kind in ("markdown", "html", "junit"))]
+    tables = ["sweep show", "compare models", "compare runs --run-a latest --run-b latest"]
+    lines = [*(f"{line} --format table" for line in tables), *(f"report --format {kind}" for kind in ("markdown", "html", "junit"))]
     return [" ".join(evals(line).out.split()) for line in lines]
 
 
