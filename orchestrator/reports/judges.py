@@ -75,7 +75,9 @@ def standing_of(store: Store, runs: list[str]) -> JudgeStanding:
         by_sweep[run.sweep or ""].append(run.id)
     for sweep, ids in by_sweep.items():
         part = standing(store, store.sweep(sweep), ids)
-        found = JudgeStanding(found.unchecked + part.unchecked, found.checks | part.checks, found.problems or part.problems)
+        found = JudgeStanding(
+            found.unchecked + part.unchecked, found.checks | part.checks, found.problems or part.problems
+        )
     return found
 
 

@@ -12,7 +12,10 @@ JUDGE = {"type": "judge", "model": "m", "rubric": "Is right"}
 
 def shown(evals):
     tables = ["sweep show", "compare models", "compare runs --run-a latest --run-b latest"]
-    lines = [*(f"{line} --format table" for line in tables), *(f"report --format {kind}" for kind in ("markdown", "html", "junit"))]
+    lines = [
+        *(f"{line} --format table" for line in tables),
+        *(f"report --format {kind}" for kind in ("markdown", "html", "junit")),
+    ]
     return [" ".join(evals(line).out.split()) for line in lines]
 
 
