@@ -137,6 +137,7 @@ def _event() -> Json:
         "throttle": ["model", "count"],
         "waiting": ["model", "code", "message"],
         "batch": ["model", "job", "status", "count"],
+        "candidate": ["message"],
         "warning": ["message"],
         "end": ["sweep", "status"],
     }

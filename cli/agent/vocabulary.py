@@ -173,6 +173,7 @@ BY_COMMAND = {
         "new add write template wording system message variant",
         "save store try another different alternative tweak reword rewrite edit iterate fewshot",
     ),
+    "prompt optimize": Words("optimise improve tune automatically search gepa", "better rewrite engineering evolve"),
     "prompt list": Words("templates versions which exist"),
     "prompt show": Words("view read template text wording"),
     "prompt delete": Words("remove template"),

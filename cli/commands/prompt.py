@@ -5,6 +5,7 @@ from typing import Annotated, Any
 from evalsweep.cli.framework import flags
 from evalsweep.cli.framework.app import App
 from evalsweep.cli.framework.registry import SET_UP, command, group
+from evalsweep.cli.output import compare_views
 
 group("prompt", "The versions of a use case's prompt.", SET_UP)
 Version = Annotated[str, flags.text("The version's name, such as v2.", "VERSION", "--version")]
@@ -35,6 +36,61 @@ def create(
     with reading(file or "--text"):
         prompts.parse(version, template, is_chat)
     return {"version": version, "created": prompts.create(owner, version, template, is_chat, force)}
+
+
+@command(
+    "prompt optimize",
+    "evals prompt optimize --use-case triage --model sim-small --reflect-with sim-large --version v3 --max-calls 200",
+    output="use_case model first version verdict delta ci p_value cases score dev_score cost_per_call_usd"
+    " tokens_per_call written prompt proposals refused calls cost_usd sweep prompts_tried note"
+    " message dev_cases test_cases warnings",
+    errors="missing_extra already_exists split_not_found no_cases unknown_price trial_errors max_cost_reached"
+    " interrupted",
+    writes=True,
+    spends=True,
+    view=compare_views.optimization,
+)
+def optimize(
+    app: App,
+    model: Annotated[str, flags.text("The model that the prompt is for.", "MODEL", "--model")],
+    reflect_with: Annotated[str, flags.text("The model that proposes prompts.", "MODEL")],
+    version: Annotated[str, flags.text("The new version's name.", "VERSION", "--version")],
+    use_case: flags.UseCaseName = None,
+    prompt: Annotated[str | None, flags.text("The version to begin with; by default the highest.", "VERSION")] = None,
+    max_calls: Annotated[int | None, flags.count("The most calls, the test's included.")] = None,
+    max_cost: Annotated[float | None, flags.positive("Never spend more than this.", "USD")] = None,
+    message: Annotated[int | None, flags.count("Which message to rewrite; by default the system's.")] = None,
+    max_chars: Annotated[int | None, flags.count("Its longest; by default 4,000, or twice its length.")] = None,
+    seed: Annotated[int, flags.count("Another seed makes another search.", least=0)] = 0,
+    force: Annotated[
+        bool, flags.switch("--force", "Write the candidate, though it is not shown to be better.")
+    ] = False,
+) -> Any:
+    """Search for a better prompt on the dev split, and write it if it wins on the test split.
+
+    The same command again takes up a search where it stopped."""
+    from contextlib import ExitStack
+
+    from evalsweep.cli.output.streams import SweepPrinter
+    from evalsweep.orchestrator.optimize.optimizer import Optimizer
+    from evalsweep.orchestrator.optimize.options import OptimizeOptions
+
+    options = OptimizeOptions(
+        use_case=app.use_case(use_case).name,
+        model=model,
+        reflect_with=reflect_with,
+        version=version,
+        prompt=prompt,
+        max_calls=max_calls,
+        max_cost=max_cost,
+        message=message,
+        max_chars=max_chars,
+        seed=seed,
+        force=force,
+    )
+    with ExitStack() as stack:
+        stream = SweepPrinter(app, True, stack)
+        return app.wait(Optimizer(app.workspace, options).start(stream.emit, stream.catch_signals))
 
 
 @command(

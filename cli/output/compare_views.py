@@ -79,6 +79,29 @@ def verdict(data: Any) -> None:
         terminal.say(data["note"])
 
 
+def optimization(data: Any) -> None:
+    from evalsweep.cli.output import terminal
+
+    if "verdict" not in data:
+        terminal.show(data)
+        return
+    if data["prompt"]:
+        terminal.say(f"{data['prompt'].rstrip()}\n")
+    headline = data["verdict"].capitalize()
+    if data["ci"]:
+        low, high = data["ci"]
+        headline += f": {data['delta']:+.3g} (95% interval {low:+.3g} to {high:+.3g}) on {data['cases']:,} test cases"
+    terminal.say(headline, f"bold {terminal.COLOURS.get(data['verdict'], '')}")
+    for name in ("score", "dev_score", "cost_per_call_usd", "tokens_per_call"):
+        if figure := data.get(name):
+            before, after = (terminal.formatted(name, figure[side]) for side in ("before", "after"))
+            terminal.say(f"{name.removesuffix('_usd').replace('_', ' ').capitalize()}: {before}, now {after}")
+    cost = terminal.formatted("cost_usd", data["cost_usd"])
+    terminal.say(f"Proposals: {data['proposals']}. Calls: {data['calls']:,}. Cost: {cost}.")
+    outcome = f"Written as version {data['version']}." if data["written"] else "No version was written."
+    terminal.say(f"{outcome} {data['note']}".strip())
+
+
 def comparison(data: Any) -> None:
     from evalsweep.cli.output import terminal
 

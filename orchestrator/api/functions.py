@@ -6,10 +6,10 @@ import os
 import signal
 import threading
 from collections.abc import Iterator
-from concurrent.futures import wait
+from concurrent.futures import Future, wait
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
-from typing import Unpack
+from typing import Any, Unpack, cast
 
 import anyio
 import msgspec
@@ -20,6 +20,7 @@ from evalsweep.orchestrator.api.inputs import Inputs, Names, Options
 from evalsweep.orchestrator.api.results import Run, Sweep, run_of
 from evalsweep.orchestrator.errors import Exit, usage
 from evalsweep.orchestrator.records.comparisons import Comparison, GridRanking
+from evalsweep.orchestrator.records.optimizations import Optimization
 from evalsweep.orchestrator.records.results import Result
 from evalsweep.orchestrator.reports import judges
 from evalsweep.orchestrator.reports.run_file import RunFile, result_lines
@@ -41,20 +42,61 @@ def run(use_case: Names | None = None, **options: Unpack[Options]) -> Sweep:
     It also works where an event loop is running, as in a notebook."""
     with closing(_Invocation(use_case, options)) as invocation:
         future = asyncio.run_coroutine_threadsafe(invocation.start(), _LOOP.get())
-        interrupt = None
-        while not future.done():
-            try:
-                wait([future], timeout=0.1)  # on Windows, Ctrl-C can't end a wait that has no timeout
-            except BaseException as error:  # a test's timeout must stop the sweep too
-                if invocation.interrupts.at_once:
-                    raise
-                invocation.interrupts.signals.append(signal.SIGINT)
-                interrupt = error
-        if interrupt is None:
+        if (interrupt := _wait_for(future, invocation.interrupts)) is None:
             return future.result()
         if not future.exception() and (stopped := future.result().error):
             interrupt.add_note(stopped.suggestion)
         raise interrupt
+
+
+def _wait_for(future: Future[Any], interrupts: Interrupts) -> BaseException | None:
+    """Returns what interrupted the wait, once the work has stopped gently for it."""
+    interrupt = None
+    while not future.done():
+        try:
+            wait([future], timeout=0.1)  # on Windows, Ctrl-C can't end a wait that has no timeout
+        except BaseException as error:  # a test's timeout must stop the sweep too
+            if interrupts.at_once:
+                raise
+            interrupts.signals.append(signal.SIGINT)
+            interrupt = error
+    return interrupt
+
+
+def optimize(
+    use_case: str,
+    *,
+    model: str,
+    reflect_with: str,
+    version: str,
+    prompt: str | None = None,
+    max_calls: int | None = None,
+    max_cost: float | None = None,
+    message: int | None = None,
+    max_chars: int | None = None,
+    seed: int = 0,
+    force: bool = False,
+    workspace: str | os.PathLike[str] | None = None,
+) -> Optimization:
+    """Searches for a better prompt, as `evals prompt optimize` does. The same call again takes up a search."""
+    given = {name: value for name, value in locals().items() if name != "workspace"}
+    from evalsweep.orchestrator.optimize.optimizer import Optimizer
+    from evalsweep.orchestrator.optimize.options import OptimizeOptions
+
+    def emit(items: list[Result | Json]) -> None:
+        for event in (item for item in items if isinstance(item, dict) and "message" in item):
+            _LOG.log(logging.WARNING if event["event"] == "warning" else logging.INFO, event["message"])
+
+    home, interrupts = _workspace(workspace), Interrupts()
+    with _explained(home.root):
+        try:
+            options = msgspec.convert(given, OptimizeOptions)
+        except msgspec.ValidationError as error:
+            raise usage(f"Bad argument: {error}", "See `help(evalsweep.optimize)`.") from None
+        work = Optimizer(home, options).start(emit, lambda: interrupts)
+        if interrupt := _wait_for(future := asyncio.run_coroutine_threadsafe(work, _LOOP.get()), interrupts):
+            raise interrupt
+        return cast(Optimization, future.result())
 
 
 async def arun(use_case: Names | None = None, **options: Unpack[Options]) -> Sweep:

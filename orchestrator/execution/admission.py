@@ -1,6 +1,6 @@
 """Under a cost cap, lets the trials that have started finish before more start."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from evalsweep.orchestrator.calls.budget import Budget
@@ -18,7 +18,7 @@ class FinishFirst:
 
     def __init__(self, state: SweepState, budget: Budget, trials: MemoryLimit, most_steps: int) -> None:
         self.tallies, self.budget, self.active, self.most_steps = state.tallies, budget, trials.active, most_steps
-        self._spent_before = {run: tally.known_usd for run, tally in self.tallies.items()}
+        self._spent_before = defaultdict(float, {run: tally.known_usd for run, tally in self.tallies.items()})
         self._bought: Counter[str] = Counter()  # finished trials by model; the cache's would make the mean too low
         self._mean: dict[str, float] = {}
         self._were_free = False

@@ -49,6 +49,10 @@ class PendingTrials:
                 if not scouted or (trial.run.id, trial.number) not in scouted:
                     yield trial
 
+    def of_run(self, run: RunPlan, positions: Iterable[int]) -> AsyncGenerator[Trial]:
+        """Those of one run, on the cases at these positions."""
+        return self._looked_up(run.model, self._unfinished_of([run], positions))
+
     def _place(self, trial: Trial) -> tuple[int, int]:
         return trial.run.use_case, trial.number // self.plan.repeat
 
@@ -89,15 +93,17 @@ class PendingTrials:
 
     def _unfinished(self, model: str) -> Iterator[Trial]:
         """Case by case, so that a model's runs stay level with each other."""
-        plan, tallies = self.plan, self.state.tallies
-        for index in range(len(plan.use_cases)):
-            runs = [run for run in plan.runs if run.model == model and run.use_case == index]
-            order = self.order(index) if self.order else None
-            for position, case in self.state.sweep.cases(index, order) if runs else ():
-                first = position * plan.repeat
-                for run in runs:
-                    if numbers := [n for n in range(first, first + plan.repeat) if tallies[run.id].to_do(n)]:
-                        yield from self._repeats(run, case, numbers)
+        for index in range(len(self.plan.use_cases)):
+            if runs := [run for run in self.plan.runs if run.model == model and run.use_case == index]:
+                yield from self._unfinished_of(runs, self.order(index) if self.order else None)
+
+    def _unfinished_of(self, runs: list[RunPlan], order: Iterable[int] | None) -> Iterator[Trial]:
+        repeat, tallies = self.plan.repeat, self.state.tallies
+        for position, case in self.state.sweep.cases(runs[0].use_case, order):
+            first = position * repeat
+            for run in runs:
+                if numbers := [n for n in range(first, first + repeat) if tallies[run.id].to_do(n)]:
+                    yield from self._repeats(run, case, numbers)
 
     def _repeats(self, run: RunPlan, case: Case, numbers: list[int]) -> Iterator[Trial]:
         plan, case = self.plan, with_vars(case, run.vars)

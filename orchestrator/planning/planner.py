@@ -50,6 +50,7 @@ class Planner:
         commit, dirty = _git_state(workspace.root)
         self.is_tryout = False  # the sweep is run as a draft and never stored, and no gate applies
         self._needs_context: dict[str, str] = {}  # a scorer that does, by use case
+        self.is_gated = True  # or else config.yaml's gates are passed over
         self.plan = Plan(
             format=formats.FORMAT,
             id=draft.id,
@@ -183,7 +184,7 @@ class Planner:
             self.sources[f"{use_case.name}.models"] = {"value": models, "source": models_from}
             self.sources[f"{use_case.name}.prompts"] = {"value": versions, "source": versions_from}
             for model in models:
-                self._check_reports_context(use_case.name, model)
+                self.check_reports_context(use_case.name, model)
                 if doubt := schema_doubt(use_case, model, self.plan.models[model]):
                     self.warn(doubt)
                 for prompt in used:
@@ -195,7 +196,7 @@ class Planner:
             raise EvalsError("no_cases", "No case fits all the filters.", "Leave out --tag or --test-case.")
         grid.check_flags()
 
-    def _check_reports_context(self, use_case: str, model: str) -> None:
+    def check_reports_context(self, use_case: str, model: str) -> None:
         """Or every trial would be paid for, and then be an error."""
         if (scorer := self._needs_context.get(use_case)) and self.plan.models[model].provider not in APPS:
             message = f"Scorer '{scorer}' of '{use_case}' reads `context`, which model '{model}' can't report."
@@ -242,7 +243,7 @@ class Planner:
                 use_case.prompts_tried = len(tried) or None
         if self.plan.within is not None or self.plan.stop_early:
             self.plan.format = formats.NEWEST
-        if not self.is_tryout:
+        if self.is_gated and not self.is_tryout:
             gate_setup.attach(self.plan, self.workspace, self.store, self.options.given(GATE_FLAGS))
         if self.plan.stop_early:
             stopping.check(self.plan)

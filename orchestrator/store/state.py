@@ -32,6 +32,7 @@ from evalsweep.orchestrator.store.journal import (
     UserSaid,
     Won,
 )
+from evalsweep.orchestrator.store.plan import RunPlan
 from evalsweep.orchestrator.store.tally import ELSEWHERE, ERROR, FAIL, PENDING, Labels, Tally, known_part
 from evalsweep.providers.records import Json
 
@@ -69,7 +70,7 @@ class SweepState:
     def __init__(self, sweep: SweepFolder) -> None:
         self.sweep, self.plan = sweep, sweep.plan
         labels = [_labels(sweep, position) for position in range(len(self.plan.use_cases))]
-        self.tallies = {run.id: Tally(self.plan, run, labels[run.use_case]) for run in self.plan.runs}
+        self.tallies: dict[str, Tally] = {}
         self.pace = self.plan.pace
         self.held_usd = 0.0
         self.gates: dict[str, Gated] = {}
@@ -78,8 +79,10 @@ class SweepState:
         self.ended: Ended | None = None
         self.damaged_lines = self._made_up_for = 0
         # Offsets in the journal, or 0 for none.
-        self.reply_at = {run: array("q", [0]) * len(tally.status) for run, tally in self.tallies.items()}
-        self.result_at = {run: array("q", offsets) for run, offsets in self.reply_at.items()}
+        self.reply_at: dict[str, array[int]] = {}
+        self.result_at: dict[str, array[int]] = {}
+        for run in self.plan.runs:
+            self.add_run(run, labels[run.use_case])
         self._steps_at: dict[tuple[str, int], list[int]] = {}  # of unfinished trials that have more than a reply
         self._judged: dict[tuple[str, int], dict[str, Answer]] = {}
         self._measured: dict[str, tuple[dict[str, Metric], dict[str, dict[str, int]]]] = {}  # by run, until a result
@@ -97,6 +100,12 @@ class SweepState:
                     self.damaged_lines += 1
         except FileNotFoundError:
             raise formats.damaged(str(self.sweep.journal)) from None
+
+    def add_run(self, run: RunPlan, labels: Labels) -> Tally:
+        """Makes room for a run of the plan."""
+        tally = self.tallies[run.id] = Tally(self.plan, run, labels)
+        self.reply_at[run.id], self.result_at[run.id] = (array("q", [0]) * len(tally.status) for _ in range(2))
+        return tally
 
     def _belongs(self, entry: Entry) -> bool:
         if isinstance(entry, Step | Judged | Scored):

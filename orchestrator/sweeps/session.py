@@ -100,9 +100,7 @@ class Session:
             self._begin(warnings)
             error = (cause := await self._work()) and endings.resumable(cause, self.sweep)
             try:
-                self.writer.use_reserve()
-                for entry in self._unwritten:
-                    self._write(entry)
+                self._write_last()
                 error = endings.conclude(self.state, error, self.events.warn, self._write, now())
                 self.writer.sync()
             except OSError as failure:
@@ -218,6 +216,12 @@ class Session:
 
     def _write(self, entry: journal.Entry) -> None:
         self.state.apply(entry, self.writer.append(entry))
+
+    def _write_last(self) -> None:
+        """Frees the reserve, and writes there what a full disk had no room for."""
+        self.writer.use_reserve()
+        for entry in self._unwritten:
+            self._write(entry)
 
     def _record(self, entry: journal.Entry) -> None:
         """As `_write`, for work under way: a journal that can't be written stops the sweep.

@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from evalsweep.orchestrator.api.functions import arun, compare, compare_grid, load, run
+    from evalsweep.orchestrator.api.functions import arun, compare, compare_grid, load, optimize, run
     from evalsweep.orchestrator.api.inputs import Options
     from evalsweep.orchestrator.api.labels import (
         add_labels,
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from evalsweep.orchestrator.errors import EvalsError
     from evalsweep.orchestrator.records.comparisons import Comparison, GridRanking
     from evalsweep.orchestrator.records.labels import CorrectedComparison, JudgeCheck
+    from evalsweep.orchestrator.records.optimizations import Optimization
     from evalsweep.orchestrator.records.summaries import GateDetail, Metric
     from evalsweep.orchestrator.sweeps.estimate import Estimate
 
@@ -36,6 +37,7 @@ __all__ = [
     "GridRanking",
     "JudgeCheck",
     "Metric",
+    "Optimization",
     "Options",
     "Run",
     "Sweep",
@@ -48,12 +50,13 @@ __all__ = [
     "delete_labels",
     "list_labels",
     "load",
+    "optimize",
     "run",
     "sample_labels",
 ]
 
 _MODULES = {
-    **dict.fromkeys(("arun", "compare", "compare_grid", "load", "run"), "api.functions"),
+    **dict.fromkeys(("arun", "compare", "compare_grid", "load", "optimize", "run"), "api.functions"),
     **dict.fromkeys(("Run", "Sweep"), "api.results"),
     **dict.fromkeys(
         ("add_labels", "compare_corrected", "compare_labels", "delete_labels", "list_labels", "sample_labels"),
@@ -65,6 +68,7 @@ _MODULES = {
     "Evals": "api.pytest_plugin",
     "EvalsError": "errors",
     **dict.fromkeys(("GateDetail", "Metric"), "records.summaries"),
+    "Optimization": "records.optimizations",
     "Options": "api.inputs",
 }
 
