@@ -71,7 +71,7 @@ def optimize(
     The same command again takes up a search where it stopped."""
     from contextlib import ExitStack
 
-    from evalsweep.cli.output.streams import SweepPrinter
+    from evalsweep.cli.output.streams import SweepPrinter, catch_signals
     from evalsweep.orchestrator.optimize.optimizer import Optimizer
     from evalsweep.orchestrator.optimize.options import OptimizeOptions
 
@@ -90,7 +90,7 @@ def optimize(
     )
     with ExitStack() as stack:
         stream = SweepPrinter(app, True, stack)
-        return app.wait(Optimizer(app.workspace, options).start(stream.emit, stream.catch_signals))
+        return app.wait(Optimizer(app.workspace, options).start(stream.emit, lambda: catch_signals(stack)))
 
 
 @command(

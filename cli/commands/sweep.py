@@ -168,11 +168,14 @@ def prune(
 ) -> Any:
     """Delete the sweeps that began before a date, unless they are running or have batch jobs out.
 
-    It also removes the drafts that killed processes left."""
+    It also removes searches for a prompt, and the drafts that killed processes left."""
+    from evalsweep.orchestrator.store import searches
     from evalsweep.orchestrator.store.folders import remove_leftovers
     from evalsweep.orchestrator.sweeps import background
 
-    old = [sweep for sweep in app.store.idle_before(flags.moment("--before", before)) if not background.has_jobs(sweep)]
+    moment = flags.moment("--before", before)
+    old = [sweep for sweep in app.store.idle_before(moment) if not background.has_jobs(sweep)]
+    old += searches.idle_before(app.workspace.root, moment)
     if old:
         app.confirm(f"{len(old)} sweeps and their runs", yes)
     for sweep in () if app.dry_run else old:

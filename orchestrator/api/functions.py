@@ -85,10 +85,10 @@ def optimize(
 
     def emit(items: list[Result | Json]) -> None:
         for event in (item for item in items if isinstance(item, dict) and "message" in item):
-            _LOG.log(logging.WARNING if event["event"] == "warning" else logging.INFO, event["message"])
+            LOG.log(logging.WARNING if event["event"] == "warning" else logging.INFO, event["message"])
 
     home, interrupts = _workspace(workspace), Interrupts()
-    with _explained(home.root):
+    with explained(home.root):
         try:
             options = msgspec.convert(given, OptimizeOptions)
         except msgspec.ValidationError as error:

@@ -12,8 +12,8 @@ from evalsweep.orchestrator.store.tally import PENDING, Tally
 PILOT = 5  # cases that show what a case takes
 LEAST_SEARCH, LEAST_TEST = 20, 6  # in cases run once: one round, and the fewest that can differ significantly
 TEST_SHARE = 0.7  # of a cap, at most
-VALIDATIONS = 6  # candidates that there should be room to validate
-MOST_VALIDATION, LARGEST_BATCH = 300, 16
+VALIDATIONS = 7  # candidates that there should be room to validate
+MOST_VALIDATION, LARGEST_BATCH = 300, 32
 MARGIN = 1.25  # for what varies from case to case
 
 
@@ -35,7 +35,8 @@ class Sizes(Struct):
 
 def calls_made(state: SweepState) -> int:
     """Those that the cache answered count too, so that a search goes the same way with or without it."""
-    return sum(tally.price.calls + tally.abandoned_calls for tally in state.tallies.values())
+    tallies = list(state.tallies.values())  # progress is shown from a thread, while a candidate may be added
+    return sum(tally.price.calls + tally.abandoned_calls for tally in tallies)
 
 
 class Allowance:

@@ -19,12 +19,13 @@ from evalsweep.orchestrator.optimize import candidates, reflection
 from evalsweep.orchestrator.optimize.allowance import PILOT, Allowance, Outlay, Sizes, calls_made
 from evalsweep.orchestrator.optimize.record import Choice, read_record
 from evalsweep.orchestrator.optimize.rounds import Evaluate, Propose, Rounds
-from evalsweep.orchestrator.optimize.setup import REFLECTING, Setup
+from evalsweep.orchestrator.optimize.setup import Setup
 from evalsweep.orchestrator.records.results import Answer, Result
 from evalsweep.orchestrator.scoring.grader import Grader
 from evalsweep.orchestrator.store import journal
 from evalsweep.orchestrator.store.folders import SweepFolder
 from evalsweep.orchestrator.store.plan import RunPlan, now
+from evalsweep.orchestrator.store.searches import REFLECTING
 from evalsweep.orchestrator.store.tally import ERROR, PENDING, Tally
 from evalsweep.orchestrator.sweeps import endings
 from evalsweep.orchestrator.sweeps.endings import Interrupts

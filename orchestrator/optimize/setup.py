@@ -15,6 +15,7 @@ from evalsweep.orchestrator.records.splits import TEST
 from evalsweep.orchestrator.scoring.grader import is_measured
 from evalsweep.orchestrator.store import formats
 from evalsweep.orchestrator.store.plan import Plan, RunPlan
+from evalsweep.orchestrator.store.searches import REFLECTING
 from evalsweep.orchestrator.workspace import prompts
 from evalsweep.orchestrator.workspace.cases import Located
 from evalsweep.orchestrator.workspace.checks import COLUMNS_HINT, check_case, ready
@@ -23,7 +24,6 @@ from evalsweep.orchestrator.workspace.models import Models
 from evalsweep.orchestrator.workspace.root import Workspace, check_unlike, checked_name
 
 DEV, SPLITS = "dev", {"dev": 0.6, "test": 0.4}
-REFLECTING = "reflection"  # the id of a run that has no trials, and holds the reflecting model's replies
 MOST_DEV = 2000  # cases
 
 

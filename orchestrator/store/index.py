@@ -17,6 +17,7 @@ from evalsweep.orchestrator.store import state
 from evalsweep.orchestrator.store.database import Database, is_unwritable
 from evalsweep.orchestrator.store.folders import JOURNAL, NOTE, SweepFolder, sweep_ids, sweeps_folder
 from evalsweep.orchestrator.store.plan import Plan
+from evalsweep.orchestrator.store.searches import REFLECTING
 from evalsweep.orchestrator.store.tally import STATUSES, Tally
 
 T = TypeVar("T")
@@ -117,7 +118,7 @@ def _store(db: sqlite3.Connection, found: state.SweepState, signature: str | Non
         values = (*columns, msgspec.json.encode(run), run.split, _tried_on_test(found.plan, run))
         db.execute(f"REPLACE INTO runs VALUES ({','.join('?' * len(values))})", values)
         db.executemany("REPLACE INTO results VALUES (?,?,?,?)", _result_rows(found, run.id))
-        db.executemany("INSERT INTO spend VALUES (?,?,?,?,?)", _spend_rows(found.tallies[run.id]))
+        db.executemany("INSERT INTO spend VALUES (?,?,?,?,?)", spend_rows(found.tallies[run.id]))
     row = (sweep_id, signature, started_at, summary.damaged_lines, msgspec.json.encode(summary))
     db.execute("REPLACE INTO sweeps VALUES (?,?,?,?,?)", row)
     db.commit()
@@ -146,14 +147,15 @@ def _result_rows(found: state.SweepState, run: str) -> Iterator[tuple[str, int, 
             yield run, trial, STATUSES[statuses[trial]], offset
 
 
-def _spend_rows(tally: Tally) -> Iterator[tuple[str, str, float, int, int]]:
+def spend_rows(tally: Tally) -> Iterator[tuple[str, str, float, int, int]]:
     """For each model that a run called: the run's id, the model, dollars, unpriced calls and abandoned calls."""
     plan, run = tally.plan, tally.run
     if not run.source and (tally.spend.calls or tally.abandoned_calls):
         yield run.id, run.model, tally.spend.known, tally.spend.unpriced, tally.abandoned_calls
     user = plan.use_cases[run.use_case].user
     # The journal does not say which of several judges gave a reply.
-    for model, spend in ((" + ".join(plan.judges), tally.judge_spend), (user and user.model, tally.user_spend)):
+    judges = run.model if run.id == REFLECTING else " + ".join(plan.judges)
+    for model, spend in ((judges, tally.judge_spend), (user and user.model, tally.user_spend)):
         if spend.calls and model:
             yield run.id, model, spend.known, spend.unpriced, 0
 

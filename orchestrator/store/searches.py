@@ -8,6 +8,8 @@ from pathlib import Path
 
 from evalsweep.orchestrator.store.folders import SweepFolder
 
+REFLECTING = "reflection"  # the id of a run that has no trials, and holds the reflecting model's replies as a judge's
+
 
 def _parent(root: Path) -> Path:
     return root / ".evals" / "searches"
@@ -19,6 +21,10 @@ def folder(root: Path, search_id: str) -> SweepFolder:
 
 def stored(root: Path) -> list[SweepFolder]:
     return [folder(root, path.parent.name) for path in _parent(root).glob("[!.]*/plan.json")]
+
+
+def idle_before(root: Path, moment: str) -> list[SweepFolder]:
+    return [search for search in stored(root) if search.plan.started_at < moment and not search.is_running()]
 
 
 def publish(draft: SweepFolder, search: SweepFolder) -> None:

@@ -74,10 +74,15 @@ def test_a_better_prompt_is_found_without_the_test_cases_and_written(evals, worl
     assert evals(f"{OPTIMIZE} --max-calls 300").data == found
     assert evals("run --use-case u --model m --split test").run["cached"] == len(test)
     assert len(world.seen) == found["calls"]
+    spent = {row["model"]: row["cost_usd"] for row in evals("query spend --by model").data}
+    assert (sum(spent.values()), spent["r"] > 0) == (pytest.approx(found["cost_usd"]), True)
+    assert evals("sweep prune --before 2100-01-01 --yes").data["deleted"] == 3
 
 
-def test_a_prompt_that_is_no_better_is_shown_and_written_only_by_force(evals, world):
-    world.proposals = [fence(f"Answer {n}.\n{{{{ input }}}}") for n in range(20)]
+def test_a_prompt_that_is_better_on_dev_alone_is_shown_and_written_only_by_force(evals, world):
+    evals.use_case(rows(100), prompt=FIRST, splits={"dev": 0.5, "test": 0.5})
+    respond, test = world.respond, {f"<q{case[1:]}>" for case in ids_in(evals, "test")}
+    world.respond = lambda request: "no idea" if test & set(request.prompt.split()) else respond(request)
     found = evals(f"{OPTIMIZE} --max-calls 400").data
     assert found["dev_score"]["change"] > 0
     assert (found["verdict"], found["written"], len(evals("prompt list").data)) == ("inconclusive", False, 1)
