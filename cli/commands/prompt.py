@@ -44,8 +44,8 @@ def create(
     output="use_case model first version verdict delta ci p_value cases score dev_score cost_per_call_usd"
     " tokens_per_call written prompt proposals refused calls cost_usd sweep prompts_tried note"
     " message dev_cases test_cases warnings",
-    errors="missing_extra already_exists split_not_found no_cases unknown_price trial_errors max_cost_reached"
-    " interrupted",
+    errors="model_not_found prompt_not_found missing_extra already_exists split_not_found no_cases unknown_price"
+    " trial_errors max_cost_reached interrupted",
     writes=True,
     spends=True,
     view=compare_views.optimization,

@@ -11,7 +11,7 @@ from evalsweep.orchestrator.optimize import verdict
 from evalsweep.orchestrator.optimize.allowance import calls_made
 from evalsweep.orchestrator.optimize.candidates import rewritten
 from evalsweep.orchestrator.optimize.options import OptimizeOptions
-from evalsweep.orchestrator.optimize.record import Choice, SearchRecord, read_record
+from evalsweep.orchestrator.optimize.record import SearchEnd, SearchRecord, read_record
 from evalsweep.orchestrator.optimize.search import Search
 from evalsweep.orchestrator.optimize.setup import SPLITS, Setup
 from evalsweep.orchestrator.planning import servers
@@ -82,7 +82,7 @@ class Optimizer:
         folders_ = (searches.folder(self.workspace.root, "o" + digest([inputs, n], 10)) for n in count())
         return next(one for one in folders_ if read_record(one).finished_under in (None, self.caps))
 
-    def _check_version_is_free(self, choice: Choice | None) -> None:
+    def _check_version_is_free(self, choice: SearchEnd | None) -> None:
         use_case = self.setup.use_case
         if path := prompts.versions(use_case).get(self.options.version):
             ours = choice and choice.text and self._file_text(choice.text)

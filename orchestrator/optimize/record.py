@@ -11,7 +11,7 @@ from evalsweep.orchestrator.store.folders import SweepFolder
 FILE = "search.json"
 
 
-class Choice(Struct):
+class SearchEnd(Struct):
     """How the search ended."""
 
     text: str | None  # of the best candidate, if any beat the first prompt
@@ -26,7 +26,7 @@ class SearchRecord(Struct, omit_defaults=True):
 
     format: int
     sizes: Sizes | None = None
-    choice: Choice | None = None
+    choice: SearchEnd | None = None
     test_sweep: str | None = None
     finished_under: tuple[int | None, float | None] | None = None  # the caps on calls and dollars
 

@@ -17,7 +17,7 @@ from evalsweep.orchestrator.execution.steps import Trial
 from evalsweep.orchestrator.execution.tools import Toolbox
 from evalsweep.orchestrator.optimize import candidates, reflection
 from evalsweep.orchestrator.optimize.allowance import PILOT, Allowance, Outlay, Sizes, calls_made
-from evalsweep.orchestrator.optimize.record import Choice, read_record
+from evalsweep.orchestrator.optimize.record import SearchEnd, read_record
 from evalsweep.orchestrator.optimize.rounds import Evaluate, Propose, Rounds
 from evalsweep.orchestrator.optimize.setup import Setup
 from evalsweep.orchestrator.records.results import Answer, Result
@@ -62,7 +62,7 @@ class Search(Session):
         self._failure: EvalsError | None = None
         self._validated: dict[str, float] = {}  # by text, as far as the replay has come
 
-    async def choose(self) -> Choice:
+    async def choose(self) -> SearchEnd:
         """Raises `EvalsError` if it was stopped first."""
         with closing(self.writer):
             if self.record.choice:
@@ -236,7 +236,7 @@ class Search(Session):
         except CallError as error:
             raise from_call(error, model) from None
 
-    def _choice(self, why: str) -> Choice:
+    def _choice(self, why: str) -> SearchEnd:
         validation = range(cast(Sizes, self.record.sizes).validation)
         means = {
             text: fmean(self._score(tally, position) for position in validation)
@@ -247,5 +247,5 @@ class Search(Session):
         best = max(means, key=lambda text: round(means[text], 9), default=first)  # of equals, the earliest
         if best == first:
             why += f". The last proposal was refused, since {self._refusal}" if self._refusal else ""
-            return Choice(None, None, self._proposals, self._refused, why)
-        return Choice(best, (means[first], means[best]), self._proposals, self._refused, why)
+            return SearchEnd(None, None, self._proposals, self._refused, why)
+        return SearchEnd(best, (means[first], means[best]), self._proposals, self._refused, why)

@@ -41,7 +41,9 @@ def world(evals, server):
         return chat_reply("a" + re.search(r"<q(\d+)>", said)[1] if is_right else "no idea", usage=usage)
 
     server.respond, server.proposals = respond, [fence(GOOD)]
-    evals.models(m=server.model("m", **PRICED), r=server.model("r", price={"input": 1, "output": 1}, params={"max_tokens": 500}))
+    evals.models(
+        m=server.model("m", **PRICED), r=server.model("r", price={"input": 1, "output": 1}, params={"max_tokens": 500})
+    )
     evals.use_case(rows(100), prompt=FIRST)
     return server
 
@@ -88,7 +90,10 @@ def test_a_prompt_that_is_better_on_dev_alone_is_shown_and_written_only_by_force
     assert (found["verdict"], found["written"], len(evals("prompt list").data)) == ("inconclusive", False, 1)
     calls = len(world.seen)
     assert evals(f"{OPTIMIZE} --max-calls 400 --force").data["written"]
-    assert (evals("prompt show --version v2").data["content"].strip(), len(world.seen)) == (found["prompt"].strip(), calls)
+    assert (evals("prompt show --version v2").data["content"].strip(), len(world.seen)) == (
+        found["prompt"].strip(),
+        calls,
+    )
 
 
 def test_a_proposal_that_breaks_a_rule_is_never_run(evals, world):
@@ -116,7 +121,9 @@ def test_a_proposal_that_breaks_a_rule_is_never_run(evals, world):
     assert "refused, since it drops" in sent_to(world, "r")[2].prompt
 
 
-@pytest.mark.parametrize(("flag", "proposal", "position"), [("", "Be CAREFUL:\n```\nx\n```", 0), ("--message 2", GOOD, 1)])
+@pytest.mark.parametrize(
+    ("flag", "proposal", "position"), [("", "Be CAREFUL:\n```\nx\n```", 0), ("--message 2", GOOD, 1)]
+)
 def test_one_message_of_a_chat_is_rewritten(evals, world, flag, proposal, position):
     messages = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "{{ input }}"}]
     evals.write("use-cases/u/prompts/v1.5.yaml", messages)
@@ -143,15 +150,17 @@ def test_a_resume_buys_nothing_twice_and_ends_as_an_unbroken_search(evals, world
     for path in sorted((evals.root / ".evals").rglob("*"), reverse=True):
         path.rmdir() if path.is_dir() else path.unlink()
     world.seen.clear()
+    processes = []
     for after, how in ((45, signal.SIGINT), (100, signal.SIGKILL), (calls - 20, signal.SIGTERM)):
 
         def stopping(request, after=after, how=how):
             if len(world.seen) == after:
-                process.send_signal(how)
+                processes[-1].send_signal(how)
             return respond(request)
 
-        world.respond, process = stopping, evals.start(line)
-        done = evals.finish(process, status=None)
+        world.respond = stopping
+        processes.append(evals.start(line))
+        done = evals.finish(processes[-1], status=None)
         assert how == signal.SIGKILL or "same command" in done.envelope["suggestion"]
     found = evals(line).data
     assert [found[name] for name in ("prompt", "delta", "calls")] == [unbroken["prompt"], unbroken["delta"], calls]
