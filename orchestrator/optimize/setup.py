@@ -34,6 +34,9 @@ class Setup:
         require_extra("optimize", "gepa", "`prompt optimize`")
         self.options, self.warn = options, warn
         self.use_case = use_case = UseCase(workspace, options.use_case)
+        if use_case.grid:
+            advice = "Put the values that you chose in the model's `params` or the prompt, and take `grid` out."
+            raise use_case.at_grid(usage("A search tries one setting, and config.yaml has a grid.", advice))
         models = Models(workspace)
         self.keys, self.run_options = models.keys, RunOptions(split=DEV, max_cost=options.max_cost)
         self.max_cost = settings.limits(models, self.run_options).max_cost
