@@ -28,8 +28,8 @@ def init(app: App) -> Any:
     "evals validate",
     output="valid models use_cases warnings",
     errors="unknown_key invalid_config invalid_yaml invalid_case duplicate_id undefined_variable unknown_scorer "
-    "invalid_table invalid_json invalid_template not_utf8 unknown_format column_not_found outside_workspace "
-    "limit_exceeded",
+    "invalid_table invalid_json invalid_template not_utf8 unknown_format column_not_found "
+    "too_few_examples outside_workspace limit_exceeded",
     section=START,
 )
 def validate(

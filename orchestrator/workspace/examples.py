@@ -87,6 +87,8 @@ def check_enough(use_case: UseCase, examples: Examples, case: Case) -> None:
         known = sorted({tag for example in examples.cases for tag in example.tags})
         cause = f" Its tags are {case.tags}, and the examples' are {known[:3]}." if examples.same_tag else ""
         advice = "Add examples. To tag a_test.csv and a_dev.csv alike, give both sources `tag: wildcard`."
+        if examples.same_tag and not case.tags:
+            advice = "Use a case that has a tag, or take `same_tag` off the examples."
         raise EvalsError("invalid_case", f"There is no example for case '{case.id}'.{cause}", advice)
     if found < (examples.count or 0):
         use_case.doubt("examples", f"some cases, such as '{case.id}', have only {found} of {examples.count} examples.")

@@ -1,6 +1,5 @@
 """Opens a file that may be gzipped."""
 
-import gzip
 import shutil
 import tempfile
 import zlib
@@ -21,6 +20,8 @@ def open_bytes(path: Path) -> IO[bytes]:
     """A gzipped file is first unpacked to nowhere, which takes a moment where parsing too large a one takes hours."""
     if not is_gzipped(path):
         return path.open("rb")
+    import gzip
+
     most, size = min(limits.UNPACKED, max(2 * limits.CASE, limits.RATIO * path.stat().st_size)), 0
     try:
         with gzip.open(path) as file:

@@ -20,11 +20,15 @@ _SPLIT = "Split it, or write it as .jsonl, which may be of any size."
 def rows(path: Path) -> Iterator[Row]:
     """A row's `line` is its number."""
     with gzipped.seekable(path) as file:
+        usual = pyarrow.default_memory_pool()
+        pyarrow.set_memory_pool(pyarrow.system_memory_pool())  # the usual one keeps 20 MB more, for the whole run
         try:
             yield from _rows(ParquetFile(file, buffer_size=1 << 20, pre_buffer=False))
         except (pyarrow.ArrowException, OSError, ValueError, OverflowError) as error:
             message = f"The file is not Parquet, or is damaged: {str(error)[:160]}"
             raise EvalsError("invalid_table", message, "Fetch or write it again.") from None
+        finally:
+            pyarrow.set_memory_pool(usual)
 
 
 def _rows(file: Any) -> Iterator[Row]:

@@ -72,6 +72,9 @@ def under_header(header: Sequence[str], records: Iterator[Record], sheet: str | 
         if extent(cells) > len(header) or (sheet is None and len(cells) < len(header)):
             message = f"This row has {extent(cells)} cells, and `header` names {len(header)}."
             raise EvalsError("invalid_table", message, "Give `header` a name for each column.", line=line)
+        if extent(cells) == 1 and len(header) > 2:
+            message = f"The first row has only the cell {cells[0][:40]!r}, as a title would."
+            raise EvalsError("invalid_table", message, "With `header`, every row is a case. Delete it.", line=line)
         if list(map(name_of, cells)) != list(map(name_of, header)):
             records = chain([first], records)
         spelling = {name_of(name): name.strip() for name in header}
@@ -165,7 +168,9 @@ def _fit(lines: list[str], separator: str, known: Set[str], form: TableForm) -> 
     if not head:
         return (-1, False, 0), len(lines) + 1, False
     if form.header:
-        return (sum(len(cells) == len(form.header) for cells, _, _ in head), False, 0), 1, False
+        first = lines[head[0][1] - 1]
+        spaced = form.quoting and first.count(f"{separator} ") == first.count(separator) > 0
+        return (sum(len(cells) == len(form.header) for cells, _, _ in head), False, 0), 1, spaced
     position, score = find_header(head, known)
     header, line, _ = head[position]
     is_even = len(header) > 1 and all(len(record[0]) == len(header) for record in head[position:-1])

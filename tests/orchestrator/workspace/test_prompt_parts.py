@@ -7,6 +7,7 @@ import jinja2
 import pytest
 
 import evalsweep
+from tests.support.server import refusal
 
 PROMPT = "use-cases/u/prompts/v1.txt"
 SHOTS = "{% for e in examples %}{{ e.Input }}={{ e.expected }} {% endfor %}{{ input }}"
@@ -238,3 +239,17 @@ def test_a_grid_sets_the_number_of_shots(evals):
     results = evals("run --use-case u --model echo --var shots=0,2").results
     assert sorted(one["output"] for one in results) == ["a=A b=B q0", "q0"]
     evals.fails("run --use-case u --model echo --var shots=0,8", code="too_few_examples")
+
+
+def test_a_resume_needs_none_of_the_files(evals, served):
+    files = {"dev.jsonl": lines(solved("a")), "test.jsonl": lines(solved("q")), "shots.txt": SHOTS}
+    paths = [evals.write(name, text) for name, text in files.items()]
+    evals.use_case(
+        [], prompt="{% include 'shots.txt' %}", sources={"path": "test.jsonl"}, examples={"path": "dev.jsonl"}
+    )
+    served.respond = lambda request: refusal(401)
+    evals("run --use-case u", status=None)
+    for path in paths:
+        path.unlink()
+    served.respond = lambda request: request.prompt
+    assert [one["output"] for one in evals("run --resume latest").results] == ["a=A q"]

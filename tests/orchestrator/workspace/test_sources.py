@@ -131,11 +131,12 @@ def test_parquet_values_read_as_their_json_would(evals, monkeypatch):
     [
         "Why?,x,y,B\n",
         "\ufeffWhy?;x;y;B\r\n\r\n",
+        "Why?, x, y, B\n",
         "Why?\tx\ty\tB",
         "Question,a,b,Expected\nWhy?,x,y,B\n",
         workbook(one=[["Why?", "x", "y", "B"]]),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_a_given_header(evals, content):
     name = "data/a.xlsx" if isinstance(content, bytes) else f"{FOLDER}/a.csv"  # which is then read only as a source
@@ -147,6 +148,11 @@ def test_a_given_header(evals, content):
 def test_a_header_of_another_width_is_refused(evals, row):
     configure(evals, {"a.csv": row}, sources=[{"path": "a.csv", "header": HEADER}])
     assert "`header` names 4" in evals.fails("validate", code="invalid_table")["error"]
+
+
+def test_a_title_is_no_case(evals):
+    configure(evals, {"a.csv": "Quiz,,,\nWhy?,x,y,B\n"}, sources=[{"path": "a.csv", "header": HEADER}])
+    assert "title" in evals.fails("validate", code="invalid_table")["error"]
 
 
 @pytest.mark.parametrize("prompt", [None, "{{ question }} {{ A }} {{ B }}"])
