@@ -20,7 +20,7 @@ from evalsweep.orchestrator.escaping import clipped
 from evalsweep.orchestrator.records.cases import Case, digest
 from evalsweep.orchestrator.records.comparisons import JudgedComparison, Regression
 from evalsweep.orchestrator.records.results import Answer, Result
-from evalsweep.orchestrator.scoring.verdicts import reason_in, sole_object
+from evalsweep.orchestrator.scoring.scorers.verdicts import reason_in, sole_object
 from evalsweep.orchestrator.store.journal import Scored
 from evalsweep.orchestrator.store.queries import Store
 from evalsweep.orchestrator.store.tally import Spend

@@ -18,7 +18,7 @@ from evalsweep.orchestrator.records.summaries import RunSummary
 from evalsweep.orchestrator.scoring import registry
 from evalsweep.orchestrator.scoring.base import Scorer, ScoringContext
 from evalsweep.orchestrator.scoring.grader import Grader, scorers_for
-from evalsweep.orchestrator.scoring.means import Mean
+from evalsweep.orchestrator.scoring.scorers.means import Mean
 from evalsweep.orchestrator.store.queries import Store
 from evalsweep.orchestrator.sweeps.tryout import give_one_case
 from evalsweep.orchestrator.templates import with_vars

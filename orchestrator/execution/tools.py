@@ -11,8 +11,8 @@ from evalsweep.orchestrator.errors import EvalsError
 from evalsweep.orchestrator.records import traces
 from evalsweep.orchestrator.records.agents import ToolSpec
 from evalsweep.orchestrator.records.cases import Case
-from evalsweep.orchestrator.scoring.code import CHILDREN
 from evalsweep.orchestrator.scoring.resources import Resources
+from evalsweep.orchestrator.scoring.scorers.code import CHILDREN
 from evalsweep.providers.records import Json, ToolCall
 from evalsweep.providers.usercode.pool import FunctionPool
 

@@ -7,8 +7,8 @@ from evalsweep.orchestrator.errors import EvalsError, near
 from evalsweep.orchestrator.metrics.classes import Classes, position_of
 from evalsweep.orchestrator.metrics.names import MetricName, NoValue
 from evalsweep.orchestrator.records.cases import Case
-from evalsweep.orchestrator.scoring.code import OwnCode
 from evalsweep.orchestrator.scoring.grader import counted_as, scorers_for
+from evalsweep.orchestrator.scoring.scorers.code import OwnCode
 from evalsweep.providers.records import Json
 
 

@@ -17,8 +17,8 @@ from evalsweep.orchestrator.planning.variants import GridPlanner
 from evalsweep.orchestrator.records import variants
 from evalsweep.orchestrator.records.cases import Case, Prompt, digest
 from evalsweep.orchestrator.records.splits import TEST
-from evalsweep.orchestrator.scoring.code import transforms_of
 from evalsweep.orchestrator.scoring.grader import is_measured
+from evalsweep.orchestrator.scoring.scorers.code import transforms_of
 from evalsweep.orchestrator.scoring.version import SCORING_VERSION
 from evalsweep.orchestrator.store import formats
 from evalsweep.orchestrator.store.folders import SweepFolder, checked_note

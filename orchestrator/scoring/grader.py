@@ -11,11 +11,12 @@ from evalsweep.orchestrator import templates
 from evalsweep.orchestrator.errors import EvalsError
 from evalsweep.orchestrator.records.cases import Case
 from evalsweep.orchestrator.records.results import Answer, Failure, ResultStatus, Score
-from evalsweep.orchestrator.scoring import code, means, patterns, registry
+from evalsweep.orchestrator.scoring import patterns, registry
 from evalsweep.orchestrator.scoring.base import Ask, Scorer, ScorerError, ScoringContext, Verdict, golden_items, quoted
 from evalsweep.orchestrator.scoring.resources import Resources
-from evalsweep.orchestrator.scoring.structured import unfenced
-from evalsweep.orchestrator.scoring.text import Exact
+from evalsweep.orchestrator.scoring.scorers import code, means
+from evalsweep.orchestrator.scoring.scorers.structured import unfenced
+from evalsweep.orchestrator.scoring.scorers.text import Exact
 from evalsweep.providers.errors import CallError
 from evalsweep.providers.records import Json, Request
 from evalsweep.providers.secrets.keys import Keys

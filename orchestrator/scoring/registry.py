@@ -9,7 +9,7 @@ import msgspec
 from evalsweep.orchestrator import conversion
 from evalsweep.orchestrator.errors import EvalsError, near
 from evalsweep.orchestrator.scoring.base import Scorer
-from evalsweep.orchestrator.scoring.code import OwnCode
+from evalsweep.orchestrator.scoring.scorers.code import OwnCode
 from evalsweep.providers.records import CALLABLE, Json
 
 
@@ -20,7 +20,7 @@ class ScorerTypes(Mapping[str, type[Scorer]]):
         self.places = places
 
     def __getitem__(self, kind: str) -> type[Scorer]:
-        return cast(type[Scorer], resolve_name(f"{__package__}.{self.places[kind]}"))
+        return cast(type[Scorer], resolve_name(f"{__package__}.scorers.{self.places[kind]}"))
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.places)

@@ -8,8 +8,8 @@ from evalsweep.orchestrator.errors import EvalsError, near
 from evalsweep.orchestrator.records.agents import texts_in
 from evalsweep.orchestrator.records.cases import Case, Prompt
 from evalsweep.orchestrator.scoring.base import Scorer
-from evalsweep.orchestrator.scoring.code import transforms_of
 from evalsweep.orchestrator.scoring.grader import is_measured, scorers_for
+from evalsweep.orchestrator.scoring.scorers.code import transforms_of
 from evalsweep.orchestrator.workspace import agents, cases, goldens, grids, prompts
 from evalsweep.orchestrator.workspace.cases import Located
 from evalsweep.orchestrator.workspace.config import UseCase
@@ -32,7 +32,7 @@ def ready(use_case: UseCase, used: list[Prompt]) -> list[Prompt]:
                 raise EvalsError("invalid_config", message, "Under `shuffle`, name the columns that the prompt shows.")
     if use_case.config.examples is None:
         return used
-    from evalsweep.orchestrator.workspace.examples import attached
+    from evalsweep.orchestrator.workspace.sources.examples import attached
 
     return attached(use_case, used)
 
@@ -54,7 +54,7 @@ def _check_filled(use_case: UseCase, found: Located, used: Sequence[Prompt]) -> 
             cause = f"case '{found.case.id}' at {place} leaves variables of prompt '{prompt.version}' blank"
             use_case.doubt("filler", f"{cause}. If the row is a total or a note, delete it.")
         if prompt.examples:
-            from evalsweep.orchestrator.workspace.examples import check_enough
+            from evalsweep.orchestrator.workspace.sources.examples import check_enough
 
             with use_case.setting("examples"):
                 check_enough(use_case, prompt.examples, found.case)

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 from evalsweep.orchestrator.conversion import as_text, native
 from evalsweep.orchestrator.errors import EvalsError, near
 from evalsweep.orchestrator.records.cases import Case, digest
-from evalsweep.orchestrator.scoring.choice import MultipleChoice, find_letter, index_in
 from evalsweep.orchestrator.scoring.grader import scorers_for
+from evalsweep.orchestrator.scoring.scorers.choice import MultipleChoice, find_letter, index_in
 from evalsweep.orchestrator.templates import identifier
 from evalsweep.orchestrator.workspace.config import UseCase
 from evalsweep.orchestrator.workspace.formats.parsing import parse_json

@@ -17,5 +17,7 @@ def test_a_run_loads_only_the_scorers_that_it_uses(evals, served):
     printed = subprocess.check_output([sys.executable, "-c", RUN], cwd=evals.root)
     status, loaded = json.loads(printed.splitlines()[-1])
     assert status == 0
-    assert "scoring.text" in loaded
-    assert {"scoring.choice", "scoring.numbers", "scoring.similarity", "regex", "rich"} & set(loaded) == set()
+    assert "scoring.scorers.text" in loaded
+    assert {"scoring.scorers.choice", "scoring.scorers.numbers", "scoring.scorers.similarity", "regex", "rich"} & set(
+        loaded
+    ) == set()

@@ -8,7 +8,7 @@ from evalsweep.orchestrator.conversion import Plain
 from evalsweep.orchestrator.errors import EvalsError
 from evalsweep.orchestrator.records.cases import Case
 from evalsweep.orchestrator.scoring import registry
-from evalsweep.orchestrator.scoring.code import OwnCode
+from evalsweep.orchestrator.scoring.scorers.code import OwnCode
 from evalsweep.orchestrator.workspace.columns import Columns
 from evalsweep.orchestrator.workspace.config import UseCase
 from evalsweep.orchestrator.workspace.edits import case_edits

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evalsweep.orchestrator.scoring.verdicts import read_verdict
+from evalsweep.orchestrator.scoring.scorers.verdicts import read_verdict
 from tests.support.scoring import assert_statuses, graded
 from tests.support.server import chat_reply, refusal
 

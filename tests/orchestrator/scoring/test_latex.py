@@ -1,4 +1,4 @@
-from evalsweep.orchestrator.scoring import latex
+from evalsweep.orchestrator.scoring.scorers import latex
 from tests.support.scoring import assert_statuses
 
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evalsweep.orchestrator.scoring.numbers import numbers_in
+from evalsweep.orchestrator.scoring.scorers.numbers import numbers_in
 from tests.support.scoring import assert_statuses
 
 

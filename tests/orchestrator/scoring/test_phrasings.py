@@ -4,8 +4,8 @@ from decimal import Decimal
 
 import pytest
 
-from evalsweep.orchestrator.scoring.choice import chosen
-from evalsweep.orchestrator.scoring.numbers import answer_in
+from evalsweep.orchestrator.scoring.scorers.choice import chosen
+from evalsweep.orchestrator.scoring.scorers.numbers import answer_in
 
 CHOICES = [
     # A marked answer beats later mentions.

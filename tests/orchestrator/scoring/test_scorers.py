@@ -8,7 +8,7 @@ import pytest
 from rouge_score.rouge_scorer import RougeScorer
 
 from evalsweep.orchestrator.scoring import registry
-from evalsweep.orchestrator.scoring.choice import chosen
+from evalsweep.orchestrator.scoring.scorers.choice import chosen
 from tests.support.scoring import assert_statuses, graded
 from tests.support.server import chat_reply
 

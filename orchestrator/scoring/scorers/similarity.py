@@ -9,7 +9,7 @@ from typing import Literal
 import regex
 
 from evalsweep.orchestrator.scoring.base import Comparing, ScorerError, ScoringContext, Verdict, quoted
-from evalsweep.orchestrator.scoring.text import squad_words
+from evalsweep.orchestrator.scoring.scorers.text import squad_words
 from evalsweep.providers.records import Reply, Request
 
 # Scripts with no spaces between words count each character as one.

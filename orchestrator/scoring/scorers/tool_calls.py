@@ -12,7 +12,7 @@ from evalsweep.orchestrator.records.agents import ToolSpec
 from evalsweep.orchestrator.records.cases import Case
 from evalsweep.orchestrator.scoring import parts
 from evalsweep.orchestrator.scoring.base import Scorer, ScorerError, ScoringContext, Verdict, quoted
-from evalsweep.orchestrator.scoring.structured import parse, same, shown, unfenced
+from evalsweep.orchestrator.scoring.scorers.structured import parse, same, shown, unfenced
 from evalsweep.providers.records import Json, ToolCall
 
 ANY = "$any"

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import ClassVar, Literal
 
 from evalsweep.orchestrator.records.cases import Case
-from evalsweep.orchestrator.scoring import marks
 from evalsweep.orchestrator.scoring.base import Comparing, ScoringContext, Verdict, quoted
+from evalsweep.orchestrator.scoring.scorers import marks
 
 Letters = set[str]
 _FLAGS = re.VERBOSE | re.MULTILINE

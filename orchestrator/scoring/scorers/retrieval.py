@@ -11,7 +11,7 @@ from typing import Any, Literal
 from evalsweep.orchestrator.errors import EvalsError, near
 from evalsweep.orchestrator.records.cases import Case
 from evalsweep.orchestrator.scoring.base import Scorer, ScorerError, ScoringContext, Verdict
-from evalsweep.orchestrator.scoring.structured import shown
+from evalsweep.orchestrator.scoring.scorers.structured import shown
 from evalsweep.orchestrator.templates import identifier
 from evalsweep.providers.records import Count
 

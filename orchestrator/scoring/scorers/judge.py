@@ -14,7 +14,7 @@ from evalsweep.orchestrator.records.cases import Case, digest
 from evalsweep.orchestrator.records.traces import FIELDS, Trace
 from evalsweep.orchestrator.scoring import parts
 from evalsweep.orchestrator.scoring.base import THRESHOLD, Scorer, ScorerError, ScoringContext, Verdict
-from evalsweep.orchestrator.scoring.verdicts import read_verdict
+from evalsweep.orchestrator.scoring.scorers.verdicts import read_verdict
 from evalsweep.providers.errors import CallError
 from evalsweep.providers.records import Json, Message, Reply, Request
 

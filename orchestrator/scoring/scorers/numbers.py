@@ -12,8 +12,8 @@ from typing import ClassVar, Literal, NamedTuple
 from unicodedata import normalize
 
 from evalsweep.orchestrator.records.cases import Case
-from evalsweep.orchestrator.scoring import marks
 from evalsweep.orchestrator.scoring.base import Comparing, ScoringContext, Verdict, quoted
+from evalsweep.orchestrator.scoring.scorers import marks
 from evalsweep.providers.records import NonNegative
 
 EXACT = Context(prec=1000, traps=[])  # what can't be computed becomes NaN or infinity, and equals nothing
