@@ -69,6 +69,7 @@ def through_the_commands(answers: list[dict], counts: tuple[int, ...]) -> None:
             held = width = alone = 0.0
             for _ in range(DRAWS):
                 shutil.rmtree(Path(folder, "use-cases/u/labels"), ignore_errors=True)
+                Path(folder, "sheet.csv").unlink(missing_ok=True)
                 sheet = labelled.labelled(evals, run["id"], count, label=lambda row: answers[int(row["case"])]["human"])
                 low, high = evals("compare labels --run", run["id"]).data["corrected"]["ci"]
                 plain = score_interval([answers[int(row["case"])]["human"] for row in sheet], [None] * count)
