@@ -365,6 +365,9 @@ BY_TOPIC = {
         Intent("Wait out a long outage", "--patience 3600", "down unavailable 503 survive"),
         Intent("Call afresh", "--no-cache", "fresh bypass ignore skip without disable cached"),
         Intent("Stop paying for losers", "--race", "early eliminate losing hopeless", needs=f"{TRIAGE} --all-models"),
+        Intent(
+            "Pick a winner cheaply", "--race --within 0.02", "good enough near close", needs=f"{TRIAGE} --all-models"
+        ),
         Intent("Half price, within a day", "--batch", "cheaper discount overnight bulk save", needs=PRICED),
     ),
     "Scoring": (
@@ -418,6 +421,8 @@ BY_TOPIC = {
         ),
         Intent("Fail CI on a metric", "--at-most latency_p95_ms=2000", "slo percentile p95 slow limit gate"),
         Intent("Fail CI on a regression", "--baseline latest", "gate worse drops guard catch block"),
+        Intent("Stop a gate once it is clear", "--baseline latest --stop-early", "early verdict certain sooner fewer"),
+        Intent("What drop can a gate detect", "--baseline latest --dry-run", "power detectable sample size enough"),
     ),
     "Long runs": (
         Intent("Run in the background", "--detach", "async asynchronous nohup daemon terminal leave later return"),

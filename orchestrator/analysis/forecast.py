@@ -26,9 +26,11 @@ Condition = Literal["baseline", "strict", "require_noninferior", "fail_under"]
 
 @dataclass
 class Outlook:
-    """The verdict that is all but certain."""
+    """The likelier verdict of the whole run."""
 
     fails: Condition | None  # None if the gate passes
+    doubt: float  # the chance of the other verdict, at most
+    is_certain: bool  # enough to stop on
     p_value: float  # the likeliest of the whole run
     moved: int  # and about how many of its clusters would change
 
@@ -58,7 +60,7 @@ class Forecaster:
             clusters += max(2, clusters // 20)
         return found
 
-    def outlook(self, after: Floats, counted: Floats) -> Outlook | None:
+    def outlook(self, after: Floats, counted: Floats) -> Outlook:
         """From the scores up to a look. `counted` is the same, with NaN where a case is not in the run's score."""
         starts = self.starts[: np.searchsorted(self.starts, len(after))]
         differences = np.nan_to_num(after - self.before[: len(after)]).round(12)
@@ -75,10 +77,12 @@ class Forecaster:
                 chances["require_noninferior"] = self._margin(margin, changes, random, draws)
             if (floor := self.gate.fail_under) is not None:
                 chances["fail_under"] = self._floor(floor, surplus, random, draws)
-            failing = next((name for name, (fails, _) in chances.items() if 1 - fails <= risk), None)
-            if not failing and sum(1 - passes for _, passes in chances.values()) > risk:
-                return None
-        return Outlook(failing, p_value, round(np.count_nonzero(changes) * len(self.starts) / len(changes)))
+            likeliest = max(chances, key=lambda name: chances[name][0])
+            if_failed, if_passed = 1 - chances[likeliest][0], sum(1 - passes for _, passes in chances.values())
+            if (doubt := min(if_failed, if_passed)) > risk:
+                break
+        moved = round(np.count_nonzero(changes) * len(self.starts) / len(changes))
+        return Outlook(likeliest if if_failed < if_passed else None, doubt, doubt <= allowed, p_value, moved)
 
     def _test(self, changes: Floats, random: np.random.Generator, draws: int) -> tuple[float, float, float]:
         """The chances of failing and of passing however the other gated runs go, and the median p-value."""

@@ -20,6 +20,7 @@ from evalsweep.orchestrator.store.state import SweepState
 from evalsweep.orchestrator.store.tally import ERROR, PENDING
 
 LEAD = Lead(8, 1 / 10)
+OPEN = 0.15  # a doubt that the next two looks would hardly ever settle
 
 
 class GatedRun:
@@ -48,9 +49,12 @@ class GatedRun:
         """The first look that is due and settles the verdict: its number of cases, and what they foretell."""
         while self.looks and self.looks[0] <= self.progress.unbroken:
             after = self.scores(cases := self.looks.pop(0))
-            if outlook := self.forecaster.outlook(after, np.where(self.only_checked[:cases], np.nan, after)):
+            outlook = self.forecaster.outlook(after, np.where(self.only_checked[:cases], np.nan, after))
+            if outlook.is_certain:
                 self.looks.clear()
                 return cases, outlook
+            if outlook.doubt > OPEN:
+                del self.looks[:2]
         return None
 
     def scores(self, cases: int) -> Floats:

@@ -120,11 +120,11 @@ class Outliner:
                 yield row, [same.get(number, -1) for number in range(len(scores))]
 
     def _verdicts(self, loaded: list[StoredRun]) -> Iterator[tuple[int, int, str]]:
-        """What `compare runs` says of each run against each other. A race's stopping would bias it for dropped runs."""
+        """What `compare runs` says of each run against each other. An early end would bias it for that run."""
         whole = [
             (n, run)
             for n, run in enumerate(loaded)
-            if run.summary.status != "dropped" and run.summary.score is not None
+            if run.summary.status not in ("dropped", "stopped") and run.summary.score is not None
         ]
         for (m, a), (n, b) in combinations(whole, 2) if len(whole) <= MOST_PAIRED else ():
             first, second = pairing.with_checks([(a.scores, a.checks), (b.scores, b.checks)])

@@ -127,7 +127,7 @@ def _store(db: sqlite3.Connection, found: state.SweepState, signature: str | Non
 def _tried_on_test(plan: Plan, run: RunSummary) -> str | None:
     """A digest of the run's prompt, if it has results on the test split. A run of all the cases has."""
     prompt = plan.use_cases[plan.run(run.id).use_case].prompts.get(run.prompt)
-    saw_test = run.split == TEST or (run.split is None and (not run.partial or run.status == "dropped"))
+    saw_test = run.split == TEST or (run.split is None and (not run.partial or run.status in ("dropped", "stopped")))
     return digest(prompt) if prompt and saw_test and run.passed + run.failed + run.unscored else None
 
 

@@ -1,0 +1,155 @@
+"""What `--race --within` and `--stop-early` save and how often they err, and whether a dry run's planning holds.
+
+`within`, `stop-early` and `planning` play the rules on tables of scores. `commands` runs `evals` itself, with its
+default flags, against a loopback server that answers at once."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import permutations
+from pathlib import Path
+
+import numpy as np
+
+from bench import harness
+from bench.statistics import matrices
+from evalsweep.orchestrator.analysis.power import REDRAWN
+from evalsweep.orchestrator.records.summaries import Gate
+from tests.support import samples
+from tests.support.server import Seen, Server
+from tests.support.stops import GatedPair, planned_drops_found, within_race
+
+MARGIN = 0.02
+CLOSE = [0.70, 0.69, 0.68, 0.67, 0.66, 0.64]
+RACES, PLAYS, WORST_PLAYS = 30, 200, 100  # for a table; for a set of pairs, at the least; for each of its worst pairs
+REAL_RACES, REAL_GATES = 8, 30
+
+
+def _shares(name: str, outcomes: list[tuple[float, bool]], more: str = "") -> None:
+    calls, wrong = np.array(outcomes).T
+    said = f"calls {calls.mean():6.1%}, at most {calls.max():4.0%}; wrong {wrong.mean():5.1%} of {len(wrong):,}"
+    print(f"  {name:42} {said}{more}", flush=True)
+
+
+def _generated_races(random) -> Iterator[tuple[str, np.ndarray, int]]:
+    for kind in samples.KINDS:
+        yield f"six close, {kind.__name__}", kind(random, CLOSE, 2000)[0], 3 if kind is samples.three_repeats else 1
+    yield "six close, 200 cases", samples.pass_fail(random, CLOSE, 200)[0], 1
+    yield "eight, 0.50 to 0.85", samples.pass_fail(random, samples.LADDER, 2000)[0], 1
+    yield "six tied", samples.pass_fail(random, [0.7] * 6, 2000)[0], 1
+
+
+def within() -> None:
+    print(f"--race --within {MARGIN}")
+    random = np.random.RandomState(1000)
+    for name, tables in matrices.public().items():
+        rounds = max(10, RACES // len(tables))
+        _shares(name, [within_race(table, MARGIN, random) for table in tables for _ in range(rounds)])
+    for name, table, repeat in _generated_races(random):
+        _shares(name, [within_race(table, MARGIN, random, repeat) for _ in range(RACES)])
+    for others in (1, 4):  # the hardest kind for the promise
+        table = np.array([random.permutation(500) < passes for passes in (350, *[339] * others)], float)
+        _shares(f"{others} just beyond the margin", [within_race(table, MARGIN, random) for _ in range(400)])
+
+
+def _generated_pairs(random) -> Iterator[tuple[str, list[GatedPair]]]:
+    """From a drop of 0.1 to a gain of 0.05, so that many are near the line."""
+
+    def pairs(kind, cases: int, gate: Gate | None = None) -> list[GatedPair]:
+        drawn = (kind(random, [0.75, after], cases) for after in np.linspace(0.65, 0.8, 50))
+        repeat = 3 if kind is samples.three_repeats else 1
+        return [GatedPair(*table, groups, gate or Gate(), repeat) for table, groups in drawn]
+
+    for kind in samples.KINDS:
+        yield f"{kind.__name__}, 1,000 cases", pairs(kind, 1000)
+    yield "pass_fail, 100 cases", pairs(samples.pass_fail, 100)
+    for setting, value in (("tolerance", 0.05), ("require_noninferior", 0.05), ("fail_under", 0.76)):
+        yield f"pass_fail, 1,000, {setting} {value}", pairs(samples.pass_fail, 1000, Gate(**{setting: value}))
+    (before,), _ = samples.pass_fail(random, [0.75], 1000)
+    for broken in (0, 10, 30):
+        after = before * ~np.isin(np.arange(1000), np.flatnonzero(before)[:broken])
+        yield f"1,000 cases, only {broken} broken", [GatedPair(before, after)]
+
+
+def _public_pairs() -> dict[str, list[GatedPair]]:
+    found = matrices.public().items()
+    return {name: [GatedPair(*pair) for one in tables for pair in permutations(one, 2)] for name, tables in found}
+
+
+def stop_early() -> None:
+    """The worst of many noisy rates overstates, so the suspects are measured afresh."""
+    print("--stop-early")
+    random, means = np.random.RandomState(1000), []
+    public = _public_pairs()
+    for name, pairs in [*public.items(), *_generated_pairs(random)]:
+        rounds = min(100, max(5, PLAYS // len(pairs)))
+        outcomes = np.array([[pair.stop_early(random) for _ in range(rounds)] for pair in pairs])
+        _shares(name, outcomes.reshape(-1, 2).tolist(), f", on {len(pairs)} pairs")
+        if name in public:
+            means += outcomes.mean(axis=1).tolist()
+            suspects = np.argsort(-outcomes.mean(axis=1) @ [1, 3])[:3]  # near the line, so dear and often wrong
+            worst = max(np.mean([pairs[at].stop_early(random)[1] for _ in range(WORST_PLAYS)]) for at in suspects)
+            print(f"    the worst pair is wrong {worst:.0%} of the time", flush=True)
+    if means:
+        _shares("the public pairs, each counted once", means)
+
+
+def planning() -> None:
+    print(f"the detectable drop is found, of 400, at 100 / 300 / 2,000 cases, with {REDRAWN:.0%} redrawn as assumed")
+    for kind in samples.KINDS:
+        for score in (0.5, 0.9):
+            drawn = (kind(np.random.RandomState(1000), [score], cases) for cases in (100, 300, 2000))
+            found = (planned_drops_found(table[0], groups, REDRAWN, 400) for table, groups in drawn)
+            print(f"  {kind.__name__:14} at {score}", *(f"{share or np.nan:5.0%}" for share in found), flush=True)
+    for name, pairs in _public_pairs().items():
+        moved = ((min((p.after > p.before).sum(), (p.after < p.before).sum()), p.before) for p in pairs)
+        shares = [count / (len(before) * before.var()) for count, before in moved if before.var()]
+        print(f"  {name:24} redrawn share, median {np.median(shares):.0%}")
+
+
+@contextmanager
+def _served(table: np.ndarray) -> Iterator[tuple[Path, Server]]:
+    """A workspace with a model for each row, which echoes the cases that the row passes."""
+    with Server() as server:
+        passes = table.tolist()
+        models = {f"m{run}": server.model(f"m{run}") for run in range(len(table))}
+
+        def respond(seen: Seen) -> str:
+            run, case = int(seen.body["model"][1:]), int((prompt := seen.prompt).split()[1].rstrip(":"))
+            return prompt if passes[run][case] else "no"
+
+        server.respond = respond
+        with harness.workspace(table.shape[1], **models) as root:
+            yield root, server
+
+
+def _real_race(table: np.ndarray) -> tuple[float, bool]:
+    with _served(table) as (root, server):
+        data = harness.evals(root, f"run --use-case u --all-models --race --within {MARGIN} --summary").data
+        (row,) = (int(run["model"][1:]) for run in data["runs"] if run["id"] == data["winner"])
+        return len(server.seen) / table.size, table.mean(axis=1).max() - table[row].mean() > MARGIN + 1e-9
+
+
+def _real_gate(pair: GatedPair, order: np.ndarray) -> tuple[float, bool]:
+    with _served(np.array([pair.before[order], pair.after[order]])) as (root, server):
+        harness.evals(root, "run --use-case u --model m0 --summary")
+        server.seen.clear()
+        line = "run --use-case u --model m1 --baseline latest --stop-early --summary"
+        status = harness.measure([harness.EVALS, *line.split()], root).status
+        return len(server.seen) / len(order), status != 3 * pair.fails
+
+
+def commands() -> None:
+    """The order of the cases is seeded, so each round shuffles the file."""
+    random = np.random.RandomState(1000)
+    public, pairs = matrices.public(), _public_pairs()
+    print(f"evals run --race --within {MARGIN}")
+    raced = {name: public[name][0] for name in ("NQ, exact match", "NQ sample, people") if public}
+    for name, table in (raced | {"six close": samples.pass_fail(random, CLOSE, 2000)[0]}).items():
+        _shares(name, [_real_race(table[:, random.permutation(table.shape[1])]) for _ in range(REAL_RACES)])
+    print("evals run --stop-early")
+    for name, found in list((pairs or dict(_generated_pairs(random))).items())[:4]:
+        chosen = [found[at] for at in random.permutation(len(found))[:REAL_GATES]]
+        _shares(name, [_real_gate(pair, random.permutation(len(pair.before))) for pair in chosen])
+
+
+PARTS = {"within": within, "stop-early": stop_early, "planning": planning, "commands": commands}
