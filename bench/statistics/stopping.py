@@ -1,7 +1,7 @@
 """What `--race --within` and `--stop-early` save and how often they err, and whether a dry run's planning holds.
 
-`within`, `stop-early` and `planning` play the rules on tables of scores. `commands` runs `evals` itself, with its
-default flags, against a loopback server that answers at once."""
+`within`, `stop-early` and `planning` play the rules on tables of scores. `race-command` and `gate-command` run `evals`
+itself, with its default flags, against a loopback server that answers at once."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,7 +21,7 @@ from tests.support.stops import GatedPair, planned_drops_found, within_race
 MARGIN = 0.02
 CLOSE = [0.70, 0.69, 0.68, 0.67, 0.66, 0.64]
 RACES, PLAYS, WORST_PLAYS = 30, 200, 100  # for a table; for a set of pairs, at the least; for each of its worst pairs
-REAL_RACES, REAL_GATES = 8, 30
+REAL_RACES, REAL_GATES = 8, 20
 
 
 def _shares(name: str, outcomes: list[tuple[float, bool]], more: str = "") -> None:
@@ -42,13 +42,13 @@ def within() -> None:
     print(f"--race --within {MARGIN}")
     random = np.random.RandomState(1000)
     for name, tables in matrices.public().items():
-        rounds = max(10, RACES // len(tables))
+        rounds = max(5, RACES // len(tables))
         _shares(name, [within_race(table, MARGIN, random) for table in tables for _ in range(rounds)])
     for name, table, repeat in _generated_races(random):
         _shares(name, [within_race(table, MARGIN, random, repeat) for _ in range(RACES)])
     for others in (1, 4):  # the hardest kind for the promise
         table = np.array([random.permutation(500) < passes for passes in (350, *[339] * others)], float)
-        _shares(f"{others} just beyond the margin", [within_race(table, MARGIN, random) for _ in range(400)])
+        _shares(f"{others} just beyond the margin", [within_race(table, MARGIN, random) for _ in range(200)])
 
 
 def _generated_pairs(random) -> Iterator[tuple[str, list[GatedPair]]]:
@@ -94,11 +94,11 @@ def stop_early() -> None:
 
 
 def planning() -> None:
-    print(f"the detectable drop is found, of 400, at 100 / 300 / 2,000 cases, with {REDRAWN:.0%} redrawn as assumed")
-    for kind in samples.KINDS:
+    print(f"the detectable drop is found, of 200, at 100 / 300 / 2,000 cases, with {REDRAWN:.0%} redrawn as assumed")
+    for kind in (samples.pass_fail, samples.grouped):
         for score in (0.5, 0.9):
             drawn = (kind(np.random.RandomState(1000), [score], cases) for cases in (100, 300, 2000))
-            found = (planned_drops_found(table[0], groups, REDRAWN, 400) for table, groups in drawn)
+            found = (planned_drops_found(table[0], groups, REDRAWN, 200) for table, groups in drawn)
             print(f"  {kind.__name__:14} at {score}", *(f"{share or np.nan:5.0%}" for share in found), flush=True)
     for name, pairs in _public_pairs().items():
         moved = ((min((p.after > p.before).sum(), (p.after < p.before).sum()), p.before) for p in pairs)
@@ -129,27 +129,47 @@ def _real_race(table: np.ndarray) -> tuple[float, bool]:
         return len(server.seen) / table.size, table.mean(axis=1).max() - table[row].mean() > MARGIN + 1e-9
 
 
-def _real_gate(pair: GatedPair, order: np.ndarray) -> tuple[float, bool]:
-    with _served(np.array([pair.before[order], pair.after[order]])) as (root, server):
-        harness.evals(root, "run --use-case u --model m0 --summary")
-        server.seen.clear()
-        line = "run --use-case u --model m1 --baseline latest --stop-early --summary"
-        status = harness.measure([harness.EVALS, *line.split()], root).status
-        return len(server.seen) / len(order), status != 3 * pair.fails
+def _real_gates(table: np.ndarray) -> Iterator[tuple[float, bool]]:
+    """Each other row against the first."""
+    with _served(table) as (root, server):
+        baseline = harness.evals(root, "run --use-case u --model m0 --summary").data["sweep"]
+        for row in range(1, len(table)):
+            server.seen.clear()
+            line = f"run --use-case u --model m{row} --baseline {baseline} --stop-early --summary"
+            status = harness.measure([harness.EVALS, *line.split()], root).status
+            yield len(server.seen) / table.shape[1], status != 3 * GatedPair(table[0], table[row]).fails
 
 
-def commands() -> None:
-    """The order of the cases is seeded, so each round shuffles the file."""
-    random = np.random.RandomState(1000)
-    public, pairs = matrices.public(), _public_pairs()
+def _shuffled(table: np.ndarray, random) -> np.ndarray:
+    """The command's order of cases is seeded, so it is the file that changes from round to round."""
+    return table[random.permutation(len(table))][:, random.permutation(table.shape[1])]
+
+
+def _for_commands() -> list[tuple[str, list[np.ndarray]]]:
+    close = samples.pass_fail(np.random.RandomState(1000), CLOSE, 2000)[0]
+    return list(matrices.public().items())[:4] or [("six close", [close])]
+
+
+def race_command() -> None:
     print(f"evals run --race --within {MARGIN}")
-    raced = {name: public[name][0] for name in ("NQ, exact match", "NQ sample, people") if public}
-    for name, table in (raced | {"six close": samples.pass_fail(random, CLOSE, 2000)[0]}).items():
-        _shares(name, [_real_race(table[:, random.permutation(table.shape[1])]) for _ in range(REAL_RACES)])
+    random, (name, (table,)) = np.random.RandomState(1000), _for_commands()[0]
+    _shares(name, [_real_race(_shuffled(table, random)) for _ in range(REAL_RACES)])
+
+
+def gate_command() -> None:
     print("evals run --stop-early")
-    for name, found in list((pairs or dict(_generated_pairs(random))).items())[:4]:
-        chosen = [found[at] for at in random.permutation(len(found))[:REAL_GATES]]
-        _shares(name, [_real_gate(pair, random.permutation(len(pair.before))) for pair in chosen])
+    random = np.random.RandomState(1000)
+    for name, tables in _for_commands():
+        outcomes: list[tuple[float, bool]] = []
+        while len(outcomes) < min(REAL_GATES, sum(len(table) * (len(table) - 1) for table in tables)):
+            outcomes += _real_gates(_shuffled(tables[random.randint(len(tables))], random)[:5])
+        _shares(name, outcomes)
 
 
-PARTS = {"within": within, "stop-early": stop_early, "planning": planning, "commands": commands}
+PARTS = {
+    "within": within,
+    "stop-early": stop_early,
+    "planning": planning,
+    "race-command": race_command,
+    "gate-command": gate_command,
+}

@@ -27,14 +27,14 @@ class GatedRun:
     """One run on its way to a verdict, with no I/O. A case is known by its place in the order."""
 
     def __init__(self, forecaster: Forecaster, repeat: int = 1) -> None:
-        self.forecaster, self.cases, self.lead = forecaster, len(forecaster.before), LEAD.for_repeats(repeat)
-        self.progress, self.looks = Progress(self.cases), forecaster.looks()
+        self.forecaster, self.cases = forecaster, len(forecaster.before)
+        self.progress, self.looks = Progress(self.cases, LEAD.for_repeats(repeat)), forecaster.looks()
         self.only_checked = np.zeros(self.cases, bool)
 
     @property
     def limit(self) -> int:
         """Places under this may start."""
-        return max(self.looks[0], self.progress.reach(self.lead)) if self.looks else self.cases
+        return max(self.looks[0], self.progress.reach) if self.looks else self.cases
 
     def finish(self, place: int, score: float) -> None:
         self.progress.finish(place, score)

@@ -61,8 +61,8 @@ class Heat(ABC):
     LEAD: Lead
 
     def __init__(self, runs: Sequence[str], cases: int, repeat: int) -> None:
-        self.cases, self.lead = cases, self.LEAD.for_repeats(repeat)
-        self.live = {run: Progress(cases) for run in runs}
+        self.cases = cases
+        self.live = {run: Progress(cases, self.LEAD.for_repeats(repeat)) for run in runs}
         self.compared = dict(self.live)  # these, and any dropped runs whose scores still matter
         self.winner: str | None = None
         self.unmeasured: set[int] = set()  # places that count in no mean, as only checks apply to them
@@ -78,9 +78,9 @@ class Heat(ABC):
         other pair's comparison. It waits for a slower one only if that is about to beat it."""
         if self.winner or len(self.live) < 2:
             return self.cases
-        rivals = {rival: progress.reach(self.lead) for rival, progress in self.live.items() if rival != run}
+        rivals = {rival: progress.reach for rival, progress in self.live.items() if rival != run}
         threats = (rivals[rival] for rival in self._threats[run] if rival in rivals)
-        return min(self.live[run].reach(self.lead), max(rivals.values()), *threats)
+        return min(self.live[run].reach, max(rivals.values()), *threats)
 
     def finish(self, run: str, place: int, score: float) -> None:
         own = self.compared[run]

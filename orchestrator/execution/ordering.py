@@ -31,23 +31,22 @@ class Lead:
 class Progress:
     """One run's scores, by place in the order."""
 
-    def __init__(self, cases: int) -> None:
+    def __init__(self, cases: int, lead: Lead) -> None:
+        self.lead = lead
         self.scores = array("d", [0.0]) * cases  # NaN for a case that has no score
         self._is_done = bytearray(cases + 1)
         self.done = 0
         self.unbroken = 0  # cases done with no gap before them. Only these are evidence, so speed can't bias it.
+        self.reach = lead.least  # places under this may start. It is past the first gap, so nothing can deadlock.
 
     def finish(self, place: int, score: float) -> range:
         """Returns the places that have now become evidence."""
         self.scores[place], self._is_done[place] = score, True
         first, self.unbroken = self.unbroken, self._is_done.index(False, self.unbroken)
         self.done += 1
+        ahead = max(self.lead.least, int(self.done * self.lead.share))
+        self.reach = min(self.done + ahead, self.unbroken + OVERTAKE * ahead)
         return range(first, self.unbroken)
-
-    def reach(self, lead: Lead) -> int:
-        """Places under this may start. It is always past the first case that is not done, so nothing can deadlock."""
-        ahead = max(lead.least, int(self.done * lead.share))
-        return min(self.done + ahead, self.unbroken + OVERTAKE * ahead)
 
 
 class CaseWatch:
