@@ -1,7 +1,7 @@
 """What `--race --within` and `--stop-early` save and how often they err, and whether a dry run's planning holds.
 
-`within`, `stop-early` and `planning` play the rules on tables of scores. `race-command` and `gate-command` run `evals`
-itself, with its default flags, against a loopback server that answers at once."""
+`race-command` and `gate-command` run `evals` itself, with its default flags, against a loopback server that answers at
+once. The other parts play the rules on tables of scores."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,7 +20,7 @@ from tests.support.stops import GatedPair, planned_drops_found, within_race
 
 MARGIN = 0.02
 CLOSE = [0.70, 0.69, 0.68, 0.67, 0.66, 0.64]
-RACES, PLAYS, WORST_PLAYS = 30, 200, 100  # for a table; for a set of pairs, at the least; for each of its worst pairs
+RACES, PLAYS = 30, 100  # for a table, and for a set of pairs
 REAL_RACES, REAL_GATES = 8, 20
 
 
@@ -75,22 +75,29 @@ def _public_pairs() -> dict[str, list[GatedPair]]:
     return {name: [GatedPair(*pair) for one in tables for pair in permutations(one, 2)] for name, tables in found}
 
 
-def stop_early() -> None:
+def _play(name: str, pairs: list[GatedPair], rounds: int, random) -> np.ndarray:
+    """Returns each pair's mean share of calls and of wrong verdicts."""
+    outcomes = np.array([[pair.stop_early(random) for _ in range(rounds)] for pair in pairs])
+    _shares(name, outcomes.reshape(-1, 2).tolist(), f", on {len(pairs)} pairs")
+    return outcomes.mean(axis=1)
+
+
+def stop_public() -> None:
     """The worst of many noisy rates overstates, so the suspects are measured afresh."""
-    print("--stop-early")
-    random, means = np.random.RandomState(1000), []
-    public = _public_pairs()
-    for name, pairs in [*public.items(), *_generated_pairs(random)]:
-        rounds = min(100, max(5, PLAYS // len(pairs)))
-        outcomes = np.array([[pair.stop_early(random) for _ in range(rounds)] for pair in pairs])
-        _shares(name, outcomes.reshape(-1, 2).tolist(), f", on {len(pairs)} pairs")
-        if name in public:
-            means += outcomes.mean(axis=1).tolist()
-            suspects = np.argsort(-outcomes.mean(axis=1) @ [1, 3])[:3]  # near the line, so dear and often wrong
-            worst = max(np.mean([pairs[at].stop_early(random)[1] for _ in range(WORST_PLAYS)]) for at in suspects)
-            print(f"    the worst pair is wrong {worst:.0%} of the time", flush=True)
-    if means:
-        _shares("the public pairs, each counted once", means)
+    print("--stop-early on public results")
+    random = np.random.RandomState(1000)
+    for name, pairs in _public_pairs().items():
+        means = _play(name, pairs, max(4, PLAYS // len(pairs)), random)
+        suspects = np.argsort(-means @ [1, 3])[:2]  # near the line, so dear and often wrong
+        worst = max(np.mean([pairs[at].stop_early(random)[1] for _ in range(PLAYS)]) for at in suspects)
+        print(f"    the worst pair is wrong {worst:.0%} of {PLAYS} times", flush=True)
+
+
+def stop_generated() -> None:
+    print("--stop-early on generated results")
+    random = np.random.RandomState(1000)
+    for name, pairs in _generated_pairs(random):
+        _play(name, pairs, PLAYS // len(pairs), random)
 
 
 def planning() -> None:
@@ -168,7 +175,8 @@ def gate_command() -> None:
 
 PARTS = {
     "within": within,
-    "stop-early": stop_early,
+    "stop-public": stop_public,
+    "stop-generated": stop_generated,
     "planning": planning,
     "race-command": race_command,
     "gate-command": gate_command,
