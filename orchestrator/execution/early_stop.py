@@ -29,7 +29,7 @@ class GatedRun:
     def __init__(self, forecaster: Forecaster, repeat: int = 1) -> None:
         self.forecaster, self.cases = forecaster, len(forecaster.before)
         self.progress, self.looks = Progress(self.cases, LEAD.for_repeats(repeat)), forecaster.looks()
-        self.only_checked = np.zeros(self.cases, bool)
+        self.unscored = np.zeros(self.cases, bool)
 
     @property
     def limit(self) -> int:
@@ -49,7 +49,7 @@ class GatedRun:
         """The first look that is due and settles the verdict: its number of cases, and what they foretell."""
         while self.looks and self.looks[0] <= self.progress.unbroken:
             after = self.scores(cases := self.looks.pop(0))
-            outlook = self.forecaster.outlook(after, np.where(self.only_checked[:cases], np.nan, after))
+            outlook = self.forecaster.outlook(after, np.where(self.unscored[:cases], np.nan, after))
             if outlook.is_certain:
                 self.looks.clear()
                 return cases, outlook
@@ -158,7 +158,7 @@ class EarlyStop:
 
 
 def _finish(run: GatedRun, watch: CaseWatch, place: int) -> None:
-    run.only_checked[place] = watch.is_only_checked(place)
+    run.unscored[place] = watch.is_unscored(place)
     run.finish(place, watch.score(place))
 
 

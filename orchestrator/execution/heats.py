@@ -65,7 +65,7 @@ class Heat(ABC):
         self.live = {run: Progress(cases, self.LEAD.for_repeats(repeat)) for run in runs}
         self.compared = dict(self.live)  # these, and any dropped runs whose scores still matter
         self.winner: str | None = None
-        self.unmeasured: set[int] = set()  # places that count in no mean, as only checks apply to them
+        self.unmeasured: set[int] = set()  # places that count in no mean, as nothing scores them
         self._threats: dict[str, set[str]] = {run: set() for run in runs}  # who is half way to beating each
         self._errors = Counter[Pair]()  # cases on which the first has no score, and the second has
 
@@ -75,12 +75,13 @@ class Heat(ABC):
 
     def limit(self, run: str) -> int:
         """The run may start places under this. It keeps pace with its quickest rival, so that a slow one holds up no
-        other pair's comparison. It waits for a slower one only if that is about to beat it."""
+        other pair's comparison. But once it is about to be beaten, only a rival with whom a drop is near counts."""
         if self.winner or len(self.live) < 2:
             return self.cases
-        rivals = {rival: progress.reach for rival, progress in self.live.items() if rival != run}
-        threats = (rivals[rival] for rival in self._threats[run] if rival in rivals)
-        return min(self.live[run].reach, max(rivals.values()), *threats)
+        rivals = [rival for rival in self.live if rival != run]
+        if not (threats := self._threats[run]).isdisjoint(rivals):
+            rivals = [rival for rival in rivals if rival in threats or run in self._threats[rival]]
+        return min(self.live[run].reach, max(self.live[rival].reach for rival in rivals))
 
     def finish(self, run: str, place: int, score: float) -> None:
         own = self.compared[run]
@@ -177,9 +178,11 @@ class WithinHeat(Heat):
         return self.winner is not None
 
     def _bet(self, pair: Pair, place: int, gain: float | None) -> None:
-        beats = self._beats[pair]
-        beats.settle(gain or 0.0)
-        self._covers[pair].settle(0.0 if gain is None else gain + self.margin * (place not in self.unmeasured))
+        beats, is_measured = self._beats[pair], place not in self.unmeasured
+        if gain is None:  # a case on which both erred is still part of the suite, and may go either way
+            gain = -1.0 if is_measured else 0.0
+        beats.settle(gain)
+        self._covers[pair].settle(gain + self.margin * is_measured)
         self._note_threat(pair, beats.is_half_won)
         if beats.won and self._may_drop(*pair):
             self._beaten_by.setdefault(pair[1], pair[0])
@@ -222,7 +225,7 @@ class WithinHeat(Heat):
         unbeaten = self._unbeaten()
         if fitting := [run for run in self.live if self._covers_all(run, unbeaten)]:
             return self._leader(fitting)
-        if is_over:  # a run that scored no less than the others covers all that they did
+        if is_over and len(self.unmeasured) < self.cases:  # one that scored no less than another covers all that it did
             best = self._leader(list(self.live))
             if all(self._beats[best, rival].total >= -NOISE * self.cases for rival in self.live if rival != best):
                 return best

@@ -5,7 +5,7 @@ from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from evalsweep.orchestrator.store.tally import ERROR, PENDING, Tally
+from evalsweep.orchestrator.store.tally import ERROR, PENDING, UNSCORED, Tally
 
 SEED = 20261225
 OVERTAKE = 8  # leads' worth of cases that may start while one slow call holds up the evidence
@@ -78,5 +78,6 @@ class CaseWatch:
         scores = zip(self.tally.only_checked[trials], self.tally.scores[trials], strict=True)
         return sum(passed or score for passed, score in scores) / self.repeat
 
-    def is_only_checked(self, place: int) -> bool:
-        return any(self.tally.only_checked[self.trials(place)])
+    def is_unscored(self, place: int) -> bool:
+        """Whether the case is left out of the run's score, though it is no error."""
+        return UNSCORED in self.tally.status[self.trials(place)]

@@ -41,7 +41,7 @@ class Race:
 
     def _finish(self, run: str, place: int) -> None:
         heat, watch = self._heats[run], self._watches[run]
-        if watch.is_only_checked(place):
+        if watch.is_unscored(place):
             heat.unmeasured.add(place)
         heat.finish(run, place, watch.score(place))
 

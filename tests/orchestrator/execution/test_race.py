@@ -194,6 +194,14 @@ def test_a_model_that_does_not_answer_holds_up_no_drop_among_the_others(evals, s
     assert [run["status"] == "dropped" for run in evals.finish(process).data["runs"]] == [False, True, True]
 
 
+def test_cases_on_which_every_run_erred_are_no_ties(evals, server):
+    evals.use_case(60)
+    order = case_order(60)
+    script(evals, server, lucky=order[4:], best=order[:2], broken=dict.fromkeys(("lucky", "best"), order[4:]))
+    data = evals("run --use-case u --all-models --race --within 0.02 --summary", status=2).data
+    assert ("winner" in data, [run["status"] for run in data["runs"]]) == (False, ["error", "error"])
+
+
 def test_quick_runs_wait_for_a_slow_one_that_is_about_to_beat_them():
     heat = PlainHeat(["a", "b", "slow"], [None] * 1000)
     for place in range(100):
@@ -202,11 +210,15 @@ def test_quick_runs_wait_for_a_slow_one_that_is_about_to_beat_them():
     for place in range(8):
         heat.finish("slow", place, 1.0)
     assert heat.limit("a") < 100
+    for place in range(100, 108):  # now one of them is about to drop the other
+        heat.finish("a", place, 1.0), heat.finish("b", place, 0.0)
+    assert min(heat.limit("a"), heat.limit("b")) > 108
 
 
 def test_cases_that_have_no_score_earn_no_margin():
     """Of the 100 that count, `a` loses 10: twice the margin, but a fifth of it if all 1,000 counted."""
     heat, started = WithinHeat(["a", "b"], 1000, 0.05), {"a": 1000, "b": 1000}
+    heat.unmeasured = {place for place in range(1000) if place % 10}
     for place in range(1000):
         for run, score in (("a", float(place % 100 != 90)), ("b", 1.0)):
             heat.finish(run, place, math.nan if place % 10 else score)
