@@ -81,7 +81,7 @@ def _checked(value: Any, kind: Any, name: str, line: int | None) -> Any:
             raise msgspec.ValidationError("Expected a finite number")
         return converted
     except msgspec.ValidationError as error:
-        cause = str(error).replace("`$", f"`{name}")
+        cause = str(error).replace("`$", f"`{name.strip('`')}")
         advice = f"Correct {name}." if name != "the file" else "Correct that line."
         raise EvalsError("invalid_config", f"Bad value for {name}: {cause}", advice, line=line) from None
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import ItemsView, Iterator, KeysView, ValuesView
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, NoReturn
 
 import jinja2
 import msgspec
@@ -127,7 +127,14 @@ class _Undefined(jinja2.StrictUndefined):
         super().__init__(hint, obj, name, exc or failure)
 
 
+def _refuse_file(name: str) -> NoReturn:
+    """A prompt's includes were written into it when it was loaded, so any other file would not be in the snapshot."""
+    advice = "Only a prompt can read a file, and only by {% include %}. Move the text into the template."
+    raise EvalsError("invalid_template", f"asks for the file '{name}'", advice)
+
+
 _ENVIRONMENT = sandbox.Sandbox(_printed, _Undefined)
+_ENVIRONMENT.loader = jinja2.FunctionLoader(_refuse_file)
 
 
 @lru_cache(maxsize=4096)

@@ -85,13 +85,13 @@ def test_mt_bench(follow, server):
 
 
 def test_bfcl(follow, server):
-    call = {"id": "1", "type": "function", "function": {"name": "math.f0", "arguments": "{}"}}
+    call = {"id": "1", "type": "function", "function": {"name": "math.f", "arguments": '{"x": [{"k": 1}]}'}}
     server.respond = lambda request: chat_reply(None, tool_calls=[call])
     question = [[{"role": "user", "content": "Go"}]]
-    questions = [
-        {"id": n, "question": question, "function": [{"name": f"math.f{n}", "parameters": {"type": "dict"}}]}
-        for n in range(2)
-    ]
-    answers = [{"id": n, "ground_truth": [{f"math.f{n}": {"x": [1, ""]}}]} for n in range(2)]
+    right = {"x": [2, [{"k": [0, 1]}]], "y": [3, ""]}
+    truths = [{"math.f": right}, {"math.g": right}, {"math.f": right | {"y": [3]}}, {"math.f": {"x": [[{"k": [2]}]]}}]
+    tools = [{"name": "math.f", "parameters": {"type": "dict"}}]
+    questions = [{"id": n, "question": question, "function": tools} for n in range(4)]
+    answers = [{"id": n, "ground_truth": [truth]} for n, truth in enumerate(truths)]
     data = {"BFCL_v4_simple_python.json": questions, "possible_answer_simple_python.json": answers}
-    assert follow("bfcl", data)["score"] == 0.5
+    assert follow("bfcl", data)["score"] == 0.25

@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING
 
 from evalsweep.orchestrator.analysis import gates
+from evalsweep.orchestrator.analysis.identity import outputs_column
 from evalsweep.orchestrator.analysis.rounding import counted
 from evalsweep.orchestrator.errors import EvalsError, Exit, from_call
 from evalsweep.orchestrator.records.results import Doubt
@@ -93,6 +94,11 @@ def shortfall(scheduler: "Scheduler") -> EvalsError | None:
     message, advice = f"{counts['errors']} of {counts['total']} trials ended in an error.", ""
     if last:
         message += f" The last: {last.message}"
+    if last and last.code == "no_output":
+        advice = "Resume the run that was scored, and then score it again."
+        if any(map(outputs_column, state.plan.runs)):
+            advice = "Supply the outputs. Or score them as empty, from `columns: {reply: \"COLUMN || ''\"}`."
+        return EvalsError("trial_errors", message, advice, Exit.UNFINISHED)
     if last and last.code == "scorer_error":
         advice = "After changing a scorer's or a judge's settings, use `evals rescore --run RUN`."
     return EvalsError("trial_errors", message, advice, Exit.UNFINISHED, retryable=True)
@@ -140,8 +146,13 @@ def conclude(
     return error
 
 
+def lacks_outputs(error: EvalsError) -> bool:
+    """Whether a rescoring ended for want of outputs, which no resume would bring."""
+    return error.code == "trial_errors" and not error.retryable
+
+
 def resumable(error: EvalsError, sweep: SweepFolder) -> EvalsError:
     """The error, with the command that continues the sweep."""
-    if error.code in _NO_PLAIN_RESUME or sweep.is_draft:
+    if error.code in _NO_PLAIN_RESUME or sweep.is_draft or lacks_outputs(error):
         return error
     return replace(error, suggestion=f"{error.suggestion} Continue with {sweep.plan.resume_command()}.".strip())

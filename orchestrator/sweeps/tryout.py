@@ -1,24 +1,29 @@
 """Puts one case to some models, as a run would, in a sweep that is never stored."""
 
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 import msgspec
 from msgspec import Struct
 
+from evalsweep.orchestrator.errors import EvalsError
 from evalsweep.orchestrator.planning.options import RunOptions
 from evalsweep.orchestrator.planning.planner import Planner
 from evalsweep.orchestrator.records.results import Result
+from evalsweep.orchestrator.scoring import registry
 from evalsweep.orchestrator.scoring.grader import variables_read
 from evalsweep.orchestrator.store.plan import Plan
 from evalsweep.orchestrator.sweeps.endings import Ending, Interrupts
 from evalsweep.orchestrator.sweeps.estimate import Estimate
 from evalsweep.orchestrator.sweeps.launch import Launch
-from evalsweep.orchestrator.templates import identifier
+from evalsweep.orchestrator.templates import EXAMPLES, UndefinedVariable, identifier
 from evalsweep.orchestrator.workspace import cases, checks
 from evalsweep.orchestrator.workspace.columns import RESERVED
 from evalsweep.orchestrator.workspace.config import UseCase
 from evalsweep.orchestrator.workspace.edits.case_copies import row_of
+from evalsweep.orchestrator.workspace.formats.parsing import parse_json
 from evalsweep.orchestrator.workspace.formats.tables import Row
 from evalsweep.orchestrator.workspace.grids import Grid
 from evalsweep.providers.records import Json
@@ -43,6 +48,7 @@ def give_one_case(use_case: UseCase, case_id: str | None, variables: Json, expec
     if case_id is not None:
         shuffle, use_case.config.shuffle = use_case.config.shuffle, []  # or its choices would be shuffled twice
         row, use_case.config.shuffle = row_of(cases.find(use_case, case_id).case, use_case), shuffle
+    variables = {name: _as_cases_have_it(use_case, name, text) for name, text in variables.items()}
     replaced = {_stem(name) for name in variables} | ({"expected"} if variables or expected is not None else set())
     row = {name: value for name, value in row.items() if _stem(name) not in replaced} | variables
     row |= {} if expected is None else {"expected": expected}
@@ -53,6 +59,16 @@ def give_one_case(use_case: UseCase, case_id: str | None, variables: Json, expec
     )
     use_case.given_rows, use_case.rows_have_our_names = [Row(row, 1)], True
     return row
+
+
+def _as_cases_have_it(use_case: UseCase, name: str, text: str) -> Any:
+    """JSON is a list or a mapping where the first case has one, or a prompt would loop over its characters."""
+    if text.lstrip().startswith(("[", "{")):
+        with suppress(EvalsError, StopIteration):
+            known = next(cases.load(use_case)).case.vars
+            if any(identifier(own) == identifier(name) and isinstance(known[own], list | dict) for own in known):
+                return parse_json(text)
+    return text
 
 
 def _stem(column: str) -> str:
@@ -69,6 +85,14 @@ def _check_read(plan: Plan, use_case: UseCase, typed: Collection[str]) -> None:
                 raise checks.idle_variable(name, names, "change its `params` in evals.yaml")
 
 
+def _leave_unscored(use_case: UseCase, row: Json) -> None:
+    """`multiple-choice` skips a case with no golden, and stays: shuffled examples read their own goldens by it."""
+    kept = (one for one in use_case.scorers if one.type == "multiple-choice" and one.compares_golden)
+    use_case.scorers = [msgspec.structs.replace(one, within=None) for one in kept]
+    use_case.config.scorers = list(map(registry.settings_of, use_case.scorers))
+    row.pop("scorers", None)
+
+
 async def try_out(
     use_case: UseCase,
     row: Json,
@@ -82,12 +106,18 @@ async def try_out(
     Raises what a run would have ended with, with the replies as its data."""
     replies: list[Result] = []
     if typed and "expected" not in map(_stem, row):
-        use_case.scorers, use_case.config.scorers = [], []
-        row.pop("scorers", None)
+        _leave_unscored(use_case, row)
 
     def fill(planner: Planner) -> None:
         planner.is_tryout = True
-        planner.add_selection(lambda name: use_case)
+        try:
+            planner.add_selection(lambda name: use_case)
+        except EvalsError as error:  # whose advice is for `run`
+            if isinstance(error, UndefinedVariable) and error.name and error.name not in (*RESERVED, EXAMPLES):
+                error.suggestion = f"Add `--var {error.name}=TEXT`."
+            elif error.code == "model_required" and error.alternatives:
+                error.suggestion = f"Add `--model {' '.join(error.alternatives[:2])}`."
+            raise
         _check_read(planner.plan, use_case, typed)
 
     def emit(items: list[Result | Json]) -> None:

@@ -60,6 +60,10 @@ def in_file(
                     repeated.append(row.line)
             if row.is_short:
                 short.append(row.line)
+            if row.may_be_several:
+                cause = f"quotes make one case of lines {row.line} to {row.last_line}, each of which looks like a row"
+                advice = "If quotes are plain text there, list the file under `sources` with `quoting: false`."
+                columns.use_case.doubt("quotes", f"in {name}, {cause}. {advice}")
             yield found
     if short:
         cause = "rows leave out their last cells, which are taken as blank. A line break in a cell needs quotes"

@@ -32,6 +32,8 @@ def ready(use_case: UseCase, used: list[Prompt]) -> list[Prompt]:
                 raise EvalsError("invalid_config", message, "Under `shuffle`, name the columns that the prompt shows.")
     if use_case.config.examples is None:
         return used
+    if used and templates.EXAMPLES not in prompts.names_read(use_case).union(*map(templates.names_in_prompt, used)):
+        use_case.doubt("examples", "no prompt reads its `examples`. Add {% for example in examples %} to one.")
     from evalsweep.orchestrator.workspace.sources.examples import attached
 
     return attached(use_case, used)
@@ -69,7 +71,8 @@ def _check_filled(use_case: UseCase, found: Located, used: Sequence[Prompt]) -> 
             path = prompts.path_of(use_case, prompt.version)
             error.line = prompts.line_of_failure(use_case, path, prompt, found.case, error.line)
             error.suggestion = use_case.with_header_doubt(error.suggestion)
-            error.message += f" The case is at {workspace.name_of(found.file)}:{found.row.line}."
+            if not use_case.rows_have_our_names:  # else it was made of flags
+                error.message += f" The case is at {workspace.name_of(found.file)}:{found.row.line}."
             raise error.at(workspace.name_of(path)) from None
     if used and (use_case.config.tools or use_case.config.user or found.case.tools):
         try:
@@ -183,8 +186,6 @@ def validate(workspace: Workspace, names: list[str]) -> Json:
         doubts = {
             "has no cases": not count,
             "has no prompt": not versions,
-            "has `examples` that no prompt reads": use_case.config.examples
-            and not any(one.examples for one in versions),
             f"has {unscored} cases with nothing to score them by": unscored,
             f"has goldens of no case: {', '.join(sorted(orphans)[:5])}": orphans,
         }

@@ -5,6 +5,7 @@ from msgspec.structs import replace
 
 from evalsweep.orchestrator.analysis import baselines, references
 from evalsweep.orchestrator.analysis.baselines import NONE
+from evalsweep.orchestrator.analysis.identity import outputs_column
 from evalsweep.orchestrator.errors import EvalsError, usage
 from evalsweep.orchestrator.metrics import names
 from evalsweep.orchestrator.metrics.names import MetricName
@@ -79,7 +80,12 @@ def check(sweep: SweepFolder, position: int, workspace: Workspace) -> None:
             error = EvalsError("no_value", message, advice) if name.text in gate.metrics() else None
         if name.k > plan.repeat:
             message = f"{name} needs {name.k} repeats of each case, and this run has {plan.repeat}."
-            advice = f"Run it with `--repeat {name.k}`, or add `{_without(name, gate)}`."
+            how = f"Run it with `--repeat {name.k}`"
+            if any(map(outputs_column, plan.runs)):
+                how = "Add --as-repeats, for a column that lists each case's outputs (a source's `collect` makes one)"
+            elif any(run.source for run in plan.runs):
+                how = f"Score a run that was made with `--repeat {name.k}`"
+            advice = f"{how}, or add `{_without(name, gate)}`."
             error = EvalsError("no_value", message, advice)
         if name.text in gate.metrics():
             error = error or _unknown_amount(name, plan, position, _without(name, gate))

@@ -5,6 +5,7 @@ import math
 import os
 import re
 import sys
+from itertools import groupby
 from typing import Any
 
 # The workspace is on a child's path, where a file such as `random.py` would be imported by sympy.
@@ -15,6 +16,7 @@ from math_verify import ExprExtractionConfig, LatexExtractionConfig, parse, veri
 _MARKED = re.compile(r"(?<!\\)\$.*(?<!\\)\$|\\[(\[]|\\boxed|\\fbox", re.DOTALL)
 _COMMAND = re.compile(r"\\(?:text|mbox|mathrm|begin|end)\w*\s*\{[^{}]*\}|\\[a-zA-Z]+")
 _PROSE = re.compile(r"[^\W\d]{4}|[^\W\d]{2}\s+[^\W\d]{2}|[^\W\d\x00-\u036f\u0370-\u03ff]|\n")
+_WORD, _LATEX = re.compile(r"[^\W\d]{2}"), re.compile(r"\\[a-zA-Z]|[\d)]\^")
 _TARGETS = [LatexExtractionConfig(boxed_match_priority=0), ExprExtractionConfig()]
 _STATED = re.compile(r"(?is).*(?:answer(?: is\b:?|:)|答案[是为:：]+)(.+)")
 SMALL = 1e-3
@@ -30,7 +32,20 @@ def _answer_in(output: str) -> str:
     if _MARKED.search(output):
         return output
     stated = (match[1] if (match := _STATED.match(output)) else output).strip("* \n")
-    return output if not stated or _PROSE.search(_COMMAND.sub("", stated)) else _as_formula(stated)
+    return _as_formula(stated) if stated and not _is_prose(stated) else "\n".join(map(_delimited, output.split("\n")))
+
+
+def _is_prose(text: str) -> bool:
+    return bool(_PROSE.search(_COMMAND.sub("", text)))
+
+
+def _delimited(line: str) -> str:
+    """With delimiters around each formula that stands bare between words, as in `It is 2\\pi long`."""
+    pieces = []
+    for is_words, tokens in groupby(line.split(), lambda token: bool(_WORD.search(_COMMAND.sub("", token)))):
+        text = " ".join(tokens)
+        pieces.append(text if is_words or not _LATEX.search(text) else f"${text.strip('*.,;:')}$")
+    return " ".join(pieces)
 
 
 def _only_looks_equal(wanted: list[Any], got: list[Any]) -> bool:

@@ -30,6 +30,7 @@ class Row:
     sheet: str | None = None
     wrapper: str | None = None  # the key of that list, where it is not the whole file
     is_short: bool = False  # it leaves out its last cells
+    may_be_several: bool = False  # it would be several rows, if its quotes were plain text
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,7 @@ def under_header(header: Sequence[str], records: Iterator[Record], sheet: str | 
     if first := next(records, None):
         cells, line, _ = first
         if extent(cells) > len(header) or (sheet is None and len(cells) < len(header)):
-            message = f"This row has {extent(cells)} cells, and `header` names {len(header)}."
+            message = f"`header` names {len(header)} columns, and this row has {extent(cells)}."
             raise EvalsError("invalid_table", message, "Give `header` a name for each column.", line=line)
         if extent(cells) == 1 and len(header) > 2:
             message = f"The first row has only the cell {cells[0][:40]!r}, as a title would."
@@ -207,6 +208,20 @@ def delimited(path: Path, known: Set[str], form: TableForm, prefers_tab: bool) -
         _, line, spaced = fits[separator]
         records = _records(chain(islice(head, line - 1, None), lines), separator, spaced, line - 1, form)
         if form.header:
-            yield from under_header(form.header, records)
+            rows = under_header(form.header, records)
         elif header := next(records, None):
-            yield from to_rows(header, records)
+            if not form.quoting and all(len(name) > 1 and name[0] == name[-1] == '"' for name in header[0]):
+                message = "The header's names are in quotes, which `quoting: false` would keep in every cell."
+                raise EvalsError("invalid_table", message, "Remove `quoting` from the source.", line=header[1])
+            rows = to_rows(header, records)
+        else:
+            return
+        yield from map(_checked_for_stray_quotes, rows) if separator == "\t" else rows
+
+
+def _checked_for_stray_quotes(row: Row) -> Row:
+    """In plain TSV, a text that starts with a quote takes in every row down to one that ends with a quote."""
+    if row.last_line != row.line and (tabs := len(row.values) - 1):
+        lines = "\t".join(row.values.values()).split("\n")
+        row.may_be_several = all(line.count("\t") == tabs for line in lines if line.strip())
+    return row

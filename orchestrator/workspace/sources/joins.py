@@ -110,7 +110,9 @@ class Joiner:
     def check_matches(self) -> None:
         """After the last row."""
         if self._unmatched and not self._matched:
-            message = f"No id of the source, such as '{self._first_unmatched}', is in {self.name}."
+            theirs = self._database.execute("SELECT id FROM partners ORDER BY rowid LIMIT 1").fetchone()
+            message = f"No id of the source, such as '{self._first_unmatched}', is in {self.name}, "
+            message += f"whose first is '{theirs[0]}'." if theirs else "which has no row."
             raise EvalsError("invalid_config", message, "Join another file, or name the shared column with `by`.")
         if self._unmatched:
             cause = f"{self.name} has no row for {self._unmatched:,} of the ids, such as '{self._first_unmatched}'."

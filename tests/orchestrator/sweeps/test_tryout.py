@@ -44,7 +44,8 @@ def test_a_case_is_scored_unless_its_question_is_changed(evals):
 def test_a_model_that_fails_hides_no_other_and_a_slip_costs_nothing(evals, server):
     two_models(evals, server)
     evals.fails(TRY, code="usage")
-    assert evals.fails(f"{TRY} --var inptu=x", code="undefined_variable")["alternatives"] == ["inptu"]
+    assert evals.fails("try --var input=x", code="model_required")["suggestion"] == "Add `--model a b`."
+    assert evals.fails(f"{TRY} --var inptu=x", code="undefined_variable")["suggestion"] == "Add `--var input=TEXT`."
     assert evals.fails(f"{TRY} --test-case c0 --var inptu=x", code="idle_setting")["alternatives"] == ["input"]
     assert not server.seen
     server.respond = lambda request: refusal(400) if request.body["model"] == "b" else "fine"
@@ -79,3 +80,12 @@ def test_a_case_with_shuffled_choices_is_asked_as_a_run_asks_it(evals):
     )
     assert (tried["output"], tried["scores"]) == (ran["output"], ran["scores"])
     assert tried["output"] != '["u", "v", "w", "x", "y", "z"]'
+
+
+def test_typed_choices_are_a_list_and_are_shuffled_beside_examples(evals):
+    evals.write("shots.jsonl", '{"id": "s", "choices": ["a", "b"], "expected": 1}')
+    prompt = "{{ examples[0].choices[examples[0].expected | int] }} {{ choices | sort | join('+') }} {{ note }}"
+    config = {"shuffle": "choices", "scorers": ["multiple-choice"], "examples": {"path": "shots.jsonl"}}
+    evals.use_case([{"choices": ["u", "v"], "note": "", "expected": 0}], prompt=prompt, **config)
+    (reply,) = evals("try --model echo --var", 'choices=["yes", "no"]', "note=[1,2]").data["replies"]
+    assert (reply["output"], reply["status"]) == ("b no+yes [1,2]", "unscored")

@@ -253,3 +253,16 @@ def test_a_resume_needs_none_of_the_files(evals, served):
         path.unlink()
     served.respond = lambda request: request.prompt
     assert [one["output"] for one in evals("run --resume latest").results] == ["a=A q"]
+
+
+def test_a_run_warns_of_examples_that_no_prompt_reads(evals):
+    evals.write("shots.jsonl", '{"input": "a", "expected": "b"}')
+    evals.use_case(examples={"path": "shots.jsonl"})
+    assert "no prompt reads its `examples`" in evals("run --use-case u --model echo").err
+    evals.write("use-cases/u/prompts/v2.txt", "{{ examples }} {{ input }}")
+    assert "examples" not in evals("run --use-case u --model echo --prompt v1").err
+
+
+def test_a_file_that_is_not_included_is_refused_by_name(evals):
+    evals.use_case(prompt="{% import 'macros.txt' as m %}")
+    assert "'macros.txt'" in evals.fails("validate", code="invalid_template")["error"]

@@ -402,3 +402,26 @@ def test_recorded_trials_are_collected_and_scored_as_repeats(evals):
     evals.fails("rescore --use-case u --column reward[0] --as-repeats", code="invalid_case")
     configure(evals, {}, sources=[{"path": "t*.jsonl", "collect": "expected"}], columns={"id": "task"})
     assert evals.fails("validate", code="invalid_case")["suggestion"] == "Add reward to `collect`."
+
+
+def test_quotes_that_may_be_read_the_wrong_way_are_noticed(evals):
+    def warnings(text):
+        configure(evals, {"a.tsv": "input\texpected\n" + text}, sources=[{"path": "a.tsv"}])
+        return " ".join(evals("validate").data["warnings"])
+
+    assert "lines 2 to 4" in warnings('"Stop\tx\nhe said\ty\nat 5"\tz\n')
+    assert "quoting" not in warnings('"def f():\n\treturn"\tx\n"two\nlines"\ty\n')
+    configure(evals, {"a.tsv": '"input"\t"expected"\n"a"\t"b"\n'}, sources=[{"path": "a.tsv", "quoting": False}])
+    assert "quoting" in evals.fails("validate", code="invalid_table")["suggestion"]
+
+
+def test_the_advice_for_missing_outputs_is_no_resume_and_no_repeat_flag(evals):
+    files = {"q.jsonl": lines({"id": 1, "expected": "a"}, {"id": 2, "expected": "b"}), "said.json": '{"1": "a"}'}
+    sources = [{"path": "q.jsonl", "join": "said.json"}]
+    configure(evals, files, sources=sources)
+    done = evals("rescore --column value", status=2)
+    assert ("--resume" in done.out + done.err, "COLUMN || ''" in done.out) == (False, True)
+    configure(evals, files, sources=sources, columns={"reply": "value || ''"})
+    assert evals("rescore --column reply").run["score"] == 0.5
+    configure(evals, files, sources=sources, metrics=["pass^2"])
+    assert "--as-repeats" in evals.fails("rescore --column value", code="no_value")["suggestion"]
