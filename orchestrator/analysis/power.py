@@ -53,7 +53,7 @@ class Design:
         needed = -NormalDist().inv_cdf(ALPHA / 2 / self.tests) * math.sqrt(rises + falls)
         # A fall adds to the sum, but also to what the sum must exceed. A rise counts against it in both ways.
         lift = min(1.0, needed * self.step / (2 * (rises + falls)))
-        falls -= cases * drop**2 * self.step / self.score  # from their squares to their variance
+        falls = rises + cases * drop * self.step * max(0.0, 1 - drop / self.score)  # now their variance
         spread = math.sqrt(falls * (1 - lift) ** 2 + rises * (1 + lift) ** 2)
         is_significant = cases * drop >= needed + self.step + POWER * spread
         return is_significant and cases * (drop - self.tolerance) >= POWER * math.sqrt(rises + falls)

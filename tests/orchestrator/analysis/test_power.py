@@ -1,7 +1,9 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
-from evalsweep.orchestrator.analysis.power import REDRAWN
+from evalsweep.orchestrator.analysis.power import REDRAWN, Design
 from tests.support import samples
 from tests.support.scripted import rows, script
 from tests.support.stops import planned_drops_found
@@ -47,6 +49,15 @@ def test_a_few_groups_can_detect_nothing(evals, server):
     with_baseline(evals, server, rows(40, group=lambda n: f"g{n % 4}"), [])
     (power,) = evals(DRY).data["power"]
     assert (power["detectable"], power["smaller"][0]["cases_needed"] > 100) == (None, True)
+
+
+@pytest.mark.parametrize("cases", [1, 7, 400])
+def test_every_baseline_has_an_answer_and_more_cases_never_detect_less(cases):
+    for passes in range(0, cases + 1, 1 + cases // 100):
+        assumed = Design.of([1.0] * passes + [0.0] * (cases - passes), [None] * cases)
+        for design in (assumed, replace(assumed, noise=0)):
+            few, many = design.detectable(cases), design.detectable(4 * cases)
+            assert few is None or 0 < many <= few <= passes / cases + 1e-6
 
 
 @pytest.mark.parametrize("kind", [samples.pass_fail, samples.grouped])
