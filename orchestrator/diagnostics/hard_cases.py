@@ -98,9 +98,11 @@ class CaseHistory:
         self.store, self.name, self.split = store, wanted.use_case or "", split
         found, total = store.runs(wanted, MOST_RUNS)
         self._sweeps = {run.sweep: store.sweep_of(run) for run in found}
-        self.runs = [run for run in reversed(found) if self._scoring(run) == self._scoring(found[0])]  # oldest first
         if total > len(found):
             warn(f"Only the newest {len(found)} of {total} runs are read.")
+        merged = {shard for sweep in self._sweeps.values() for shard in sweep.plan.merged_from}
+        found = [run for run in found if run.sweep not in merged]
+        self.runs = [run for run in reversed(found) if self._scoring(run) == self._scoring(found[0])]  # oldest first
         if other := len(found) - len(self.runs):
             warn(f"Left out: {other} of the runs, with other scorers than the newest. `evals rescore` brings one in.")
         self.sums = [_Sums(case.id) for case in self._today()]

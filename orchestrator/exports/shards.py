@@ -88,6 +88,7 @@ class Shards:
             git_commit=plan.git_commit if len(commits) == 1 else None,
             git_dirty=any(dirty for _, dirty in self._commits),
             shard=None,
+            merged_from=sorted(self.sweep_ids.values()),
         )
 
 

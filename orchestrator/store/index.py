@@ -35,6 +35,7 @@ CREATE TABLE results (
 ) WITHOUT ROWID;
 CREATE TABLE spend (run TEXT, model TEXT, usd REAL, unpriced INTEGER, abandoned INTEGER);
 CREATE INDEX spend_of_run ON spend (run);
+CREATE TABLE merged (sweep TEXT, shard TEXT);
 """
 
 
@@ -43,7 +44,7 @@ class Index:
 
     def __init__(self, root: Path, warn: Callable[[str], None]) -> None:
         self.root, self.warn = root, warn
-        self.database = Database(root / ".evals" / "index.db", SCHEMA, version=4)
+        self.database = Database(root / ".evals" / "index.db", SCHEMA, version=5)
         self._reported: set[bytes] = set()
         self.unreadable: dict[str, EvalsError] = {}  # sweeps that the last question left out
 
@@ -119,6 +120,7 @@ def _store(db: sqlite3.Connection, found: state.SweepState, signature: str | Non
         db.execute(f"REPLACE INTO runs VALUES ({','.join('?' * len(values))})", values)
         db.executemany("REPLACE INTO results VALUES (?,?,?,?)", _result_rows(found, run.id))
         db.executemany("INSERT INTO spend VALUES (?,?,?,?,?)", spend_rows(found.tallies[run.id]))
+    db.executemany("INSERT INTO merged VALUES (?,?)", ((sweep_id, shard) for shard in found.plan.merged_from))
     row = (sweep_id, signature, started_at, summary.damaged_lines, msgspec.json.encode(summary))
     db.execute("REPLACE INTO sweeps VALUES (?,?,?,?,?)", row)
     db.commit()
@@ -151,7 +153,7 @@ def spend_rows(tally: Tally) -> Iterator[tuple[str, str, float, int, int]]:
     """For each model that a run called: the run's id, the model, dollars, unpriced calls and abandoned calls."""
     plan, run = tally.plan, tally.run
     if not run.source and (tally.spend.calls or tally.abandoned_calls):
-        yield run.id, run.model, tally.spend.known, tally.spend.unpriced, tally.abandoned_calls
+        yield run.id, plan.model_name(run), tally.spend.known, tally.spend.unpriced, tally.abandoned_calls
     user = plan.use_cases[run.use_case].user
     # The journal does not say which of several judges gave a reply.
     judges = run.model if run.id == REFLECTING else " + ".join(plan.judges)
@@ -163,5 +165,6 @@ def spend_rows(tally: Tally) -> Iterator[tuple[str, str, float, int, int]]:
 def _forget(db: sqlite3.Connection, sweep_id: str) -> None:
     for table in ("results", "spend"):
         db.execute(f"DELETE FROM {table} WHERE run IN (SELECT id FROM runs WHERE sweep = ?)", [sweep_id])
-    db.execute("DELETE FROM runs WHERE sweep = ?", [sweep_id])
+    for table in ("runs", "merged"):
+        db.execute(f"DELETE FROM {table} WHERE sweep = ?", [sweep_id])
     db.execute("DELETE FROM sweeps WHERE id = ?", [sweep_id])

@@ -137,6 +137,7 @@ class Plan(Struct, omit_defaults=True, kw_only=True):
     batch: bool = False
     shard: tuple[int, int] | None = None  # counted from 1
     imported: bool = False  # from elsewhere, so never run here
+    merged_from: list[str] = []  # the sweeps of its shards, whose trials it holds once more
     scoring: int = 1  # the version of the scoring rules when the sweep began
     scorer_files: dict[str, dict[str, str]] = {}  # by use case, a digest of each file that its scores depend on
     only_failed: str | None = None  # the run whose failures are this sweep's cases

@@ -57,7 +57,7 @@ class ResultSearch:
         self._scorers.update(run.by_scorer)
         offsets = self.store.offsets(run, None, positions)
         entries = zip(offsets, self.store.entries(run, offsets), strict=True)
-        return [offset for offset, entry in entries if self._scored(entry.result)]
+        return [offset for offset, entry in entries if self._scored(entry.result, run)]
 
     def _fits(self, case: Case) -> bool:
         wanted = self.wanted
@@ -66,9 +66,13 @@ class ResultSearch:
             self._ids.add(case.id)
         return wanted.case in (None, case.id) and (not wanted.tags or any(tag in case.tags for tag in wanted.tags))
 
-    def _scored(self, result: Result) -> bool:
+    def _scored(self, result: Result, run: RunSummary) -> bool:
+        """A name in `by_scorer` means the checks that count under it, and not a case's own with that label."""
         self._scorers.update(score.name for score in result.scores)
-        verdicts = {score.passed for score in result.scores if self.wanted.scorer in (score.name, score.counts_as)}
+        name, has_mean = self.wanted.scorer, self.wanted.scorer in run.by_scorer
+        verdicts = {
+            one.passed for one in result.scores if name == (one.counts_as or one.name) or (name == one.name and not has_mean)
+        }
         status = "error" if None in verdicts else "fail" if False in verdicts else "pass"
         return bool(verdicts) and self.wanted.status in (None, status)
 

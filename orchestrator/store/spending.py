@@ -42,7 +42,7 @@ def grouped(index: Index, by: Sequence[str], use_case: str | None = None, since:
     query = (
         f"SELECT {shown}, round(sum(usd), 10), sum(unpriced), count(DISTINCT sweep), sum(abandoned)"
         " FROM (SELECT started_at, use_case, sweep, spend.model, usd, unpriced, abandoned"
-        "  FROM spend JOIN runs ON runs.id = spend.run"
+        "  FROM spend JOIN runs ON runs.id = spend.run WHERE sweep NOT IN (SELECT shard FROM merged)"
         f" UNION ALL SELECT {_SEVEN} FROM json_each(:searches))"
         " WHERE started_at >= coalesce(:since, '') AND use_case = coalesce(:use_case, use_case)"
         " GROUP BY 1, 2, 3 ORDER BY 1 DESC, 4 DESC, 2, 3"

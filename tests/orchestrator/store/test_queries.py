@@ -90,3 +90,24 @@ def test_spend_counts_each_call_once_under_the_model_that_was_paid(evals, server
     assert spent("--by model --since 7d", "model")[0] == ("m", 0.01)
     evals(f"sweep delete --id {old} --yes")
     assert len(spent("--by month")) == 1
+
+
+def test_merged_shards_count_once_and_a_grid_as_its_model(evals, server):
+    evals.models(m=server.model("m", price={"input": 1000, "output": 0}))
+    evals.use_case(6)
+    server.respond = lambda request: "wrong"
+    for shard in (1, 2):
+        evals(f"run --use-case u --model m --param temperature=0,1 --shard {shard}/2")
+        evals(f"sweep export --id latest --output {shard}.ndjson")
+    merged = evals("sweep merge --file 1.ndjson 2.ndjson").data["sweep"]
+    assert evals("query spend --by model").data == [{"model": "m", "cost_usd": 0.12, "sweeps": 1}]
+    assert evals("query cases").data["hardest"][0]["trials"] == 2
+    evals(f"sweep delete --id {merged} --yes")
+    assert evals("query spend --by model").data == [{"model": "m", "cost_usd": 0.12, "sweeps": 2}]
+
+
+def test_a_scorers_results_are_those_of_its_mean(evals):
+    own = {"id": "own", "input": "x", "scorers": [{"type": "contains", "value": "y"}]}
+    evals.use_case([{"id": "usual", "input": "x"}, own], scorers=[{"type": "contains", "value": "x"}])
+    evals("run --use-case u --model echo")
+    assert (listed(evals, "--scorer contains"), listed(evals, "--scorer own-contains")) == ("v1/usual", "v1/own")
