@@ -9,7 +9,8 @@ from difflib import get_close_matches
 from functools import cache
 
 from evalsweep.cli.agent import catalogue
-from evalsweep.cli.agent.vocabulary import BY_COMMAND, FILLER, INTENTS, PHRASES, SYNONYMS, Words
+from evalsweep.cli.agent.intents import INTENTS
+from evalsweep.cli.agent.vocabulary import BY_COMMAND, FILLER, PHRASES, SYNONYMS, Words
 
 MOST_ROWS, MOST_BYTES = 5, 1100  # leaves the envelope room within 1,200 bytes
 NAME, KEYWORD, TOPIC, SUMMARY, FLAG = 1.0, 0.85, 0.7, 0.55, 0.25  # the worth of a word in each place

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from evalsweep.cli.agent import catalogue
-from evalsweep.cli.agent.vocabulary import BY_TOPIC
+from evalsweep.cli.agent.intents import BY_TOPIC
 from evalsweep.orchestrator.errors import conflict
 from evalsweep.orchestrator.files import write_atomic
 

@@ -71,7 +71,9 @@ class ResultSearch:
         self._scorers.update(score.name for score in result.scores)
         name, has_mean = self.wanted.scorer, self.wanted.scorer in run.by_scorer
         verdicts = {
-            one.passed for one in result.scores if name == (one.counts_as or one.name) or (name == one.name and not has_mean)
+            one.passed
+            for one in result.scores
+            if name == (one.counts_as or one.name) or (name == one.name and not has_mean)
         }
         status = "error" if None in verdicts else "fail" if False in verdicts else "pass"
         return bool(verdicts) and self.wanted.status in (None, status)

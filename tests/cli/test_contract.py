@@ -9,7 +9,7 @@ import jsonschema_rs
 import pytest
 
 from evalsweep.cli.agent import catalogue, schemas
-from evalsweep.cli.agent.vocabulary import INTENTS
+from evalsweep.cli.agent.intents import INTENTS
 from evalsweep.cli.framework import registry
 from tests.support.agent_steps import STEPS
 from tests.support.driver import PROGRAM, Driver
