@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.support.browser import CHROMIUM, Browser
 from tests.support.driver import Driver
 from tests.support.server import Server
 
@@ -45,6 +46,22 @@ def evals(tmp_path, monkeypatch):
 @pytest.fixture
 def server():
     with Server() as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def browser(tmp_path_factory):
+    if not CHROMIUM:
+        pytest.skip("needs Chromium")
+    with Browser(tmp_path_factory.mktemp("chromium")) as running:
+        yield running
+
+
+@pytest.fixture
+def viewer(evals):
+    from tests.support.viewer import Viewer  # slow to load
+
+    with Viewer(evals.root) as running:
         yield running
 
 

@@ -6,6 +6,8 @@ import os
 import select
 import shutil
 import subprocess
+import time
+from contextlib import suppress
 from itertools import count
 
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
@@ -71,13 +73,16 @@ class Browser:
     def seen(self, method):
         return [event["params"] for event in self.events if event.get("method") == method]
 
-    def open(self, where, width=1280, height=900, scheme="light"):
-        """`where` is a file or an address."""
+    def open(self, where, width=1280, height=900, scheme="light", at=""):
+        """`where` is a file or an address, and `at` is what follows its #."""
         self.call("Emulation.setDeviceMetricsOverride", width=width, height=height, deviceScaleFactor=1, mobile=False)
         self.call("Emulation.setEmulatedMedia", features=[{"name": "prefers-color-scheme", "value": scheme}])
-        self.loading(lambda: self.call("Page.navigate", url="about:blank"))  # or another # alone would load nothing
+        self.leave()  # or another # alone would load nothing
         url = where if isinstance(where, str) else where.resolve().as_uri()
-        return self.loading(lambda: self.call("Page.navigate", url=url))
+        return self.loading(lambda: self.call("Page.navigate", url=f"{url}#{at}"))
+
+    def leave(self):
+        self.loading(lambda: self.call("Page.navigate", url="about:blank"))
 
     def loading(self, act):
         """Does what leads to another page, and waits for that."""
@@ -96,10 +101,20 @@ class Browser:
     def settle(self):
         """Waits until the page has drawn what it was asked for."""
         self.js(
-            "(async () => {do await new Promise((wake) => setTimeout(wake));"
-            " while (document.querySelector('[aria-busy=true]'))})()"
+            "(async () => {const end = Date.now() + 60000; do await new Promise((wake) => setTimeout(wake));"
+            " while (document.querySelector('[aria-busy=true]') && Date.now() < end)})()"
         )
         return self
+
+    def until(self, selector):
+        """Waits for an element, even on a page that is yet to load."""
+        deadline = time.monotonic() + 60
+        while True:
+            with suppress(AssertionError):  # the page went away while it was asked
+                if self.texts(selector):
+                    return self.settle()
+            assert time.monotonic() < deadline, f"there is no {selector}"
+            time.sleep(0.05)
 
     def js(self, expression):
         answer = self.call("Runtime.evaluate", expression=expression, returnByValue=True, awaitPromise=True)
@@ -123,10 +138,13 @@ class Browser:
         )
         self.settle()
 
-    def search(self, text):
-        self.js("{const box = document.getElementById('search'); box.focus(); box.select()}")
+    def type(self, text):
         self.call("Input.insertText", text=text)
         self.settle()
+
+    def search(self, text):
+        self.js("{const box = document.getElementById('search'); box.focus(); box.select()}")
+        self.type(text)
 
     def press(self, key):
         code, text = KEYS.get(key) or (ord(key.upper()), key)

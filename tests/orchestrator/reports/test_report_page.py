@@ -1,35 +1,35 @@
-"""The HTML report in a real browser."""
+"""The page of cases in a real browser: the report from a file, and the same page in the viewer."""
+
+import random
 
 import pytest
 
 from evalsweep.orchestrator.reports import page_data
-from tests.support import reported
+from tests.support import reported, showcase
 from tests.support.agents import troubled
-from tests.support.browser import CHROMIUM, Browser
 from tests.support.reported import HOSTILE, PIXEL, row
 from tests.support.server import chat_reply, refusal
 
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs Chromium")
-
-
-@pytest.fixture(scope="module")
-def browser(tmp_path_factory):
-    with Browser(tmp_path_factory.mktemp("chromium")) as running:
-        yield running
+in_both = pytest.mark.parametrize("show", ["file", "viewer"], indirect=True)
 
 
 @pytest.fixture
-def show(evals, browser):
-    """Opens the latest sweep's page, which must raise nothing and fetch nothing."""
+def show(evals, browser, request):
+    """Opens the latest sweep's page, which must raise nothing and fetch nothing from elsewhere."""
     path = evals.root / "report.html"
+    viewer = getattr(request, "param", None) == "viewer" and request.getfixturevalue("viewer")
 
     def opened(**window):
-        evals("report --output", path)
-        return browser.open(path, **window)
+        if not viewer:
+            evals("report --output", path)
+        return browser.open(viewer.url("/compare", sweep="latest") if viewer else path, **window)
 
+    opened.is_file = not viewer
     yield opened
     assert browser.complaints == []
-    assert [url for url in browser.requests if not url.startswith("data:")] == [path.resolve().as_uri()]
+    own = f"http://{viewer.home.netloc}/" if viewer else path.resolve().as_uri()
+    assert [url for url in browser.requests if not url.startswith(("data:", own))] == []
+    browser.leave()
 
 
 @pytest.fixture
@@ -53,6 +53,7 @@ def cases(page):
     return page.texts(".case .id")
 
 
+@in_both
 def test_search_finds_every_word_in_inputs_outputs_and_errors(pair, show):
     page = show()
     for words, found in {"rOTTEN": ["apple", "pear", "plum"], "pear rotten": ["pear"], "overheated": ["fig"]}.items():
@@ -68,6 +69,7 @@ def test_search_finds_every_word_in_inputs_outputs_and_errors(pair, show):
 def test_regressions_are_against_the_picked_run_and_leave_errors_out(pair, show):
     page = show()
     page.click("#show [value=regressed]")
+    assert (cases(page), page.texts("#nothing h3")) == ([], ["Against which run?"])  # not another model's, unasked
     page.choose("reference", "old / v1")
     assert cases(page) == ["apple", "pear"]
     assert "new / v1 against old / v1. Inconclusive: -0.25 on 4 paired cases" in page.texts(".verdict")[0]
@@ -79,6 +81,7 @@ def test_regressions_are_against_the_picked_run_and_leave_errors_out(pair, show)
     assert cases(page) == ["fig"]
 
 
+@in_both
 def test_regressions_against_the_baseline_are_those_that_the_gate_counted(evals, served, show):
     run = reported.after_baseline(evals, served)
     page = show()
@@ -86,12 +89,26 @@ def test_regressions_against_the_baseline_are_those_that_the_gate_counted(evals,
     assert cases(page) == run["gate_detail"]["regressed_cases"] == ["lost"]
     assert run["gate_detail"]["reason"] in page.texts(".gates li")[0]
     assert page.texts("#show [value=improved]") == []
+    assert page.texts(".baseline .score") == ["0.923"]
+    page.click(".case .id")
+    assert page.texts(".card h3") == ["baseline main (m / v1)", "m / v1 ↓ regressed"]
+    assert page.texts(".card .said") == ["b", "wrong"]
+    page = show(at="case=edited")
+    assert page.texts(".card h3")[1] == "m / v1 case edited"
 
 
+def test_a_baseline_whose_run_is_gone_still_has_its_scores(evals, served, show):
+    reported.after_baseline(evals, served)
+    evals("sweep delete --yes --id", evals("sweep list").data[-1]["sweep"])
+    page = show(at="show=regressed")
+    assert (cases(page), page.texts(".case .pill")) == (["lost"], ["score 1.000", "✗ fail"])
+
+
+@in_both
 def test_the_keyboard_reaches_a_case_with_its_diff_and_reasons(pair, show):
     page = show()
     page.press("/")
-    page.call("Input.insertText", text="pear")
+    page.type("pear")
     for key in ("Tab", "Tab", "Tab", "j", "Enter"):
         page.press(key)
     assert page.texts(".card h3") == ["old / v1", "new / v1"]
@@ -116,6 +133,7 @@ def test_a_diff_always_adds_up_to_both_texts(pair, show):
     assert show().js(check) == []
 
 
+@in_both
 def test_hostile_text_is_shown_and_never_run(evals, show):
     reported.hostile(evals)
     page = show()
@@ -137,6 +155,7 @@ def test_the_policy_refuses_script_and_requests_that_are_not_the_pages_own(evals
     assert [failure.get("blockedReason") for failure in page.seen("Network.loadingFailed")] == ["csp"]
 
 
+@in_both
 def test_use_cases_repeats_images_and_tool_calls(evals, served, show):
     call = {"id": "1", "type": "function", "function": {"name": "look_up", "arguments": "{}"}}
     replies = iter(["yes", chat_reply("no", tool_calls=[call])])
@@ -165,17 +184,7 @@ def test_a_dropped_score_is_marked_wherever_it_appears(evals, show):
     for place in (".scores tbody tr", ".grid tbody tr", ".plot .point", "#table thead th"):
         marked = ["dropped" in text for text in page.texts(place) if "poor" in text or "good" in text]
         assert marked == [False, True], place
-
-
-def test_it_follows_the_colour_scheme_and_fits_a_phone(pair, show):
-    backgrounds = set()
-    for scheme, width in (("light", 1600), ("dark", 360)):
-        page = show(scheme=scheme, width=width)
-        page.click(".case .id")
-        backgrounds.add(page.js("getComputedStyle(document.body).backgroundColor"))
-        assert page.js("document.documentElement.scrollWidth") <= width
-        assert page.js("document.querySelector('.card:last-child').getBoundingClientRect().right") <= width
-    assert len(backgrounds) == 2
+    assert page.texts(".finding") == ["good / v1 won the race."]
 
 
 def test_ten_thousand_results_are_all_searched_and_only_a_page_is_drawn(evals, show):
@@ -211,3 +220,107 @@ def test_a_trial_of_many_steps_has_its_transcript_as_text(evals, server, show, m
     page = show()
     page.click(".case .id")
     assert page.texts(".cut code") == [f"evals query results --run {run['id']} --test-case=c0"]
+
+
+@in_both
+def test_filters_and_the_open_case_are_in_the_address(evals, show):
+    tagged = [row(f"t{n}", "q", "q" if n % 2 else "x") | {"tags": ["time"]} for n in range(120)]
+    evals.use_case([row("other", "what time is it", "x") | {"tags": ["timeless"]}, *tagged])
+    evals("run --use-case u --model echo --summary")
+    page = show()
+    page.choose("tag", "time")
+    assert (page.texts("#count"), set(page.texts(".case .tag"))) == (["120 of 121 cases, showing 1 to 50."], {"time"})
+    page.choose("scorer", "Failed by exact")
+    page.search("T")
+    page.click("#next")
+    page.click(".case .id")
+    page.click(".prompt summary")
+    shown = ["#count", "#case-title", "#case-place", ".prompt pre"]
+    wanted = [["60 of 121 cases, showing 51 to 60."], ["t100"], ["51 of 60"], ["q"]]
+    assert list(map(page.texts, shown)) == wanted == list(map(page.reload().texts, shown))
+    page.press("k")
+    assert (page.texts("#case-title"), cases(page)[0]) == (["t98"], "t0")
+    assert show(at="case=gone&tag=constructor&show=toString&page=x").texts("#case h3") == ["No such case"]
+
+
+@in_both
+def test_regressions_are_against_the_same_models_earlier_prompt(evals, server, show):
+    def respond(request):
+        asked = request.body["model"], request.prompt
+        return refusal(500) if asked == ("a", "v10 broken") else "no" if asked in wrong else "yes"
+
+    wrong = {("a", "v10 lost"), ("b", "v2 weak"), ("b", "v10 weak")}
+    server.respond = respond
+    evals.models(a=server.model("a"), b=server.model("b"))
+    evals.use_case([row(name, name, "yes") for name in ("lost", "weak", "broken")])
+    for version in ("v10", "v2"):
+        evals.write(f"use-cases/u/prompts/{version}.txt", version + " {{ input }}")
+    evals("run --use-case u --all-models --prompt v10 v2 --retries 0", status=2)
+    page = show(at="show=regressed")
+    assert (cases(page), page.texts(".verdict b")) == (["lost"], ["a / v10 against a / v2.", "b / v10 against b / v2."])
+    assert "1 case went from a pass to an error" in page.texts("#remarks .notice")[1]
+    page.click("#remarks a")
+    assert cases(page) == ["broken"]
+    page.click("#show [value=disputed]")
+    assert cases(page) == ["lost", "weak"]
+
+
+@in_both
+def test_a_long_text_keeps_its_end_and_has_a_true_diff(evals, show):
+    words = random.Random(1).choices([f"w{n}" for n in range(300)], k=3000)
+    edited = ["first", *words[1:1500], "middle", *words[1501:-1], "last"]
+    family = "👩‍👩‍👧‍👦"
+    long = f"{'step ' * 3000}needle {'step ' * 3000}\nSo the answer is 42."
+    rows = [row("long", long, "7"), row("near", " ".join(edited), " ".join(words)), row("emoji", "x" + family * 2000, "y")]
+    evals.use_case([*rows, row("cafe", "Cafe\u0301", "y")])
+    evals("run --use-case u --model echo")
+    page = show()
+    previews = page.texts(".case td .preview")
+    assert (previews[0], previews[2].replace(family, "")) == ("… So the answer is 42.", "… ")
+    assert page.texts(".case td .why")[0].startswith("exact: ")
+    page.search("café")
+    assert cases(page) == ["cafe"]
+    page.search("needle")
+    assert cases(page) == ([] if show.is_file else ["long"])
+    assert ("may also be in 2 cases" in page.texts("#remarks")[0]) == show.is_file
+    page = show(at="case=near")
+    assert (page.texts(".diff del"), page.texts(".diff ins")) == (words[::1500] + words[-1:], ["first", "middle", "last"])
+
+
+@in_both
+def test_judges_images_tool_calls_and_arabic_on_a_desk_and_on_a_phone(evals, server, show):
+    showcase.build(evals, server)
+    page = show()
+    assert (page.texts(".tabs [aria-current]"), len(page.texts(".gates.failed"))) == (["support gate failed"], 1)
+    page.click(".gates li a")
+    (regressed,) = page.texts("#show [aria-pressed=true]")
+    assert regressed == f"Regressed {len(cases(page))}" and f"{len(cases(page))} case" in page.texts(".gates li")[0]
+    page.click(".tabs a")
+    assert (page.texts(".gates, .suite .notice"), cases(page)) == ([], ["c0", "c1"])
+    page.click(".case .id")
+    assert "call refund" in page.texts(".transcript b")
+    light = page.js("getComputedStyle(document.body).backgroundColor")
+
+    page = show(width=360, scheme="dark", at="case=arabic")
+    assert page.js("getComputedStyle(document.body).backgroundColor") != light
+    assert page.js("[document.documentElement, byId('case')].every((one) => one.scrollWidth <= 360)")
+    cut_off = "all('.suite .scroll').filter((box) => box.scrollWidth > box.clientWidth + 2).map((box) => box.parentElement)"
+    assert page.js(f"{cut_off}.length > 0 && {cut_off}.every((one) => one.matches('.more'))")
+    assert "It states the policy" in " ".join(page.texts(".reason"))
+    place = """(at) => {
+        const range = new Range(), text = document.querySelector("#case dd .line").firstChild;
+        range.setStart(text, at), range.setEnd(text, at + 1);
+        return range.getBoundingClientRect().x;
+    }"""
+    latin, arabic = page.js(f"[0, 10].map({place})")
+    assert latin > arabic  # the first word of a right-to-left sentence is on the right
+
+
+def test_long_names_stay_apart_in_the_chart(evals, show):
+    names = [f"accounts-fireworks-models-llama-v3p1-{size}-instruct-turbo" for size in ("8b", "70b")]
+    evals.models(**{name: {"provider": "mock", "params": {"reply": name[-17]}} for name in names})
+    evals.use_case([row("c", "q", "8")])
+    evals("run --use-case u --all-models")
+    labels = show().texts(".point text")
+    assert ["-8b-" in label or "…8b-" in label for label in labels] == [True, False] and "70b" in labels[1]
+    assert max(map(len, labels)) <= 36
