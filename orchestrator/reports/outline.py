@@ -64,7 +64,9 @@ class Outliner:
             self.marks[number].append(sum({MARKS[entry.result.status if entry else "missing"] for entry in entries}))
             answers = frozenset(wording.answer(result).strip() for result in results if result.output is not None)
             self.answers[number].append(first_with.setdefault(answers, number) if answers else -1)
-            for name in {score.name for result in results for score in result.scores if not score.passed}:
+            for name in {
+                score.counts_as or score.name for result in results for score in result.scores if not score.passed
+            }:
                 self.failed[number][name].append(self.size)
         for tag in {tag for cell in cells[: len(self.runs.own)] if cell for tag in cell.case.tags}:
             self.tags[tag].append(self.size)

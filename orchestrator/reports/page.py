@@ -18,7 +18,17 @@ from evalsweep.orchestrator.reports.run_set import Column, RunSet, run_sets
 
 ASSETS = Path(__file__).with_name("assets")
 BASE = ("base.css", "dom.js", "address.js")
-CASES = ("overview.css", "cases.css", "diff.js", "filters.js", "trials.js", "rows.js", "details.js", "table.js")
+CASES = (
+    "overview.css",
+    "cases.css",
+    "diff.js",
+    "filters.js",
+    "trials.js",
+    "rows.js",
+    "details.js",
+    "drawing.js",
+    "table.js",
+)
 MOST_SLICES = 50
 
 

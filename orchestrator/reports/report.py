@@ -38,6 +38,7 @@ class Report:
         self.summary.runs = [run for run in self.summary.runs if only is None or run.id in only]
         for run in self.summary.runs:
             run.sweep, run.started_at = self.plan.id, self.plan.started_at
+        self.is_narrowed = len(self.summary.runs) < len(self.plan.runs)
         positions = range(len(self.plan.use_cases))
         self.suites = [suite for position in positions if (suite := Suite(self, position)).runs]
 

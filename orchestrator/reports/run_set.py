@@ -75,11 +75,8 @@ class RunSet:
         self.newest = self.suites[-1]
         self.name, self.store = self.newest.plan.name, self.newest.report.store
         runs = [(run, suite) for suite in self.suites for run in suite.runs]
-        alike = Counter(wording.label(run) for run, _ in runs)
-        self.own = [
-            Column(run.id, wording.label(run) + f" ({run.id[:5]})" * (alike[wording.label(run)] > 1), n, run, suite)
-            for n, (run, suite) in enumerate(runs)
-        ]
+        labels = _labels([run for run, _ in runs])
+        self.own = [Column(run.id, labels[n], n, run, suite) for n, (run, suite) in enumerate(runs)]
         self.by_id = {column.id: column for column in self.own}
         self.standings = Standings(self.store, [run for run, _ in runs], lambda run: self.by_id[run.id].label)
         self.baselines = self._baselines()
@@ -175,6 +172,17 @@ class RunSet:
         return self.by_id[earlier.id] if earlier else None
 
 
+def _labels(runs: list[RunSummary]) -> list[str]:
+    """Runs of one name are told apart by their times or, within one minute, by their ids."""
+    named = [wording.label(run) for run in runs]
+    timed = [f"{name}, {wording.short_time(run.started_at or '')}" for name, run in zip(named, runs, strict=True)]
+    alike = Counter(named + timed)
+    return [
+        name if alike[name] == 1 else with_time if alike[with_time] == 1 else f"{name}, {run.id}"
+        for run, name, with_time in zip(runs, named, timed, strict=True)
+    ]
+
+
 def predecessor(run: RunSummary, others: Sequence[RunSummary]) -> RunSummary | None:
     """The same model's run of the same prompt in an earlier sweep, or else of its nearest earlier prompt."""
 
@@ -185,7 +193,8 @@ def predecessor(run: RunSummary, others: Sequence[RunSummary]) -> RunSummary | N
         return other.variant == run.variant, other.prompt == run.prompt, age(other)
 
     alike = (other for other in others if other.model == run.model and other.split == run.split)
-    return max((other for other in alike if age(other) < age(run)), key=likeness, default=None)
+    own_age = age(run)
+    return max((other for other in alike if age(other) < own_age), key=likeness, default=None)
 
 
 def run_sets(reports: Iterable[Report]) -> list[RunSet]:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from datetime import datetime
 
 import msgspec
 from msgspec import UNSET
@@ -63,6 +64,10 @@ def duration(ms: float | None) -> str:
     if ms is None:
         return "unknown"
     return f"{ms:.0f} ms" if ms < 1000 else f"{ms / 1000:,.1f} s"
+
+
+def short_time(timestamp: str) -> str:
+    return f"{datetime.fromisoformat(timestamp):%d %b %H:%M}"
 
 
 def label(run: RunSummary) -> str:
@@ -130,7 +135,7 @@ def facts(report: Report) -> list[str]:
         found.append(f"{plan.repeat} repeats of each case")
     if cached := sum(run.cached for run in summary.runs):
         found.append(f"{cached:,} from the cache")
-    others = spent_on(summary.judge_cost_usd, summary.user_cost_usd)
+    others = " by the whole sweep" * report.is_narrowed + spent_on(summary.judge_cost_usd, summary.user_cost_usd)
     if summary.known_cost_usd:
         return [*found, f"at least {money(summary.known_cost_usd)} spent{others}"]
     return [*found, "cost unknown" if summary.cost_usd is None else f"{money(summary.cost_usd)} spent{others}"]

@@ -20,7 +20,10 @@ MOST_DATES = 7
 class PastSweep:
     """A sweep's runs of one use case."""
 
-    plan: Plan
+    id: str
+    started_at: str
+    git_commit: str | None
+    git_dirty: bool
     runs: list[RunSummary]
     x: float = 0.0  # its place in the chart
     is_dated: bool = False  # the chart has room for its date
@@ -54,7 +57,7 @@ class Timeline:
         self.total, self.pages = len(by_sweep), math.ceil(len(by_sweep) / PAGE)
         self.page = max(1, min(page, self.pages))
         shown = by_sweep[(self.page - 1) * PAGE : self.page * PAGE]
-        self.sweeps = [PastSweep(store.sweep_of(some[0]).plan, some) for some in shown]
+        self.sweeps = [_past(store.sweep_of(some[0]).plan, some) for some in shown]
         self.marks = self._lay_out()
         self.ticks = [(_height(tick), f"{tick:g}") for tick in (0, 0.25, 0.5, 0.75, 1)]
 
@@ -81,6 +84,11 @@ def spent(runs: list[RunSummary]) -> str:
     parts = [usd for run in runs for usd in (run.cost_usd, run.judge_cost_usd, run.user_cost_usd)]
     known = [*parts, *(run.known_cost_usd for run in runs)]
     return wording.spent(sum(usd for usd in known if isinstance(usd, float)), is_whole=None not in parts)
+
+
+def _past(plan: Plan, runs: list[RunSummary]) -> PastSweep:
+    """The plan is not kept, as it may hold a large baseline."""
+    return PastSweep(plan.id, plan.started_at, plan.git_commit, plan.git_dirty, runs)
 
 
 def _height(score: float) -> float:

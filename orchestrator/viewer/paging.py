@@ -110,11 +110,13 @@ class Opened:
     def __init__(self, store: Store, choice: Choice) -> None:
         sweeps = [choice.sweep] if choice.sweep else {store.run(run).sweep or "" for run in choice.runs}
         folders = [SweepFolder(store.root, sweep) for sweep in sweeps]
-        self._folders, self.stamp = folders, _stamp(folders)
+        self._stamps = {folder: _stamp(folder) for folder in folders}
         self._labels_stamp: object = None
         reports = (Report(store, folder, choice.runs or None) for folder in folders)
         self.reports = sorted(reports, key=lambda report: report.plan.started_at)
         self.sets = {runs.name: PagedRuns(runs) for runs in run_sets(self.reports)}
+        baselines = (one.stored for paged in self.sets.values() for one in paged.runs.baselines if one.stored)
+        self._stamps |= {suite.report.state.sweep: _stamp(suite.report.state.sweep) for suite in baselines}
 
     def look_at_labels(self) -> None:
         """What the reports say of their judges is worked out again if a label has changed."""
@@ -125,7 +127,7 @@ class Opened:
                 vars(report).pop("judges", None)
 
     def is_current(self) -> bool:
-        return self.stamp == _stamp(self._folders)
+        return all(stamp == _stamp(folder) for folder, stamp in self._stamps.items())
 
     def use_case(self, name: str) -> PagedRuns:
         if name not in self.sets:
@@ -137,9 +139,9 @@ class Opened:
             runs.close()
 
 
-def _stamp(sweeps: list[SweepFolder]) -> list[object]:
-    """Changes when any of the sweeps' files does, or a process takes one up or dies."""
-    return [(_files_in(sweep.folder), sweep.is_running()) for sweep in sweeps]
+def _stamp(sweep: SweepFolder) -> object:
+    """Changes when any of the sweep's files does, or a process takes it up or dies."""
+    return _files_in(sweep.folder), sweep.is_running()
 
 
 def _files_in(folder: Path) -> set[tuple[Path, int, int]]:

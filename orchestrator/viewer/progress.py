@@ -47,8 +47,12 @@ class Watcher:
         if not sweep.is_running():
             self._idle[sweep.id] = size
             return
-        self._followed[sweep.id] = state = state or SweepState(sweep)
-        state.catch_up()
+        if state:
+            damaged = state.damaged_lines
+            state.catch_up()
+            if state.damaged_lines > damaged:  # lines of a run that its plan has gained, as a prompt search's does
+                state = None
+        self._followed[sweep.id] = state or SweepState(sweep)
 
 
 def _progress(state: SweepState) -> SweepProgress:

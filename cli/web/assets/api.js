@@ -16,3 +16,7 @@ async function ask(name, fields = {}, body = undefined) {
 }
 
 const failureNotice = (error) => make("p.notice.bad", { role: "alert" }, `${error.message} `, withCode(error.suggestion ?? ""));
+
+// Runs are read when they are first opened, which takes seconds if they are large.
+addEventListener("beforeunload", () => document.body.classList.add("leaving"));
+addEventListener("pageshow", () => document.body.classList.remove("leaving"));

@@ -9,12 +9,13 @@ function progressView(sweep, offersReload) {
   const action = offersReload
     ? button("", () => location.reload(), "Show the new results")
     : make("a.button", { href: linkTo("/compare", { sweep: sweep.sweep }) }, "Open");
-  const figures = make("div.figures-live");
+  const [figures, spent] = [make("div.figures-live"), make("b.spent")];
   const update = (now) => {
     const perModel = models.length > 1 && Object.entries(now.models).map(([name, one]) => [make("bdi.soft", name), meter(one, name), make("span.soft", counts(one))]);
-    fill(figures, make("b.spent", now.spent), meter(now, "Trials done"), make("b.done", counts(now)), perModel);
+    fill(spent, now.spent);
+    fill(figures, make("b", "Trials"), meter(now, "Trials done"), make("b.done", counts(now)), perModel);
   };
-  const title = make("p", make("span.pill.active", "running"), " ", make("b", sweep.use_cases.join(", ")), " ", make("code.soft", sweep.sweep));
+  const title = make("p", make("span.pill.active", "running"), " ", make("b", sweep.use_cases.join(", ")), " ", make("code.soft", sweep.sweep), " · ", spent);
   return { element: make("div.panel.running", make("div.bar-over", title, action), figures), update };
 }
 

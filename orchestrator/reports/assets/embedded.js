@@ -1,5 +1,5 @@
 // The source of a report that is one file: every case is in the page.
-const CLIPPED = /characters? left out …|entries are left out/;
+const CLIPPED = /\d (characters?|entries are) left out/;
 
 function searchable(item) {
   const joined = (texts) => folded(texts.flat(Infinity).filter(Boolean).join("\n"));

@@ -21,7 +21,7 @@ function caseRow(suite, view, row, item) {
     image && picture(image),
     make("div.marks", link, tags.slice(0, MOST_TAGS).map(tagLink), tags.length > MOST_TAGS && make("span.soft.small", `+${tags.length - MOST_TAGS}`)),
     make("div.preview", prose(opening(texts.join(" · "), 140))),
-    item.expected !== undefined && make("div.why", prose(`→ ${ending(item.expected, 70)}`)),
+    item.expected !== undefined && make("div.why.expected", { title: "The golden" }, make("span", prose(ending(item.expected, 70)))),
   );
   const onclick = (event) => {
     if (!event.target.closest("a") && getSelection().isCollapsed) link.click(); // or the reader is copying text
@@ -65,7 +65,7 @@ function outcomeCell(suite, view, row, trials, run) {
   if (!shown) return make("td", marks);
   const answer = shown.error ? opening(shown.error, 130) : ending(said(shown), 130);
   const failed = shown.scores?.filter(([, , passed]) => !passed) ?? [];
-  const why = failed.find(([name]) => name === view.scorer) ?? failed[0];
+  const why = failed.find(([name]) => name === view.scorer) ?? (shown.status === "fail" && failed[0]);
   return make(
     `td.${status}`,
     marks,

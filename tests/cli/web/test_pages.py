@@ -18,7 +18,9 @@ def page(browser, viewer):
 def test_runs_of_any_sweeps_are_ticked_and_compared(evals, served, viewer, page, monkeypatch):
     evals.use_case([row(name, name, name) for name in ("kept", "lost", "edited", "removed")])
     first = evals("run --use-case u --note '<b>before'").run["id"]
-    evals.use_case([row("added", "a", "a"), row("edited", "edited", "x"), row("lost", "lost", "lost"), row("kept", "kept", "kept")])
+    evals.use_case(
+        [row("added", "a", "a"), row("edited", "edited", "x"), row("lost", "lost", "lost"), row("kept", "kept", "kept")]
+    )
     served.respond = lambda request: request.prompt.replace("lost", "gone")
     second = evals("run --use-case u --no-cache --repeat 2").run["id"]
     page.open(viewer.url())
@@ -39,7 +41,9 @@ def test_runs_of_any_sweeps_are_ticked_and_compared(evals, served, viewer, page,
 
 def test_a_sweep_of_another_process_is_followed_until_it_ends(evals, server, viewer, page):
     going_on = {"q2": threading.Event(), "q3": threading.Event()}
-    server.respond = lambda request: (request.prompt not in going_on or going_on[request.prompt].wait(60)) and request.prompt
+    server.respond = lambda request: (
+        (request.prompt not in going_on or going_on[request.prompt].wait(60)) and request.prompt
+    )
     evals.models(m=server.model(price={"input": 1000, "output": 2000}))
     evals.use_case(4)
     page.open(viewer.url())
@@ -120,7 +124,9 @@ def test_a_page_whose_sweep_or_server_is_gone_says_what_to_do(evals, viewer, pag
     try:
         page.click(".case .id")
     finally:
-        page.call("Network.emulateNetworkConditions", offline=False, latency=0, downloadThroughput=-1, uploadThroughput=-1)
+        page.call(
+            "Network.emulateNetworkConditions", offline=False, latency=0, downloadThroughput=-1, uploadThroughput=-1
+        )
     assert page.texts("#nothing code") == ["evals view"]
     page.click("#nothing button")
     assert page.texts("#case-title") == ["c0"]

@@ -121,7 +121,9 @@ def test_the_word_index_finds_what_reading_every_text_would(texts, wanted):
     assert found == [wanted in word_index.folded(text) for text in texts]
 
 
-@given(st.lists(st.sampled_from(["a", "e\u0301", "👍🏽", "🇳🇴", "👩‍👩‍👧‍👦"]), min_size=20, max_size=60), st.integers(2, 19))
+@given(
+    st.lists(st.sampled_from(["a", "e\u0301", "👍🏽", "🇳🇴", "👩‍👩‍👧‍👦"]), min_size=20, max_size=60), st.integers(2, 19)
+)
 def test_clipping_splits_no_character(characters, most):
     text = "".join(characters)
     starts = {"".join(characters[:count]) for count in range(len(characters))}

@@ -271,7 +271,11 @@ def test_a_long_text_keeps_its_end_and_has_a_true_diff(evals, show):
     edited = ["first", *words[1:1500], "middle", *words[1501:-1], "last"]
     family = "👩‍👩‍👧‍👦"
     long = f"{'step ' * 3000}needle {'step ' * 3000}\nSo the answer is 42."
-    rows = [row("long", long, "7"), row("near", " ".join(edited), " ".join(words)), row("emoji", "x" + family * 2000, "y")]
+    rows = [
+        row("long", long, "7"),
+        row("near", " ".join(edited), " ".join(words)),
+        row("emoji", "x" + family * 2000, "y"),
+    ]
     evals.use_case([*rows, row("cafe", "Cafe\u0301", "y")])
     evals("run --use-case u --model echo")
     page = show()
@@ -284,7 +288,10 @@ def test_a_long_text_keeps_its_end_and_has_a_true_diff(evals, show):
     assert cases(page) == ([] if show.is_file else ["long"])
     assert ("may also be in 2 cases" in page.texts("#remarks")[0]) == show.is_file
     page = show(at="case=near")
-    assert (page.texts(".diff del"), page.texts(".diff ins")) == (words[::1500] + words[-1:], ["first", "middle", "last"])
+    assert (page.texts(".diff del"), page.texts(".diff ins")) == (
+        words[::1500] + words[-1:],
+        ["first", "middle", "last"],
+    )
 
 
 @in_both
@@ -304,8 +311,9 @@ def test_judges_images_tool_calls_and_arabic_on_a_desk_and_on_a_phone(evals, ser
     page = show(width=360, scheme="dark", at="case=arabic")
     assert page.js("getComputedStyle(document.body).backgroundColor") != light
     assert page.js("[document.documentElement, byId('case')].every((one) => one.scrollWidth <= 360)")
-    cut_off = "all('.suite .scroll').filter((box) => box.scrollWidth > box.clientWidth + 2).map((box) => box.parentElement)"
-    assert page.js(f"{cut_off}.length > 0 && {cut_off}.every((one) => one.matches('.more'))")
+    page.until(".scroller.more")
+    cut_off = "all('.scroll').filter((box) => box.checkVisibility() && box.scrollWidth > box.clientWidth + 2)"
+    assert page.js(f"{cut_off}.every((box) => box.matches('.more > *'))")
     assert "It states the policy" in " ".join(page.texts(".reason"))
     place = """(at) => {
         const range = new Range(), text = document.querySelector("#case dd .line").firstChild;
