@@ -274,7 +274,7 @@ def test_a_long_text_keeps_its_end_and_has_a_true_diff(evals, show):
     rows = [
         row("long", long, "7"),
         row("near", " ".join(edited), " ".join(words)),
-        row("emoji", "x" + family * 2000, "y"),
+        row("emoji", "x" + family * 3000, "y"),
     ]
     evals.use_case([*rows, row("cafe", "Cafe\u0301", "y")])
     evals("run --use-case u --model echo")
