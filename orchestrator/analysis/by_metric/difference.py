@@ -66,8 +66,9 @@ class MetricDifference(Difference):
         return float(denoised(self.sign * ((self.b.value or 0.0) - (self.a.value or 0.0)))) + 0.0
 
     def _bound(self, sign: int, missed: float) -> float:
-        if self.name.kind == "latency":  # each run's own interval, joined as if the runs were independent
-            ends = (self.a, sign > 0), (self.b, sign < 0)
+        # These rest on other trials in each run, so the runs' own intervals are joined as if they were independent.
+        if self.name.kind in ("latency", "precision"):
+            ends = (self.a, sign != self.sign), (self.b, sign == self.sign)
             reaches = (one.ci[not is_low] - (one.value or 0.0) for one, is_low in ends if one.ci)
             return sign * self.delta - math.hypot(*reaches)
         if not (room := float(self.sizes.sum())):

@@ -61,3 +61,10 @@ def test_of_all_the_ways_to_swap_groups_between_the_runs_few_get_a_verdict(metri
         verdicts.append(MetricDifference.of_samples(name, a, b).verdict)
     assert (verdicts[0], verdicts[-1]) == ("worse", "better")
     assert verdicts.count("inconclusive") >= 0.95 * 2**8
+
+
+def test_a_precision_that_rests_on_two_predictions_leaves_the_difference_open():
+    labels = {"classes": ["a", "b"], "goldens": np.repeat([0, 1], 100)}
+    eager, shy = plain([0] * 200, **labels), plain([0] * 2 + [1] * 198, **labels)
+    found = MetricDifference.of_samples(parse("precision.a"), eager, shy)
+    assert found.delta == 0.5 and found.worst_case < -0.1
