@@ -204,6 +204,7 @@ BY_COMMAND = {
     "use-case create": Words(
         "new add make task suite eval benchmark", "begin start testing fresh blank separate another"
     ),
+    "import promptfoo": Words("promptfooconfig migrate convert switch port", "bring move existing assertions"),
     "use-case list": Words("tasks suites evals which exist available", "evaluating covered defined"),
     "use-case show": Words("view inspect details task settings", "configured configuration describe about"),
     "use-case delete": Words("remove task suite"),

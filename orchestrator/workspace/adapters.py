@@ -62,10 +62,10 @@ def load(workspace: Workspace, name: str, keys: Keys) -> Definition:
     """The checked file, with typed-in credentials moved to `keys`."""
     path = path_of(workspace, name)
     with reading(workspace.name_of(path)):
-        return _parse(read_text(path), workspace.name_of(path), keys)
+        return parse(read_text(path), workspace.name_of(path), keys)
 
 
-def _parse(text: str, path: str, keys: Keys) -> Definition:
+def parse(text: str, path: str, keys: Keys) -> Definition:
     raw = parse_yaml(text)
     lines = dict(_lines(raw, ""))
     try:
@@ -158,7 +158,7 @@ def create(workspace: Workspace, name: str, url: str | None, force: bool) -> tup
     request = "".join(f"  {'' if url else '# '}{line}\n" for line in _REQUEST.splitlines())
     text = _HEAD % json.dumps(url or "http://127.0.0.1:8000/ask") + ("" if url else _STAND_IN) + request + _TAIL
     try:
-        _parse(text, workspace.name_of(path), Keys(workspace.root))
+        parse(text, workspace.name_of(path), Keys(workspace.root))
     except EvalsError as error:
         raise EvalsError("invalid_url", error.message, error.suggestion) from None
     with workspace.editing():

@@ -14,7 +14,7 @@ from evalsweep.orchestrator.templates import fold
 from evalsweep.orchestrator.workspace import attachments, prompts
 from evalsweep.orchestrator.workspace.column_paths import DERIVED, ColumnPaths
 from evalsweep.orchestrator.workspace.config import UseCase
-from evalsweep.orchestrator.workspace.formats import headers, limits
+from evalsweep.orchestrator.workspace.formats import foreign, headers, limits
 from evalsweep.orchestrator.workspace.formats.parsing import parse_json, parse_yaml
 from evalsweep.orchestrator.workspace.formats.readers import Clues
 from evalsweep.providers.records import Json
@@ -60,7 +60,9 @@ class Columns:
         if self._paths:
             self.seen.update(map(fold, values) if len(self.seen) < 1000 else ())
             values = self._paths.applied(values)
-        layout = self._layouts.get(keys := tuple(values)) or self._layout(keys)
+        if not (layout := self._layouts.get(keys := tuple(values))):
+            foreign.refuse_promptfoo(values, lambda: self._mapped | self.clues.variables())
+            layout = self._layout(keys)
         case, reserved = Case("", {}), layout.reserved
         for name, key in layout.variables.items():
             if type(value := values[key]) is str:

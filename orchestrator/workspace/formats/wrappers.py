@@ -6,6 +6,7 @@ from typing import Any
 
 from evalsweep.orchestrator.errors import EvalsError
 from evalsweep.orchestrator.templates import fold, identifier
+from evalsweep.orchestrator.workspace.formats import foreign
 
 _LABELS = {"id", "tags", "group", "scorers"}  # a set of cases may have these too
 _OF_A_CASE = {"question", "answer", "query", "prompt", "output", "target", "messages"}
@@ -21,6 +22,7 @@ def key_of_cases(document: dict[str, Any], known: Set[str], variables: Callable[
     """The key of the list of cases, or None if the document is one case itself.
 
     `known` holds the names of columns such as `input`, and `variables` gives those that the prompts read."""
+    foreign.refuse_promptfoo(document, lambda: known | variables())
     own, telling = set(map(identifier, document)), {identifier(name) for name in known - _LABELS}
     if own & telling or any("@" in key.lstrip("@") for key in document):
         return None

@@ -1,0 +1,1 @@
+"""Brings other tools' suites over as ordinary use cases."""

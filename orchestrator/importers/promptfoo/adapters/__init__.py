@@ -1,0 +1,1 @@
+"""Files that are copied beside an imported use case, to call its code as promptfoo would."""

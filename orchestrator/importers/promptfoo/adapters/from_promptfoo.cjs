@@ -1,0 +1,123 @@
+// Calls code that was written for promptfoo as promptfoo would, and answers as evals expects.
+
+const { createRequire } = require("node:module");
+const path = require("node:path");
+
+/** The suite's code finds its files from the suite's folder. */
+exports.workIn = (folder) => {
+  process.chdir(path.resolve(__dirname, folder));
+  process.mainModule ??= { require: createRequire(path.resolve("promptfooconfig.yaml")) };
+};
+
+// The suite's code is a function, or one of these three, which give one for a test's variables.
+
+exports.file = (load, name) => ({
+  async find() {
+    const module = await load();
+    const main = module.default?.default ?? module.default;
+    const found = name ? (module[name] ?? main?.[name]) : main;
+    if (typeof found !== "function") throw new TypeError(`${load} exports no function named '${name ?? "default"}'`);
+    return found;
+  },
+});
+
+exports.compiled = (parameters, body) => (...given) => new Function(parameters, body)(...given);
+
+exports.template = (body) => ({
+  find: (vars) => exports.compiled("output, context", body.replace(/\{\{\s*(\w+)\s*\}\}/g, (_, name) => vars[name] ?? "")),
+});
+
+const found = (code, vars) => (code.find ? code.find(vars) : code);
+
+function variables(row) {
+  const own = Object.entries(row).filter(([name]) => !/^(id|expected|tags|group|promptfoo_.*)$/.test(name));
+  return Object.fromEntries(own.map(([name, value]) => [name.replace(/^var_(?=(id|expected|tags|group|scorers)$)/i, ""), value]));
+}
+
+/** promptfoo hands on a conversation as its JSON. */
+function promptOf(messages) {
+  const isText = messages.length === 1 && messages[0].role === "user" && typeof messages[0].content === "string";
+  return isText ? messages[0].content : JSON.stringify(messages, null, 2);
+}
+
+function contextOf(row, output, { messages, trial }) {
+  const vars = variables(row);
+  const providerResponse = { ...trial.metadata, output };
+  const test = { ...row.promptfoo_test, vars };
+  return { vars, test, prompt: promptOf(messages), providerResponse, metadata: providerResponse.metadata };
+}
+
+const share = (score) => Math.min(Math.max(score, 0), 1);
+
+function verdictOf(result, threshold, negate) {
+  if (typeof result === "boolean") return { pass: result !== negate, score: +(result !== negate), reason: `it returned ${result}` };
+  if (Number.isFinite(result)) {
+    const pass = threshold === undefined ? result > 0 : result >= threshold;
+    return { pass: pass !== negate, score: share(result), reason: `it returned ${result}` };
+  }
+  if (typeof result?.pass !== "boolean" || !Number.isFinite(result.score) || typeof result.reason !== "string") {
+    throw new TypeError(`it returned ${JSON.stringify(result)}, not a boolean, a number or {pass, score, reason}`);
+  }
+  const scores = Object.entries(result.namedScores ?? {}).filter(([, score]) => score >= 0 && score <= 1);
+  return { pass: result.pass !== negate, score: share(result.score), reason: result.reason, scores: Object.fromEntries(scores) };
+}
+
+/** A number passes above 0, or at `threshold`. What throws is a fail, even under `negate`. */
+exports.assertion = (code, { threshold, negate = false, config } = {}) =>
+  async (output, row, extras) => {
+    const context = { ...contextOf(row, output, extras), config: structuredClone(config) };
+    const check = await found(code, context.vars);
+    try {
+      return verdictOf(await check(output, context), threshold, negate);
+    } catch (error) {
+      return { pass: false, score: 0, reason: String(error) };
+    }
+  };
+
+/** With `models`, the output of any other is left as it is. */
+exports.transform = (code, { models } = {}) =>
+  async (output, row, extras) => {
+    if (models && !models.includes(extras.model)) return output;
+    const { vars, prompt, metadata } = contextOf(row, output, extras);
+    return (await found(code))(output, { vars, prompt: { label: prompt, raw: prompt }, metadata });
+  };
+
+/** An HTTP provider's `transformResponse`. */
+exports.response = (code, { models }) =>
+  async (text, row, extras) => {
+    if (!models.includes(extras.model)) return text;
+    let json = null;
+    try {
+      json = JSON.parse(text);
+    } catch {}
+    const result = await (await found(code))(json, text, { response: { data: text, status: 200, headers: {} } });
+    if (result?.error) throw new Error(result.error);
+    return result && typeof result === "object" && ("output" in result || "error" in result) ? result.output : result;
+  };
+
+const withEnv = (settings) =>
+  JSON.parse(JSON.stringify(settings), (_, value) =>
+    typeof value === "string" ? value.replace(/\{\{\s*env\.(\w+)\s*\}\}/g, (tag, name) => process.env[name] ?? tag) : value,
+  );
+
+/** A class with `callApi`. The model's `params` are its `config`. */
+exports.provider = (code, { id, label }) => {
+  let provider;
+  return async (messages, row, { params }) => {
+    provider ??= new (await found(code))({ id, label, config: { ...withEnv(params), basePath: process.cwd() } });
+    const [prompt, vars] = [promptOf(messages), variables(row)];
+    const context = { vars, prompt: { raw: prompt, label: prompt }, test: { ...row.promptfoo_test, vars } };
+    const { output, error, ...rest } = await provider.callApi(prompt, context, {});
+    if (error || output == null) throw new Error(error || "it gave no output");
+    const { prompt: input_tokens, completion: output_tokens } = rest.tokenUsage ?? {};
+    return {
+      output: typeof output === "string" ? output : JSON.stringify(output),
+      usage: [input_tokens, output_tokens].every(Number.isInteger) ? { input_tokens, output_tokens } : undefined,
+      cost_usd: rest.cost,
+      metadata: { ...rest, output_type: typeof output },
+    };
+  };
+};
+
+/** A prompt's or a variable's function, for from_promptfoo.py. */
+exports.loader = (code) => async (...given) => (await found(code))(...given);

@@ -1,0 +1,260 @@
+"""A test's assertions as scorers, with their weights, sets, transforms and code."""
+
+import re
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+
+import msgspec
+
+from evalsweep.orchestrator.importers.draft import unused
+from evalsweep.orchestrator.importers.promptfoo import nunjucks, values
+from evalsweep.orchestrator.importers.promptfoo.checks import ALWAYS, CHECKS, Assertion, NeverPasses, schema_of
+from evalsweep.orchestrator.importers.promptfoo.code import Inline, python_fault
+from evalsweep.orchestrator.importers.promptfoo.graders import GRADED, JudgeWriter
+from evalsweep.orchestrator.importers.promptfoo.providers import ModelWriter, transform_code
+from evalsweep.orchestrator.importers.promptfoo.suite import CodeFile, Section, is_file_link
+from evalsweep.orchestrator.importers.promptfoo.templating import is_plain
+from evalsweep.orchestrator.importers.promptfoo.tests import SuiteTest
+from evalsweep.orchestrator.importers.remarks import Place, Unsupported
+from evalsweep.orchestrator.scoring import registry
+from evalsweep.providers.records import Json
+
+LANGUAGES = ("javascript", "python")
+_KEYS: tuple[str, ...] = (
+    "type",
+    "value",
+    "threshold",
+    "weight",
+    "metric",
+    "transform",
+    "contextTransform",
+    "provider",
+    "rubricPrompt",
+)
+_KEYS += ("config", "assert")
+_COMMON = {
+    "output",
+    "context",
+    "vars",
+    "return",
+    "const",
+    "let",
+    "var",
+    "JSON",
+    "json",
+    "parse",
+    "loads",
+    "typeof",
+    "try",
+}
+_NEVER = ALWAYS | {"negate": True}
+_LITERAL = r"""(?:"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|`(?:[^`\\]|\\.)*`|(?<=[(=,!&|:])\s*/(?:[^/\\]|\\.)+/)"""
+
+
+@lru_cache(maxsize=4096)
+def _check(settings: bytes) -> None:
+    registry.build(msgspec.json.decode(settings))
+
+
+def _body(language: str, code: str) -> str:
+    """One line is an expression, which in JavaScript may follow declarations."""
+    code = code.rstrip() if language == "javascript" else code
+    if "\n" in code:
+        return code.rstrip()
+    if language == "python":
+        return f"return {code}"
+    if not re.match(r"(const|let|var)\s", code := code.strip().rstrip(";")):
+        return f"return {code};"
+    ends = [found.end() for found in re.finditer(f"{_LITERAL}|;", code) if found[0] == ";"]
+    return f"{code[: ends[-1]]} return {code[ends[-1] :].strip()};" if ends else code
+
+
+def _gist(code: str) -> str:
+    """The first few telling words of some code, to name it by."""
+    words = (word for word in re.findall(r"[A-Za-z]{3,}|\d+", code) if word not in _COMMON)
+    return " ".join(list(dict.fromkeys(words))[:3])
+
+
+class AssertionWriter:
+    """Makes scorers of assertions. `transforms` gathers the functions that they name."""
+
+    def __init__(self, models: ModelWriter, vendors: list[str]) -> None:
+        self.suite, self.remarks, self.code, self.replies = models.suite, models.remarks, models.code, models.replies
+        self.judges = JudgeWriter(models, vendors)
+        self.transforms: dict[str, str] = {}
+
+    def scorers(self, given: Section, test: SuiteTest, group: str, has_mark: bool) -> list[Json]:
+        """`group` is the name for a mean, if one is needed. `has_mark` says that a threshold is set above it."""
+        if not isinstance(given.get("type"), str):
+            raise Unsupported(
+                f"`$ref` leads nowhere: {given['$ref']}" if "$ref" in given else "An assertion needs a `type`."
+            )
+        self.suite.pass_over(given, _KEYS, "an assertion")
+        one = Assertion(self.suite, given, test)
+        try:
+            found = (
+                self._set(one, group, has_mark) if given["type"] == "assert-set" else self._plain(one, group, has_mark)
+            )
+        except NeverPasses as cause:
+            one.change(f"`{given['type']}` fails for every output, as it does in promptfoo: {cause}.")
+            found = [dict(_NEVER)]
+        last, weight = found[-1], given.number("weight")
+        if weight not in (None, 1):
+            last |= {"weight": weight} | ({} if weight or given["type"] == "assert-set" else {"required": False})
+        if metric := nunjucks.render(values.printed(given.get("metric")), test.vars, self.suite.getenv).strip():
+            last["counts_as"] = metric
+        for settings in found:
+            _check(msgspec.json.encode(settings))
+        return found
+
+    def _set(self, one: Assertion, group: str, has_mark: bool) -> list[Json]:
+        members, threshold = list[Json](), one.given.number("threshold")
+        for number, (item, place) in enumerate(self.suite.items(one.given, "assert"), 1):
+            if not isinstance(item, Section) or item.get("type") == "assert-set":
+                raise Unsupported("An `assert-set` holds assertions, and no other set.", place)
+            try:
+                members += self.scorers(item, one.test, f"{group}-{number}", has_mark or threshold is not None)
+            except Unsupported as error:
+                raise Unsupported(str(error), error.place or place) from None
+        if not members:
+            raise Unsupported("An `assert-set` needs assertions under `assert`.")
+        return [
+            *(member | {"within": member.get("within", group)} for member in members),
+            pass_mark(members, threshold) | {"name": group},
+        ]
+
+    def _plain(self, one: Assertion, group: str, has_mark: bool) -> list[Json]:
+        if one.kind in LANGUAGES:
+            if has_mark:
+                one.change("A score from code counts as at most 1 and at least 0 towards a threshold.")
+            return [self._code(one) | self._chain(one)]
+        if one.kind == "contains-json":
+            function = self.code.add(
+                "checks", "", "contains_json", "python", None, one.given.place, schema=schema_of(one)
+            )
+            found: list[Json] = [{"type": "python", "function": function}]
+        elif one.kind in CHECKS:
+            found = [CHECKS[one.kind](one)]
+        elif one.kind in GRADED:
+            found = self.judges.scorers(one)
+        else:
+            raise Unsupported(
+                f"The assertion `{one.kind[:40]}` can't be brought over. Write it as a python or javascript one."
+            )
+        found, is_negated = [settings | self._chain(one) for settings in found], one.is_negated
+        if len(found) > 1:  # criteria are averaged. Of texts, one that is similar will do, so not all may be unlike
+            is_any = one.kind != "g-eval"
+            mean: Json = {"type": "mean", "name": group} | ({} if is_any else {"threshold": one.threshold(0.7)})
+            found = [*(settings | {"within": group, "negate": is_any} for settings in found), mean]
+            is_negated ^= is_any
+        found[-1]["negate"] = found[-1].get("negate", False) != is_negated
+        return [{key: value for key, value in settings.items() if value is not False} for settings in found]
+
+    def _code(self, one: Assertion) -> Json:
+        language, source, place = one.kind, one.given.get("value"), one.given.place
+        if not isinstance(source, str):
+            raise Unsupported(f"`{language}` needs code, or a file, as its `value`.")
+        code: Inline | CodeFile | str | None = self.suite.code(source)
+        name = values.printed(one.given.get("metric")) or _gist(source)
+        if isinstance(code, CodeFile):
+            language, name = code.language, code.name or code.path.stem
+        elif nunjucks.PLACEHOLDER.search(source) and is_plain(source) and not is_file_link(source):
+            code = _body(language, source)  # the adapter fills it in, so that one function serves every case
+            code = Inline(language, "output, context", code, place).python("check") if language == "python" else code
+        else:
+            code = Inline(language, "output, context", _body(language, one.text()), place)
+            if language == "python" and (fault := python_fault(code.python("check"))):
+                raise NeverPasses(f"it is not Python ({fault})")
+        options = {
+            "threshold": one.given.number("threshold"),
+            "negate": one.is_negated,
+            "config": one.given.get("config"),
+        }
+        return {
+            "type": language,
+            "function": self.code.add("checks", name, "assertion", language, code, place, **options),
+        }
+
+    def _chain(self, one: Assertion) -> Json:
+        """The provider's transforms come first, then the test's, then the assertion's."""
+        if one.kind in ("latency", "cost"):
+            return {}
+        options, functions = one.test.options, list(self.replies.transforms)
+        own = [(options, "transform" if options.get("transform") else "postprocess"), (one.given, "transform")]
+        later = [self._transform(owner[key], owner.at(key)) for owner, key in own if owner.get(key)]
+        if one.given.get("contextTransform") and one.kind.startswith("context-"):
+            later = [self._with_context(one, [owner[key] for owner, key in own if owner.get(key)])]
+        functions += later
+        if self._needs_reply(one, bool(functions)):
+            models = {"json_models": self.replies.as_json or None, "tool_models": self.replies.as_tool_calls or None}
+            functions.insert(0, self.code.add("checks", "as data", "reply", "python", None, one.given.place, **models))
+        return {"transform": list(map(self._name_of, functions))} if functions else {}
+
+    def _needs_reply(self, one: Assertion, is_transformed: bool) -> bool:
+        """Whether it matters that promptfoo has data where we have its text, or spaces that text in another way."""
+        replies = self.replies
+        if replies.as_json or replies.as_tool_calls or replies.whole:
+            return True
+        if is_transformed or one.kind in LANGUAGES:
+            return replies.fields or replies.returned
+        if "contains" in one.kind and one.kind != "contains-json":
+            return replies.fields and bool(
+                re.search("[,:]", "".join(map(values.to_text, _listed(one.value(marked=True)))))
+            )
+        return replies.fields and one.kind in ("equals", "regex", "starts-with", "levenshtein", "word-count")
+
+    def _transform(self, given: object, place: Place) -> str:
+        code = transform_code(self.suite, given, place)
+        name = (code.name or code.path.stem) if isinstance(code, CodeFile) else _gist(code.body)
+        return self.code.add("checks", name, "transform", code.language, code, place)
+
+    def _with_context(self, one: Assertion, transforms: list[object]) -> str:
+        """One transform that gives the judge both the context and the answer."""
+        place = one.given.at("contextTransform")
+        context, *steps = (
+            transform_code(self.suite, given, place) for given in (one.given["contextTransform"], *transforms)
+        )
+        if not all(isinstance(code, Inline) for code in (context, *steps)):
+            raise Unsupported(
+                "`contextTransform` is brought over only if it and the test's transforms are inline.", place
+            )
+        calls = [f"({code.javascript()})(output, context)" for code in (context, *steps) if isinstance(code, Inline)]
+        lines = [
+            f"const found = {calls[0]};",
+            *(f"output = {call};" for call in calls[1:]),
+            "return { context: found, output };",
+        ]
+        return self.code.add(
+            "checks",
+            "with context",
+            "transform",
+            "javascript",
+            Inline("javascript", "output, context", "\n".join(lines), place),
+            place,
+        )
+
+    def _name_of(self, function: str) -> str:
+        for name, known in self.transforms.items():
+            if known == function:
+                return name
+        self.transforms[name := unused(short_name(function), self.transforms)] = function
+        return name
+
+
+def short_name(function: str) -> str:
+    """`answer` for FILE:transform_answer. One that has only a number keeps its first word."""
+    return re.sub(r"^(assertion|transform)_(?!\d)", "", function.rpartition(":")[2]).replace("_", "-")
+
+
+def _listed(value: object) -> Iterator[object]:
+    yield from value if isinstance(value, list) else [value]
+
+
+def pass_mark(scorers: Sequence[Json], threshold: float | None) -> Json:
+    """The mean of a test or a set. Where no assertion has a weight, promptfoo's mean is 0."""
+    if threshold is None:
+        return {"type": "mean"}
+    has_weight = any(one.get("weight", 1) for one in scorers if "within" not in one)
+    if threshold > 1 or (threshold > 0 and not has_weight):
+        return {"type": "mean", "threshold": 0, "negate": True}
+    return {"type": "mean", "threshold": max(threshold, 0)}

@@ -1,0 +1,222 @@
+"""The files that hold a suite's inline code, and call its own files, through the adapters. No code is run here."""
+
+import json
+import os
+import pprint
+import re
+import shutil
+import subprocess
+import textwrap
+import warnings
+from dataclasses import dataclass, field
+from importlib import resources
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from evalsweep.orchestrator.importers.draft import UseCaseDraft, slug, unused
+from evalsweep.orchestrator.importers.promptfoo.suite import CodeFile, SuiteFiles
+from evalsweep.orchestrator.importers.remarks import Place
+
+ENDINGS = {"python": ".py", "javascript": ".cjs"}  # CommonJS is not strict, and nor is promptfoo's inline code
+_ABOUT = {
+    "checks": "The suite's assertions and transforms. config.yaml names them.",
+    "models": "The suite's own providers. evals.yaml names them.",
+    "cases": "The suite's prompt and variable functions, which are called whenever its cases are read.",
+}
+_NOT_GIVEN = re.compile(r"\b(?:context|ctx)\W{1,8}(provider|logProbs|trace|latencyMs|getCache|logger|evaluationId)\b")
+_READS_TEST = re.compile(r"""(?<![/\w]\.)\btest\b(?:["'\]),}?]|\.\w)|\b(?:context|ctx)\??\.test\b""")
+_COMPILE = """
+const faultOf = (body) => { try { new Function(body) } catch (error) { return error.message } };
+console.log(JSON.stringify(JSON.parse(require("fs").readFileSync(0, "utf8")).map(faultOf)));"""
+
+
+def _javascript_faults(bodies: list[str]) -> dict[str, str | None]:
+    """Why each body of a function is not JavaScript. They are compiled but not run, and without Node taken on trust."""
+    if not (bodies and (node := shutil.which("node"))):
+        return {}
+    done = subprocess.run([node, "-e", _COMPILE], input=json.dumps(bodies).encode(), capture_output=True, check=False)
+    return dict(zip(bodies, json.loads(done.stdout or "[]"), strict=False))
+
+
+def python_fault(source: str) -> str:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            compile(source, "", "exec", dont_inherit=True)
+    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+        return getattr(error, "msg", str(error))
+    return ""
+
+
+def as_literal(language: str, value: Any) -> str:
+    plain = json.loads(json.dumps(value))
+    return (
+        json.dumps(plain, ensure_ascii=False)
+        if language == "javascript"
+        else pprint.pformat(plain, width=10**6, sort_dicts=False)
+    )
+
+
+@dataclass(frozen=True)
+class Inline:
+    """The body of a function that stands in the config."""
+
+    language: str
+    parameters: str
+    body: str
+    place: Place = field(compare=False)
+
+    def javascript(self) -> str:
+        body = self.body if "`" in self.body else textwrap.indent(self.body, "  ")
+        return f"function ({self.parameters}) {{\n{body}\n}}"
+
+    def python(self, name: str) -> str:
+        indent = found[0] if '"""' in self.body and (found := re.search(r"(?m)^[ \t]+(?=\S)", self.body)) else "    "
+        return f"def {name}({self.parameters}):\n{textwrap.indent(self.body, indent).rstrip()}"
+
+
+@dataclass(frozen=True)
+class Wrapped:
+    """One function of a file: an adapter's `wrapper` around the suite's code, with these options."""
+
+    language: str
+    wrapper: str
+    code: Inline | CodeFile | str | None  # a text is a template of inline code
+    options: str  # as JSON
+
+
+class CodeWriter:
+    """Collects the functions of suite-checks, suite-models and suite-cases, in each language."""
+
+    def __init__(self, suite: SuiteFiles, draft: UseCaseDraft) -> None:
+        self.suite, self.remarks, self.draft = suite, suite.remarks, draft
+        self.reads_test = False  # some code may read `context.test`
+        self._files: dict[tuple[str, str], dict[Wrapped, str]] = {}
+        self._names: set[str] = set()
+        self._seen: set[Inline | CodeFile | str] = set()
+        self._here = draft.workspace.root / draft.folder
+
+    def add(
+        self,
+        job: str,
+        name: str,
+        wrapper: str,
+        language: str,
+        code: Inline | CodeFile | str | None,
+        place: Place,
+        /,
+        **options: Any,
+    ) -> str:
+        """Returns the function as FILE:NAME. Asking for the same again gives the same."""
+        if code is not None and code not in self._seen:
+            self.look_at(code, place)
+            self._seen.add(code)
+        given = {key: value for key, value in options.items() if value is not None and value is not False}
+        exports, export = (
+            self._files.setdefault((job, language), {}),
+            Wrapped(language, wrapper, code, json.dumps(given)),
+        )
+        if export not in exports:
+            own = slug(name.encode("ascii", "ignore").decode(), 30).replace("-", "_") or len(self._names) + 1
+            exports[export] = unused(f"{wrapper}_{own}", self._names, "_")
+            self._names.add(exports[export])
+        return f"{self.draft.folder}/suite-{job}{ENDINGS[language]}:{exports[export]}"
+
+    def look_at(self, code: Inline | CodeFile | str, place: Place) -> None:
+        text = code if isinstance(code, str) else code.body if isinstance(code, Inline) else self.suite.text(code.path)
+        self.reads_test |= bool(_READS_TEST.search(text))
+        if found := _NOT_GIVEN.search(text):
+            self.remarks.change(place, f"Its code reads `{found[1]}`, which its context does not have here.")
+        if "providerResponse" in text:
+            self.remarks.change(place, "`providerResponse` has only the output, and what your own provider returned.")
+        if not isinstance(code, CodeFile):
+            return
+        if not code.path.is_relative_to(self.draft.workspace.root):
+            what = (
+                "Its code stays outside the workspace, and is called there. An edit to it is not noticed by a baseline."
+            )
+            self.remarks.change(place, what)
+        if code.language == "python":
+            self.remarks.change(
+                place, "Its Python runs under the interpreter of evals. Set `python` to use your own packages."
+            )
+        elif code.path.suffix.endswith("ts"):
+            self.remarks.change(
+                place, "Its TypeScript is run by Node itself, which takes 22.18 or later, and plain types only."
+            )
+
+    def write(self) -> None:
+        for (job, language), exports in self._files.items():
+            text = self._python(job, exports) if language == "python" else self._javascript(job, exports)
+            self.draft.add(f"suite-{job}{ENDINGS[language]}", text)
+            adapter = f"from_promptfoo{ENDINGS[language]}"
+            self.draft.add(adapter, resources.files(__package__).joinpath("adapters", adapter).read_text("utf-8"))
+            if language == "javascript" and not shutil.which("node"):
+                self.remarks.change(
+                    None, "Its JavaScript needs Node.js to run, and was not checked, as there is none on PATH."
+                )
+
+    def from_workspace(self, path: str) -> str:
+        """For a program whose path is from the suite's folder."""
+        return (
+            path
+            if os.path.isabs(path)
+            else f"./{Path(os.path.relpath(self.suite.folder / path, self.draft.workspace.root)).as_posix()}"
+        )
+
+    def _from_here(self, path: Path) -> str:
+        return Path(os.path.relpath(path, self._here)).as_posix()
+
+    def _python(self, job: str, exports: dict[Wrapped, str]) -> str:
+        root, inline = self.draft.workspace.root, any(isinstance(one.code, Inline) for one in exports)
+        files = {
+            one.code.path for one in exports if isinstance(one.code, CodeFile) and one.code.path.is_relative_to(root)
+        }
+        parts = (path.relative_to(root).with_suffix("").parts for path in files)
+        modules = sorted(name for one in parts if not python_fault(f"import {(name := '.'.join(one))}"))
+        head = "import json\n" * inline + "from typing import TYPE_CHECKING\n" * bool(modules)
+        blocks = ['"""' + _ABOUT[job] + '"""\n\n' + head + "\n" * bool(head) + "import from_promptfoo"]
+        if modules:
+            imports = "".join(f"\n    import {name}" for name in modules)
+            blocks[0] += f"\n\nif TYPE_CHECKING:  # so that a run records them, and a cluster is sent them{imports}"
+        blocks[0] += f"\n\nfrom_promptfoo.work_in({self._from_here(self.suite.folder)!r})"
+        for export, name in exports.items():
+            options = [f"{key}={as_literal('python', value)}" for key, value in json.loads(export.options).items()]
+            if isinstance(code := export.code, Inline):
+                blocks.append(f"@from_promptfoo.{export.wrapper}({', '.join(options)})\n{code.python(name)}")
+                continue
+            if isinstance(code, CodeFile):
+                path = Path(os.path.relpath(code.path, self.suite.folder)).as_posix()
+                options.insert(0, f"file={path + f':{code.name}' * bool(code.name)!r}")
+            elif code:
+                options.insert(0, f"template={code!r}")
+            blocks.append(f"{name} = from_promptfoo.{export.wrapper}({', '.join(options)})")
+        return "\n\n\n".join(blocks) + "\n"
+
+    def _javascript(self, job: str, exports: dict[Wrapped, str]) -> str:
+        faults = _javascript_faults([one.code.body for one in exports if isinstance(one.code, Inline)])
+        blocks = [f'// {_ABOUT[job]}\n\nconst promptfoo = require("./from_promptfoo.cjs");']
+        blocks.append(f"promptfoo.workIn({json.dumps(self._from_here(self.suite.folder))});")
+        for export, name in exports.items():
+            if isinstance(code := export.code, CodeFile):
+                link = quote(self._from_here(code.path), safe="/ ")
+                function = f", {json.dumps(code.name)}" * bool(code.name)
+                given = (
+                    "promptfoo.file(() => "
+                    f"import({json.dumps(link if link.startswith('../') else f'./{link}')}){function})"
+                )
+            elif isinstance(code, Inline):
+                if fault := faults.get(code.body) or (
+                    "it has no `require`" if re.search(r"(?<![.\w])require\(", code.body) else ""
+                ):
+                    self.remarks.change(code.place, f"Its JavaScript fails here as it does in promptfoo: {fault}.")
+                given = (
+                    f"promptfoo.compiled({json.dumps(code.parameters)}, {json.dumps(code.body)})"
+                    if fault
+                    else code.javascript()
+                )
+            else:
+                given = f"promptfoo.template({as_literal('javascript', code)})"
+            options = f", {as_literal('javascript', json.loads(export.options))}" * (export.options != "{}")
+            blocks.append(f"exports.{name} = promptfoo.{export.wrapper}({given}{options});")
+        return "\n\n".join(blocks) + "\n"

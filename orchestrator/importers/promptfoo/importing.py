@@ -1,0 +1,337 @@
+"""`evals import promptfoo`: from a suite's config to a use case, and an account of all that differs."""
+
+import os
+import shlex
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from msgspec import Struct
+
+from evalsweep.orchestrator.errors import EvalsError
+from evalsweep.orchestrator.importers.draft import UseCaseDraft, as_yaml, slug, unused
+from evalsweep.orchestrator.importers.promptfoo import layout, values
+from evalsweep.orchestrator.importers.promptfoo.assertions import AssertionWriter
+from evalsweep.orchestrator.importers.promptfoo.code import CodeWriter
+from evalsweep.orchestrator.importers.promptfoo.credentials import KeyLifter
+from evalsweep.orchestrator.importers.promptfoo.http import RequestWriter
+from evalsweep.orchestrator.importers.promptfoo.prompt_files import SuitePrompt, read_prompts
+from evalsweep.orchestrator.importers.promptfoo.prompts import PromptWriter, SentPrompt
+from evalsweep.orchestrator.importers.promptfoo.providers import ModelWriter, SuiteProvider, chosen_by, providers_in
+from evalsweep.orchestrator.importers.promptfoo.suite import DATA, CodeFile, Section, SuiteFiles
+from evalsweep.orchestrator.importers.promptfoo.tests import OURS, SuiteTest, column_of, read_tests
+from evalsweep.orchestrator.importers.promptfoo.vendors import MODEL_SETTINGS
+from evalsweep.orchestrator.importers.remarks import Place, Remarks, Unsupported
+from evalsweep.orchestrator.workspace.root import Workspace
+from evalsweep.providers.records import Json
+from evalsweep.providers.secrets.keys import Keys
+
+MOST_LISTED = 100  # of `changes`, and of `left_out`
+_KEYS: tuple[str, ...] = (
+    "description",
+    "prompts",
+    "providers",
+    "targets",
+    "tests",
+    "defaultTest",
+    "scenarios",
+    "env",
+    "evaluateOptions",
+)
+_KEYS += ("commandLineOptions", "extensions", "$schema", "assertionTemplates", "definitions")
+_OPTIONS: tuple[str, ...] = (
+    "provider",
+    "transform",
+    "postprocess",
+    "prefix",
+    "suffix",
+    "rubricPrompt",
+    "disableVarExpansion",
+)
+_OPTIONS += ("disableDefaultAsserts", "transformVars", "storeOutputAs")
+_ADVICE = {
+    "outputPath": "`evals report` writes a run as a file",
+    "derivedMetrics": "`metrics` has those that can be computed",
+    "repeat": "pass --repeat",
+    "cache": "pass --no-cache to turn it off",
+    "delay": "the pace is learned, and `rpm` sets a ceiling",
+    "timeoutMs": "pass --timeout",
+}
+
+
+class ImportedSuite(Struct):
+    """What an import wrote, or would write."""
+
+    use_case: str
+    cases: int
+    prompts: list[str]
+    models: list[str]
+    changes: list[str]  # each thing that will behave differently, with its place
+    left_out: list[str]
+    files: list[str]
+    next: str  # the command that runs it as promptfoo would
+
+
+def import_suite(workspace: Workspace, file: str, name: str | None, partial: bool, force: bool) -> ImportedSuite:
+    path = Path(file).expanduser()
+    path = next(iter(sorted(path.glob("promptfooconfig.*"))), path / "promptfooconfig.yaml") if path.is_dir() else path
+    if path.suffix not in DATA:
+        advice = (
+            "Give a config in YAML or JSON. One in JavaScript can't be read without running it, so save it as JSON."
+        )
+        raise EvalsError("unknown_format", f"{path.name} is not a YAML or JSON file.", advice, path=str(path))
+    try:
+        suite = SuiteFiles(path, Keys(workspace.root))
+        _refuse_red_team(suite.config)
+        own_name = slug(path.stem.removeprefix("promptfooconfig")) or slug(suite.folder.name) or "promptfoo"
+        found = SuiteImport(suite, UseCaseDraft(workspace, name or own_name, force))
+        answer = found.translate()
+    except Unsupported as error:
+        place = error.place or Place(str(path))
+        raise EvalsError(
+            "invalid_config",
+            str(error),
+            "Correct the suite.",
+            path=place.file,
+            line=place.line,
+        ) from None
+    is_empty = not (answer.cases and answer.prompts)
+    if answer.left_out and (is_empty or not partial):
+        raise _refusal(suite.remarks, answer, can_be_partial=not is_empty)
+    if is_empty:
+        raise EvalsError("no_cases", "The suite has no test.", "Add some under `tests`.", path=str(path))
+    found.draft.refuse_secrets(suite.remarks.secrets)
+    found.draft.write()
+    return answer
+
+
+def _refuse_red_team(config: Section) -> None:
+    if key := next((key for key in ("redteam", "plugins", "strategies") if key in config), None):
+        message = (
+            f"This is a red-team config: it has `{key}`. "
+            "promptfoo generates and grades its attacks, and evals does not."
+        )
+        advice = f"Keep it in promptfoo. To import only the tests that you wrote, take `{key}` out of a copy."
+        raise EvalsError("unsupported", message, advice, path=config.at(key).file, line=config.at(key).line)
+
+
+def _refusal(remarks: Remarks, answer: ImportedSuite, can_be_partial: bool) -> EvalsError:
+    first, others = next(iter(next(iter(remarks.left_out.values())))), len(remarks.left_out) - 1
+    message = answer.left_out[0] + f" {others} more can't be brought over; see `left_out`." * bool(others)
+    advice = "Nothing was written. Change the suite" + ", or add --partial to import the rest" * can_be_partial
+    return EvalsError(
+        "unsupported", message, f"{advice}.", path=first.file, line=first.line, data={"left_out": answer.left_out}
+    )
+
+
+def _bounded(lines: list[str]) -> list[str]:
+    return (
+        lines if len(lines) <= MOST_LISTED else [*lines[:MOST_LISTED], f"There are {len(lines) - MOST_LISTED:,} more."]
+    )
+
+
+class SuiteImport:
+    """Fills a draft from a suite."""
+
+    def __init__(self, suite: SuiteFiles, draft: UseCaseDraft) -> None:
+        self.suite, self.config, self.remarks, self.draft = suite, suite.config, suite.remarks, draft
+        self.code = CodeWriter(suite, draft)
+
+    def translate(self) -> ImportedSuite:
+        limits = self._run_options()
+        providers, prompts = self._providers(), read_prompts(self.suite)
+        tests = self._for_all(providers, prompts)
+        overrides = self._model_settings(tests, prompts)
+        if not all(chosen_by(test.given.get("prompts"), one.labels) for test in tests for one in prompts):
+            tests = self._with_own_prompts(tests, prompts)
+            prompts = [SuitePrompt(self.config.at("prompts"), "chosen", [], Section(self.config.place))]
+        writer, sent = (
+            PromptWriter(self.suite, self.draft, tests, {one.takes for one in providers}),
+            dict[str, SentPrompt](),
+        )
+        for prompt in prompts if tests else ():
+            with self.remarks.part(prompt.place):
+                sent[prompt.version] = writer.write(prompt)
+        lifter = KeyLifter(self.suite)
+        models = ModelWriter(
+            self.suite, self.draft, self.code, lifter, RequestWriter(self.suite, lifter, tests, list(sent.values()))
+        )
+        models.has_costs = any('cost"' in values.stringified([test.defaults, test.own]) for test in tests)
+        names = []
+        for provider in providers:
+            with self.remarks.part(provider.given.place):
+                names.append(models.add(provider, overrides, limits))
+        settings = {"description": values.printed(self.config.get("description")), "models": names}
+        settings |= self._cases(tests, AssertionWriter(models, [one.kind for one in providers]), writer, providers)
+        self.draft.add("config.yaml", as_yaml({key: value for key, value in settings.items() if value}))
+        self.code.write()
+        command = f"evals run --use-case {shlex.quote(self.draft.name)}" + " --all-prompts" * (len(sent) > 1)
+        if len(sent) > 1:
+            self.remarks.change(self.config.at("prompts"), "A run takes one prompt, unless it has --all-prompts.")
+        changes, left_out = (_bounded(self.remarks.lines(one)) for one in (self.remarks.changes, self.remarks.left_out))
+        files = ["evals.yaml", *sorted(self.draft.files)]
+        return ImportedSuite(
+            self.draft.name, len(tests), list(sent), names, changes, left_out, _bounded(files), command
+        )
+
+    def _run_options(self) -> Json:
+        """Accounts for the config's other keys, and returns the limits for each model."""
+        config, remarks = self.config, self.remarks
+        options = config.section("evaluateOptions") | config.section("commandLineOptions")
+        for key in (*config, *options):
+            owner = options if key in options else config
+            if key in _ADVICE:
+                remarks.change(owner.at(key), f"`{key}` is not carried over: {_ADVICE[key]}.")
+            elif owner is options and (
+                key in ("grader", "providers", "prompts", "tests", "vars", "var") or key.startswith("filter")
+            ):
+                remarks.leave_out(
+                    owner.at(key),
+                    f"`{key}` as an option of the command line can't be brought over. Put it in the config.",
+                )
+        self.suite.pass_over(config, (*_KEYS, *_ADVICE), "the config")
+        self.suite.pass_over(options, ("maxConcurrency", "showProgressBar", *_ADVICE), "the run's options")
+        if config.get("extensions"):
+            remarks.leave_out(
+                config.at("extensions"), "`extensions` can't be brought over: there are no hooks around a run."
+            )
+        if config.get("basePath"):
+            remarks.leave_out(
+                config.at("basePath"), "`basePath` can't be brought over. Write paths from the config's folder."
+            )
+        if (self.suite.folder / ".env").is_file() and self.suite.folder != self.draft.workspace.root:
+            remarks.change(None, "The suite's .env is not read. Put its variables in the workspace's .env.")
+        if self.suite.env:
+            remarks.change(
+                config.at("env"),
+                f"`env` is not copied. Set what code and keys need in .env: {', '.join(self.suite.env)}.",
+            )
+        return {"concurrency": int(most)} if (most := options.number("maxConcurrency")) else {}
+
+    def _providers(self) -> list[SuiteProvider]:
+        key, found = "targets" if "targets" in self.config else "providers", list[SuiteProvider]()
+        if not self.config.get(key):
+            if not self.config.keys() & {"prompts", "tests", "scenarios"}:
+                raise Unsupported("It is not a promptfoo config, having no `providers`, `prompts` or `tests`.")
+            self.remarks.change(self.config.place, "It names no provider, so a run needs --model.")
+        for item, place in self.suite.items(self.config, key):
+            with self.remarks.part(place):
+                found += providers_in(self.suite, item, place)
+        return found
+
+    def _for_all(self, providers: Sequence[SuiteProvider], prompts: Sequence[SuitePrompt]) -> list[SuiteTest]:
+        """The tests that are for every provider, as each case is here."""
+        for provider in providers:
+            if not all(chosen_by(provider.given.get("prompts"), one.labels) for one in prompts):
+                what = "A model runs with every prompt that a run takes. Choose its own with --model and --prompt."
+                self.remarks.change(provider.given.at("prompts"), what)
+        kept = []
+        for test in read_tests(self.suite):
+            with self.remarks.part(test.given.place):
+                if not all(chosen_by(test.given.get("providers"), [one.label, one.id]) for one in providers):
+                    reason = "A test for only some `providers` can't be brought over. Put it in a suite of its own."
+                    raise Unsupported(reason, test.given.at("providers"))
+                test.given.number("threshold")
+                self.suite.pass_over(test.options, (*_OPTIONS, *MODEL_SETTINGS), "a test's options")
+                kept.append(test)
+        return kept
+
+    def _with_own_prompts(self, tests: list[SuiteTest], prompts: list[SuitePrompt]) -> list[SuiteTest]:
+        """Every case gets each prompt of a run. So where tests choose theirs, each choice is a case that holds it."""
+        found = []
+        for test in tests:
+            with self.remarks.part(place := test.given.at("prompts")):
+                chosen = [one for one in prompts if chosen_by(test.given.get("prompts"), one.labels)]
+                if not chosen or any(one.function for one in chosen):
+                    raise Unsupported("Its `prompts` must name prompts by their labels, and no function.")
+                self.remarks.change(
+                    place, "Tests choose their prompts, so each pair is a case, with the prompt as its tag."
+                )
+                for one in chosen:
+                    own = replace(test, id=f"{test.id}.{one.version}", prompt=one.source, tags=[one.version], extra={})
+                    found.append(own)
+        return found
+
+    def _model_settings(self, tests: Sequence[SuiteTest], prompts: Sequence[SuitePrompt]) -> Section:
+        """Those that prompts and tests give, which can go into the models only if all give the same."""
+        found = Section(self.config.place)
+        for sections in ([one.config for one in prompts if not one.function], [test.options for test in tests]):
+            for key in sorted({key for section in sections for key in section} & MODEL_SETTINGS):
+                first = next(section for section in sections if key in section)
+                if all(section.get(key) == first[key] for section in sections):
+                    found |= {key: first[key]}
+                    found.place = found.places[key] = first.at(key)
+                else:
+                    reason = (
+                        f"`{key}` differs between tests or prompts, but a model has one value. Give it to a provider."
+                    )
+                    self.remarks.leave_out(first.at(key), reason)
+        for prompt in prompts:
+            self.suite.pass_over(
+                prompt.config, prompt.config if prompt.function else MODEL_SETTINGS, "a prompt's config"
+            )
+        return found
+
+    def _cases(
+        self, tests: list[SuiteTest], writer: AssertionWriter, prompts: PromptWriter, providers: Sequence[SuiteProvider]
+    ) -> Json:
+        """Writes the cases, and returns what config.yaml says of them."""
+        each = [layout.checked(test, writer) for test in tests]
+        scorers, rows = (
+            layout.ScorerLayout(each),
+            layout.RowWriter(self.suite, self.draft, prompts.images, self.code.reads_test),
+        )
+        cases = [rows.row(test, scorers.of(one), one.is_partial) for test, one in zip(tests, each, strict=True)]
+        settings: Json = {"transforms": writer.transforms}
+        if prompts.functions or any(test.computed for test in tests):
+            settings["sources"] = [{"function": self._loader(tests, cases, prompts, providers)}]
+        else:
+            self.draft.add_cases(cases)
+        is_added = scorers.has_defaults and any("scorers" in case for case in cases)
+        return settings | {"case_scorers": "add" * is_added, "scorers": scorers.configured}
+
+    def _loader(
+        self, tests: list[SuiteTest], cases: list[Json], prompts: PromptWriter, providers: Sequence[SuiteProvider]
+    ) -> str:
+        """Where functions give variables or prompts, a source reads the cases from tests.yaml and calls them."""
+        keys: dict[CodeFile, str] = {}
+        for test, case in zip(tests, cases, strict=True):
+            for name, code in test.computed.items():
+                key = keys.get(code) or keys.setdefault(code, unused(slug(code.path.stem), keys.values()))
+                case.setdefault(f"{OURS}functions", {})[column_of(name)] = key
+            for name in test.files.keys() - prompts.images:  # a function is given the text
+                case[column_of(name)] = test.vars[name]
+                case.pop(f"{column_of(name)}@file", None)
+        self.draft.add("tests.yaml", as_yaml(cases))
+        what = (
+            "Prompt and variable functions are called once for each case, whenever the cases are read, and are told of "
+            "only the first provider and prompt. What they return must be text, or messages with no image."
+        )
+        self.remarks.change(None, what)
+        functions = {
+            column: {"function": self._link(one.function), "config": one.config}
+            for column, one in prompts.functions.items()
+            if one.function
+        }
+        provider = (
+            {"id": providers[0].id, "label": providers[0].label}
+            if providers and providers[0].kind != "http"
+            else {"id": "http"}
+        )
+        options = {
+            "variables": {key: self._link(code) for code, key in keys.items()},
+            "prompts": functions,
+            "provider": provider,
+        }
+        return self.code.add(
+            "cases", "cases", "load", "python", None, self.config.place, **options, prompt=prompts.first_source
+        )
+
+    def _link(self, code: CodeFile) -> str:
+        """A function as the Python adapter finds it."""
+        if code.language == "javascript":
+            return self.code.add(
+                "cases", code.name or code.path.stem, "loader", "javascript", code, self.config.place
+            ).rpartition("/")[2]
+        self.code.look_at(code, self.config.place)
+        return Path(os.path.relpath(code.path, self.suite.folder)).as_posix() + f":{code.name}" * bool(code.name)

@@ -1,0 +1,257 @@
+"""A suite's providers as models: a vendor's, an adapter, or the suite's own code behind an adapter file."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from evalsweep.orchestrator.errors import EvalsError
+from evalsweep.orchestrator.importers.draft import UseCaseDraft, as_yaml, slug, unused
+from evalsweep.orchestrator.importers.promptfoo import http, values
+from evalsweep.orchestrator.importers.promptfoo.code import CodeWriter, Inline
+from evalsweep.orchestrator.importers.promptfoo.credentials import KeyLifter
+from evalsweep.orchestrator.importers.promptfoo.prompts import SentPrompt
+from evalsweep.orchestrator.importers.promptfoo.suite import DATA, FILE, CodeFile, Section, SuiteFiles, is_file_link
+from evalsweep.orchestrator.importers.promptfoo.tests import SuiteTest
+from evalsweep.orchestrator.importers.promptfoo.vendors import Hosted, HostedModel
+from evalsweep.orchestrator.importers.remarks import Place, Unsupported
+from evalsweep.orchestrator.workspace import adapters
+from evalsweep.providers.records import Json
+from evalsweep.providers.secrets.keys import REFERENCE
+
+_KEYS = ("id", "label", "config", "transform", "prompts", "env", "delay")
+_WORD = re.compile(r"""[^\s"']+|"([^"]*)"|'([^']*)'""")
+
+
+@dataclass
+class SuiteProvider:
+    """One provider, as its config has it."""
+
+    given: Section
+    id: str
+    kind: str  # echo, http, exec, code, or our name for a vendor
+
+    @property
+    def label(self) -> str:
+        return values.printed(self.given.get("label"))
+
+    @property
+    def takes(self) -> str:
+        """As `PromptWriter` knows it."""
+        return "text" if self.kind in ("echo", "http", "exec", "code") else self.kind
+
+
+def providers_in(suite: SuiteFiles, item: Any, place: Place) -> Iterator[SuiteProvider]:
+    if is_file_link(item) and item.endswith(DATA):
+        for path in suite.paths(item):
+            for inner, at in suite.items(Section(Place(suite.name_of(path)), {"": suite.data(path)}), ""):
+                if isinstance(inner, str):
+                    raise Unsupported("A provider in a file must be a mapping with an `id`.", at)
+                yield from providers_in(suite, inner, at)
+        return
+    given = item if isinstance(item, Section) else Section(place, {"id": item})
+    if "id" not in given and len(given) == 1 and isinstance(inner := next(iter(given.values())), dict | None):
+        (key,) = given
+        given = Section(place, {"label": (inner or {}).get("id")}) | given.section(key) | {"id": key}
+    if not isinstance(name := given.get("id"), str):
+        raise Unsupported("A provider must be a text, or a mapping with an `id`.")
+    suite.pass_over(given, _KEYS, "a provider")
+    if re.match(r"https?(:|$)", name) or (name.startswith("{{") and "body" in given.section("config")):
+        yield SuiteProvider(given, name, "http")
+        return
+    name = suite.filled(name).strip()
+    if name == "echo" or name.startswith("exec:"):
+        yield SuiteProvider(given, name, name[:4])
+    elif re.fullmatch(r"(file://|python:|[^:]*$|[^:]*\.py:).*", name) and re.search(
+        r"\.(py|[cm]?[jt]s)(:[\w.$]+)?$", name
+    ):
+        yield SuiteProvider(given, name, "code")
+    else:
+        yield SuiteProvider(given, name, Hosted.of(name).provider)
+
+
+@dataclass
+class Replies:
+    """Where promptfoo's output is not simply the reply's text, by the models' names."""
+
+    as_json: list[str] = field(default_factory=list)  # parsed, under a schema
+    as_tool_calls: list[str] = field(default_factory=list)
+    whole: bool = False  # an HTTP service's whole response
+    fields: bool = False  # a field of it, which may be data
+    returned: bool = False  # what code returns, which may be data; its text is already promptfoo's
+    transforms: list[str] = field(default_factory=list)  # the providers' own, as FILE:NAME
+
+
+class ModelWriter:
+    """Adds providers to the draft as models. `requests` makes those of the adapters."""
+
+    def __init__(
+        self, suite: SuiteFiles, draft: UseCaseDraft, code: CodeWriter, lifter: KeyLifter, requests: http.RequestWriter
+    ) -> None:
+        self.suite, self.remarks, self.draft, self.code = suite, suite.remarks, draft, code
+        self.lifter, self.requests, self.replies = lifter, requests, Replies()
+        self.has_costs = False  # an assertion reads the cost, which our own `echo` does not state
+        self._graders: dict[str, str] = {}
+
+    def add(self, provider: SuiteProvider, overrides: Section, limits: Json) -> str:
+        """`overrides` are the settings that every test or prompt gives."""
+        given, config = provider.given, provider.given.section("config")
+        if provider.takes != "text":
+            config |= overrides
+        elif overrides:
+            self.remarks.change(
+                overrides.place, "The model settings of tests and prompts reach only a vendor's provider."
+            )
+        if given.get("delay"):
+            self.remarks.change(given.at("delay"), "`delay` is left out, as the pace is learned. `rpm` sets a ceiling.")
+        step = given.get("transform") and transform_code(self.suite, given["transform"], given.at("transform"))
+        name, settings = self._model(provider, config)
+        parser = settings.pop("parser", None)
+        name = self.draft.add_model(name, settings | limits)
+        self._note_replies(provider, name, settings, config)
+        for wrapper, code in (("response", parser), ("transform", step)):
+            if code:
+                function = self.code.add("checks", name, wrapper, code.language, code, given.place, models=[name])
+                self.replies.transforms.append(function)
+        return name
+
+    def grader(self, item: Any, place: Place, role: str = "judge") -> str:
+        if (key := values.stringified([item, role])) not in self._graders:
+            provider = next(providers_in(self.suite, item, place), None)
+            if not provider or provider.given.get("transform"):
+                raise Unsupported("A grader must be one provider, with no `transform`.", place)
+            name, settings = self._model(provider, provider.given.section("config"), is_grader=True)
+            if settings.get("parser"):
+                raise Unsupported("A grader's `transformResponse` can only pick a field.", place)
+            self._graders[key] = self.draft.add_model(f"{role}-{name}", settings)
+        return self._graders[key]
+
+    def _model(self, provider: SuiteProvider, config: Section, is_grader: bool = False) -> tuple[str, Json]:
+        label, place = provider.label, provider.given.place
+        label = label if re.fullmatch(r"\w[\w./@+-]*", label) else slug(label)
+        if provider.kind == "echo":
+            if not (is_grader or self.has_costs or any(prompt.is_chat for prompt in self.requests.prompts)):
+                return label or "echo", {"provider": "echo"}
+            function = self.code.add("models", "model", "echo", "python", None, place)
+            return label or f"{self.draft.name}-echo", {"provider": "python", "function": function}
+        if provider.kind == "http":
+            return label or "http", self._adapter(label or "http", provider, config, is_grader)
+        if provider.takes == "text":
+            return self._own_code(label, provider, config)
+        env = self.suite.env | provider.given.section("env")
+        model = HostedModel(self.suite, self.lifter, Hosted.of(provider.id), config, env, place)
+        settings = model.settings()
+        return label or re.sub(r"[\s,]+", "-", model.model), settings
+
+    def _own_code(self, label: str, provider: SuiteProvider, config: Section) -> tuple[str, Json]:
+        place, settings = provider.given.place, dict[str, Any](concurrency=4)  # as promptfoo has it
+        if provider.given.get("env"):
+            self.remarks.change(
+                provider.given.at("env"), "A provider's `env` is not copied. Set its variables in .env."
+            )
+        if provider.kind == "exec":
+            words = [found[1] or found[2] or found[0] for found in _WORD.finditer(provider.id.removeprefix("exec:"))]
+            if not words:
+                raise Unsupported("It names no command.")
+            name, language = label or slug(re.sub(r".*/|\.\w+$", "", words[:2][-1])) or "command", "python"
+            self.code.reads_test = True
+            function = self.code.add("models", name, "command", language, None, place, words=words, id=provider.id)
+        else:
+            code = self.suite.code(FILE + re.sub(r"^(file://|python:)", "", provider.id))
+            assert code
+            name, language = label or slug(code.path.stem) or "app", code.language
+            options = {"id": provider.id} | (
+                {"label": provider.label} if language == "javascript" and provider.label else {}
+            )
+            function = self.code.add("models", name, "provider", language, code, place, **options)
+            if language == "python":
+                config, settings["python"] = self.suite.loaded(config), self._interpreter(config)
+        self.lifter.place = config.place
+        lifted = self.lifter.lift_data(name, "", self.lifter.with_references(config))
+        params = values.parsed(REFERENCE.sub(r"{{ env.\1 }}", values.stringified(lifted)))  # which the adapter fills in
+        return name, {"provider": language, "function": function, "params": params, **settings}
+
+    def _interpreter(self, config: Section) -> str | None:
+        given = self.suite.filled(
+            values.printed(config.get("pythonExecutable") or self.suite.env.get("PROMPTFOO_PYTHON"))
+        )
+        return self.code.from_workspace(given) if "/" in given else given or None
+
+    def _adapter(self, name: str, provider: SuiteProvider, config: Section, is_grader: bool) -> Json:
+        requests = self.requests
+        if is_grader:  # which is sent messages, and no test's variables
+            requests = http.RequestWriter(
+                self.suite, self.lifter, [SuiteTest("", config, [], [])], [SentPrompt([""], True)]
+            )
+        request = requests.request(name, provider.id, config)
+        if is_grader and requests.tests[0].extra:
+            raise Unsupported("A grader's request can only have `{{ prompt }}` as a whole value.")
+        parser = values.printed(config.get("transformResponse") or config.get("responseParser"))
+        selector = http.selector_for(parser) if parser else "@"
+        output: Any = "@"
+        if selector:
+            kind = f"output_type: type({selector})" + ", is_response: `true`" * bool(parser)
+            output = {"text": selector, "metadata": f"{{{kind}}}"}
+        adapter = {"pipeline": [{"request": request}], "output": output}
+        file = unused(slug(f"{self.draft.name}-{name}", 80), {path[9:-5] for path in self.draft.files})
+        try:
+            adapters.parse(text := as_yaml(adapter), "", self.suite.keys)
+        except EvalsError as error:
+            raise Unsupported(f"It makes no valid adapter: {error}") from None
+        self.draft.files[f"adapters/{file}.yaml"] = text
+        self.remarks.change(provider.given.place, "An HTTP error is retried or is an error. promptfoo scores its body.")
+        settings: Json = {"provider": "adapter", "adapter": file}
+        if parser.strip() == "text":
+            self.remarks.change(config.place, "If the response is JSON, its text is scored with other spacing.")
+        elif not selector:
+            what = (
+                "Results keep the whole response. "
+                "`transformResponse` runs when it is scored, with no status or headers."
+            )
+            self.remarks.change(config.place, what)
+            is_function = re.match(r"\(.*?\)\s*=>|function\s*\(.*?\)", parser.strip())
+            body = f"return ({parser.strip()}){'(json, text, context)' * bool(is_function)};"
+            settings["parser"] = self.suite.code(parser) or Inline(
+                "javascript", "json, text, context", body, config.place
+            )
+            if settings["parser"].language != "javascript":
+                raise Unsupported("`transformResponse` must be JavaScript.")
+        if not is_grader and selector:
+            self.replies.whole |= selector == "@"
+            self.replies.fields = True
+        return settings
+
+    def _note_replies(self, provider: SuiteProvider, name: str, settings: Json, config: Section) -> None:
+        params, place = settings.get("params", {}), provider.given.place
+        self.replies.returned |= provider.kind == "code"
+        if provider.takes == "text":
+            return
+        if '"json_schema"' in values.stringified([params.get("response_format"), params.get("text")]):
+            self.replies.as_json.append(name)
+        if params.get("tools"):
+            self.replies.as_tool_calls.append(name)
+            self.remarks.change(place, "Tool calls are scored in the form of OpenAI's chat API, without their ids.")
+        may_reason = "thinking" in params or provider.kind not in ("openai", "anthropic", "azure", "gemini", "vertex")
+        if config.get("showThinking") is not False and (may_reason or settings["provider"] == "openai-compatible"):
+            self.remarks.change(
+                place, "If the model reasons, only its answer is scored. promptfoo scores both together."
+            )
+
+
+def transform_code(suite: SuiteFiles, given: Any, place: Place) -> CodeFile | Inline:
+    """A transform of one line is an expression."""
+    if not isinstance(given, str):
+        raise Unsupported("A transform must be JavaScript, or name a file.", place)
+    if is_file_link(given) and not suite.code(given):
+        raise Unsupported("A transform's file must be Python or JavaScript.", place)
+    body = given.rstrip() if "\n" in given else f"return {given}"
+    return suite.code(given) or Inline("javascript", "output, context", body, place)
+
+
+def chosen_by(references: Any, names: Sequence[str]) -> bool:
+    """Whether a test's or a provider's list of prompts or providers takes the one that has these names."""
+    listed = references if isinstance(references, list) else [references]
+    patterns = (
+        re.escape(str(one).removesuffix("*")) + (".*" if str(one).endswith("*") else "(:.*)?") for one in listed
+    )
+    return references is None or any(re.fullmatch(pattern, name, re.DOTALL) for pattern in patterns for name in names)

@@ -1,0 +1,256 @@
+"""A suite's tests as promptfoo runs them: from all their files, with the defaults merged and the lists expanded."""
+
+import base64
+import itertools
+import math
+import mimetypes
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from evalsweep.orchestrator.errors import EvalsError
+from evalsweep.orchestrator.importers.draft import slug
+from evalsweep.orchestrator.importers.promptfoo import tables, values
+from evalsweep.orchestrator.importers.promptfoo.suite import DATA, FILE, CodeFile, Section, SuiteFiles, is_file_link
+from evalsweep.orchestrator.importers.remarks import Place, Unsupported
+from evalsweep.orchestrator.templates import fold
+from evalsweep.orchestrator.workspace.columns import RESERVED
+from evalsweep.providers.records import Json
+
+MOST_TESTS = 100_000
+OURS = "promptfoo_"  # starts the name of each column that is no variable of the suite's
+_KEYS = ("description", "vars", "assert", "options", "metadata", "threshold", "prompts", "providers")
+_REFUSED = {
+    "provider": "A test with a provider of its own can't be brought over. Put it in a suite of its own.",
+    "providerOutput": "`providerOutput` can't be brought over. `evals rescore --column` scores recorded outputs.",
+    "assertScoringFunction": "`assertScoringFunction` can't be brought over. Use weights and a threshold.",
+    "storeOutputAs": "`storeOutputAs` can't be brought over, since cases are independent. Use a NAME@turns column.",
+    "transformVars": "`transformVars` can't be brought over. Write the variables out, or load them with `sources`.",
+}
+_REFERENCE = re.compile(r"\{\{\s*(\w+)\s*\}\}", re.ASCII)
+
+
+def column_of(variable: str) -> str:
+    """A variable keeps its name, unless that is reserved here."""
+    return f"var_{variable}" if fold(variable) in RESERVED else variable
+
+
+def mark(column: str) -> str:
+    """Stands in a text for a column that is filled in when the case is run."""
+    return f"\ue000{column}\ue001"
+
+
+MARK = re.compile(mark("(.*?)"))
+
+
+@dataclass
+class SuiteTest:
+    """One test, with one value for each variable. It becomes one case."""
+
+    id: str
+    given: Section  # with the default test's keys, apart from `assert`
+    defaults: list[Section]  # the default assertions that apply to it
+    own: list[Section]
+    vars: Json = field(default_factory=dict)
+    files: dict[str, Path] = field(default_factory=dict)  # of the variables that were read from one
+    computed: dict[str, CodeFile] = field(default_factory=dict)  # the variables that a function gives
+    extra: Json = field(default_factory=dict)  # further columns, which the import works out
+    prompt: str = ""  # its own template, where tests choose their prompts
+    tags: list[str] = field(default_factory=list)
+
+    @property
+    def options(self) -> Section:
+        return self.given.section("options")
+
+    def columns(self) -> Json:
+        return {column_of(name): value for name, value in self.vars.items()} | self.extra
+
+
+class TestReader:
+    """Reads all the tests of a suite."""
+
+    def __init__(self, suite: SuiteFiles) -> None:
+        self.suite, self.remarks = suite, suite.remarks
+        self.default = Section(suite.config.at("defaultTest"))
+        self._ids: dict[str, int] = {}
+        self._count = 0
+        self._texts: dict[Path, str] = {}
+
+    def tests(self) -> list[SuiteTest]:
+        config, found = self.suite.config, list[SuiteTest]()
+        with self.remarks.part(self.default.place):
+            if (default := config.get("defaultTest")) is not None:
+                self.default = self._test(self.suite.loaded(default) if is_file_link(default) else default, None)
+        for refused in self._refused(self.default):
+            self.remarks.leave_out(*refused)
+        defaults = self._assertions(self.default)
+        has_tests = config.get("tests") or config.get("scenarios")
+        listed = itertools.chain(self._listed(config), self._of_scenarios()) if has_tests else [Section(config.place)]
+        for number, test in enumerate(listed, 1):
+            with self.remarks.part(test.place):
+                found += list(self._expanded(test, f"test-{number}", defaults))
+        return found
+
+    def _listed(self, owner: Section, key: str = "tests") -> Iterator[Section]:
+        for item, place in self.suite.items(owner, key):
+            with self.remarks.part(place):
+                link = item.get("path") if isinstance(item, dict) else item
+                yield from self._in_files(link) if isinstance(link, str) else [self._test(item, None)]
+
+    def _in_files(self, link: str) -> Iterator[Section]:
+        if "://" in link.removeprefix(FILE):
+            raise Unsupported("Tests at an address are not fetched. Download them as a CSV file.")
+        if self.suite.code(FILE + link.removeprefix(FILE)):
+            raise Unsupported("Tests that code generates can't be read without running it. Save them as JSON.")
+        for path in self.suite.paths(link):
+            if path.suffix == ".csv":
+                for row, place in tables.rows_of(self.suite, path):
+                    with self.remarks.part(place):
+                        yield tables.test_in(row, place)
+                continue
+            if path.suffix not in (*DATA, ".jsonl"):
+                raise Unsupported(f"Tests in {path.name} can't be read. Save them as CSV, YAML or JSON.")
+            whole = Section(Place(self.suite.name_of(path)), {"": self.suite.with_refs(self.suite.data(path))})
+            for test, place in self.suite.items(whole, ""):
+                with self.remarks.part(place):
+                    yield self._test(self.suite.loaded(test), path.parent)
+
+    def _test(self, test: Any, folder: Path | None) -> Section:
+        """With the variables of any files that its `vars` names."""
+        if not isinstance(test, Section):
+            raise Unsupported("A test must be a mapping, with `vars` and `assert`.")
+        if test and not test.keys() & {*_KEYS, *_REFUSED}:
+            raise Unsupported(f"It has none of a test's keys, such as `vars` and `assert`, but `{next(iter(test))}`.")
+        self.suite.pass_over(test, (*_KEYS, *_REFUSED), "a test")
+        if not isinstance(links := test.get("vars"), str | list):
+            return test
+        variables = Section(test.at("vars"))
+        for link in [links] if isinstance(links, str) else links:
+            if not isinstance(link, str):
+                raise Unsupported("`vars` must be a mapping, or name files.", test.at("vars"))
+            for path in self.suite.paths(link, folder):
+                variables.update(
+                    Section(variables.place, {"vars": self.suite.loaded(self.suite.data(path))}).section("vars")
+                )
+        return test | {"vars": variables}
+
+    def _of_scenarios(self) -> Iterator[Section]:
+        for given, place in self.suite.items(self.suite.config, "scenarios"):
+            with self.remarks.part(place):
+                loaded = self.suite.loaded(given) if is_file_link(given) else given
+                for scenario in loaded if isinstance(loaded, list) else [loaded]:
+                    if not isinstance(scenario, Section):
+                        raise Unsupported("A scenario must be a mapping, with `config` and `tests`.")
+                    self.suite.pass_over(scenario, ("description", "config", "tests"), "a scenario")
+                    tests = list(self._listed(scenario)) if "tests" in scenario else [Section(scenario.place)]
+                    for shared, test in itertools.product(self._listed(scenario, "config"), tests):
+                        both = [*self._assertions(shared), *self._assertions(test)]
+                        yield _merged(shared, test) | {"assert": both}
+
+    def _assertions(self, test: Section) -> list[Section]:
+        found = []
+        for item, place in self.suite.items(test, "assert"):
+            found.append(item if isinstance(item, Section) else Section(place))  # refused later, for having no type
+        return found
+
+    @staticmethod
+    def _refused(test: Section) -> Iterator[tuple[Place, str]]:
+        for key, reason in _REFUSED.items():
+            section = test.section("options") if key in ("storeOutputAs", "transformVars") else test
+            if section.get(key) is not None:
+                yield section.at(key), reason
+
+    def _count_more(self, count: int) -> None:
+        self._count += count
+        if self._count > MOST_TESTS:
+            raise TooManyTests
+
+    def _expanded(self, test: Section, fallback: str, defaults: list[Section]) -> Iterator[SuiteTest]:
+        for place, reason in self._refused(test):
+            raise Unsupported(reason, place)
+        given = _merged(self.default, test)
+        options, variables = given.section("options"), given.section("vars")
+        for key in ("prefix", "suffix"):  # a blank one of the test's leaves the default
+            options[key] = values.printed(options.get(key) or self.default.section("options").get(key))
+        choices = [self._choices(value, options) for value in variables.values()]
+        self._count_more(math.prod(map(len, choices)))
+        stem = slug(values.printed(test.get("description"))) or fallback
+        for chosen in itertools.product(*choices):
+            applying = [] if options.get("disableDefaultAsserts") else defaults
+            one = SuiteTest(self._id(stem), given, applying, self._assertions(test))
+            for name, value in zip(variables, chosen, strict=True):
+                self._set(one, name, value)
+            _resolve(one.vars)
+            yield one
+
+    def _id(self, stem: str) -> str:
+        name = stem
+        while name in self._ids:
+            self._ids[stem] += 1
+            name = f"{stem}-{self._ids[stem]}"
+        self._ids[name] = 1
+        return name
+
+    def _choices(self, value: Any, options: Section) -> list[Any]:
+        if options.get("disableVarExpansion"):
+            return [value]
+        if is_file_link(value):
+            return [FILE + str(path) for path in self.suite.paths(value)]
+        return value if isinstance(value, list) and value and isinstance(value[0], str) else [value]
+
+    def _set(self, test: SuiteTest, name: str, value: Any) -> None:
+        if "@" in name or name != name.strip() or not name or name.startswith(OURS):
+            raise Unsupported(f"A variable can't be named '{name}' here. Rename it.")
+        if code := self.suite.code(value):
+            test.computed[name], value = code, mark(column_of(name))
+        elif is_file_link(value):
+            test.files[name] = path = self.suite.path(value)
+            value = self._texts[path] = self._texts.get(path) or self._file(path)
+        elif isinstance(value, str) and value.startswith("package:"):
+            raise Unsupported(f"The variable '{name}' comes from a package, which can't be brought over.")
+        elif isinstance(value, str) and "env" in value:
+            value = re.sub(r"\{\{\s*env\b.*?\}\}", lambda found: self.suite.filled(found[0]), value)
+        test.vars[name] = value.removesuffix("\n") if isinstance(value, str) else value
+
+    def _file(self, path: Path) -> str:
+        kind = mimetypes.guess_type(path.name)[0] or ("image/webp" if path.suffix == ".webp" else "")
+        if path.suffix in (".yaml", ".yml"):
+            return values.stringified(self.suite.data(path))
+        if kind == "application/pdf":
+            raise Unsupported(f"The text of {path.name} can't be taken out. Save it as a .txt file.")
+        if kind.startswith(("image/", "audio/", "video/")):
+            data = base64.b64encode(self.suite.content(path)).decode()
+            return f"data:{kind};base64,{data}" if kind.startswith("image/") else data
+        return self.suite.text(path).strip(values.SPACE)
+
+
+class TooManyTests(Exception):
+    """It ends the import, even a partial one."""
+
+
+def read_tests(suite: SuiteFiles) -> list[SuiteTest]:
+    try:
+        return TestReader(suite).tests()
+    except TooManyTests:
+        message = f"With its lists and scenarios expanded, the suite has over {MOST_TESTS:,} tests."
+        raise EvalsError(
+            "limit_exceeded", message, "Split it into several suites.", path=suite.config.place.file
+        ) from None
+
+
+def _merged(base: Section, test: Section) -> Section:
+    """Variables, options and metadata merge by name. Of any other key, the test's is taken."""
+    own = Section(test.place, test)
+    for key in [key for key, value in own.items() if value is None]:
+        del own[key]
+    return base | own | {key: base.section(key) | own.section(key) for key in ("vars", "options", "metadata")}
+
+
+def _resolve(variables: Json) -> None:
+    """A variable may hold `{{ another }}`. promptfoo fills in the first of them, five times over."""
+    for _ in range(5):
+        for name, value in variables.items():
+            if isinstance(value, str) and (found := _REFERENCE.search(value)) and found[1] in variables:
+                variables[name] = value.replace(found[0], values.to_text(variables[found[1]]), 1)
