@@ -61,6 +61,12 @@ BY_TOPIC = {
         _scorer("Compare LaTeX by value", "--type math", "formula equation fraction symbolic boxed"),
         _scorer("Accept a near match", "--type similarity", "semantic fuzzy rouge embedding cosine f1 close"),
     ),
+    "Data": (
+        Intent(
+            "Read files in place: `sources`", "--schema config", "headerless nested gzip parquet join", "describe", ""
+        ),
+        Intent("Few-shot `examples`, or `shuffle`", "--schema config", "shot fewshot shuffle choices", "describe", ""),
+    ),
     "Agents and conversations": (
         Intent(
             "Set `tools`, `max_steps` or a simulated `user`",
