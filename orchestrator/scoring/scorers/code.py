@@ -4,7 +4,7 @@ import json
 import math
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
@@ -194,14 +194,21 @@ def verdict_of(value: Any, name: str) -> Verdict:
         value = {"scores": {key: one for key, one in value.items() if key != "reason"}, "reason": value.get("reason")}
     if not (isinstance(scores := value.get("scores"), dict) and scores):
         return _one_verdict(value, name)
-    if len(scores) > MOST_NAMED or not all(0 < len(key.strip()) <= LONGEST_NAME for key in scores):
-        raise ScorerError(f"{name} may return up to {MOST_NAMED} scores, with names of 1 to {LONGEST_NAME} characters")
-    named = {key: _one_verdict(one, f"{name}, for '{key}',") for key, one in scores.items()}
-    if "score" in value:
-        return replace(_one_verdict(value, name), named=named)
+    if value.keys() & {"score", "pass"}:
+        verdict = _one_verdict(value, name)
+        with suppress(ScorerError):  # beside a verdict, `scores` may be the user's own notes, on any scale
+            return replace(verdict, named=_named(scores, name))
+        return verdict
+    named = _named(scores, name)
     mean = math.fsum(one.score for one in named.values()) / len(named)
     reason = value.get("reason") or ", ".join(f"{key} {one.score:g}" for key, one in named.items())
     return replace(_one_verdict(value | {"score": mean, "reason": reason}, name), named=named, is_mean=True)
+
+
+def _named(scores: dict[str, Any], name: str) -> dict[str, Verdict]:
+    if len(scores) > MOST_NAMED or not all(0 < len(key.strip()) <= LONGEST_NAME for key in scores):
+        raise ScorerError(f"{name} may return up to {MOST_NAMED} scores, with names of 1 to {LONGEST_NAME} characters")
+    return {key: _one_verdict(one, f"{name}, for '{key}',") for key, one in scores.items()}
 
 
 def _one_verdict(value: Any, name: str) -> Verdict:

@@ -124,6 +124,8 @@ def test_code_may_return_several_named_scores(evals):
         '{"score": 0.9, "scores": {"recall": 0, "python": 1}}',
         '{"precision": 1, "recall": 7}',
         '{"reason": "none"}',
+        '{"score": 0.9, "scores": {"tone": 7}}',
+        '{"pass": true, "scores": {"tone": 0.2}}',
     ]
     results = graded(evals, {"type": "python", "function": "checks.py:given"}, [(one, None) for one in outputs])
     assert [(one["status"], one["score"]) for one in results] == [
@@ -132,6 +134,8 @@ def test_code_may_return_several_named_scores(evals):
         ("pass", 0.9),
         ("error", None),
         ("error", None),
+        ("pass", 0.9),
+        ("pass", 1),
     ]
     assert names(results[2]) == ["python", "recall", "python.python"]
     assert "for 'recall'" in results[3]["error"]["message"]
