@@ -18,7 +18,8 @@ from evalsweep.orchestrator.workspace.formats.parsing import parse_yaml, reading
 from evalsweep.orchestrator.workspace.root import DEVICE_NAME, SETTINGS_FILE, Workspace, check_unlike, checked_name
 from evalsweep.providers.records import Json, ModelSpec
 
-ONE_LINE = 110  # characters of JSON, up to which a scorer or a list is written on one line
+ONE_LINE = 165  # characters of JSON, up to which a scorer or a list is written on one line
+_REPLACED = ("cases", "prompts")  # what else is in them would join the run. Baselines and labels stay
 MOST_YAML_CASES = 2000  # more are written as JSON lines, which are read many times faster
 
 
@@ -60,7 +61,7 @@ _Readable.add_representer(list, _Readable.represent_items)
 
 
 def _is_short(value: Any) -> bool:
-    return len(text := json.dumps(value, ensure_ascii=False)) <= ONE_LINE * 1.5 and "\\n" not in text
+    return len(text := json.dumps(value, ensure_ascii=False)) <= ONE_LINE and "\\n" not in text
 
 
 def as_yaml(value: Any) -> str:
@@ -113,8 +114,8 @@ class UseCaseDraft:
         with workspace.editing():
             check_unlike("use case", self.name, workspace.use_cases())
             contents = {name: text.encode() if isinstance(text, str) else text for name, text in self.files.items()}
-            present = {workspace.name_of(path) for path in (root / self.folder).rglob("*") if path.is_file()}
-            present = {name for name in present if "/__pycache__/" not in name}
+            found = (path for part in _REPLACED for path in (root / self.folder / part).glob("*") if path.is_file())
+            present = set(map(workspace.name_of, found))
             present |= {name for name in contents if (root / name).exists()}
             differing = sorted(name for name in present if contents.get(name) != (root / name).read_bytes())
             if differing and not self.force:

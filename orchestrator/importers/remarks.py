@@ -30,17 +30,17 @@ class Unsupported(Exception):
 
 @dataclass
 class Remarks:
-    """Each remark is kept once, with all the places that it is about."""
+    """Each change is kept once, with all the places that it is about. Both are in the order of their finding."""
 
     changes: dict[str, dict[Place, None]] = field(default_factory=dict)
-    left_out: dict[str, dict[Place, None]] = field(default_factory=dict)
+    left_out: dict[tuple[Place, str], None] = field(default_factory=dict)
     secrets: set[str] = field(default_factory=set)  # the keys that are typed into the suite
 
     def change(self, place: Place | None, what: str) -> None:
         self.changes.setdefault(what, {}).update({place: None} if place else {})
 
     def leave_out(self, place: Place, reason: str) -> None:
-        self.left_out.setdefault(reason, {})[place] = None
+        self.left_out[place, reason] = None
 
     @contextmanager
     def part(self, place: Place) -> Iterator[None]:
@@ -56,12 +56,17 @@ class Remarks:
         if len(secret) >= SHORTEST_SECRET:
             self.secrets.add(secret)
 
-    def lines(self, remarks: dict[str, dict[Place, None]]) -> list[str]:
+    def change_lines(self) -> list[str]:
         found = []
-        for what, places in remarks.items():
+        for what, places in self.changes.items():
             first, *others = list(map(str, places)) or [""]
-            line = f"{first}{f' and {len(others):,} more' * bool(others)}: {what}" if first else what
-            for secret in self.secrets:
-                line = line.replace(secret, MASK)
-            found.append(redacted(line))
-        return found
+            found.append(f"{first}{f' and {len(others):,} more' * bool(others)}: {what}" if first else what)
+        return list(map(self._masked, found))
+
+    def left_out_lines(self) -> list[str]:
+        return [self._masked(f"{place}: {reason}") for place, reason in self.left_out]
+
+    def _masked(self, line: str) -> str:
+        for secret in self.secrets:
+            line = line.replace(secret, MASK)
+        return redacted(line)

@@ -61,6 +61,8 @@ def respelled(pattern: str) -> str:
     """For text that is `in_units`. Raises ValueError for what JavaScript would refuse, such as `(?i)` or `a++`."""
     pieces, can_repeat = list(_PIECE.finditer(in_units(pattern))), False
     groups = [piece[0] for piece in pieces if piece["group"] and piece[0][-1] in "(>"]
+    if "|" not in pattern and any(group != "(" and groups.count(group) > 1 for group in groups):
+        raise ValueError(f"Bad regular expression {pattern[:200]!r}: two groups have the same name")
     spelled = ["(?V1-f)"]  # for sets within sets
     for piece in pieces:
         text = piece[0]

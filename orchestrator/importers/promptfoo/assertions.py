@@ -20,7 +20,7 @@ from evalsweep.orchestrator.scoring import registry
 from evalsweep.providers.records import Json
 
 LANGUAGES = ("javascript", "python")
-_KEYS: tuple[str, ...] = (
+_KEYS = (
     "type",
     "value",
     "threshold",
@@ -30,8 +30,9 @@ _KEYS: tuple[str, ...] = (
     "contextTransform",
     "provider",
     "rubricPrompt",
+    "config",
+    "assert",
 )
-_KEYS += ("config", "assert")
 _COMMON = {
     "output",
     "context",

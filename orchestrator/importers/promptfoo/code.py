@@ -16,7 +16,8 @@ from urllib.parse import quote
 
 from evalsweep.orchestrator.importers.draft import UseCaseDraft, slug, unused
 from evalsweep.orchestrator.importers.promptfoo.suite import CodeFile, SuiteFiles
-from evalsweep.orchestrator.importers.remarks import Place
+from evalsweep.orchestrator.importers.remarks import Place, Unsupported
+from evalsweep.providers.secrets.credentials import is_vendor_key
 
 ENDINGS = {"python": ".py", "javascript": ".cjs"}  # CommonJS is not strict, and nor is promptfoo's inline code
 _ABOUT = {
@@ -124,6 +125,8 @@ class CodeWriter:
 
     def look_at(self, code: Inline | CodeFile | str, place: Place) -> None:
         text = code if isinstance(code, str) else code.body if isinstance(code, Inline) else self.suite.text(code.path)
+        if not isinstance(code, CodeFile) and any(map(is_vendor_key, re.findall(r"[\w-]{32,}", text))):
+            raise Unsupported("Its code holds a key, and no key is copied. Read it from the environment.", place)
         self.reads_test |= bool(_READS_TEST.search(text))
         if found := _NOT_GIVEN.search(text):
             self.remarks.change(place, f"Its code reads `{found[1]}`, which its context does not have here.")

@@ -27,7 +27,7 @@ from evalsweep.providers.records import Json
 from evalsweep.providers.secrets.keys import Keys
 
 MOST_LISTED = 100  # of `changes`, and of `left_out`
-_KEYS: tuple[str, ...] = (
+_KEYS = (
     "description",
     "prompts",
     "providers",
@@ -37,9 +37,13 @@ _KEYS: tuple[str, ...] = (
     "scenarios",
     "env",
     "evaluateOptions",
+    "commandLineOptions",
+    "extensions",
+    "$schema",
+    "assertionTemplates",
+    "definitions",
 )
-_KEYS += ("commandLineOptions", "extensions", "$schema", "assertionTemplates", "definitions")
-_OPTIONS: tuple[str, ...] = (
+_OPTIONS = (
     "provider",
     "transform",
     "postprocess",
@@ -47,8 +51,10 @@ _OPTIONS: tuple[str, ...] = (
     "suffix",
     "rubricPrompt",
     "disableVarExpansion",
+    "disableDefaultAsserts",
+    "transformVars",
+    "storeOutputAs",
 )
-_OPTIONS += ("disableDefaultAsserts", "transformVars", "storeOutputAs")
 _ADVICE = {
     "outputPath": "`evals report` writes a run as a file",
     "derivedMetrics": "`metrics` has those that can be computed",
@@ -69,7 +75,7 @@ class ImportedSuite(Struct):
     changes: list[str]  # each thing that will behave differently, with its place
     left_out: list[str]
     files: list[str]
-    next: str  # the command that runs it as promptfoo would
+    next: str  # the command that runs it, and fails, as promptfoo would
 
 
 def import_suite(workspace: Workspace, file: str, name: str | None, partial: bool, force: bool) -> ImportedSuite:
@@ -88,13 +94,7 @@ def import_suite(workspace: Workspace, file: str, name: str | None, partial: boo
         answer = found.translate()
     except Unsupported as error:
         place = error.place or Place(str(path))
-        raise EvalsError(
-            "invalid_config",
-            str(error),
-            "Correct the suite.",
-            path=place.file,
-            line=place.line,
-        ) from None
+        raise EvalsError("invalid_config", str(error), "Correct the suite.").at(place.file, place.line) from None
     is_empty = not (answer.cases and answer.prompts)
     if answer.left_out and (is_empty or not partial):
         raise _refusal(suite.remarks, answer, can_be_partial=not is_empty)
@@ -116,8 +116,8 @@ def _refuse_red_team(config: Section) -> None:
 
 
 def _refusal(remarks: Remarks, answer: ImportedSuite, can_be_partial: bool) -> EvalsError:
-    first, others = next(iter(next(iter(remarks.left_out.values())))), len(remarks.left_out) - 1
-    message = answer.left_out[0] + f" {others} more can't be brought over; see `left_out`." * bool(others)
+    (first, _), *others = remarks.left_out
+    message = answer.left_out[0] + f" {len(others):,} more can't be brought over; see `left_out`." * bool(others)
     advice = "Nothing was written. Change the suite" + ", or add --partial to import the rest" * can_be_partial
     return EvalsError(
         "unsupported", message, f"{advice}.", path=first.file, line=first.line, data={"left_out": answer.left_out}
@@ -145,10 +145,8 @@ class SuiteImport:
         if not all(chosen_by(test.given.get("prompts"), one.labels) for test in tests for one in prompts):
             tests = self._with_own_prompts(tests, prompts)
             prompts = [SuitePrompt(self.config.at("prompts"), "chosen", [], Section(self.config.place))]
-        writer, sent = (
-            PromptWriter(self.suite, self.draft, tests, {one.takes for one in providers}),
-            dict[str, SentPrompt](),
-        )
+        writer = PromptWriter(self.suite, self.draft, tests, {one.takes for one in providers})
+        sent: dict[str, SentPrompt] = {}
         for prompt in prompts if tests else ():
             with self.remarks.part(prompt.place):
                 sent[prompt.version] = writer.write(prompt)
@@ -166,9 +164,10 @@ class SuiteImport:
         self.draft.add("config.yaml", as_yaml({key: value for key, value in settings.items() if value}))
         self.code.write()
         command = f"evals run --use-case {shlex.quote(self.draft.name)}" + " --all-prompts" * (len(sent) > 1)
+        command += " --at-least pass_rate=1"
         if len(sent) > 1:
             self.remarks.change(self.config.at("prompts"), "A run takes one prompt, unless it has --all-prompts.")
-        changes, left_out = (_bounded(self.remarks.lines(one)) for one in (self.remarks.changes, self.remarks.left_out))
+        changes, left_out = _bounded(self.remarks.change_lines()), _bounded(self.remarks.left_out_lines())
         files = ["evals.yaml", *sorted(self.draft.files)]
         return ImportedSuite(
             self.draft.name, len(tests), list(sent), names, changes, left_out, _bounded(files), command
@@ -277,10 +276,8 @@ class SuiteImport:
     ) -> Json:
         """Writes the cases, and returns what config.yaml says of them."""
         each = [layout.checked(test, writer) for test in tests]
-        scorers, rows = (
-            layout.ScorerLayout(each),
-            layout.RowWriter(self.suite, self.draft, prompts.images, self.code.reads_test),
-        )
+        scorers = layout.ScorerLayout(each)
+        rows = layout.RowWriter(self.suite, self.draft, prompts.images, self.code.reads_test)
         cases = [rows.row(test, scorers.of(one), one.is_partial) for test, one in zip(tests, each, strict=True)]
         settings: Json = {"transforms": writer.transforms}
         if prompts.functions or any(test.computed for test in tests):

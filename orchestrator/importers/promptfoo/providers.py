@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any
 
 from evalsweep.orchestrator.errors import EvalsError
@@ -17,6 +18,7 @@ from evalsweep.orchestrator.importers.promptfoo.vendors import Hosted, HostedMod
 from evalsweep.orchestrator.importers.remarks import Place, Unsupported
 from evalsweep.orchestrator.workspace import adapters
 from evalsweep.providers.records import Json
+from evalsweep.providers.secrets.credentials import is_credential
 from evalsweep.providers.secrets.keys import REFERENCE
 
 _KEYS = ("id", "label", "config", "transform", "prompts", "env", "delay")
@@ -151,6 +153,8 @@ class ModelWriter:
             )
         if provider.kind == "exec":
             words = [found[1] or found[2] or found[0] for found in _WORD.finditer(provider.id.removeprefix("exec:"))]
+            if any(is_credential(flag, word) for flag, word in pairwise(re.split(r"[\s=]+", provider.id))):
+                raise Unsupported("Its command holds a key, and no key is copied. Read it from the environment.")
             if not words:
                 raise Unsupported("It names no command.")
             name, language = label or slug(re.sub(r".*/|\.\w+$", "", words[:2][-1])) or "command", "python"

@@ -18,6 +18,7 @@ from evalsweep.orchestrator.importers.remarks import Place, Unsupported
 from evalsweep.orchestrator.templates import fold
 from evalsweep.orchestrator.workspace.columns import RESERVED
 from evalsweep.providers.records import Json
+from evalsweep.providers.secrets.credentials import SECRET_NAME, is_credential
 
 MOST_TESTS = 100_000
 OURS = "promptfoo_"  # starts the name of each column that is no variable of the suite's
@@ -203,6 +204,8 @@ class TestReader:
     def _set(self, test: SuiteTest, name: str, value: Any) -> None:
         if "@" in name or name != name.strip() or not name or name.startswith(OURS):
             raise Unsupported(f"A variable can't be named '{name}' here. Rename it.")
+        if isinstance(value, str) and SECRET_NAME.search(name) and len(value) >= 20 and is_credential("key", value):
+            raise Unsupported(f"The variable '{name}' holds a key, and no key is copied. Read it from the environment.")
         if code := self.suite.code(value):
             test.computed[name], value = code, mark(column_of(name))
         elif is_file_link(value):

@@ -26,17 +26,21 @@ _NO_MODEL = re.compile(
     r"|codex-(sdk|app-server|desktop)|claude-(agent-sdk|code)|chatkit|foundry-agent|kb|knowledge-base)(:|$)"
 )
 _CONNECTION = ("apiKey", "apiKeyEnvar", "apiKeyRequired", "apiBaseUrl", "apiHost", "headers", "showThinking", "model")
-_CHAT: tuple[str, ...] = (
-    "temperature",
-    "max_tokens",
-    "max_completion_tokens",
-    "top_p",
-    "presence_penalty",
-    "frequency_penalty",
+_NUMBERS = ("temperature", "max_tokens", "max_completion_tokens", "top_p", "presence_penalty", "frequency_penalty")
+_CHAT = (
+    *_NUMBERS,
     "seed",
+    "stop",
+    "response_format",
+    "tools",
+    "tool_choice",
+    "reasoning_effort",
+    "verbosity",
+    "service_tier",
+    "user",
+    "metadata",
+    "store",
 )
-_CHAT += ("stop", "response_format", "tools", "tool_choice", "reasoning_effort", "verbosity", "service_tier", "user")
-_CHAT += ("metadata", "store")
 _RESPONSES = ("temperature", "max_output_tokens", "top_p", "instructions", "reasoning", "tools", "tool_choice")
 _MESSAGES = (
     "temperature",
@@ -49,7 +53,7 @@ _MESSAGES = (
     "tool_choice",
     "metadata",
 )
-_GEMINI: tuple[str, ...] = (
+_GEMINI = (
     "temperature",
     "topP",
     "topK",
@@ -57,8 +61,10 @@ _GEMINI: tuple[str, ...] = (
     "maxOutputTokens",
     "generationConfig",
     "safetySettings",
+    "systemInstruction",
+    "tools",
+    "toolConfig",
 )
-_GEMINI += ("systemInstruction", "tools", "toolConfig")
 _OLLAMA = ("temperature", "top_p", "seed", "stop", "presence_penalty", "frequency_penalty", "num_predict", "tools")
 MODEL_SETTINGS = {*_CHAT, *_RESPONSES, *_MESSAGES, *_GEMINI, *_OLLAMA, "passthrough"}
 _REASONS = re.compile(r"(^|/|ft:)(o[134]|gpt-[5-9])")
@@ -200,7 +206,7 @@ class HostedModel:
                 found[key], dict
             ):
                 raise Unsupported(f"`{key}` must be a mapping.", self.config.at(key))
-            if key in _CHAT[:7] and isinstance(found[key], str):
+            if key in _NUMBERS and isinstance(found[key], str):
                 raise Unsupported(f"`{key}` must be a number.", self.config.at(key))
         return dict(self.lifter.lift_data(self.hosted.vendor, "", found))
 

@@ -73,9 +73,10 @@ def test_importing_again_keeps_edits_unless_forced_and_keeps_other_models(evals)
     assert evals(IMPORT).data["models"] == evals(IMPORT).data["models"] == ["u-gpt-4o"]
     assert read(evals, "evals.yaml").startswith("# mine\nmodels:\n  gpt-4o: {provider: mock}\n")
     extra = evals.write("use-cases/u/cases/more.csv", "q\nb\n")
+    notes = evals.write("use-cases/u/notes.md", "mine")
     evals.fails(IMPORT, code="already_exists")
     evals(IMPORT, "--force")
-    assert not extra.exists()
+    assert (extra.exists(), notes.exists()) == (False, True)
 
 
 def test_what_cannot_be_brought_over_is_refused_with_its_place_or_left_out(evals):
@@ -121,6 +122,9 @@ tests:
         ({"tests": [{"assert": [{"type": "similar", "value": "a", "provider": "transformers:x"}]}]}, "transformers"),
         ({"tests": [{"options": {"temperature": 1}}, {"vars": {}}]}, "temperature"),
         ({"providers": ["echo", "openai:m"], "tests": [{"providers": ["echo"]}]}, "only some"),
+        ({"tests": [{"vars": {"api_key": KEY}}]}, "holds a key"),
+        ({"providers": [f"exec: app --token {KEY}"]}, "holds a key"),
+        ({"tests": [{"assert": [{"type": "python", "value": f"ask('{KEY * 2}')"}]}]}, "holds a key"),
         ({"env": {"APP_KEY": KEY}, "tests": [{"vars": {"q": KEY}}]}, "key"),
     ],
 )
@@ -136,6 +140,7 @@ def test_tests_that_choose_their_prompts_are_run_with_those_alone(evals):
     test = {"vars": {"q": "a"}, "assert": [CONTAINS]}
     suite(evals, prompts=prompts, tests=[test | {"prompts": ["plain"]}, test])
     evals(IMPORT)
+    evals.fails(evals(IMPORT).data["next"].removeprefix("evals "), code="gate_failed", status=3)
     assert statuses(evals) == {"test-1.plain": "pass", "test-2.plain": "pass", "test-2.loud": "fail"}
 
 
