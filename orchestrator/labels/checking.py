@@ -1,7 +1,7 @@
 """Checks a run's judge against the labels of its outputs."""
 
 from collections import defaultdict
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import combinations
 
 from msgspec.structs import asdict
@@ -40,7 +40,8 @@ class Checker:
         return f"case {position}" if self.outputs.repeat > 1 else None
 
     def _rated(self, verdicts: bytes, trials: list[int]) -> list[Rated]:
-        return [Rated(self.truths[trial], verdicts[trial] == PASSED, self._cluster(trial)) for trial in trials]
+        shared = lru_cache(Rated)  # or 100,000 labels would take a record each
+        return [shared(self.truths[trial], verdicts[trial] == PASSED, self._cluster(trial)) for trial in trials]
 
     def check(self, width: float | None = None, against: str | None = None, brief: bool = False) -> JudgeCheck:
         """`against` is the run whose judge this one is compared with; by default the one that it rescores.

@@ -34,12 +34,12 @@ from evalsweep.orchestrator.workspace.root import Workspace
 MANY_SKIPPED = 0.1  # of those drawn
 
 
-def deciding(labels: list[Label]) -> list[Label]:
+def deciding(labels: Sequence[Label]) -> Sequence[Label]:
     """Of one output's labels, the people's; or the models', if no person gave one."""
     return [label for label in labels if not label.by_model] or labels
 
 
-def consensus(labels: list[Label]) -> float:
+def consensus(labels: Sequence[Label]) -> float:
     """1 if most of the deciding labels say pass, 0 if most say fail, and a half if they are split."""
     lead = sum(1 if label.label == "pass" else -1 for label in deciding(labels))
     return 0.5 if not lead else float(lead > 0)
@@ -114,7 +114,16 @@ class Evidence:
             more_labels=more,
         )
         note = _outlook(more, width, estimates.width(rates, self.unlabelled), "")
+        note = self._draw_all() if self.unlabelled and self._is_all_labelled else note
         return score, note + " It allows for the judge having been fitted to these labels." * (len(rates) > 1)
+
+    @property
+    def _is_all_labelled(self) -> bool:
+        return len(self.served) == len(self.outputs.trials) > 0
+
+    def _draw_all(self) -> str:
+        command = f"evals label sample --run {self.outputs.id} --count {len(self.served)} --output labels.csv"
+        return f"Every output has a label, but only those of a random draw count. `{command}` makes them all count."
 
     def by_models(self, trials: Sequence[int]) -> int:
         return sum(all(label.by_model for label in self.served[trial]) for trial in trials)
@@ -127,6 +136,8 @@ class Evidence:
     def why_not(self) -> str:
         run = self.outputs.id
         command = f"`evals label sample --run {run} --count 100 --output labels.csv`"
+        if self._is_all_labelled:
+            return self._draw_all()
         if self.labelling.draws():
             return f"The results that were drawn from run {run} have no labels yet. {command} lists them."
         if self.served:

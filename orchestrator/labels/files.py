@@ -98,7 +98,7 @@ class LabelFiles:
         kept = [label for label in self._labels_in(path) if label.identity not in gone] if path.exists() else []
         self._write_labels(path, kept + new)
 
-    def delete(self, doomed: list[Label]) -> None:
+    def delete(self, doomed: Iterable[Label]) -> None:
         """With any older versions of them that a merge has left."""
         gone = {label.identity for label in doomed}
         for path in self._paths():

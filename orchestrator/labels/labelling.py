@@ -12,13 +12,12 @@ from msgspec import Struct
 from evalsweep.orchestrator.analysis import selection_bias
 from evalsweep.orchestrator.errors import EvalsError
 from evalsweep.orchestrator.labels.files import LONGEST_NOTE, Draw, Label, LabelFiles, PassOrFail, labeller
-from evalsweep.orchestrator.labels.outputs import RunOutputs
+from evalsweep.orchestrator.labels.outputs import RunOutputs, Served
 from evalsweep.orchestrator.store.plan import now
 from evalsweep.orchestrator.store.queries import Store
 from evalsweep.orchestrator.store.state import SweepState
 from evalsweep.orchestrator.workspace.root import Workspace
 
-Served = dict[int, list[Label]]  # the labels of each trial that has any
 DENSE, LEAST_DENSE = 0.8, 10  # the share and the number of labels with which the start of a draw counts as labelled
 
 
@@ -192,7 +191,7 @@ class Labelling:
     def undo(self, trial: int, by: str) -> int:
         """Deletes a labeller's label of a result. Returns how many that was: 1, or 0 if there was none."""
         with self.workspace.editing():
-            labels = self.labels(by).get(trial, [])
+            labels = self.labels(by).get(trial, ())
             self.files.delete(labels)
         return len(labels)
 

@@ -23,6 +23,7 @@ from evalsweep.orchestrator.store.tally import ERROR, FAIL, PASS, UNSCORED
 from evalsweep.orchestrator.templates import fold
 
 FAILED, PASSED, NO_VERDICT = range(3)  # what the scorers said of an output
+Served = dict[int, tuple[Label, ...]]  # the labels of each trial that has any
 
 
 class BlindResult(Struct, omit_defaults=True, kw_only=True):
@@ -121,17 +122,19 @@ class RunOutputs:
             raise usage(f"The repeats of case '{case}' have different outputs.", "Say which `repeat` is meant.")
         return outputs.popitem()[1]
 
-    def serving(self, labels: Iterable[Label]) -> dict[int, list[Label]]:
+    def serving(self, labels: Iterable[Label]) -> Served:
         """By trial, each labeller's latest label of that output, unless the case has asked something else since."""
         known = [label for label in labels if label.case in self.positions]
+        for label in known:
+            label.case = self.ids[self.positions[label.case]]  # the same text, kept in memory once
         self.hashes([trial for case in dict.fromkeys(label.case for label in known) for trial in self.repeats_of(case)])
         self._hash_inputs(known)
-        found: dict[int, list[Label]] = {}
+        found: Served = {}
         for label in known:
             if f"{self._input_hashes[label.columns][self.positions[label.case]]:012x}" == label.input_hash:
                 for trial in self.repeats_of(label.case):
                     if self._hashes[trial] and f"{self._hashes[trial]:016x}" == label.output_hash:
-                        found[trial] = [*(one for one in found.get(trial, ()) if not one.is_by(label.by)), label]
+                        found[trial] = (*(one for one in found.get(trial, ()) if not one.is_by(label.by)), label)
         return found
 
     def _hash_inputs(self, labels: list[Label]) -> None:

@@ -201,3 +201,13 @@ def test_outputs_that_both_runs_gave_cancel_in_a_corrected_comparison(evals):
 def test_intervals_hold_the_truth_in_random_designs(measure):
     designs = [design for design in map(JudgedDesign.drawn, range(40, 60)) if not design.broken]
     assert np.mean([getattr(design, measure)(15) for design in designs]) > 0.92
+
+
+def test_labels_of_every_output_count_once_the_note_is_followed(evals):
+    outputs = answers(tp=20, fn=10, fp=2, tn=8)
+    run = recorded(evals, outputs, **{"human@meta": ["good" in output for output in outputs]})
+    evals(f"label add --run {run} --column human --by ann")
+    check = evals(f"compare labels --run {run}").data
+    assert check["corrected"] is None
+    evals(check["note"].split("`")[1].removeprefix("evals "))
+    assert evals(f"compare labels --run {run}").data["corrected"]["score"] == 0.75
