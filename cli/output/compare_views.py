@@ -94,7 +94,7 @@ def optimization(data: Any) -> None:
     terminal.say(headline, f"bold {terminal.COLOURS.get(data['verdict'], '')}")
     for name in ("score", "dev_score", "cost_per_call_usd", "tokens_per_call"):
         if figure := data.get(name):
-            before, after = (terminal.formatted(name, figure[side]) for side in ("before", "after"))
+            before, after = (terminal.formatted(name.removeprefix("dev_"), figure[at]) for at in ("before", "after"))
             terminal.say(f"{name.removesuffix('_usd').replace('_', ' ').capitalize()}: {before}, now {after}")
     cost = terminal.formatted("cost_usd", data["cost_usd"])
     terminal.say(f"Proposals: {data['proposals']}. Calls: {data['calls']:,}. Cost: {cost}.")

@@ -36,7 +36,11 @@ class Sizes(Struct):
 def calls_made(state: SweepState) -> int:
     """Those that the cache answered count too, so that a search goes the same way with or without it."""
     tallies = list(state.tallies.values())  # progress is shown from a thread, while a candidate may be added
-    return sum(tally.price.calls + tally.abandoned_calls for tally in tallies)
+    return sum(map(_calls_of, tallies))
+
+
+def _calls_of(tally: Tally) -> int:
+    return tally.price.calls + tally.abandoned_calls + tally.failed_calls
 
 
 class Allowance:
@@ -50,13 +54,15 @@ class Allowance:
         plan, calls, usd = self.state.plan, 1.0, 0.0
         for tally in tallies:
             if done := len(tally.status) - tally.status.count(PENDING):
-                calls, usd = max(calls, tally.price.calls / done), max(usd, tally.price.known / done)
+                calls, usd = max(calls, _calls_of(tally) / done), max(usd, tally.price.known / done)
         varies = plan.use_cases[0].multi_step or plan.judges
         return Outlay(calls * plan.repeat * (MARGIN if varies else 1), usd * plan.repeat * MARGIN)
 
-    def sizes(self, first: Tally, test_cases: int) -> Sizes:
+    def sizes(self, first: Tally, test_cases: int, proposal_usd: float) -> Sizes:
+        """`proposal_usd` is what the engine sets aside for a proposal, which may be that of hundreds of cases."""
         each, dev = self._of_case([first]), self.state.plan.use_cases[0].cases
-        room = min(self.cap.calls / each.calls, self.cap.usd / each.usd if each.usd else math.inf, 1e9)
+        affordable = (self.cap.usd - proposal_usd) / each.usd if each.usd else math.inf
+        room = min(self.cap.calls / each.calls, affordable, 1e9)
         test = min(test_cases, max(LEAST_TEST, int(min(TEST_SHARE * room, room - LEAST_SEARCH) / 2)))
         search = max(0, room - 2 * test)
         most = min(MOST_VALIDATION, dev if dev < 60 else dev * 2 // 3)

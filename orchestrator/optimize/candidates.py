@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
@@ -52,7 +52,7 @@ class Rules:
         self.variables = sorted(templates.compiled(self.text).names)
         self.most_chars = most_chars or max(LEAST_CAP, 2 * len(self.text))
         self._own = _folded(" ".join(message["content"] for message in first.messages))
-        self._texts = Counter(text for case in cases for text in set(map(_folded, _texts_of(case))))
+        self._texts = Counter(_texts_of(cases))
 
     def prompt(self, text: str, version: str) -> Prompt:
         return rewritten(self.first, self.position, text, version)
@@ -67,20 +67,27 @@ class Rules:
             if (names := templates.names_in(text)) != (wanted := templates.names_in(self.text)):
                 verb = "drops" if wanted - names else "adds"
                 raise Refused(f"it {verb} the variable `{min(wanted - names or names - wanted)}`")
-            self._check_copies_nothing(_folded(text))
+            if self._copies(text, self._texts.items()):
+                raise Refused("it copies from a case or its answer")
             prompt = self.prompt(text, self.first.version)
             for case in self.cases:
                 templates.messages(prompt, case)
         except EvalsError as error:
             raise Refused(f"it is not a valid template. {error.message[:200].rstrip('.')}") from None
 
-    def _check_copies_nothing(self, folded: str) -> None:
-        """What the first prompt says already is no copy."""
+    def copies_from(self, text: str, others: Iterable[Case]) -> bool:
+        """Whether it copies what these cases have, and the dev cases have not."""
+        return self._copies(text, ((one, 1) for one in _texts_of(others) if one not in self._texts))
+
+    def _copies(self, text: str, sources: Iterable[tuple[str, int]]) -> bool:
+        """Each source is a folded text and how many cases have it. What the first prompt says already is no copy."""
+        folded = _folded(text)
         new = set(_spans(folded)).difference(_spans(self._own))
-        for text, count in self._texts.items():
-            is_whole = count == 1 and len(text) >= WHOLE and text in folded and text not in self._own
-            if is_whole or not new.isdisjoint(_spans(text, _STRIDE)):
-                raise Refused("it copies from a case or its answer")
+        return any(
+            (count == 1 and len(one) >= WHOLE and one in folded and one not in self._own)
+            or not new.isdisjoint(_spans(one, _STRIDE))
+            for one, count in sources
+        )
 
 
 def rewritten(first: Prompt, position: int, text: str, version: str) -> Prompt:
@@ -88,5 +95,7 @@ def rewritten(first: Prompt, position: int, text: str, version: str) -> Prompt:
     return replace(first, version=version, messages=messages)
 
 
-def _texts_of(case: Case) -> Iterator[str]:
-    yield from texts_in([case.vars, case.turns, case.accepted() or case.expected])
+def _texts_of(cases: Iterable[Case]) -> Iterator[str]:
+    """Folded, and once for each case that has it."""
+    for case in cases:
+        yield from set(map(_folded, texts_in([case.vars, case.turns, case.accepted() or case.expected])))

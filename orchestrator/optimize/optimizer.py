@@ -32,7 +32,7 @@ from evalsweep.orchestrator.workspace.edits import config_edits, yaml_edits
 from evalsweep.orchestrator.workspace.root import Workspace
 from evalsweep.providers.records import Json
 
-MOST_ERRORS = 0.1  # of the test's trials, for there to be a verdict
+MOST_ERRORS = 0.1  # of the test's trials; with more, they are tried again before there is a verdict
 AGAIN = "Run the same command again to go on. Nothing is bought twice."
 
 
@@ -114,9 +114,10 @@ class Optimizer:
         found: Json = {"verdict": "inconclusive", "delta": None, "ci": None, "cost_per_call_usd": None}
         if choice.text and choice.dev_scores:
             found["dev_score"] = verdict.change(*choice.dev_scores, 4)
-            found |= await self._test(search, self._candidate(choice.text), states)
+            found |= await self._test(search, choice.text, states)
         else:
-            found["note"] = f"No proposal beat the first prompt on the dev cases. The search ended as {choice.why}."
+            outcome = "beat the first prompt on the dev cases" if choice.proposals else "was made"
+            found["note"] = f"No proposal {outcome}. The search ended as {choice.why}."
         search.record.finished_under = self.caps
         search.record.save(folder)
         text = choice.text and self._file_text(choice.text)
@@ -137,34 +138,53 @@ class Optimizer:
             cost_usd=None if None in costs else round(sum(filter(None, costs)), 10),
         )
 
-    async def _test(self, search: Search, candidate: Prompt, states: list[SweepState]) -> Json:
-        """Runs both prompts on the test cases, as an ordinary sweep, and adds its state to `states`."""
+    async def _test(self, search: Search, text: str, states: list[SweepState]) -> Json:
+        """The verdict on a candidate. The state of the test's sweep is added to `states`."""
+        if search.rules.copies_from(text, self.setup.test_cases()):  # a model may know a public suite by heart
+            return {"note": "The candidate copies from a test case or its answer, so it was not tested."}
         try:
-            ending = await self._launch(search, search.record, candidate).start(self.emit, lambda: self.interrupts)
+            sweep = await self._run_test(search, self._candidate(text))
         except EvalsError as error:
             if error.path != "prompt":
                 raise
             return {"note": f"The candidate can't be filled in for a test case. {error.message}"}
-        assert isinstance(ending, Ending) and search.record.sizes
-        states.append(state := SweepState(SweepFolder(self.workspace.root, ending.summary.sweep)))
-        if ending.error and (
-            ending.error.code != "trial_errors" or state.progress()["errors"] > MOST_ERRORS * state.total
-        ):
+        states.append(state := SweepState(sweep))
+        found, (planned,) = verdict.compared(state), state.plan.use_cases
+        if planned.cases < (whole := len(self.setup.test_ids)):
+            found["note"] = f"The cap allowed {planned.cases:,} of the {whole:,} test cases. {found['note']}".strip()
+        return found | {"sweep": state.plan.id, "prompts_tried": planned.prompts_tried}
+
+    async def _run_test(self, search: Search, candidate: Prompt) -> SweepFolder:
+        """Runs both prompts on the test cases, as an ordinary sweep. One that gave its verdict is left as it is."""
+        record = search.record
+        if record.finished_under and (stored := self._stored_test(record)):
+            return stored
+        ending = await self._launch(search, record, candidate).start(self.emit, lambda: self.interrupts)
+        assert isinstance(ending, Ending)
+        if ending.error and ending.error.code != "trial_errors":
             raise ending.error
-        found = verdict.compared(state)
-        if (tested := search.record.sizes.test) < (whole := len(self.setup.test_ids)):
-            found["note"] = f"The cap allowed {tested:,} of the {whole:,} test cases. {found['note']}".strip()
-        return found | {"sweep": ending.summary.sweep, "prompts_tried": ending.summary.runs[0].prompts_tried}
+        sweep = SweepFolder(self.workspace.root, ending.summary.sweep)
+        if ending.error and not record.test_had_errors:
+            counts = SweepState(sweep).progress()
+            if counts["errors"] > MOST_ERRORS * counts["total"]:
+                record.test_had_errors = True
+                record.save(search.sweep)
+                raise replace(ending.error, message=f"In the test, {ending.error.message}")
+        return sweep
+
+    def _stored_test(self, record: SearchRecord) -> SweepFolder | None:
+        sweep = SweepFolder(self.workspace.root, record.test_sweep) if record.test_sweep else None
+        return sweep if sweep and sweep.folder.exists() else None
 
     def _launch(self, search: Search, record: SearchRecord, candidate: Prompt) -> Launch:
         left = self.setup.max_cost and max(self.setup.max_cost - search.state.spent_usd, 1e-12)
-        if record.test_sweep and SweepFolder(self.workspace.root, record.test_sweep).folder.exists():
+        if self._stored_test(record):
             return Launch(self.workspace, RunOptions(resume=record.test_sweep, max_cost=left))
 
         def fill(planner: Planner) -> None:
             assert record.sizes
             self.setup.fill_test(planner, candidate, record.sizes.test)
-            record.test_sweep = planner.plan.id
+            record.test_sweep, record.finished_under = planner.plan.id, None
             record.save(search.sweep)
 
         note = f"The test of a search for a prompt better than '{self.setup.first.version}'."

@@ -22,12 +22,13 @@ class SearchEnd(Struct):
 
 
 class SearchRecord(Struct, omit_defaults=True):
-    """Each field is set once, in this order."""
+    """The fields are set in this order."""
 
     format: int
     sizes: Sizes | None = None
     choice: SearchEnd | None = None
     test_sweep: str | None = None
+    test_had_errors: bool = False  # too many for a verdict, so they get one more try
     finished_under: tuple[int | None, float | None] | None = None  # the caps on calls and dollars
 
     def save(self, search: SweepFolder) -> None:

@@ -30,7 +30,7 @@ from evalsweep.orchestrator.store.tally import ERROR, PENDING, Tally
 from evalsweep.orchestrator.sweeps import endings
 from evalsweep.orchestrator.sweeps.endings import Interrupts
 from evalsweep.orchestrator.sweeps.session import Session
-from evalsweep.providers.errors import CallError
+from evalsweep.providers.errors import CallError, Fault
 from evalsweep.providers.records import Json, Reply, Request
 
 PATIENCE = 20  # proposals with no new best
@@ -111,9 +111,10 @@ class Search(Session):
 
     async def _rounds(self) -> AsyncGenerator[Trial]:
         if not self.record.sizes:
-            async for trial in self._run(self.first, list(range(min(PILOT, len(self.cases))))):
+            pilot = list(range(min(PILOT, len(self.cases))))
+            async for trial in self._run(self.first, pilot):
                 yield trial
-            self._settle_sizes()
+            self._settle_sizes(pilot)
         sizes, count = cast(Sizes, self.record.sizes), len(self.cases)
         validation = list(range(sizes.validation))
         learning = list(range(sizes.validation if count - sizes.validation >= LEAST_LEARNING else 0, count))
@@ -131,10 +132,11 @@ class Search(Session):
                 task = await rounds.next(self._scores(task, tally, task.positions == validation))
         raise _Over("no case was left to learn from")
 
-    def _settle_sizes(self) -> None:
+    def _settle_sizes(self, pilot: list[int]) -> None:
         if ERROR in self.first.status and set(self.first.status) <= {ERROR, PENDING}:
             raise cast(EvalsError, endings.shortfall(self.scheduler))
-        self.record.sizes = self.allowance.sizes(self.first, len(self.setup.test_ids))
+        proposal_usd = self._worst_usd(self._request(self.rules.text, pilot))
+        self.record.sizes = self.allowance.sizes(self.first, len(self.setup.test_ids), proposal_usd)
         self.record.save(self.sweep)
 
     def _tally_of(self, text: str) -> Tally:
@@ -162,7 +164,11 @@ class Search(Session):
     def _afford(self, cases: int, sizes: Sizes, tally: Tally, more: Outlay) -> None:
         contenders = [self.first, tally, *map(self._tally_of, self._validated)]
         if not self.allowance.fits(cases, sizes.test, contenders, more):
-            raise _Over("the rest of the cap is kept for the test")
+            raise _Over(
+                "the rest of the cap is kept for the test"
+                if self._proposals
+                else "the cap had no room for a proposal and its test. Raise the cap"
+            )
 
     async def _run(self, tally: Tally, positions: list[int]) -> AsyncGenerator[Trial]:
         """Yields the trials that are still to do, and ends once they have."""
@@ -201,11 +207,10 @@ class Search(Session):
     async def _propose(self, task: Propose, sizes: Sizes) -> str | None:
         if self._proposals - self._best_at >= PATIENCE:
             raise _Over(f"{PATIENCE} proposals in a row brought no gain")
-        tally, shown = self._tally_of(task.text), dict.fromkeys(task.positions)
-        trials = [(self.cases[at], min(self._scored(tally, at), key=reflection.score_of)) for at in shown]
-        request = reflection.request(self.rules, task.text, trials, self._proposals + 1, self._refusal)
-        reply = await self._reflect(request, sizes, tally)
+        reply = await self._reflect(self._request(task.text, task.positions), sizes, self._tally_of(task.text))
         self._proposals, self._refusal = self._proposals + 1, None
+        if not reply:
+            return None
         try:
             text = candidates.fenced(reply)
             if text == task.text.strip() or text in self._validated:
@@ -217,13 +222,22 @@ class Search(Session):
             return None
         return text
 
-    async def _reflect(self, request: Request, sizes: Sizes, parent: Tally) -> Reply:
+    def _request(self, text: str, positions: list[int]) -> Request:
+        tally, shown = self._tally_of(text), dict.fromkeys(positions)
+        trials = [(self.cases[at], min(self._scored(tally, at), key=reflection.score_of)) for at in shown]
+        return reflection.request(self.rules, text, trials, self._proposals + 1, self._refusal)
+
+    def _worst_usd(self, request: Request) -> float:
+        return pricing.worst_cost(self.plan.models[self.plan.run(REFLECTING).model], request) or 0.0
+
+    async def _reflect(self, request: Request, sizes: Sizes, parent: Tally) -> Reply | None:
+        """None if a model that has answered before rejects this request, as a content filter may for one case."""
         model = self.plan.run(REFLECTING).model
         key = cache_key(self.plan.models[model], request)
         if stored := self.state.stored_verdict(REFLECTING, 0, key):
             return stored.reply
-        worst = pricing.worst_cost(self.plan.models[model], request) or 0.0
-        self._afford(sizes.batch + sizes.validation, sizes, parent, Outlay(1, worst))  # or it could not be tried
+        proposal = Outlay(1, self._worst_usd(request))
+        self._afford(sizes.batch + sizes.validation, sizes, parent, proposal)  # or it could not be tried
 
         def keep(answer: Answer) -> None:
             self._record(journal.Judged(REFLECTING, 0, key, answer))
@@ -234,7 +248,10 @@ class Search(Session):
         try:
             return (await self.engine.ask(model, request, lambda reply: True, keep, abandon)).reply
         except CallError as error:
-            raise from_call(error, model) from None
+            if error.fault is not Fault.REJECTED or not self.state.tallies[REFLECTING].price.calls:
+                raise from_call(error, model) from None
+            self.events.warn(f"Model '{model}' gave no proposal {self._proposals + 1}. {error.message}")
+            return None
 
     def _choice(self, why: str) -> SearchEnd:
         validation = range(cast(Sizes, self.record.sizes).validation)

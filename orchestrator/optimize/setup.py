@@ -53,6 +53,9 @@ class Setup:
         self.position = _position(self.first, options.message)
         self.makes_splits = not use_case.config.splits
         use_case.config.splits = use_case.config.splits or SPLITS
+        if not use_case.config.splits.keys() >= SPLITS.keys():
+            message = f"A search needs the splits `dev` and `test`, and '{use_case.name}' has not both."
+            raise EvalsError("split_not_found", message, "Rename them in config.yaml, or take `splits` out.")
         self._seal()
 
     def version_taken(self) -> EvalsError:
@@ -64,6 +67,9 @@ class Setup:
             if is_measured(found.case, self.use_case.config.scorers, check_case(self.use_case, found, [self.first])):
                 yield found
 
+    def test_cases(self) -> Iterator[Case]:
+        return (found.case for found in self._measured(TEST))
+
     def _wording(self, case: Case) -> str:
         return digest([templates.wording(case, self._read), case.scenario()])
 
@@ -71,8 +77,7 @@ class Setup:
         self._read = sorted(templates.names_in_prompt(self.first))
         self._sealed: set[str] = set()
         order, self.test_content = [], ""
-        for found in self._measured(TEST):
-            case = found.case
+        for case in self.test_cases():
             self._sealed.add(self._wording(case))
             order.append((digest([self.options.seed, case.group or case.id]), case.id))
             self.test_content = digest([self.test_content, case.id, case.content()])

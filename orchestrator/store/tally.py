@@ -72,6 +72,7 @@ class Tally:
         self.tools_failed: Counter[str] = Counter()
         self.last_tool_errors: dict[str, str] = {}
         self.abandoned_calls = 0
+        self.failed_calls = 0  # errors with no output, even those that a resume has mended
         self.dropped = self.reopened = False
         self.stop: Stopped | None = None
         for position in labels.elsewhere:
@@ -81,6 +82,7 @@ class Tally:
         self.status[trial] = STATUSES.index(result.status)
         self._marks[trial] = _CACHED * result.cached | _TRUNCATED * (result.finish_reason == "length")
         self.only_checked[trial] = result.status == "unscored" and bool(result.scores)
+        self.failed_calls += result.status == "error" and result.output is None
         if result.status != "error" and (result.tool_calls or result.stop_reason != "answered"):
             self._add_steps(result)  # an error may be followed by another result, and would count twice
         if result.model_id:

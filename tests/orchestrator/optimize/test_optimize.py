@@ -156,6 +156,7 @@ def test_a_resume_buys_nothing_twice_and_ends_as_an_unbroken_search(evals, world
         def stopping(request, after=after, how=how):
             if len(world.seen) == after:
                 processes[-1].send_signal(how)
+                world.closing.wait(0.3)  # or the last calls could end before the signal is seen
             return respond(request)
 
         world.respond = stopping
@@ -190,6 +191,43 @@ def test_a_candidates_errors_on_the_test_count_against_it(evals, world):
     assert found["score"]["after"] <= 1 - 4 / found["cases"] + 1e-4
 
 
+def test_cases_that_always_fail_hold_up_the_verdict_once_and_count_as_calls(evals, world):
+    respond, line = world.respond, f"{OPTIMIZE} --max-calls 400"
+
+    def filtering(request):
+        is_bad = request.body["model"] == "m" and re.search(r"<q\d*[05]>", request.prompt)
+        return refusal(400, "content_filter") if is_bad else respond(request)
+
+    world.respond = filtering
+    evals.fails(line, code="trial_errors", status=2)
+    found, answered = evals(line).data, [case for case in ids_in(evals, "test") if case[-1] not in "05"]
+    assert (found["verdict"], found["cases"], found["calls"]) == ("better", len(answered), len(world.seen))
+    assert (evals(f"{line} --force").data, len(world.seen)) == (found, found["calls"])
+
+
+def test_one_rejected_reflection_does_not_end_the_search(evals, world):
+    world.proposals = ["No fence.", refusal(400, "content_filter"), fence(GOOD)]
+    done = evals(f"{OPTIMIZE} --max-calls 300")
+    assert done.data["verdict"] == "better" and any("no proposal 2" in warning for warning in done.warnings)
+
+
+def test_a_dear_reflecting_model_is_allowed_for(evals, world):
+    dear = world.model("r", price={"input": 1, "output": 1000}, params={"max_tokens": 1000})
+    evals.models(m=world.model("m", **PRICED), r=dear)
+    found = evals(f"{OPTIMIZE} --max-cost 1").data
+    assert (found["proposals"], "Raise the cap" in found["note"]) == (0, True)
+    found = evals(f"{OPTIMIZE} --max-cost 2.2").data
+    assert found["proposals"] and found["cost_usd"] <= 2.2
+
+
+def test_a_candidate_that_knows_a_test_case_by_heart_is_not_tested(evals, world):
+    evals.use_case(rows(100), prompt=FIRST, splits={"dev": 0.5, "test": 0.5})
+    known = next(row for row in rows(100) if row["id"] in ids_in(evals, "test"))["input"]
+    world.proposals = [fence(GOOD + known.partition(">")[2])]
+    found = evals(f"{OPTIMIZE} --max-calls 300").data
+    assert (found["verdict"], found["written"], "copies from a test" in found["note"]) == ("inconclusive", False, True)
+
+
 def test_a_dev_case_that_repeats_a_test_case_is_sealed_too(evals, world):
     evals.use_case([*rows(60), *(row | {"id": row["id"] + "b"} for row in rows(60))], prompt=FIRST)
     assert any("left out" in warning for warning in evals(f"{OPTIMIZE} --max-calls 300").warnings)
@@ -211,6 +249,11 @@ def test_an_agents_transcripts_and_a_judges_reasons_are_learnt_from(evals, world
     found = evalsweep.optimize("u", model="m", reflect_with="r", version="v2", max_calls=400, max_cost=50)
     assert (found.verdict, found.delta, found.calls <= 400) == ("better", 1, True)
     assert all(part in world.seen[0].prompt for part in ("[result look] a wall", "too hasty"))
+
+
+def test_splits_of_other_names_are_refused(evals, world):
+    evals.use_case(rows(100), prompt=FIRST, splits={"train": 0.5, "test": 0.5})
+    assert "Rename" in evals.fails(f"{OPTIMIZE} --max-calls 99", code="split_not_found")["suggestion"]
 
 
 @pytest.mark.parametrize(
