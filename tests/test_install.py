@@ -100,6 +100,8 @@ def try_the_packaged_files(evals, installed):
     (run,) = json.loads(installed("rescore", "--run", "latest"))["data"]["runs"]
     assert run["errors"] == 0
     assert run["by_scorer"]["python"]["score"] > 0
+    installed("init", "--example", "rag")
+    assert json.loads(installed("run", "--use-case", "rag"))["data"]["runs"][0]["gate"] == "passed"
 
 
 def test_the_wheel_holds_all_of_evalsweep_and_nothing_else(tmp_path):

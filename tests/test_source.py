@@ -12,6 +12,7 @@ SOURCE = [
     *ROOT.glob("src/evalsweep/*.py"),
     *(path for folder in ("cli", "orchestrator", "providers") for path in (ROOT / folder).rglob("*.py")),
 ]
+SOURCE = [path for path in SOURCE if "example_files" not in path.parts]  # those are copied, and never imported
 
 
 def test_no_class_name_is_used_twice():

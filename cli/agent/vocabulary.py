@@ -128,7 +128,7 @@ BY_COMMAND = {
     ),
     "init": Words(
         "new project start setup scaffold begin folder initialise",
-        "empty scratch blank brand skeleton structure first started",
+        "empty scratch blank brand skeleton structure first started template starter",
     ),
     "validate": Words(
         "check lint verify files config mistakes typos syntax correct",

@@ -5,21 +5,40 @@ from typing import Annotated, Any
 from evalsweep.cli.framework import flags
 from evalsweep.cli.framework.app import App
 from evalsweep.cli.framework.registry import START, command
+from evalsweep.cli.output import views
+
+EXAMPLES = "classifier rag agent conversation judge"
 
 
 @command(
     "init",
     "evals init",
-    output="workspace created",
+    "evals init --example rag",
+    "evals init --example conversation --model claude-haiku-4-5",
+    output="workspace created use_case simulated next then real",
+    errors="already_exists model_not_found",
     writes=True,
     section=START,
+    view=views.init,
 )
-def init(app: App) -> Any:
-    """Make this folder a workspace."""
+def init(
+    app: App,
+    example: Annotated[str | None, flags.choice("With a use case that runs offline.", EXAMPLES)] = None,
+    model: Annotated[str | None, flags.text("A real model for the example, its judge and its user.", "MODEL")] = None,
+    force: flags.Force = False,
+) -> Any:
+    """Make this folder a workspace, empty or with an example."""
+    from evalsweep.orchestrator.errors import usage
     from evalsweep.orchestrator.workspace.edits import config_edits
     from evalsweep.orchestrator.workspace.root import Workspace
 
     workspace = Workspace.find(app.workspace_path, app.dry_run, upward=False)
+    if example:
+        from evalsweep.cli import examples
+
+        return {"workspace": str(workspace.root)} | examples.write(app, workspace, example, model, force)
+    if model is not None or force:
+        raise usage("--model and --force are for an example.", "Add `--example classifier`, or leave them out.")
     return {"workspace": str(workspace.root), "created": config_edits.init(workspace)}
 
 

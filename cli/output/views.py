@@ -214,6 +214,23 @@ def spending(rows: Any) -> None:
     )
 
 
+def init(data: Any) -> None:
+    from evalsweep.cli.output import terminal
+
+    if "next" not in data or data.get("dry_run"):
+        return terminal.show(data)
+    terminal.say(f"The example is in use-cases/{data['use_case']} of {data['workspace']}.")
+    if data["simulated"]:
+        terminal.say("Its models are simulated: they need no key, and say nothing about any real model.")
+    terminal.say("\nTry:")
+    for line in (data["next"], *data["then"]):
+        terminal.say(f"  {line}", "bold")
+    if "real" in data:
+        terminal.say("\nTo put a real model in the place of each simulated one, set its key and run:")
+        terminal.say(f"  {data['real']}", "bold")
+    return None
+
+
 def demo(data: Any) -> None:
     from evalsweep.cli.output import compare_views, terminal
 

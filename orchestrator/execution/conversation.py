@@ -1,5 +1,6 @@
 """Where a trial of many steps stands, and what each side is sent next. It does no I/O."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
@@ -26,16 +27,18 @@ reply with {END} and nothing else."""
 
 
 class Conversation:
-    """The history of one trial. `first` is the request that the prompt makes."""
+    """The history of one trial. `first` is the request that the prompt makes.
 
-    def __init__(self, case: Case, first: Request, session: str | None = None) -> None:
+    What the tools named in `retrievers` return is its context."""
+
+    def __init__(self, case: Case, first: Request, session: str | None = None, retrievers: Sequence[str] = ()) -> None:
         self.case, self.first, self.session = case, first, session
         self.history = list(first.messages)
         self.state: Any = case.new_state()
         self.calls: list[ToolCall] = []  # all so far, each with its result once it has one
         self.steps = 0
         self.user_turns = int(any(message.role != "system" for message in first.messages))
-        self._trace = Trace()
+        self._trace, self._retrievers = Trace(context=[] if retrievers else None), retrievers
         self._seen = [  # by the user
             Message(message.role, message.text)
             for message in first.messages
@@ -85,6 +88,8 @@ class Conversation:
         call = replace(self.calls[position], result=result if error is None else UNSET, error=error)
         self.calls[position], self.state = call, traces.patched(self.state, msgspec.to_builtins(state))
         self._add(_tool_message(call))
+        if call.name in self._retrievers and error is None and (found := msgspec.to_builtins(result)):
+            self._trace.context = [*(self._trace.context or ()), *(found if isinstance(found, list) else [found])]
 
     def add_user_turn(self, text: str) -> None:
         self.user_turns += 1

@@ -76,7 +76,8 @@ class TrialRunner:
         """The last reply, with all the tool calls, and the tokens, time and price of all the model's replies."""
         assert trial.request
         use_case = self.plan.use_cases[trial.run.use_case]
-        talk = Conversation(trial.case, trial.request, new_session or digest([trial.run.id, trial.number], 32))
+        session = new_session or digest([trial.run.id, trial.number], 32)
+        talk = Conversation(trial.case, trial.request, session, use_case.retrievers_for(trial.case))
         stop: StopReason = "answered"
         try:
             async with aclosing(TrialTools(self.toolbox, use_case.tools_for(trial.case), trial.case)) as tools:

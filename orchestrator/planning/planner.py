@@ -35,7 +35,7 @@ from evalsweep.orchestrator.workspace.models import Models
 from evalsweep.orchestrator.workspace.root import Workspace
 from evalsweep.providers.records import Json
 from evalsweep.providers.usercode.apps import files_of
-from evalsweep.providers.vendors import APPS
+from evalsweep.providers.vendors import APPS, SIMULATED
 
 
 class Planner:
@@ -109,7 +109,7 @@ class Planner:
                 for scorer in (scorers := check_case(use_case, found, used)):
                     judges.update(scorer.models())
                     files.update(scorer.files(), *(step.files() for step in transforms_of(scorer)))
-                    if scorer.needs_context(found.case):
+                    if scorer.needs_context(found.case) and not planned.retrievers_for(found.case):
                         self._needs_context[use_case.name] = scorer.name or scorer.type
                 content.update(snapshot.add(found.case))
                 planned.multi_step = planned.multi_step or self._may_take_steps(planned, found.case)
@@ -200,7 +200,7 @@ class Planner:
         """Or every trial would be paid for, and then be an error."""
         if (scorer := self._needs_context.get(use_case)) and self.plan.models[model].provider not in APPS:
             message = f"Scorer '{scorer}' of '{use_case}' reads `context`, which model '{model}' can't report."
-            advice = "Run your own app as the model, or select what was retrieved with `of`, as in tool_calls[].result."
+            advice = "Run your own app as the model, or give the tool that searches `retrieves: true`."
             raise EvalsError("invalid_config", message, advice)
 
     def _retry_of_failures(self) -> tuple[RunOptions, set[str]]:
@@ -230,7 +230,18 @@ class Planner:
         )
         return narrowed, failed
 
+    def _warn_of_stand_ins(self) -> None:
+        """A simulated judge or user that was left in gives a real model a score that means nothing."""
+        models = self.plan.models
+        if all(models[run.model].provider in SIMULATED for run in self.plan.runs):
+            return
+        users = [use_case.user.model for use_case in self.plan.use_cases if use_case.user]
+        for name in dict.fromkeys([*self.plan.judges, *users]):
+            if models[name].provider in SIMULATED:
+                self.warn(f"'{name}' is simulated, so these scores mean little. Name a real model in config.yaml.")
+
     def finish(self) -> Plan:
+        self._warn_of_stand_ins()
         if self.plan.race and len(self.plan.runs) == len(self.plan.use_cases):
             self.warn("--race has nothing to drop: each use case has only one run.")
         if any(use_case.multi_step or use_case.tool_specs or use_case.split for use_case in self.plan.use_cases):

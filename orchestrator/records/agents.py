@@ -27,6 +27,7 @@ class ToolSpec(Struct, omit_defaults=True, kw_only=True):
     mcp: McpServer | None = None  # stands for all that server's tools
     shared: bool = False  # as in `mcp`
     writes: bool | list[str] = False  # it changes something; for `mcp`, the names of the tools that do
+    retrieves: bool = False  # its results are the trial's `context`
     timeout: Positive = 30.0
     python: str | None = None
     concurrency: Count | None = None
@@ -38,6 +39,8 @@ class ToolSpec(Struct, omit_defaults=True, kw_only=True):
             raise ValueError("`name` is missing.")
         if not self.mcp and (self.shared or isinstance(self.writes, list)):
             raise ValueError("`shared`, and a list under `writes`, are for `mcp`.")
+        if self.retrieves and self.function is None and self.returns is None:
+            raise ValueError("`retrieves` is for a tool with `function` or `returns`.")
         if self.mcp and self.shared:
             self.mcp.shared = True
 

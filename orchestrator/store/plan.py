@@ -86,6 +86,10 @@ class UseCasePlan(Struct, omit_defaults=True, kw_only=True):
             else []
         )
 
+    def retrievers_for(self, case: Case) -> list[str]:
+        """The names of the case's tools that are marked `retrieves`."""
+        return [name for name, spec in self.tools_for(case).items() if spec.retrieves]
+
     def is_multi_step(self, case: Case) -> bool:
         """Whether a trial of this case may need more than one reply."""
         if self.user or case.turns:
