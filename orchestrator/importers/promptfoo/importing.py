@@ -117,7 +117,9 @@ def _refuse_red_team(config: Section) -> None:
 
 def _refusal(remarks: Remarks, answer: ImportedSuite, can_be_partial: bool) -> EvalsError:
     (first, _), *others = remarks.left_out
-    message = answer.left_out[0] + f" {len(others):,} more can't be brought over; see `left_out`." * bool(others)
+    reason = answer.left_out[0].removeprefix(f"{first}: ")  # the error itself has the file and the line
+    message = f"At {first.keys}: {reason}" if first.keys else reason
+    message += f" {len(others):,} more can't be brought over; see `left_out`." * bool(others)
     advice = "Nothing was written. Change the suite" + ", or add --partial to import the rest" * can_be_partial
     return EvalsError(
         "unsupported", message, f"{advice}.", path=first.file, line=first.line, data={"left_out": answer.left_out}
