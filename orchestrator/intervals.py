@@ -1,8 +1,10 @@
-"""The 95% interval of a mean score. Every run ends here, so it loads neither numpy nor scipy."""
+"""The 95% interval of a mean score. Every run ends here, so it does not load numpy."""
 
+import itertools
 import math
+from array import array
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from statistics import NormalDist
 
 Z = NormalDist().inv_cdf(0.975)
@@ -44,7 +46,8 @@ def _reach(room: float, variance: float, count: float) -> float:
     return min(room, (spare + math.sqrt(spare**2 + 4 * scale * Z**2 * variance)) / (2 * scale))
 
 
-def cluster_numbers(groups: Sequence[str | None]) -> list[int]:
+def cluster_numbers(groups: Iterable[str | None]) -> Sequence[int]:
     """Each case's cluster, counted from 0. A cluster is a group, or a case that has none."""
-    numbers: dict[str | int, int] = {}
-    return [numbers.setdefault(group or position, len(numbers)) for position, group in enumerate(groups)]
+    fresh = itertools.count()
+    of_group = defaultdict[str, int](fresh.__next__)
+    return array("q", (of_group[group] if group else next(fresh) for group in groups))

@@ -142,7 +142,7 @@ def _mean(arrays: Sequence[Floats]) -> Floats:
 def _mean_of_metrics(differences: list[MetricDifference], groups: Sequence[str | None]) -> Difference:
     """Other cases may bear on the metric in each pair, as with a class's precision, so all get the same ones first."""
     rows = np.unique(np.concatenate([one.rows for one in differences]))
-    clusters = np.array(cluster_numbers([groups[row] for row in rows.tolist()]))
+    clusters = np.array(cluster_numbers(groups[row] for row in map(int, rows)))
     a, b = (_mean_metric([getattr(one, side) for one in differences]) for side in "ab")
 
     def widened(one: MetricDifference) -> MetricDifference:

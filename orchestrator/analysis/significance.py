@@ -18,33 +18,31 @@ def sign_flip(differences: Floats) -> float:
     """The chance of a sum this far from zero, if each difference were as likely to have the other sign.
 
     Where all differences have one size, that is the exact McNemar test."""
-    from scipy.special import betainc  # slow to load, and the report of a single run tests nothing
-
     sizes, counts = np.unique(np.abs(differences[differences != 0]), return_counts=True)
     # Sums that equal the one seen count against it, whatever float error does to them.
     seen = abs(math.fsum(differences)) - 1e-9 * float(sizes.max(initial=0))
     if seen <= 0:
         return 1.0
-    if len(sizes) == 1:
-        fewer = int(min((differences > 0).sum(), (differences < 0).sum()))
-        chance = 2 * float(betainc(int(counts[0]) - fewer, fewer + 1, 0.5))
-    elif np.log1p(counts).sum() <= math.log(MOST_EXACT):
-        chance = _listed(sizes, counts, seen)
-    else:
-        chance = _sampled(sizes, counts, seen)
-    return _reported(chance)
+    is_listed = len(sizes) == 1 or np.log1p(counts).sum() <= math.log(MOST_EXACT)
+    return _reported((_listed if is_listed else _sampled)(sizes, counts, seen))
 
 
 def _listed(sizes: Floats, counts: NDArray[np.intp], seen: float) -> float:
-    from scipy.special import gammaln
-
-    sums, logs = np.zeros(1), np.zeros(1)
+    sums, chances = np.zeros(1), np.ones(1)
     for size, count in zip(sizes, counts, strict=True):
-        ups = np.arange(count + 1)
-        ways = gammaln(count + 1) - gammaln(ups + 1) - gammaln(count - ups + 1)
-        sums = np.add.outer(sums, size * (2 * ups - count)).ravel()
-        logs = np.add.outer(logs, ways - count * math.log(2)).ravel()
-    return float(np.exp(logs[np.abs(sums) >= seen]).sum())
+        sums = np.add.outer(sums, size * (2 * np.arange(count + 1) - count)).ravel()
+        chances = np.multiply.outer(chances, _binomial(int(count))).ravel()
+    return float(f"{chances[np.abs(sums) >= seen].sum():.12g}")  # so that float error decides no later rounding
+
+
+def _binomial(count: int) -> Floats:
+    """The chance of each number of heads in `count` tosses, worked out from the middle so that nothing overflows.
+
+    Loading scipy for it would take 16 MB."""
+    heads = np.arange((count + 1) // 2, count)
+    upper = np.cumprod(np.append(1.0, (count - heads) / (heads + 1)))
+    ways = np.append(upper[::-1][: (count + 1) // 2], upper)
+    return np.asarray(ways / ways.sum())
 
 
 def _sampled(sizes: Floats, counts: NDArray[np.intp], seen: float) -> float:

@@ -143,7 +143,7 @@ def compare(
     """Tests whether run `b` is better or worse than run `a`, case by case. Each is a `Run`, or a name for `load`.
 
     With `split`, only that split's cases count. With `metric`, that is tested in place of the score."""
-    from evalsweep.orchestrator.analysis.comparison import compare_runs  # scipy is slow to load
+    from evalsweep.orchestrator.analysis.comparison import compare_runs  # numpy is slow to load
 
     first, second = load_both(a, b, workspace, split)
     with explained(first.workspace):
@@ -173,7 +173,7 @@ def compare_grid(
     workspace: str | os.PathLike[str] | None = None,
 ) -> GridRanking:
     """Ranks the latest run of each model, prompt and variant together, and tests the effect of each setting."""
-    from evalsweep.orchestrator.analysis.effects import rank_grid  # scipy is slow to load
+    from evalsweep.orchestrator.analysis.effects import rank_grid  # numpy is slow to load
 
     root = _workspace(workspace).root
     with explained(root):

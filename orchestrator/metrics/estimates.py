@@ -22,7 +22,7 @@ def estimate(name: MetricName, sample: Sample) -> Metric:
     if not weights.any():
         return Metric(0.0, (0.0, 1.0), f"no output was '{name.subject}', which counts as 0")
     rows = np.flatnonzero(weights)
-    sums, weights, groups = sums[rows], weights[rows], [sample.groups[row] for row in rows.tolist()]
+    sums, weights, groups = sums[rows], weights[rows], [sample.groups[row] for row in map(int, rows)]
     value = math.fsum(sums) / math.fsum(weights)
     if name.is_amount:
         low, high = _amount_interval(sums, groups)

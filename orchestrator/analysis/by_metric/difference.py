@@ -37,7 +37,7 @@ class MetricDifference(Difference):
         first, second, sign = estimate(name, a), estimate(name, b), -1 if name.is_amount else 1
         parts, rooms, moves = _parts(name, a, b)
         rows = np.flatnonzero(rooms) if rooms.any() else np.flatnonzero(b.counts)
-        clusters = cluster_numbers([b.groups[row] for row in rows.tolist()])
+        clusters = cluster_numbers(b.groups[row] for row in map(int, rows))
 
         def summed(values: Floats) -> Floats:
             return denoised(np.bincount(clusters, denoised(sign * values[rows] * len(rows))))

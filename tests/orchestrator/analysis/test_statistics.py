@@ -44,7 +44,7 @@ def test_copies_in_a_group_count_once_and_groups_never_narrow_an_interval():
     assert (low, high) == pytest.approx(proportion_confint(50, 100, method="wilson"))
 
 
-def test_a_plain_run_loads_neither_numpy_nor_scipy():
+def test_a_plain_run_loads_no_numpy():
     code = "import sys, evalsweep.orchestrator.sweeps.launch; print({'numpy', 'scipy'} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "set()\n"
 
