@@ -38,6 +38,15 @@ MOST_ASKED_AT_ONCE = 256
 SPARE_FILES = 160  # for the store, and the pipes of the user's own code
 
 
+def by_quota(models: Mapping[str, ModelSpec]) -> dict[tuple[str, str], list[str]]:
+    """Names for one model at one address share its quota, as do the variants of a grid."""
+    found = defaultdict(list)
+    for name, spec in models.items():
+        endpoint = (spec.base_url or "").removesuffix("/v1")
+        found[endpoint, spec.model if endpoint else spec.variant_of or name].append(name)
+    return found
+
+
 def ceilings(specs: list[ModelSpec], limits: RunLimits, shares: int = 1) -> tuple[int, float | None, float | None]:
     """A lane's concurrency, rpm and tpm: the flag, else the lowest that its models set."""
 
@@ -97,13 +106,9 @@ class Engine:
             await self._closing.aclose()
 
     def add(self, models: Mapping[str, ModelSpec], connect: Connect) -> None:
-        """Gives each model a client. Names for one model at one address share a lane, as they share its quota."""
-        by_quota = defaultdict(list)
-        for name, spec in models.items():
-            endpoint = (spec.base_url or "").removesuffix("/v1")
-            by_quota[endpoint, spec.model if endpoint else spec.variant_of or name].append(name)
+        """Gives each model a client, in a lane for each quota."""
         connections = _connections_each(len(self.clients) + len(models))
-        for quota, names in by_quota.items():
+        for quota, names in by_quota(models).items():
             if not (lane := self._lanes.get(quota)):
                 concurrency, rpm, tpm = ceilings([models[name] for name in names], self.limits, self.shares)
                 limiter = Limiter(min(concurrency, connections), rpm, tpm, self.limits.patience)

@@ -14,7 +14,7 @@ from evalsweep.orchestrator.analysis import references
 from evalsweep.orchestrator.calls import pricing
 from evalsweep.orchestrator.calls.pacing.concurrency import FIRST_SIZE
 from evalsweep.orchestrator.calls.requests import request_for
-from evalsweep.orchestrator.engine import Engine, Usable, ceilings, readable
+from evalsweep.orchestrator.engine import Engine, Usable, by_quota, ceilings, readable
 from evalsweep.orchestrator.errors import EvalsError
 from evalsweep.orchestrator.events import Events
 from evalsweep.orchestrator.execution.conversation import Conversation
@@ -111,7 +111,9 @@ async def estimate(state: SweepState, keys: Keys, options: RunOptions, sources: 
                 await counter.add(trial)
         power = [] if options.resume else [found async for found in _power(state, engine, resources, notes)]
     has_range = any(plan.use_cases[run.use_case].multi_step for run in plan.runs if not run.source)
-    models = {name: load.estimate(has_range) for name, load in counter.loads.items()}
+    quotas = by_quota({name: load.spec for name, load in counter.loads.items()}).values()
+    lanes = {name: [counter.loads[other] for other in names] for names in quotas for name in names}
+    models = {name: load.estimate(has_range, lanes[name]) for name, load in counter.loads.items()}
 
     def total(name: str) -> Any:
         parts = [getattr(model, name) for model in models.values()]
@@ -162,22 +164,26 @@ class _Load:
         self.worst += math.nan if worst is None else share * worst
         self.longest_chain = max(self.longest_chain, len(steps))
 
-    def estimate(self, has_range: bool) -> ModelEstimate:
+    def _seconds(self, lane: list["_Load"]) -> float:
+        """Its calls are spread among those of all the models in its lane."""
+        concurrency, rpm, tpm = ceilings([load.spec for load in lane], self.limits, self.shards)
+        calls = sum(load.calls for load in lane)
+        charged = sum(load.input_tokens + load.calls * (load.spec.max_tokens or load.output) for load in lane)
+        rounds = max(math.log2(calls / FIRST_SIZE + 1), calls / concurrency, self.longest_chain)
+        return max(rounds * self.latency, 60 * calls / (rpm or math.inf), 60 * charged / (tpm or math.inf))
+
+    def estimate(self, has_range: bool, lane: list["_Load"]) -> ModelEstimate:
         def usd(amount: float) -> float | None:
             return None if math.isnan(amount) or not self.spec.price else round(amount, 6)
 
-        calls, (concurrency, rpm, tpm) = self.calls, ceilings([self.spec], self.limits, self.shards)
-        charged = self.input_tokens + calls * (self.spec.max_tokens or self.output)
-        rounds = max(math.log2(calls / FIRST_SIZE + 1), calls / concurrency, self.longest_chain)
-        seconds = max(rounds * self.latency, 60 * calls / (rpm or math.inf), 60 * charged / (tpm or math.inf))
         return ModelEstimate(
-            calls=calls,
+            calls=self.calls,
             cache_hits=self.cache_hits,
             input_tokens=self.input_tokens,
-            output_tokens=calls * self.output,
+            output_tokens=self.calls * self.output,
             cost_usd=usd(self.cost),
             worst_cost_usd=usd(self.worst),
-            seconds=round(seconds, 1),
+            seconds=round(self._seconds(lane), 1) if self.calls else 0.0,
             basis=self.basis,
             most_calls=self.most_calls if has_range else None,
             most_cost_usd=usd(self.most_cost) if has_range else None,

@@ -52,6 +52,10 @@ def test_the_cache_and_a_dry_run_know_each_variant(grid, server):
     assert grid("cache clear --model m --yes").data["deleted"] == 12
 
 
+def test_a_dry_run_gives_the_variants_one_quota(grid):
+    assert grid(f"{GRID} --rpm 6 --dry-run").data["seconds"] == 120
+
+
 @pytest.mark.parametrize(
     ("written", "values"),
     [
