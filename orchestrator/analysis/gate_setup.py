@@ -59,13 +59,13 @@ def without_metrics(settings: Json) -> Json:
     return {name: value for name, value in settings.items() if name not in _OF_METRICS}
 
 
-def check_metrics(sweep: SweepFolder, workspace: Workspace) -> None:
+def check_metrics(sweep: SweepFolder, workspace: Workspace, flags: Json) -> None:
     """Raises for a metric that the sweep's runs could have no value of."""
     for position, use_case in enumerate(sweep.plan.use_cases):
         if use_case.metrics:
             from evalsweep.orchestrator.analysis.by_metric import setup
 
-            setup.check(sweep, position, workspace)
+            setup.check(sweep, position, workspace, flags)
 
 
 def _has_baseline(gate: Gate) -> bool:

@@ -45,7 +45,7 @@ def merge(workspace: Workspace, exports: list[Export], gate_flags: Json, warn: C
     _attach_gates(plan, workspace, store, gate_flags)
     with folders.draft(workspace.root, plan.id, workspace.dry_run) as draft:
         intake = _fill(draft, plan, shards)
-        gate_setup.check_metrics(draft, workspace)
+        gate_setup.check_metrics(draft, workspace, gate_flags)
         state = SweepState(draft)
         error = _conclude(state, _shortfall(state, shards, intake), intake.ended_at or plan.started_at, warn)
         summary = state.summary()  # while the draft's files are there to be read

@@ -11,7 +11,6 @@ from evalsweep.orchestrator.scoring.grader import scorers_for
 from evalsweep.providers.records import Json
 
 MOST_CLASSES = 1000
-NO_CLASS = "(no class)"  # in a confusion matrix, the outputs that are none of the goldens
 
 
 class Classes:

@@ -11,8 +11,9 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from evalsweep.orchestrator.metrics.classes import NO_CLASS, position_of
+from evalsweep.orchestrator.metrics.classes import position_of
 from evalsweep.orchestrator.metrics.names import MetricName, NoValue
+from evalsweep.orchestrator.records.summaries import NO_CLASS
 
 Floats = NDArray[np.float64]
 Positions = NDArray[np.intp]

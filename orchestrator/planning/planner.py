@@ -50,7 +50,7 @@ class Planner:
         commit, dirty = _git_state(workspace.root)
         self.is_tryout = False  # the sweep is run as a draft and never stored, and no gate applies
         self._needs_context: dict[str, str] = {}  # a scorer that does, by use case
-        self.is_gated = True  # or else config.yaml's gates are passed over
+        self.is_gated = True  # or else config.yaml's gates and metrics are passed over
         self.plan = Plan(
             format=formats.FORMAT,
             id=draft.id,
@@ -98,7 +98,7 @@ class Planner:
             schema=use_case.schema,
             max_steps=config.max_steps,
             user=config.user,
-            metrics=[] if self.is_tryout else config.metrics,
+            metrics=config.metrics if self.is_gated and not self.is_tryout else [],
             split=None if self.options.split is None else use_case.split(self.options.split),
         )
         planned.set_tools(config.tools)
@@ -259,7 +259,7 @@ class Planner:
         if self.plan.stop_early:
             stopping.check(self.plan)
         self.draft.save(self.plan)
-        gate_setup.check_metrics(self.draft, self.workspace)
+        gate_setup.check_metrics(self.draft, self.workspace, self.options.given(GATE_FLAGS))
         gate_setup.warn_if_too_small(self.draft, self.warn)
         return self.plan
 

@@ -9,6 +9,7 @@ from evalsweep.orchestrator.records.results import Share
 from evalsweep.providers.records import Json
 
 RunStatus = Literal["passed", "failed", "error", "running", "interrupted", "dropped", "stopped"]
+NO_CLASS = "(no class)"  # in a confusion matrix, the outputs that are none of the goldens
 BREAKDOWNS = ("by_scorer", "by_tag", "confusion", "model_ids")  # the fields that a brief `RunSummary` leaves out
 STEP_COUNTS = ("max_steps_reached", "max_turns_reached", "tool_errors")
 

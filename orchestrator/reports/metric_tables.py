@@ -5,6 +5,7 @@ They take a run as its JSON, which is what a terminal view is given."""
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
+from evalsweep.orchestrator.records.summaries import NO_CLASS
 from evalsweep.providers.records import Json
 
 Rows = list[list[str]]  # the first has the headings
@@ -46,7 +47,8 @@ def metric_rows(runs: Mapping[str, Json]) -> Rows:
 def confusion_rows(confusion: Confusion, as_matrix: bool = True) -> Rows:
     """A row for each golden and a column for each prediction or, with many classes, the commonest mistakes."""
     if as_matrix and len(confusion) <= MOST_CLASSES:
-        columns = list(dict.fromkeys([*confusion, *(said for row in confusion.values() for said in row)]))
+        others = {said for row in confusion.values() for said in row} - confusion.keys()
+        columns = [*confusion, *sorted(others, key=lambda said: (said == NO_CLASS, said))]
         counts = ([golden, *(f"{row.get(said, 0):,}" for said in columns)] for golden, row in confusion.items())
         return [["expected \\ predicted", *columns], *counts]
     wrong = Counter(

@@ -65,18 +65,19 @@ def complete(planned: UseCasePlan, metric: str, store: Store) -> None:
     planned.baseline = msgspec.to_builtins(reference)
 
 
-def check(sweep: SweepFolder, position: int, workspace: Workspace) -> None:
+def check(sweep: SweepFolder, position: int, workspace: Workspace, flags: Json) -> None:
     """A metric that is only reported may lack a value because of the cases that were chosen. A gated one may not."""
     plan, planned = sweep.plan, sweep.plan.use_cases[position]
     use_case = UseCase(workspace, planned.name) if planned.name in workspace.use_cases() else None
     chosen = Subjects(planned.name, lambda: (case for _, case in sweep.cases(position)), planned.scorers)
     whole = use_case and Subjects(planned.name, lambda: (one.case for one in cases.load(use_case)), planned.scorers)
     gate = planned.gate or Gate()
-    for name in map(names.parse, gate.metrics() if plan.imported else planned.metrics):
-        error = chosen.objection(name)
+    wanted = list(map(names.parse, gate.metrics() if plan.imported else planned.metrics))
+    for name in sorted(wanted, key=lambda name: -name.k):  # so that the repeats advised are enough for all
+        error, without = chosen.objection(name), _without(name, gate, flags)
         if error and (planned.partial or planned.split) and not (whole and whole.objection(name)):
             message = f"None of the chosen cases of '{planned.name}' bears on {name}, which its gate needs."
-            advice = f"Choose more cases, or add `{_without(name, gate)}`."
+            advice = f"Choose more cases, or {without}."
             error = EvalsError("no_value", message, advice) if name.text in gate.metrics() else None
         if name.k > plan.repeat:
             message = f"{name} needs {name.k} repeats of each case, and this run has {plan.repeat}."
@@ -85,18 +86,21 @@ def check(sweep: SweepFolder, position: int, workspace: Workspace) -> None:
                 how = "Add --as-repeats, for a column that lists each case's outputs (a source's `collect` makes one)"
             elif any(run.source for run in plan.runs):
                 how = f"Score a run that was made with `--repeat {name.k}`"
-            advice = f"{how}, or add `{_without(name, gate)}`."
+            advice = f"{how}, or {without}."
             error = EvalsError("no_value", message, advice)
         if name.text in gate.metrics():
-            error = error or _unknown_amount(name, plan, position, _without(name, gate))
+            error = error or _unknown_amount(name, plan, position, without)
         if error:
             raise use_case.at_metric(error, name.text) if use_case else error
 
 
-def _without(name: MetricName, gate: Gate) -> str:
-    """The flags that leave it out."""
+def _without(name: MetricName, gate: Gate, flags: Json) -> str:
+    """How to leave it out, as a clause."""
+    if any(name.text in flags.get(flag, ()) for flag in ("metric", "at_least", "at_most")):
+        return f"take {name} out of the flags"
     sides = {"--at-least": name.text in gate.at_least, "--at-most": name.text in gate.at_most, "--metric": True}
-    return " ".join(f"{flag} {NONE}" for flag, has_it in sides.items() if has_it)
+    dropping = " ".join(f"{flag} {NONE}" for flag, has_it in sides.items() if has_it)
+    return f"add `{dropping}`"
 
 
 def _unknown_amount(name: MetricName, plan: Plan, position: int, without: str) -> EvalsError | None:
@@ -104,8 +108,10 @@ def _unknown_amount(name: MetricName, plan: Plan, position: int, without: str) -
         spec, is_recorded = plan.models[run.model], (run.source or "").startswith("column ")
         if (name.is_amount and is_recorded) or (name.kind == "latency" and plan.batch):
             where = "recorded in a column" if is_recorded else "from a batch job"
-            return EvalsError("no_value", f"Outputs {where} have no {name}, which the gate needs.", f"Add `{without}`.")
+            message = f"Outputs {where} have no {name}, which the gate needs."
+            return EvalsError("no_value", message, f"To go on without it, {without}.")
         if name.source == "cost_usd" and not (spec.price or spec.provider in APPS or run.source or plan.imported):
+            model = plan.model_name(run)
             advice = "Give the model `price: {input: X, output: Y}` in evals.yaml, in USD per million tokens."
-            return EvalsError("unknown_price", f"A gate on {name} needs the price of model '{run.model}'.", advice)
+            return EvalsError("unknown_price", f"A gate on {name} needs the price of model '{model}'.", advice)
     return None

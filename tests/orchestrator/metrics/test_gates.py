@@ -59,7 +59,7 @@ def test_limits_in_config_and_in_flags(evals, suite):
         ("--at-most latency_p95_ms=nan", "usage", "0 or more"),
         ("--at-least macro_f1", "usage", "macro_f1=0.8"),
         ("--at-least macro_f1=0.9 --at-most macro_f1=0.8", "usage", "at most 0.8"),
-        ("--at-least tag.refunds=0.8 --limit 5", "no_value", "--at-least none"),
+        ("--at-least tag.refunds=0.8 --limit 5", "no_value", "take tag.refunds out of the flags"),
         ("--metric macro_f1 --race", "usage", "goes by the score"),
         ("--metric macro_f1 --metric micro_f1 --baseline main", "usage", "one metric"),
         ("--metric cost_per_case --baseline main --require-noninferior 0.1", "usage", "no upper end"),
@@ -86,6 +86,13 @@ def test_a_slip_in_config_has_its_line(evals, server, suite, config, code):
         error = evals.fails(command, code=code)
         assert (error["path"], error["line"]) == ("use-cases/u/config.yaml", 1)
     assert not server.seen
+
+
+def test_the_advice_on_a_metric_with_no_value_works(evals, suite):
+    suite(metrics=["pass@2", "pass^3"], gate={"at_least": {"tag.refunds": 0.5}})
+    for given, advised in (("", "--repeat 3"), ("--repeat 3 --limit 2", "--at-least none --metric none")):
+        assert f"`{advised}`" in evals.fails(f"run --use-case u --model good {given}", code="no_value")["suggestion"]
+        assert evals(f"run --use-case u --model good {given} {advised} --dry-run").data["calls"]
 
 
 def test_a_gate_on_a_metric_with_no_value_fails(evals, served):

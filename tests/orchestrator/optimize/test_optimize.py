@@ -56,6 +56,11 @@ def ids_in(evals, split):
     return {row["id"] for row in evals(f"test-case list --use-case u --split {split}").data}
 
 
+def test_a_metric_that_needs_repeats_is_no_obstacle(evals, world):
+    evals.use_case(rows(100), prompt=FIRST, metrics=["pass^4"])
+    assert evals(f"{OPTIMIZE} --max-calls 300").data["verdict"] == "better"
+
+
 def test_a_better_prompt_is_found_without_the_test_cases_and_written(evals, world):
     found = evals(f"{OPTIMIZE} --max-calls 300").data
     assert (found["verdict"], found["written"], found["calls"]) == ("better", True, len(world.seen))
