@@ -1,5 +1,6 @@
 """Gathers results and events, and hands them to the one callable that shows them."""
 
+import logging
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -10,10 +11,24 @@ import msgspec
 from evalsweep.orchestrator.records.results import Result
 from evalsweep.orchestrator.store import formats
 from evalsweep.providers.errors import CallError
-from evalsweep.providers.records import Json
+from evalsweep.providers.records import Json, Reply
 
 Emit = Callable[[list[Result | Json]], None]
 FOLD_SECONDS = 2.0
+CALL_LOG = logging.getLogger("evalsweep.calls")
+
+
+def log_call(model: str, attempt: int, seconds: float, outcome: Reply | CallError) -> None:
+    """One attempt, without its texts."""
+    if CALL_LOG.isEnabledFor(logging.DEBUG):
+        call: Json = {"model": model, "attempt": attempt, "latency_ms": round(1000 * seconds)}
+        if isinstance(outcome, CallError):
+            call["code"], result = outcome.code, f"{outcome.code}: {outcome.message[:200]}"
+        else:
+            result = "answered"
+            call |= {"usage": outcome.usage} if outcome.usage else {}
+        line = "Call to %s, attempt %d, %d ms: %s"
+        CALL_LOG.debug(line, model, attempt, call["latency_ms"], result, extra={"call": call})
 
 
 class Events:

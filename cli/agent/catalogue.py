@@ -1,6 +1,7 @@
 """The commands as data, for `evals describe` and the reference."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import groupby
 from typing import Any
 
 from evalsweep.cli.framework import helptext, registry, tree
@@ -26,6 +27,11 @@ def originals() -> list[Command]:
         return registry.SECTIONS.index(top.section), top.name
 
     return sorted((command for command in registry.commands().values() if not command.alias_of), key=place)
+
+
+def by_section() -> Iterator[tuple[str, Iterator[Command]]]:
+    tops = registry.entries("")
+    return groupby(originals(), lambda command: tops[command.name.split()[0]].section)
 
 
 def own_params(command: Command) -> list[Any]:

@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+from pathlib import Path
 from typing import Any
 
 import anyio
@@ -21,14 +22,18 @@ LOOKS_ONLY = ToolAnnotations(read_only_hint=True, open_world_hint=False)
 STOPS_WITHIN = 15  # seconds
 
 
-async def call(args: list[str], stdin: str = "", workspace: str | None = None) -> CallToolResult:
-    command = [*EVALS, *(["--workspace", workspace] if workspace else []), *args]
+async def call(args: list[str], stdin: str = "", workspace: Path | None = None) -> CallToolResult:
+    """A client starts us in a folder of its own choosing, so relative paths start at the workspace."""
+    command = [*EVALS, *(["--workspace", str(workspace)] if workspace else []), *args]
+    folder = workspace if workspace and workspace.is_dir() else None  # `init` may have yet to make it
     # Files, so that a large sweep's results never pass through memory.
     with tempfile.TemporaryFile() as given, tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
         given.write(stdin.encode())
         given.seek(0)
         variables = os.environ | {UNDER_MCP: "1"}
-        async with await anyio.open_process(command, stdin=given, stdout=out, stderr=err, env=variables) as process:
+        async with await anyio.open_process(
+            command, stdin=given, stdout=out, stderr=err, env=variables, cwd=folder
+        ) as process:
             try:
                 status = await process.wait()
             except anyio.get_cancelled_exc_class():
@@ -39,7 +44,7 @@ async def call(args: list[str], stdin: str = "", workspace: str | None = None) -
         return CallToolResult(content=[TextContent(text=bounds.answer(out, err, status))], is_error=status != 0)
 
 
-def serve(workspace: str | None) -> None:
+def serve(workspace: Path | None) -> None:
     server: MCPServer[Any] = MCPServer("evals", instructions=INSTRUCTIONS, version=__version__, log_level="ERROR")
 
     @server.tool(annotations=LOOKS_ONLY)

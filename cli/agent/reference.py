@@ -1,7 +1,6 @@
 """Writes docs/reference.md from the registry. Run it as `python -m evalsweep.cli.agent.reference`."""
 
 from collections.abc import Iterable, Sequence
-from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -43,14 +42,13 @@ def _section(command: Command) -> str:
 
 
 def page() -> str:
-    tops = registry.entries("")
     parts = [
         OPENING.strip(),
         "## Everywhere",
         _table(tree.global_flags()),
         f"Any command may fail with {_names(catalogue.COMMON_ERRORS)}, or with the error of a file that it reads.",
     ]
-    for section, members in groupby(catalogue.originals(), lambda command: tops[command.name.split()[0]].section):
+    for section, members in catalogue.by_section():
         parts += [f"## {section}", *map(_section, members)]
     return "\n\n".join(parts) + "\n"
 

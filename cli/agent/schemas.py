@@ -137,6 +137,7 @@ def _event() -> Json:
         "throttle": ["model", "count"],
         "waiting": ["model", "code", "message"],
         "batch": ["model", "job", "status", "count"],
+        "call": ["model", "attempt", "latency_ms", "message"],
         "candidate": ["message"],
         "warning": ["message"],
         "end": ["sweep", "status"],

@@ -5,6 +5,7 @@ from typing import Any
 
 from evalsweep.cli.agent import catalogue
 from evalsweep.cli.agent.intents import BY_TOPIC
+from evalsweep.cli.framework import registry
 from evalsweep.orchestrator.errors import conflict
 from evalsweep.orchestrator.files import write_atomic
 
@@ -18,12 +19,11 @@ def _intents() -> str:
 
 
 def _commands() -> str:
-    lines = []
-    for command in catalogue.originals():
-        required = [one["name"] for one in catalogue.entry(command)["arguments"] if one.get("required")]
-        mark = " (spends)" if command.spends else " (writes)" if command.writes else ""
-        lines.append(f"- `{' '.join([command.name, *required])}`{mark}: {command.summary}")
-    return "\n".join(lines)
+    return "\n".join(f"- {section}: {', '.join(map(_brief, members))}" for section, members in catalogue.by_section())
+
+
+def _brief(command: registry.Command) -> str:
+    return f"`{command.name}`" + "*" * command.writes + "$" * command.spends
 
 
 def guide() -> str:

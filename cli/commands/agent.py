@@ -1,5 +1,6 @@
 """The commands that explain the others: `search`, `describe`, `skill`, `mcp` and `completion`."""
 
+import os
 from typing import Annotated, Any
 
 from typer import Argument
@@ -105,8 +106,10 @@ def mcp(app: App) -> Any:
 
     require_extra("mcp", "mcp", "The MCP server")
     from evalsweep.cli.agent import mcp_server
+    from evalsweep.orchestrator.workspace.root import Workspace
 
-    mcp_server.serve(app.workspace_path)
+    is_named = app.workspace_path or os.environ.get("EVALS_WORKSPACE")
+    mcp_server.serve(Workspace.find(app.workspace_path).root if is_named else None)
     return Text("")
 
 

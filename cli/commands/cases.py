@@ -10,13 +10,14 @@ group("test-case", "The inputs of a use case.", SET_UP)
 CaseId = Annotated[str, flags.text("The case's id.", "ID", "--id")]
 FIELDS = "id vars expected expected_any tags group scorers meta turns tools file line"
 LONGEST_STATE = 1000  # characters, unless --fields asks for it
+MOST_IDS = 20  # likewise
 
 
 @command(
     "test-case add",
     "evals test-case add --use-case triage --id late-parcel --var input='Where is my parcel?' --expected shipping",
     "evals use-case create --name hard && evals test-case add --use-case hard --from-run sim-small/v1 --status fail",
-    output="created added replaced unchanged",
+    output="created added replaced unchanged ids clipped",
     errors="already_exists duplicate_id invalid_case invalid_table invalid_json invalid_yaml not_utf8 "
     "file_not_found unknown_format column_not_found outside_workspace limit_exceeded cannot_edit no_cases "
     "test_case_not_found unknown_scorer",
@@ -37,7 +38,9 @@ def add(
     status: Annotated[str | None, flags.choice("Copy only those with this result.", "pass fail error unscored")] = None,
     force: flags.Force = False,
 ) -> Any:
-    """Add the cases of a file or a run, or one case from flags."""
+    """Add the cases of a file or a run, or one case from flags.
+
+    It gives their first 20 `ids`, or all if --fields names them."""
     from evalsweep.orchestrator.errors import usage
     from evalsweep.orchestrator.workspace import goldens
     from evalsweep.orchestrator.workspace.edits import case_edits
@@ -62,7 +65,9 @@ def add(
     counts = case_edits.add(owner, given, force)
     if counts["replaced"] and (shadowed := sorted(given.keys() & goldens.files(owner).keys())):
         app.warn(f"A golden file still wins over `expected` for: {', '.join(shadowed[:5])}.")
-    return {"created": bool(counts["added"] or counts["replaced"]), **counts}
+    is_clipped = len(given) > MOST_IDS and not app.fields
+    ids = {"ids": list(given)[:MOST_IDS], "clipped": True} if is_clipped else {"ids": list(given)}
+    return {"created": bool(counts["added"] or counts["replaced"]), **counts, **ids}
 
 
 def _of_run(app: App, owner: Any, name: str, status: str | None, case_id: str | None) -> Any:

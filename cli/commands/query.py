@@ -195,7 +195,7 @@ def spend(
     """Add up what the stored sweeps cost, by month and model.
 
     A sweep counts in the month that it began, and a judge under its own model. Deleted sweeps, `try`, `scorer test`
-    and `compare --judge` are left out."""
+    and `compare runs --judge` are left out."""
     from evalsweep.orchestrator.store import spending
 
     fields = [by.replace("-", "_")] if by else ["month", "model"]

@@ -37,13 +37,14 @@ def create(
 @command(
     "use-case list",
     "evals use-case list",
-    output="name description cases prompts error",
+    output="id name description cases prompts error",
+    columns="name description cases prompts error",
 )
 def list_(app: App) -> Any:
     """List the use cases."""
     from evalsweep.orchestrator.workspace import listings
 
-    return listings.use_cases(app.workspace)
+    return [{"id": row["name"], **row} for row in listings.use_cases(app.workspace)]
 
 
 @command(

@@ -1,7 +1,9 @@
 """What a command is given: the global flags, and the workspace and store that they lead to."""
 
+import re
 import sys
 from collections.abc import Coroutine
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from importlib import import_module
@@ -15,6 +17,7 @@ if TYPE_CHECKING:
     from evalsweep.orchestrator.workspace.root import Workspace
 
 T = TypeVar("T")
+_SUGGESTED = re.compile(r"`(evals (?!demo|describe|search)(?:(?!--workspace|--help)[^`])+)`")
 
 
 @dataclass
@@ -96,7 +99,7 @@ class App:
 
         if message not in self._warned:
             self._warned.add(message)
-            events.show({"event": "warning", "message": message}, self.watched)
+            events.show({"event": "warning", "message": self.in_workspace(message)}, self.watched)
 
     def confirm(self, what: str, yes: bool) -> None:
         from evalsweep.orchestrator.errors import EvalsError
@@ -116,3 +119,17 @@ class App:
         import shlex
 
         return shlex.join(["evals", *words, *(["--workspace", self.workspace_path] if self.workspace_path else [])])
+
+    def in_workspace(self, advice: str) -> str:
+        """The advice with --workspace added to its commands, if they would otherwise act on another one."""
+        if not (self.workspace_path and _SUGGESTED.search(advice)):
+            return advice
+        import shlex
+
+        from evalsweep.orchestrator.workspace.root import Workspace
+
+        with suppress(OSError, RuntimeError):  # the current folder is gone, or the path has no meaning
+            if Workspace.find(self.workspace_path) == Workspace.find(None):
+                return advice
+        flag = shlex.join(["--workspace", self.workspace_path])
+        return _SUGGESTED.sub(lambda command: f"`{command[1]} {flag}`", advice)

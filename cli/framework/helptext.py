@@ -10,7 +10,7 @@ from evalsweep.cli.framework.typer_private import HelpFormatter
 
 ABOUT = "Run LLM evaluations across models and prompts, and say whether a difference is real."
 GLOBAL = "Everywhere"
-FIRST_STEPS = ("evals demo", "evals search quick check")
+FIRST_STEPS = ("evals demo", "evals search quick check", "evals help run")
 
 
 def for_command(command: Command, params: Sequence[Any], formatter: HelpFormatter) -> None:

@@ -7,10 +7,10 @@ import typer
 from typer.core import TyperCommand, TyperGroup, TyperOption
 
 from evalsweep import __version__
-from evalsweep.cli.framework import helptext, registry
+from evalsweep.cli.framework import helptext, own_names, registry
 from evalsweep.cli.framework.app import App, Text
 from evalsweep.cli.framework.registry import Command
-from evalsweep.cli.framework.typer_private import Context, HelpFormatter, Parameter
+from evalsweep.cli.framework.typer_private import Context, HelpFormatter, Parameter, complete_with
 
 STYLES = ("table", "json", "csv", "markdown")
 SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 110}
@@ -18,10 +18,10 @@ COMPLETE = "_EVALS_COMPLETE"  # set by a shell's completion script
 
 
 class EarlyAnswer(Exception):
-    """Ends the parsing with a text to print, when a flag such as --version is all that was asked for."""
+    """Ends the parsing with what to print, when a flag such as --version is all that was asked for."""
 
-    def __init__(self, text: Text) -> None:
-        self.text = text
+    def __init__(self, answer: Any) -> None:
+        self.answer = answer
 
 
 def _remember(context: Context, flag: Parameter, value: Any) -> None:
@@ -54,7 +54,7 @@ def global_flags() -> list[TyperOption]:
         _flag(["--format"], "One of table, json, csv and markdown.", "FORMAT", panel),
         _flag(["--fields"], "Print only these fields.", "A,B", panel),
         _flag(["--quiet", "-q"], "Leave out progress and breakdowns.", panel=panel),
-        _flag(["--verbose"], "Add the traceback to an error.", panel=panel),
+        _flag(["--verbose"], "Log each call to a model, and add the traceback to an error.", panel=panel),
         _flag(["workspace_path", "--workspace"], "The folder with evals.yaml.", "DIR", panel),
     ]
 
@@ -66,7 +66,19 @@ class CommandParser(TyperCommand):
 
     def parse_args(self, ctx: Context, args: list[str]) -> list[str]:
         ctx.obj.command, ctx.obj.level = self.command, self.command.name
-        return super().parse_args(ctx, self._spread(args))
+        return super().parse_args(ctx, self._named(self._spread(args)))
+
+    def _named(self, args: list[str]) -> list[str]:
+        """Rewrites `use-case create bar` as `use-case create --name bar`, and likewise for an --id."""
+        needed = [param.opts[0] for param in self.params if param.required or param.metavar == "SWEEP"]
+        flag = next((flag for flag in ("--name", "--id") if flag in needed), None)
+        if flag is None or any(word.partition("=")[0] == flag for word in args):
+            return args
+        take_values = {name for param in self.params if not getattr(param, "is_flag", False) for name in param.opts}
+        for position, word in enumerate(args):
+            if not word.startswith("-") and not (position and args[position - 1] in take_values):
+                return [*args[:position], flag, *args[position:]]
+        return args
 
     def _spread(self, args: list[str]) -> list[str]:
         """Rewrites `--model a b` as `--model a --model b`."""
@@ -87,7 +99,12 @@ def command_parser(command: Command, app: App) -> CommandParser:
         from evalsweep.cli.output import printing
 
         printing.check_fields(app)
-        return command.call(app, flags)
+        if not (app.verbose and command.spends):
+            return command.call(app, flags)
+        from evalsweep.cli.output import call_log
+
+        with call_log.shown(app.watched):
+            return command.call(app, flags)
 
     parameters = command.flags()
     cast(Any, call).__signature__ = inspect.Signature(parameters)
@@ -96,6 +113,8 @@ def command_parser(command: Command, app: App) -> CommandParser:
     builder.command(command.name.split()[-1], cls=CommandParser, help=command.summary)(call)
     built = cast(CommandParser, typer.main.get_command(builder))
     built.command = command
+    for param in built.params:
+        complete_with(param, own_names.complete)
     if command.writes:
         built.params.append(_flag(["--dry-run"], "Check and report, but change nothing."))
     own = {name for param in built.params for name in param.opts}
@@ -132,6 +151,11 @@ class GroupParser(TyperGroup):
 
     def resolve_command(self, ctx: Context, args: list[str]) -> Any:
         if args[0] not in registry.entries(self.level) and not ctx.resilient_parsing:
+            if args[0] == "help":
+                raise EarlyAnswer(dispatch(self.app, [*self.level.split(), *args[1:], "--help"]))
+            if args[0] == "version" and not self.level:
+                self.app.level = "version"
+                raise EarlyAnswer({"version": __version__} if self.app.json else Text(f"{__version__}\n"))
             from evalsweep.cli.framework import failures
 
             raise failures.unknown_command(self.level, args[0])
@@ -167,4 +191,4 @@ def dispatch(app: App, argv: list[str]) -> Any:
         with root.make_context("evals", list(argv), obj=app, **cast(Any, SETTINGS)) as context:
             return root.invoke(context)
     except EarlyAnswer as early:
-        return early.text
+        return early.answer

@@ -12,6 +12,7 @@ import msgspec
 
 from evalsweep.cli.framework import secrecy
 from evalsweep.cli.framework.app import App, Page
+from evalsweep.cli.output import views
 from evalsweep.cli.output.events import write_lines
 from evalsweep.orchestrator import escaping
 from evalsweep.orchestrator.errors import EvalsError
@@ -116,6 +117,7 @@ def failure(app: App, error: EvalsError, cause: BaseException) -> None:
     if app.verbose:
         app.warn(mask("".join(traceback.format_exception(cause))))
     envelope = _envelope(app, ok=False) | failures.envelope_fields(failures.masked(error, mask))
+    envelope["suggestion"] = app.in_workspace(envelope["suggestion"])
     if error.data is not None:
         envelope["data"] = _narrowed(app, msgspec.to_builtins(error.data))
     if app.copy_to:
@@ -128,6 +130,8 @@ def failure(app: App, error: EvalsError, cause: BaseException) -> None:
     elif sys.stderr.isatty() or app.style == "table":
         from evalsweep.cli.output import terminal
 
+        if printed_text and app.style == "table" and not app.fields and error.code == "gate_failed":
+            envelope["error"] = views.without_reasons(envelope["error"], envelope["data"])
         terminal.show_error(envelope)
     else:
         write_lines(sys.stderr, [envelope])
@@ -149,6 +153,8 @@ def _as_text(app: App, data: Any) -> None:
 
         if command.view and not app.fields:
             command.view(data)
+            if command.view is views.sweep:
+                views.next_step(app, data)
             label_views.judges(app, data)
         else:
             terminal.show(data, () if app.fields else command.columns, command.rows, whole=bool(app.fields))

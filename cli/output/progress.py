@@ -66,7 +66,9 @@ class Bars:
         note = "waiting for the service" if model in self._waiting else note
         if model not in self._tasks:
             name = clipped(printable(model), max(28, self.progress.console.width // 2))
-            self._tasks[model] = self.progress.add_task(name, completed=counts["done"], note=note)
+            self._tasks[model] = self.progress.add_task(
+                name, total=counts["total"], completed=counts["done"], note=note
+            )
         self.progress.update(self._tasks[model], total=counts["total"], completed=counts["done"], note=note)
 
     def close(self) -> None:

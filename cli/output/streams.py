@@ -1,5 +1,6 @@
 """Shows a sweep as it runs, and passes signals on to it."""
 
+import shlex
 import signal
 import sys
 import threading
@@ -16,6 +17,7 @@ from evalsweep.orchestrator.errors import usage
 from evalsweep.orchestrator.records.results import Result
 from evalsweep.orchestrator.reports.run_file import RunFile, result_lines
 from evalsweep.orchestrator.store.state import SweepSummary
+from evalsweep.orchestrator.sweeps.adapter_advice import NEW_RUN
 from evalsweep.orchestrator.sweeps.endings import Ending, Interrupts
 from evalsweep.orchestrator.sweeps.estimate import Estimate
 from evalsweep.orchestrator.sweeps.launch import Detached, Launch
@@ -35,7 +37,12 @@ def show(app: App, launch: Launch, summary: bool, file: str | None) -> SweepSumm
         if file and not (app.dry_run or options.explain):
             app.copy_to = RunFile(Path(file))
         outcome = app.wait(launch.start(stream.emit, partial(catch_signals, stack)))
-    return outcome.checked() if isinstance(outcome, Ending) else outcome
+    if not isinstance(outcome, Ending):
+        return outcome
+    if outcome.error and options.resume is None and options.idempotency_key is None:  # or it is the same sweep again
+        again = f"{NEW_RUN} with `{shlex.join(['evals', *app.argv])}`"
+        outcome.error.suggestion = outcome.error.suggestion.replace(NEW_RUN, again)
+    return outcome.checked()
 
 
 class SweepPrinter:
@@ -44,7 +51,7 @@ class SweepPrinter:
     def __init__(self, app: App, summary: bool, stack: ExitStack) -> None:
         self.app, self.summary = app, summary
         self.bars, self._is_grid = None, False
-        if app.watched and not app.quiet:
+        if app.watched and not (app.quiet or app.verbose):  # bars would be drawn over the log of calls
             from evalsweep.cli.output.progress import Bars
 
             self.bars = Bars()

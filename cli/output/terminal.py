@@ -132,7 +132,8 @@ def _cell(name: str, row: Json, whole: bool) -> Text:
 def show(data: Any, columns: Sequence[str] = (), rows: str | None = None, whole: bool = False) -> None:
     if isinstance(data, list):
         return table(data, columns, whole) if data else say("None found.")
-    data = for_people(data)
+    data = dict(for_people(data))
+    warnings = data.pop("warnings") if isinstance(data.get("warnings"), list) else []
     tables = {name: value for name, value in data.items() if _is_table(value)}
     grid = Table.grid(padding=(0, 2))
     grid.add_column(style="bold", no_wrap=True)
@@ -145,6 +146,8 @@ def show(data: Any, columns: Sequence[str] = (), rows: str | None = None, whole:
     for name, value in tables.items():
         say(f"\n{name}", "bold")
         table(value, columns if name == rows else (), whole)
+    for warning in warnings:
+        say(f"\n{warning}", "yellow")
     return None
 
 

@@ -3,6 +3,8 @@
 import shlex
 from typing import Any
 
+from evalsweep.cli.framework.app import App
+
 RUN_FIELDS = (
     "id use_case model prompt variant"
     " status score ci passed failed errors unscored cached cost_usd judge_cost_usd pending"
@@ -73,14 +75,31 @@ def sweep(data: Any) -> None:
     if data.get("note"):
         terminal.say(f"Note: {data['note']}")
     if isinstance(error := data.get("error"), str):
-        terminal.say(error, "yellow")
-    if data.get("next"):
+        terminal.say(without_reasons(error, data), "yellow")
+    return None
+
+
+def without_reasons(message: str, data: Any) -> str:
+    """For an error below a sweep's summary, which has given each gate's reason."""
+    for run in data.get("runs", ()):
+        if reason := run.get("gate_detail", {}).get("reason"):
+            message = message.replace(f" {reason}", "")
+    return message
+
+
+def next_step(app: App, data: Any) -> None:
+    """Below a sweep's summary."""
+    from evalsweep.cli.output import terminal
+
+    runs = () if data.get("dry_run") else data.get("runs", ())
+    if runs and data.get("next"):
         terminal.say(f"Next: {data['next']}", "dim")
     elif any(run["status"] == "stopped" for run in runs):
-        terminal.say(f"Finish what was stopped: evals run --resume {data['sweep']}", "dim")
+        terminal.say(f"Finish what was stopped: {app.again('run', '--resume', data['sweep'])}", "dim")
     elif failing := next((run for run in runs if run["failed"]), None):
-        terminal.say(f"See failures: evals query results --run {failing['id']} --status fail", "dim")
-    return None
+        terminal.say(
+            f"See failures: {app.again('query', 'results', '--run', failing['id'], '--status', 'fail')}", "dim"
+        )
 
 
 def _is_eventful(run: Any) -> bool:
@@ -210,7 +229,7 @@ def spending(rows: Any) -> None:
     columns = ("month", "model", "use_case", "cost_usd", "sweeps", "abandoned_calls")
     terminal.show([row | {"cost_usd": cost(row)} for row in rows], columns)
     terminal.say(
-        "Of stored sweeps only. It leaves out deleted ones, `try`, `scorer test` and `compare --judge`.", "dim"
+        "Of stored sweeps only. It leaves out deleted ones, `try`, `scorer test` and `compare runs --judge`.", "dim"
     )
 
 

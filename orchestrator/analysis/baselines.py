@@ -195,7 +195,7 @@ def files(workspace: Workspace, use_case: str) -> dict[str, Path]:
 
 def read(workspace: Workspace, path: Path) -> Baseline:
     name = workspace.name_of(path)
-    advice = "Restore it from git, or write it again with `evals baseline set --force`."
+    advice = f"Restore it from git, or write it again with `evals baseline set --run RUN --name {path.stem} --force`."
     with reading(name):
         content = conversion.native(parse_json(read_text(path)))
     try:

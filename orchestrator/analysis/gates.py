@@ -298,5 +298,6 @@ def failure(state: SweepState) -> EvalsError | None:
     message = f"Run {first.id} ({name}) failed its gate. {detail.reason}{others}"
     advice = f"See `evals query results --run {first.id}{' --status fail' * (not detail.at_most)}`."
     if detail.baseline and detail.delta is None:
-        advice = "Run all the cases. If they were changed on purpose, renew the baseline with `evals baseline set`."
+        advice = "Run all the cases. If they were changed on purpose, renew the baseline"
+        advice += f" with `evals baseline set --run {first.id} --name NAME --force`."
     return EvalsError("gate_failed", message, advice, Exit.GATE)

@@ -158,7 +158,7 @@ def listed_reasons(left_out: Mapping[str, int]) -> str:
 def nothing_in_common(left_out: Mapping[str, int]) -> EvalsError:
     advice = "Compare runs of one use case, made from the same cases. See `evals query runs`."
     if "unscored" in left_out:
-        advice = "Add goldens or scorers and use `evals rescore`, or use `evals compare runs --judge MODEL`."
+        advice = "Add goldens or scorers and use `evals rescore --run RUN`, or add `--judge MODEL` to `compare runs`."
     elif "edited" in left_out:
         advice = "Run both on today's cases. If only goldens changed, `evals rescore --run RUN` is enough."
     return EvalsError("no_common_cases", f"The runs have no case to compare on ({listed_reasons(left_out)}).", advice)

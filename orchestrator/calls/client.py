@@ -13,7 +13,7 @@ from evalsweep.orchestrator.calls.pacing import retries
 from evalsweep.orchestrator.calls.pacing.health import History
 from evalsweep.orchestrator.calls.pacing.limiter import Load
 from evalsweep.orchestrator.calls.pacing.retries import Action, Decision
-from evalsweep.orchestrator.events import Events
+from evalsweep.orchestrator.events import Events, log_call
 from evalsweep.orchestrator.records.results import Answer
 from evalsweep.orchestrator.store.plan import RunLimits
 from evalsweep.providers import stopwatch
@@ -69,6 +69,7 @@ class ModelClient:
         self.name, self.spec, self.provider, self.lane = name, spec, provider, lane
         self.limits, self.budget, self.events = limits, budget, events
         self.stopped_by: CallError | None = None
+        self.last_error: CallError | None = None  # of a call that was given up
         self.rejections = retries.Rejections()
         self._halted = False
         self._over = anyio.Event()
@@ -91,6 +92,7 @@ class ModelClient:
             if decision.action is Action.STOP:
                 self.stop(decision.error)
             if decision.action in (Action.STOP, Action.FAIL):
+                self.last_error = decision.error
                 raise decision.error
             self._count(decision.error)
             self._announce(decision.error)
@@ -226,6 +228,7 @@ class ModelClient:
             outcome = CallError(Fault.OVERLOADED, "timeout", message, "Raise --timeout.", maybe_billed=True)
         finally:
             latency = self.lane.leave(flight, outcome)
+        log_call(self.name, call.attempts, latency, outcome)
         if isinstance(outcome, CallError):
             if outcome.code == "timeout":
                 self._abandon(call)

@@ -22,7 +22,7 @@ from evalsweep.providers.connect import connect
 from evalsweep.providers.errors import CallError
 from evalsweep.providers.records import Json, Message, ModelSpec, Request
 from evalsweep.providers.secrets.credentials import is_variable_name, redacted
-from evalsweep.providers.secrets.key_files import DOTENV
+from evalsweep.providers.secrets.key_files import DOTENV, ignored_sections
 from evalsweep.providers.secrets.keys import KEY_VARIABLE, Keys, variables_in
 from evalsweep.providers.vendors import VENDORS, host_of, key_name_for
 
@@ -36,7 +36,7 @@ class Doctor:
     def __init__(self, workspace: Workspace) -> None:
         self.workspace, self.keys = workspace, Keys(workspace.root)
         self.problems: list[Json] = []
-        self.warnings: list[str] = []
+        self.warnings = ignored_sections()
         self.unanswered: list[EvalsError] = []
         self.models: dict[str, Json] = {}
 
@@ -58,7 +58,7 @@ class Doctor:
             "keys": keys,
             "models": list(self.models.values()),
             "problems": self.problems,
-            "warnings": self.warnings,
+            "warnings": list(dict.fromkeys(self.warnings)),
         }
         data = {"healthy": not self.problems} | data
         if ping_seconds and self.unanswered:

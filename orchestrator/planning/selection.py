@@ -38,7 +38,9 @@ def model_names(use_case: UseCase, models: Models, options: RunOptions) -> tuple
         return list(dict.fromkeys(use_case.config.models)), "config.yaml"
     if len(known) == 1 or (known and options.all_models):
         return known, "evals.yaml"
-    advice = f"Add `--model {known[0]}`, or --all-models." if known else "Run `evals model add`, or add `--model echo`."
+    advice = "Add `--model PROVIDER:MODEL`, such as anthropic:claude-haiku-4-5, or `--model echo` for no real call."
+    if known:
+        advice = f"Add `--model {known[0]}`, or --all-models."
     message = "Say which model to run." if known else "No model is configured."
     raise EvalsError("model_required", message, advice, alternatives=known[:10])
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from msgspec import convert
 from msgspec.structs import asdict, replace
 
 from evalsweep.orchestrator.calls import pricing
@@ -14,6 +15,7 @@ from evalsweep.orchestrator.planning.options import LIMIT_FLAGS, RunOptions
 from evalsweep.orchestrator.store.plan import Plan, RunLimits
 from evalsweep.orchestrator.workspace import key_checks
 from evalsweep.orchestrator.workspace.models import Models
+from evalsweep.providers.adapter.definition import Definition
 from evalsweep.providers.connect import connect
 from evalsweep.providers.records import CAP_NAMES, Json, ModelSpec
 
@@ -89,3 +91,6 @@ def refresh(plan: Plan, models: Models) -> Iterator[str]:
         ):
             advice = "`evals rescore` uses the new ones" if name in plan.judges else "a new run uses the new ones"
             yield f"Model '{name}' has been edited. A resume keeps the settings that the sweep began with; {advice}."
+        file = planned.definition and models.adapters.get(planned.adapter or planned.model)
+        if isinstance(file, Definition) and file.adapter != convert(planned.definition, Definition).adapter:
+            yield f"{file.path} has been edited. A resume keeps the old file; a new run uses the new one."

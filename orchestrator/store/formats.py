@@ -31,5 +31,5 @@ def check(document: bytes, path: str, newest: int = FORMAT) -> int:
 
 
 def damaged(path: str) -> EvalsError:
-    advice = "Restore it from a copy, or remove it with `evals sweep delete`."
+    advice = "Restore it from a copy, or remove it with `evals sweep delete --id SWEEP`."
     return EvalsError("damaged_file", f"{path} is damaged or missing.", advice, path=path)

@@ -18,7 +18,7 @@ from evalsweep.orchestrator.planning.options import LIMIT_FLAGS, RunOptions, fla
 from evalsweep.orchestrator.store import state
 from evalsweep.orchestrator.store.folders import SweepFolder
 from evalsweep.orchestrator.store.state import SweepState, SweepSummary
-from evalsweep.orchestrator.sweeps.endings import Ending, interrupted
+from evalsweep.orchestrator.sweeps.endings import Ending, interrupted, would_recur
 from evalsweep.orchestrator.workspace.models import Models
 from evalsweep.orchestrator.workspace.root import Workspace
 from evalsweep.providers.records import Json
@@ -116,6 +116,7 @@ def replay(found: SweepState, emit: Emit) -> Ending:
 def overview(sweep: SweepFolder) -> SweepOverview:
     found, running = state.read(sweep)
     plan, counts, summary = found.plan, found.progress(), found.summary(running)
+    error = EvalsError(**found.ended.error) if found.ended and found.ended.error else None
     return SweepOverview(
         **msgspec.structs.asdict(summary),
         started_at=plan.started_at,
@@ -124,12 +125,12 @@ def overview(sweep: SweepFolder) -> SweepOverview:
         git_commit=plan.git_commit,
         git_dirty=plan.git_dirty,
         shard="/".join(map(str, plan.shard)) if plan.shard else None,
-        error=found.ended.error["message"] if found.ended and found.ended.error else None,
-        next=next_step(sweep, summary.status),
+        error=error.message if error else None,
+        next=None if error and not running and would_recur(error) else _next_step(sweep, summary.status),
     )
 
 
-def next_step(sweep: SweepFolder, status: str) -> str | None:
+def _next_step(sweep: SweepFolder, status: str) -> str | None:
     words = {"running": "sweep wait --id", "interrupted": "run --resume", "error": "run --resume"}.get(status)
     return words and suggested(sweep, words)
 

@@ -15,6 +15,7 @@ from evalsweep.orchestrator.scoring import doubts
 from evalsweep.orchestrator.store import journal
 from evalsweep.orchestrator.store.folders import SweepFolder
 from evalsweep.orchestrator.store.state import SweepState, SweepSummary
+from evalsweep.orchestrator.sweeps import adapter_advice
 
 if TYPE_CHECKING:
     from evalsweep.orchestrator.execution.scheduler import Scheduler
@@ -101,7 +102,11 @@ def shortfall(scheduler: "Scheduler") -> EvalsError | None:
         return EvalsError("trial_errors", message, advice, Exit.UNFINISHED)
     if last and last.code == "scorer_error":
         advice = "After changing a scorer's or a judge's settings, use `evals rescore --run RUN`."
-    return EvalsError("trial_errors", message, advice, Exit.UNFINISHED, retryable=True)
+    error = EvalsError("trial_errors", message, advice, Exit.UNFINISHED, retryable=True)
+    for cause in filter(None, (client.last_error for client in scheduler.engine.clients.values())):
+        if last and cause.code == last.code and adapter_advice.may_need_edit(cause):
+            return adapter_advice.located(error, cause)
+    return error
 
 
 def score_warnings(state: SweepState, summary: SweepSummary) -> Iterator[str]:
@@ -146,13 +151,13 @@ def conclude(
     return error
 
 
-def lacks_outputs(error: EvalsError) -> bool:
-    """Whether a rescoring ended for want of outputs, which no resume would bring."""
-    return error.code == "trial_errors" and not error.retryable
+def would_recur(error: EvalsError) -> bool:
+    """Whether a resume would end in the same way: a rescoring lacks outputs, or the sweep's adapter is wrong."""
+    return (error.code == "trial_errors" and not error.retryable) or adapter_advice.needs_edit(error)
 
 
 def resumable(error: EvalsError, sweep: SweepFolder) -> EvalsError:
     """The error, with the command that continues the sweep."""
-    if error.code in _NO_PLAIN_RESUME or sweep.is_draft or lacks_outputs(error):
-        return error
-    return replace(error, suggestion=f"{error.suggestion} Continue with {sweep.plan.resume_command()}.".strip())
+    if not (error.code in _NO_PLAIN_RESUME or sweep.is_draft or would_recur(error)):
+        error = replace(error, suggestion=f"{error.suggestion} Continue with {sweep.plan.resume_command()}.".strip())
+    return adapter_advice.with_steps(error, sweep)

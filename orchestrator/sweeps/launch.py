@@ -25,6 +25,7 @@ from evalsweep.orchestrator.sweeps.endings import Ending, Interrupts
 from evalsweep.orchestrator.sweeps.estimate import Estimate, estimate
 from evalsweep.orchestrator.workspace.models import Models
 from evalsweep.orchestrator.workspace.root import Workspace
+from evalsweep.providers.secrets.key_files import ignored_sections
 from evalsweep.providers.secrets.keys import Keys
 
 # The process ended, or its journal was damaged, but the sweep did not end.
@@ -50,7 +51,7 @@ class Launch:
         self, workspace: Workspace, options: RunOptions, fill: Callable[[Planner], None] = Planner.add_selection
     ) -> None:
         self.workspace, self.options, self.fill = workspace, options, fill
-        self.notes: list[str] = []  # warnings, held back until after the `start` event
+        self.notes = ignored_sections()  # warnings, held back until after the `start` event
 
     async def start(self, emit: Emit, catch_signals: Callable[[], Interrupts]) -> Outcome:
         """`emit` gets results and events. `catch_signals` is called once there is a sweep to stop gently."""

@@ -286,7 +286,7 @@ class Session:
             events.warn(f"{error.message} {error.suggestion}", code=error.code)
         for warning in endings.score_warnings(self.state, ending.summary):
             events.warn(warning)
-        can_resume = error and error.exit != Exit.GATE and not endings.lacks_outputs(error)
+        can_resume = error and error.exit != Exit.GATE and not endings.would_recur(error)
         unfinished = {"resume": f"evals run --resume {self.plan.id}"} if can_resume else {}
         events.post("end", sweep=self.plan.id, status=ending.summary.status, **self.state.progress(), **unfinished)
         with suppress(OSError):  # a reader that left now has missed nothing that is not stored

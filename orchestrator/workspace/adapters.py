@@ -42,7 +42,8 @@ _TAIL = """\
   # - poll: {url: "{{ args.url }}/{{ reply.id }}", until: "status == 'done'"}
 output: answer
 errors:
-  - {when: error, code: app_error}
+  # An error inside a success. Without `status`, this would also claim a 404, or a 503 that is worth a retry.
+  - {status: [200, 201, 202], when: error, code: app_error}
 """
 
 

@@ -17,6 +17,7 @@ from evalsweep.orchestrator.workspace.formats.parsing import reading
 from evalsweep.orchestrator.workspace.models import Models
 from evalsweep.orchestrator.workspace.root import Workspace
 from evalsweep.providers.records import Json, ModelSpec
+from evalsweep.providers.secrets import key_files
 from evalsweep.providers.wires import schemas
 
 COLUMNS_HINT = "If a column holds the answers, add `columns: {expected: ITS_NAME}` to config.yaml."
@@ -168,6 +169,7 @@ def validate(workspace: Workspace, names: list[str]) -> Json:
     models = Models(workspace)
     checked = []
     warnings = [] if names else [f"There is no use case in {workspace.root}."]
+    warnings += key_files.ignored_sections()
     for name in names:
         use_case = UseCase(workspace, name)
         versions = ready(use_case, [prompts.load(use_case, version) for version in prompts.versions(use_case)])

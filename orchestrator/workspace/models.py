@@ -1,5 +1,8 @@
 """Turns a model's name into the spec that a plan stores."""
 
+import shlex
+from difflib import get_close_matches
+
 from msgspec.structs import replace
 
 from evalsweep.orchestrator import conversion
@@ -65,10 +68,13 @@ class Models:
             return self.with_adapter(name, ModelSpec(provider=provider, model=adapter))
         if spec := spec_for_name(name):
             return pinned(name, spec, self.keys)
-        advice = "Use a name from `evals model list`, or PROVIDER:MODEL, such as openai:gpt-5.5."
+        define = f"evals model add --name {shlex.quote(name)} --provider PROVIDER --model ID"
+        advice = "Use a name from `evals model list`, or PROVIDER:MODEL, such as anthropic:claude-haiku-4-5."
+        advice += f" Or define this name with `{define}`."
         if name in self.adapters:
             advice = f"For the adapter, write adapter:{name}."
-        raise not_found("model", name, [*self.configured, *(f"adapter:{one}" for one in self.adapters), "echo"], advice)
+        known = [*self.configured, *(f"adapter:{one}" for one in self.adapters)]
+        raise not_found("model", name, known + get_close_matches(name.casefold(), ["echo"]), advice)
 
     def with_adapter(self, name: str, spec: ModelSpec) -> ModelSpec:
         adapter = spec.adapter or spec.model

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from io import StringIO
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import Any
 import yaml
 
 from evalsweep.providers.errors import CallError, Fault
+from evalsweep.providers.secrets.credentials import is_variable_name
 
 DOTENV, YAML_FILE, JSON_FILE = ".env", "~/.evals/config.key", "~/.evals/config.json"
 _LAYOUTS = {
@@ -26,6 +28,7 @@ class KeyFile:
     label: str
     values: Mapping[str, str] = field(repr=False)
     bad_lines: dict[int, str] = field(default_factory=dict, repr=False)  # of a .env, which other tools read too
+    other_sections: list[str] = field(default_factory=list, repr=False)  # beside `global`
 
 
 def unreadable(label: str, problem: str, line: int | None = None) -> CallError:
@@ -33,11 +36,23 @@ def unreadable(label: str, problem: str, line: int | None = None) -> CallError:
     return CallError(Fault.REFUSED, "invalid_key_file", f"{label} {problem}.", advice, path=label, line=line)
 
 
-def read_all(root: Path) -> Iterator[KeyFile]:
-    """Those that exist, the winning one first."""
+def ignored_sections() -> list[str]:
+    """A warning for each section of the user's own files that no key is taken from."""
+    with suppress(CallError, RuntimeError):  # a file that can't be read is an error only once a key is needed
+        return [
+            f"{file.label} has a section{f' `{name}`' * is_variable_name(name.replace('-', '_'))} that is ignored."
+            " Keys are read only from under `global`."
+            for file in read_all(None)
+            for name in file.other_sections[:5]
+        ]
+    return []
+
+
+def read_all(root: Path | None) -> Iterator[KeyFile]:
+    """Those that exist, the winning one first. With no workspace, only the user's own."""
     for label in _LAYOUTS:
-        path = root / label if label == DOTENV else Path(label).expanduser()
-        if not path.is_file():
+        path = root and root / label if label == DOTENV else Path(label).expanduser()
+        if not (path and path.is_file()):
             continue
         try:
             text = path.read_text(encoding="utf-8-sig")
@@ -77,4 +92,5 @@ def _global(label: str, text: str, parse: Callable[[str], Any]) -> KeyFile:
         return KeyFile(label, {})
     if not isinstance(content, dict) or not isinstance(content.get("global"), dict):
         raise unreadable(label, "has no names and values under `global`")
-    return KeyFile(label, {name: str(v) for name, v in content["global"].items() if isinstance(v, str | int)})
+    values = {name: str(value) for name, value in content["global"].items() if isinstance(value, str | int)}
+    return KeyFile(label, values, other_sections=[name for name in content if name != "global"])

@@ -81,7 +81,9 @@ class Keys:
             advice = "Put it back, or start a new sweep. Write ${NAME} in its place, with NAME in .env."
             raise CallError(Fault.REFUSED, "missing_key", f"{message} is not there now, and is never stored.", advice)
         advice = f"Set {name} in the environment, or add the line {name}=... to the workspace's .env."
-        raise CallError(Fault.REFUSED, "missing_key", f"{name} is not set.", advice)
+        raise CallError(
+            Fault.REFUSED, "missing_key", " ".join([f"{name} is not set.", *key_files.ignored_sections()]), advice
+        )
 
     def expand(self, text: str) -> str:
         expanded = REFERENCE.sub(lambda reference: self.require(reference[1]), text)

@@ -81,5 +81,45 @@ def test_other_shells_get_their_script_and_its_answers(evals, monkeypatch, shell
     assert answer in evals("").out
 
 
+def test_the_workspaces_own_names_are_completed(evals, monkeypatch, tmp_path):
+    evals.models(fast={"provider": "echo"}, slow={"provider": "echo"})
+    evals.use_case(1, name="triage")
+    done = evals("run --use-case triage --model fast")
+
+    def offered(line):
+        with monkeypatch.context() as patched:
+            patched.setenv("_EVALS_COMPLETE", "complete_bash")
+            patched.setenv("COMP_WORDS", line)
+            patched.setenv("COMP_CWORD", str(len(line.split(" ")) - 1))
+            return evals("").out.split()
+
+    assert offered("evals run --use-case t") == offered("evals use-case show --name ") == ["triage"]
+    assert offered("evals run --model ") == ["fast", "slow"]
+    assert offered("evals compare runs --run-a ") == ["latest", done.run["id"], "fast/v1"]
+    assert offered("evals run --resume s") == [done.data["sweep"]]
+    evals.write("evals.yaml", "models: [")
+    assert offered("evals run --model ") == []
+    monkeypatch.chdir(tmp_path)
+    assert offered("evals run --workspace workspace --use-case ") == ["triage"]
+
+
+def test_help_and_version_are_commands_too(evals):
+    for level in ("", "sweep", "sweep wait"):
+        assert evals(f"help {level}").out == evals(f"{level} --help").out
+    assert evals("sweep help wait").out == evals("sweep wait --help").out
+    assert evals.fails("help swep", code="usage")["alternatives"] == ["sweep"]
+    assert evals("version").out == evals("--version").out == evals("version --json").data["version"] + "\n"
+
+
+def test_a_name_needs_no_flag(evals):
+    assert evals("use-case create bar").data == {"name": "bar", "created": True}
+    assert evals("use-case create --description baz --force foo").data["name"] == "foo"
+    assert [row["id"] for row in evals("list use-cases").data] == ["bar", "foo"]
+    sweep = evals.fails("sweep show s123", code="sweep_not_found")
+    assert "s123" in sweep["error"]
+    for line in ("use-case create one two", "use-case create one --name two", "test-case add cases.csv"):
+        evals.fails(line, code="usage")
+
+
 def test_an_unknown_shell_gets_the_known_ones(evals):
     assert "zsh" in evals.fails("completion csh", code="usage")["alternatives"]

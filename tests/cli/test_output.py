@@ -10,6 +10,7 @@ import pytest
 
 from evalsweep.cli.output import terminal
 from tests.support.driver import PROGRAM
+from tests.support.server import refusal
 
 RUN = "run --use-case u --model echo"
 RESULTS = "query results --run latest"
@@ -163,6 +164,35 @@ def test_a_terminal_gets_tables_and_json_when_asked(evals):
     assert r"[red]a\x1b[2J" in on_terminal(RESULTS)[1]
     assert "\x1b" not in on_terminal(f"{RESULTS} --format csv")[1]
     assert json.loads(on_terminal("query runs --nope --format json")[1])["code"] == "usage"
+
+
+@on_posix
+def test_a_terminal_gets_a_true_bar_and_a_gates_reason_once(evals):
+    evals.use_case([{"input": f"q{n}", "expected": "no"} for n in range(7)])
+    status, shown = on_terminal(f"{RUN} --fail-under 0.5", columns=200)
+    reason = evals("sweep show").run["gate_detail"]["reason"]
+    assert (status, shown.count(reason), "0/7" in shown, "/100" in shown) == (3, 1, True, False)
+    assert " ".join(evals("sweep show --format table").out.split()).count(reason) == 1
+
+
+def test_each_warning_of_validate_has_its_own_line(evals):
+    evals("use-case create bar")
+    warnings = evals("validate").data["warnings"]
+    assert len(warnings) == 2
+    assert set(warnings) < set(evals("validate --format table").out.splitlines())
+
+
+def test_verbose_logs_each_attempt_without_its_texts_or_its_key(evals, server, monkeypatch):
+    monkeypatch.setenv("MY_KEY", "made-up-value")
+    evals.models(m=server.model(api_key_env="MY_KEY"))
+    evals.use_case(2)
+    refusals = [refusal(503, message="made-up-value", retry_after_ms=1)]
+    server.respond = lambda request: refusals.pop() if request.prompt == "q0" and refusals else request.prompt
+    done = evals("run --use-case u --verbose")
+    calls = [event for event in done.events if event["event"] == "call"]
+    assert sorted((call["attempt"], "code" in call) for call in calls) == [(1, False), (1, True), (2, False)]
+    assert not re.search("made-up-value|q0", done.err)
+    assert '"call"' not in evals("run --use-case u --no-cache").err
 
 
 @on_posix

@@ -8,7 +8,7 @@ import jsonschema_rs
 import pytest
 import yaml
 
-from evalsweep.cli.agent import reference
+from evalsweep.cli.agent import catalogue, reference
 from evalsweep.cli.demo import FILES
 from evalsweep.cli.framework import registry
 from evalsweep.orchestrator.scoring.registry import TYPES
@@ -140,7 +140,13 @@ def test_the_skill_has_its_sections_and_can_be_installed_again(evals):
         *("Overview", "Prerequisites", "Workflows", "Scenarios", "From", "Reference", "Output", "Errors", "With")
     ]
     assert "| Quick check on a sample | `run --fast` |" in text
-    assert "- `sweep cancel --id` (writes)" in text
+    assert len(text.encode()) < 13_600
+    for command in catalogue.originals():
+        (marks,) = re.findall(
+            rf"[:,] `{command.name}`([*$]*)[,\n]", text.partition("## Reference")[2].partition("## Output")[0]
+        )
+        has_dry_run = any("--dry-run" in param.opts for param in catalogue.own_params(command))
+        assert ("*" in marks, "$" in marks) == (has_dry_run, command.spends)
 
     assert [evals("skill --install skills").data["created"] for _ in range(2)] == [True, False]
     installed = evals.write("skills/evals/SKILL.md", "My own notes")
@@ -157,6 +163,8 @@ def test_the_commands_of_the_skill_run(evals):
     status, printed = bash(evals, script)
     assert status == 0, printed[-1500:]
     assert '"verdict":"better"' in printed
+    resumed = next(line for line in script.splitlines() if "--resume" in line)
+    assert evals("sweep show").data["sweep"] in bash(evals, resumed)[1]  # the newest
     assert (evals.root / "results.csv").read_text().startswith("case,status,output")
 
 

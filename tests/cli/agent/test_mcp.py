@@ -16,7 +16,7 @@ from tests.support.driver import PROGRAM, until
 @asynccontextmanager
 async def connected(evals):
     """Started outside the workspace, as a desktop client would."""
-    args = ["mcp", "--workspace", str(evals.root)]
+    args = ["mcp", "--workspace", evals.root.name]
     server = StdioServerParameters(command=PROGRAM, args=args, cwd=evals.root.parent, env=dict(os.environ))
     async with Client(server) as client:
         yield client
@@ -57,6 +57,9 @@ async def test_an_agent_finds_a_command_runs_it_and_repairs_a_mistake(evals):
         ] == "confirmation_required"
         await ask(client, "evals", args=update, stdin="naïve 🙂")
         assert (evals.root / "use-cases/u/golden/c0.md").read_text(encoding="utf-8").strip() == "naïve 🙂"
+
+        evals.write("more.csv", "id,input\nnew,hello\n")
+        assert (await ask(client, "evals", args=["test-case", "add", "--file", "more.csv"]))["data"]["ids"] == ["new"]
 
 
 async def test_a_cancelled_call_stops_its_sweep_gently(evals, served):

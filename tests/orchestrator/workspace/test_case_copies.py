@@ -28,7 +28,8 @@ def test_failed_cases_are_copied_whole_under_the_other_use_cases_column_names(ev
     assert evals.files() == before
 
     evals.write("use-cases/hard/config.yaml", {"columns": {"expected": "answer"}, "scorers": [SHORT]})
-    assert evals(f"{COPY} --status fail").data == {"created": True, "added": 4, "replaced": 0, "unchanged": 0}
+    copied = evals(f"{COPY} --status fail").data
+    assert (len(copied.pop("ids")), copied) == (4, {"created": True, "added": 4, "replaced": 0, "unchanged": 0})
     for case in ("007", "any", "own", "agent"):
         assert shown(evals, "hard", case) == shown(evals, "u", case)
     assert evals(f"{COPY} --id right").data["added"] == 1

@@ -1,4 +1,5 @@
 import json
+from unittest.mock import ANY
 
 import pytest
 
@@ -34,7 +35,7 @@ def test_every_format_gives_the_same_cases_however_it_is_saved_or_given(evals, n
         assert evals("test-case add --file -", stdin=saved(FILES[name])).data["added"] == 2
         assert evals("test-case list").data == CLEAN
         again = evals("test-case add --file", evals.write(name.upper(), saved(FILES[name]))).data
-        assert again == {"created": False, "added": 0, "replaced": 0, "unchanged": 2}
+        assert again == {"created": False, "added": 0, "replaced": 0, "unchanged": 2, "ids": ANY}
         (evals.root / FOLDER / "cases.jsonl").unlink()
 
 

@@ -1,4 +1,5 @@
 import os
+from unittest.mock import ANY
 
 import pytest
 
@@ -179,7 +180,7 @@ def test_adding_a_file_is_all_or_nothing_and_replaces_in_place(evals):
     evals.fails("test-case add --file gone.csv", code="file_not_found")
     assert own_files(evals) == before
     done = evals("test-case add --file new.csv --force")
-    assert done.data == {"created": True, "added": 1, "replaced": 3, "unchanged": 1}
+    assert done.data == {"created": True, "added": 1, "replaced": 3, "unchanged": 1, "ids": ANY}
     assert "c0" in done.warnings[0]
     assert [row["id"] for row in evals("test-case list").data] == ["c0", "c1", "c2", "fresh", "y", "z", "x"]
 
