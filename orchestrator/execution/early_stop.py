@@ -19,7 +19,7 @@ from evalsweep.orchestrator.store.journal import Stopped
 from evalsweep.orchestrator.store.state import SweepState
 from evalsweep.orchestrator.store.tally import ERROR, PENDING
 
-LEAD = Lead(8, 1 / 10)
+LEAD = Lead(4, 1 / 10)
 OPEN = 0.15  # a doubt that the next two looks would hardly ever settle
 
 
