@@ -31,6 +31,8 @@ def start() -> None:
     gc.set_threshold(20_000)  # calls in flight are not garbage, and the default would scan them again and again
     if sys.stderr and isinstance(getattr(sys.stderr.buffer, "raw", sys.stderr.buffer), FileIO):  # not Windows' console
         sys.stderr = TextIOWrapper(BufferedWriter(_Unfailing(2, "w", closefd=False)), line_buffering=True)
+    if sys.stdout and isinstance(sys.stdout.buffer, FileIO):  # unbuffered, where a signal would cut a write short
+        sys.stdout = TextIOWrapper(BufferedWriter(FileIO(1, "w", closefd=False)), line_buffering=True)
     status = main(sys.argv[1:])
     gc.freeze()  # or Python would search every module for garbage on its way out, in a sixth of a short run's time
     sys.exit(status)

@@ -3,6 +3,7 @@ import io
 import json
 import os
 import re
+import signal
 import subprocess
 from contextlib import suppress
 
@@ -265,3 +266,14 @@ def test_a_wrong_flag_gets_a_suggestion_only_when_one_is_near(evals, line, near)
 def test_a_wrong_field_lists_all_the_fields(evals, field):
     listed = evals.fails(f"query results --run latest --fields {field}", code="unknown_field")["suggestion"]
     assert {name.strip(",.") for name in listed.split()[3:]} == set(evals("describe query results").data["output"])
+
+
+@on_posix
+def test_a_pause_in_the_middle_of_unbuffered_output_loses_none_of_it(evals):
+    evals.use_case([{"id": "long", "input": "x" * 300_000}])
+    process = evals.start("test-case show --id long", env=os.environ | {"PYTHONUNBUFFERED": "1"}, bufsize=0)
+    first = process.stdout.read(1)  # the rest does not fit in the pipe, so the write is still under way
+    process.send_signal(signal.SIGSTOP)
+    os.waitpid(process.pid, os.WUNTRACED)
+    process.send_signal(signal.SIGCONT)
+    assert json.loads(first + process.communicate()[0])["ok"]
