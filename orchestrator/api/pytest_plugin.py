@@ -23,16 +23,26 @@ class Evals:
     def run(self, use_case: "Names | None" = None, **options: "Unpack[Options]") -> "Sweep":
         """As `evalsweep.run`."""
         from evalsweep.orchestrator.api.functions import run
+        from evalsweep.orchestrator.errors import EvalsError
 
+        __tracebackhide__ = True
         options["workspace"] = options.get("workspace") or self._root
-        return self._noted(run(use_case, **options))
+        try:
+            return self._noted(run(use_case, **options))
+        except EvalsError as error:  # the mistake is in the test, and our frames would bury it
+            raise error.with_traceback(None) from None
 
     async def arun(self, use_case: "Names | None" = None, **options: "Unpack[Options]") -> "Sweep":
         """As `evalsweep.arun`."""
         from evalsweep.orchestrator.api.functions import arun
+        from evalsweep.orchestrator.errors import EvalsError
 
+        __tracebackhide__ = True
         options["workspace"] = options.get("workspace") or self._root
-        return self._noted(await arun(use_case, **options))
+        try:
+            return self._noted(await arun(use_case, **options))
+        except EvalsError as error:
+            raise error.with_traceback(None) from None
 
     def _noted(self, sweep: "Sweep") -> "Sweep":
         from evalsweep.orchestrator.api.display import line

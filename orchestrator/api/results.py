@@ -1,6 +1,7 @@
 """What the API returns: a sweep and its runs."""
 
 import heapq
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -124,6 +125,14 @@ def _case_failure(run: Run) -> str | None:
     return f"{', and '.join(found)}." if found else None
 
 
+def _case_name(run: Run, row: dict[str, Any]) -> str:
+    """An id that was made from the variables tells nobody which case it is, so the first of them goes with it."""
+    first = next((name for name in row if name not in spreadsheet.columns([run])), None)
+    if first is None or not re.fullmatch(r"[0-9a-f]{12}(-[0-9]+)?", row["case"]):
+        return str(row["case"])
+    return f"{row['case']} ({first} {escaping.clipped(str(row[first]), 80)!r})"
+
+
 def _worst(run: Run) -> list[str]:
     """Errors first, then cases that regressed from the baseline, then the lowest scores."""
     regressed = (run.gate_detail and run.gate_detail.regressed_cases) or ()
@@ -134,7 +143,7 @@ def _worst(run: Run) -> list[str]:
     lines = []
     for row in worst:
         said = "" if row["output"] is None else f"; output {escaping.clipped(row['output'], 160)!r}"
-        lines.append(escaping.printable(f"  case {row['case']}: {escaping.clipped(row['reason'], 240)}{said}"))
+        lines.append(escaping.printable(f"  case {_case_name(run, row)}: {escaping.clipped(row['reason'], 240)}{said}"))
     if len(bad) > len(worst):
         status = "error" if run.errors else "fail"
         lines.append(f"  and {len(bad) - len(worst):,} more: evals query results --run {run.id} --status {status}")

@@ -94,7 +94,7 @@ def shortfall(scheduler: "Scheduler") -> EvalsError | None:
         return EvalsError("batch_pending", message, "", Exit.UNFINISHED, retryable=True)
     message, advice = f"{counts['errors']} of {counts['total']} trials ended in an error.", ""
     if last:
-        message += f" The last: {last.message}"
+        message += f" The last: {last.message}" + "." * (not last.message.endswith((".", "?", "!")))
     if last and last.code == "no_output":
         advice = "Resume the run that was scored, and then score it again."
         if any(map(outputs_column, state.plan.runs)):
@@ -116,7 +116,8 @@ def score_warnings(state: SweepState, summary: SweepSummary) -> Iterator[str]:
     counts = sum((tally.doubts() for tally in state.tallies.values()), Counter[Doubt]())
     yield from doubts.warnings(summary.runs, counts)
     yield from _step_warnings(state)
-    lacking = ((name, one) for run in summary.runs if not run.pending for name, one in run.metrics.items())
+    done = (run for run in summary.runs if not run.pending and (run.score is not None or not run.errors))
+    lacking = ((name, one) for run in done for name, one in run.metrics.items())
     yield from dict.fromkeys(f"There is no {name}, as {one.note}." for name, one in lacking if one.value is None)
 
 
