@@ -247,6 +247,8 @@ def rank_chosen(
         raise pairing.nothing_in_common(data.left_out)
     reasons = {row.reason for row in data.not_ranked}
     advice = f"Run it whole with `evals run --use-case {use_case}{f' --split {like}' * bool(like)}`, or add --partial."
+    if reasons == {"interrupted"}:  # a new run would have neither its grid nor its cap
+        advice = f"Finish it with `evals run --resume {store.run(data.not_ranked[0].id).sweep}`, or add --partial."
     if reasons == {"no score"}:
         advice = f"See why with `evals query results --run {runs[0].id}`."
     raise EvalsError("no_whole_run", f"No run of '{use_case}' can be ranked: {', '.join(sorted(reasons))}.", advice)

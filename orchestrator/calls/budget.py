@@ -1,6 +1,7 @@
 """The hard cap of --max-cost."""
 
 import math
+import shlex
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -8,15 +9,20 @@ from evalsweep.orchestrator.calls import pricing
 from evalsweep.orchestrator.calls.lane import Signal
 from evalsweep.orchestrator.errors import EvalsError
 from evalsweep.providers.records import ModelSpec, Request
+from evalsweep.providers.vendors import spec_for_name
 
 
 def check_bounded(name: str, spec: ModelSpec) -> None:
+    name = spec.variant_of or name
     if spec.price is None:
         advice = "Give the model `price: {input: X, output: Y}` in evals.yaml, in USD per million tokens."
         raise EvalsError("unknown_price", f"--max-cost needs the price of model '{name}'.", advice)
     if pricing.worst_cost(spec, Request([])) is None:
         message = f"--max-cost needs a bound on the length of the replies of model '{name}'."
         advice = "Set max_tokens in the model's `params` in evals.yaml."
+        if spec_for_name(name):  # a name that needs no entry
+            words = ["--name", name, "--provider", spec.provider, "--model", spec.model, "--param", "max_tokens=1000"]
+            advice += f" If it is not there yet, run `evals model add {shlex.join(words)}`."
         if pricing.reasons_without_cap(spec):
             advice = (
                 "Its service puts no cap on reasoning. Use a non-reasoning model, or --limit in place of --max-cost."

@@ -119,6 +119,8 @@ async def estimate(state: SweepState, keys: Keys, options: RunOptions, sources: 
         parts = [getattr(model, name) for model in models.values()]
         return None if None in parts else round(sum(parts), 6)
 
+    if (cap := state.pace.max_cost) is not None and (total("cost_usd") or 0) > cap:
+        notes.append(f"This is likely to cost more than the cap of ${cap:g}, and would then stop unfinished.")
     sums = ["calls", "cache_hits", "input_tokens", "output_tokens", "cost_usd", "worst_cost_usd"]
     runs = [(plan.use_cases[run.use_case], run) for run in plan.runs]
     return Estimate(

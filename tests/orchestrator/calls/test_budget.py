@@ -73,3 +73,18 @@ def test_a_dry_run_estimates_from_recent_replies(evals, server):
     assert (data["calls"], data["cache_hits"], data["output_tokens"], data["seconds"]) == (1000, 1, 5000, 1000)
     assert data["cost_usd"] == pytest.approx(1000 * CALL, rel=0.05)
     assert data["worst_cost_usd"] > 10
+
+
+def test_the_advice_leads_a_grid_under_a_cap_to_its_ranking(evals, server):
+    evals.use_case(12)
+    bare = evals.fails("run --use-case u --model gpt-4o-mini --max-cost 1 --dry-run", code="unbounded_cost")
+    evals(bare["suggestion"].partition("`evals ")[2].removesuffix("`."))
+    assert evals("run --use-case u --model gpt-4o-mini --max-cost 1 --dry-run").data["worst_cost_usd"] > 0
+
+    evals.models(m=server.model(price={"input": 1000, "output": 2000}))
+    grid = "run --use-case u --model m --param temperature=0,1 --max-cost 0.2"
+    assert "model 'm'." in evals.fails(grid, code="unbounded_cost")["error"]
+    grid = grid.replace("temperature=0,1", "max_tokens=5")
+    assert "cap of $0.1," in evals(grid.replace("0.2", "0.1"), "--dry-run").data["warnings"][0]
+    sweep = evals(grid, status=2).data["sweep"]
+    assert f"`evals run --resume {sweep}`" in evals.fails("compare grid", code="no_whole_run")["suggestion"]
