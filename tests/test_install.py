@@ -31,7 +31,7 @@ IMPORT_ALL = """
 import importlib, pkgutil
 import evalsweep
 for module in pkgutil.walk_packages(evalsweep.__path__, "evalsweep."):
-    if not any(part in module.name for part in ("cluster", "latex_child", "mcp", "pytest", "__main__")):
+    if not any(part in module.name for part in ("cluster", "latex_child", "mcp", "parquet", "pytest", "__main__")):
         importlib.import_module(module.name)
 """
 USE_THE_API = """

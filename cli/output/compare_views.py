@@ -39,8 +39,16 @@ def _latency(row: Any) -> dict[str, Any]:
     return {f"{name}_ms": value for name, value in (row.get("latency_ms") or {}).items()}
 
 
-def _repeats(row: Any) -> dict[str, Any]:
-    return {"pass@k": row.get("pass_at_k"), "pass^k": row.get("pass_all_k")}
+def _repeats(row: Any) -> dict[str, str]:
+    """Under names such as pass^4, as the runs may differ in their repeats."""
+    from evalsweep.orchestrator.reports.metric_tables import figure
+
+    shares = {f"pass@{row.get('k')}": row.get("pass_at_k"), f"pass^{row.get('k')}": row.get("pass_all_k")}
+    return {name: figure(name, share) for name, share in shares.items() if share is not None}
+
+
+def _repeat_columns(rows: Any) -> list[str]:
+    return [*dict.fromkeys(name for row in rows for name in _repeats(row)), "flaky"]
 
 
 def _measure(data: Any) -> list[str]:
@@ -118,9 +126,9 @@ def comparison(data: Any) -> None:
         sides, ("run", "id", "model", "prompt", "variant", *_measure(data), "status", "cost_usd", "p50_ms", "p95_ms")
     )
     terminal.steps_table(sides)
-    if repeated := [side | _repeats(side) for side in sides if "k" in side]:
+    if repeated := [_repeats(side) | side for side in sides if "k" in side]:
         terminal.say("")
-        terminal.table(repeated, ("run", "k", "pass@k", "pass^k", "flaky"))
+        terminal.table(repeated, ("run", *_repeat_columns(repeated)))
     _details(data)
     return None
 
@@ -171,18 +179,8 @@ def ranking(data: Any) -> None:
         shown = {"p_holm": row["p_holm"] and beside(row["p_holm"], ALPHA, 2), **_latency(row), **_repeats(row)}
         rows.append(row | shown | _metric(row) | {"verdict": standing})
     shared = [name for name in ("model", "prompt") if len(rows) > 1 and len({row[name] for row in rows}) == 1]
-    columns = [
-        "rank",
-        "model",
-        "prompt",
-        "variant",
-        *_measure(data),
-        "verdict",
-        "cost_usd",
-        "pass@k",
-        "pass^k",
-        "flaky",
-    ]
+    first = ["rank", "model", "prompt", "variant", *_measure(data), "verdict", "cost_usd"]
+    columns = dict.fromkeys([*first, *_repeat_columns(rows)])
     terminal.table(rows, [name for name in (*columns, "p_holm", "id", "p50_ms", "p95_ms") if name not in shared])
     terminal.steps_table(rows)
     facts = [f"{counted(data['cases'], 'case')} in common", *(f"{name} {rows[0][name]}" for name in shared)]

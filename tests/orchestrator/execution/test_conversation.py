@@ -216,3 +216,19 @@ def test_a_gate_says_when_the_simulated_user_has_changed(evals, talk):
 def test_a_scorer_of_the_context_refuses_a_model_that_has_none_before_any_call(evals, talk, scorer):
     evals.use_case([{"input": "a", "docs": ["d1"]}], scorers=[scorer])
     assert ("`context`" in evals.fails(RUN, code="invalid_config")["error"], talk.seen) == (True, [])
+
+
+def test_what_a_retrieving_tool_returns_is_the_context_also_when_scored_again(evals, served):
+    tools = [
+        {"name": "search", "returns": [{"id": "{{ q }}"}, {"id": "faq"}], "retrieves": True},
+        {"name": "open", "returns": {"id": "page"}, "retrieves": True},
+        {"name": "clock", "returns": {"id": "noon"}},
+    ]
+    rows = [{"id": name, "input": name, "docs": ["d1", "page", "noon", "d9"]} for name in ("looks", "guesses")]
+    evals.use_case(rows, tools=tools, scorers=[{"type": "retrieval", "relevant": "docs"}])
+    calls = calling(("search", {"q": "d1"}), ("search", "not JSON"), ("clock", {}), ("open", {}))
+    served.respond = lambda request: calls if request.prompt == "looks" else "Done."
+    for line in ("run --use-case u", "rescore --run latest"):
+        assert {name: one["score"] for name, one in evals(line).by_case.items()} == {"looks": 0.5, "guesses": 0}
+    (found,) = evals("query results --run latest --test-case looks --fields context").data
+    assert found["context"] == [{"id": "d1"}, {"id": "faq"}, {"id": "page"}]
