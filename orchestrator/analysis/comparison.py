@@ -62,7 +62,7 @@ class PairedRuns:
         a, b = self.a.measure(self.ids, groups), self.b.measure(self.ids, groups)
         if self._by_metric:
             a.metrics, b.metrics = self._by_metric.shown(self.a), self._by_metric.shown(self.b)
-            binary = set(difference.sums) <= {-1, 0, 1} and set(difference.sizes) == {1}
+            binary = difference.sign > 0 and set(difference.sums) <= {-1, 0, 1} and set(difference.sizes) == {1}
         return Comparison(
             use_case=self.b.use_case.name,
             **self._split,

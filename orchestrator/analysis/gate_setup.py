@@ -37,6 +37,8 @@ def attach(plan: Plan, workspace: Workspace, store: Store, flags: Json) -> None:
             gates[-1] = setup.settle(use_case, gates[-1], flags)
     if (idle := [name for name in _NEED_A_BASELINE if name in flags]) and not any(map(_has_baseline, gates)):
         raise usage(f"--{idle[0].replace('_', '-')} does nothing without a baseline.", "Add `--baseline RUN|NAME`.")
+    if "fail_under" in flags and (asked := [name for name in flags.get("metric", ()) if name not in (NONE, "score")]):
+        warn(f"--fail-under goes by the score. To gate on {asked[0]}, use `--at-least {asked[0]}=X` or --at-most.")
     for position, (use_case, given) in enumerate(zip(plan.use_cases, gates, strict=True)):
         gate = _in_effect(given, use_case.name, flags, warn)
         if not _has_baseline(gate):

@@ -257,6 +257,7 @@ def _check_drop(check: _Check, difference: "Difference", p_value: float, tests: 
     change = beside(sign * difference.delta + 0.0, -sign * tolerance, max(3, len(f"{abs(drop):.0f}")))
     change = f"{check.gate.metric} {'+' * (sign * difference.delta > 0)}{change}" if check.gate.metric else change
     figures = f"({change}, p = {beside(p_value, ALPHA, 2)}{corrected})"
+    allowed = f"{tolerance:g}" if sign > 0 else f"{100 * check.gate.tolerance:g}%"
     tolerated, clusters = drop <= tolerance + NOISE, len(difference.sums)
     if p_value >= ALPHA and least_p_value(clusters) * tests >= ALPHA and (difference.sums < 0).all() and not tolerated:
         unit = "group" if clusters < difference.cases else "case"
@@ -266,9 +267,9 @@ def _check_drop(check: _Check, difference: "Difference", p_value: float, tests: 
         better = p_value < ALPHA
         check.note(True, f"the run is {'better' if better else 'not significantly worse'} than {against} {figures}")
     elif tolerated:
-        check.note(True, f"the run is worse than {against} {figures}, but within the tolerance of {tolerance:g}")
+        check.note(True, f"the run is worse than {against} {figures}, but within the tolerance of {allowed}")
     else:
-        beyond = f", by more than the tolerance of {tolerance:g}" if tolerance else ""
+        beyond = f", by more than the tolerance of {allowed}" if tolerance else ""
         check.note(False, f"the run is significantly worse than {against} {figures}{beyond}")
 
 
@@ -296,7 +297,8 @@ def failure(state: SweepState) -> EvalsError | None:
     others = f" {counted(len(failed) - 1, 'other run')} failed too." if len(failed) > 1 else ""
     name = variants.listed(replace(first, model=state.plan.model_name(first)))
     message = f"Run {first.id} ({name}) failed its gate. {detail.reason}{others}"
-    advice = f"See `evals query results --run {first.id}{' --status fail' * (not detail.at_most)}`."
+    has_risen = detail.at_most or (detail.metric and (detail.delta or 0) > 0)  # as a cost may, with no case failing
+    advice = f"See `evals query results --run {first.id}{' --status fail' * (not has_risen)}`."
     if detail.baseline and detail.delta is None:
         advice = "Run all the cases. If they were changed on purpose, renew the baseline"
         advice += f" with `evals baseline set --run {first.id} --name NAME --force`."

@@ -95,6 +95,11 @@ def test_the_advice_on_a_metric_with_no_value_works(evals, suite):
         assert evals(f"run --use-case u --model good {given} {advised} --dry-run").data["calls"]
 
 
+def test_fail_under_is_not_taken_for_a_gate_on_the_metric(evals, suite):
+    done = evals("run --use-case u --model blind --metric macro_f1 --fail-under 0.7")
+    assert "--at-least macro_f1=X" in json.dumps(done.events)
+
+
 def test_a_gate_on_a_metric_with_no_value_fails(evals, served):
     evals.write("score.py", "def check(output, case):\n    return {'recall': 1}\n")
     evals.use_case(2, scorers=[{"type": "python", "function": "score.py:check"}])
@@ -159,6 +164,7 @@ def test_less_is_better_for_a_cost(evals, server, suite):
     flags = "--model blind --baseline main --metric cost_per_case"
     detail = gate(evals, f"{flags} --tolerance 0.4", 3)
     assert detail["ci"][0] > 0 and detail["delta"] == pytest.approx(5e-6) and "could_miss" not in detail
+    assert detail["reason"].endswith("tolerance of 40%.")
     gate(evals, f"{flags} --tolerance 0.5", 0)
     assert evals("compare runs --run-a blind/v1 --run-b good/v1 --metric cost_per_case").data["verdict"] == "better"
     ranking = evals("compare models --metric cost_per_case").data
