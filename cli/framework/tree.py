@@ -154,6 +154,8 @@ class GroupParser(TyperGroup):
             if args[0] == "help":
                 raise EarlyAnswer(dispatch(self.app, [*self.level.split(), *args[1:], "--help"]))
             if args[0] == "version" and not self.level:
+                if args[-1] in ctx.help_option_names:
+                    raise EarlyAnswer(Text(ctx.get_help() + "\n"))
                 self.app.level = "version"
                 raise EarlyAnswer({"version": __version__} if self.app.json else Text(f"{__version__}\n"))
             from evalsweep.cli.framework import failures

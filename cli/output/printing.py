@@ -15,7 +15,7 @@ from evalsweep.cli.framework.app import App, Page
 from evalsweep.cli.output import views
 from evalsweep.cli.output.events import write_lines
 from evalsweep.orchestrator import escaping
-from evalsweep.orchestrator.errors import EvalsError
+from evalsweep.orchestrator.errors import EvalsError, Exit
 from evalsweep.orchestrator.records.summaries import BREAKDOWNS
 from evalsweep.orchestrator.reports.outcomes import for_people
 from evalsweep.providers.records import Json
@@ -114,7 +114,7 @@ def failure(app: App, error: EvalsError, cause: BaseException) -> None:
     from evalsweep.orchestrator import failures  # it loads the readers of key files
 
     mask = secrecy.masker(app)
-    if app.verbose:
+    if app.verbose and error.exit != Exit.GATE:  # a failed gate is a finding
         app.warn(mask("".join(traceback.format_exception(cause))))
     envelope = _envelope(app, ok=False) | failures.envelope_fields(failures.masked(error, mask))
     envelope["suggestion"] = app.in_workspace(envelope["suggestion"])

@@ -40,7 +40,8 @@ def with_steps(error: EvalsError, sweep: SweepFolder) -> EvalsError:
     is_located = error.code == "trial_errors" and error.step is not None
     if sweep.is_draft or not (is_located or may_need_edit(error)) or not (test := _test_command(error, sweep)):
         return error
-    steps = f"After you edit the file, check it with `{test}`, and {NEW_RUN}: this sweep keeps the old file."
+    when = "After" if needs_edit(error) or (is_located and not error.retryable) else "If"
+    steps = f"{when} you edit the file, check it with `{test}`, and {NEW_RUN}: this sweep keeps the old file."
     return replace(error, suggestion=f"{error.suggestion} {steps}")
 
 

@@ -107,6 +107,7 @@ def test_help_and_version_are_commands_too(evals):
     for level in ("", "sweep", "sweep wait"):
         assert evals(f"help {level}").out == evals(f"{level} --help").out
     assert evals("sweep help wait").out == evals("sweep wait --help").out
+    assert evals("help version").out == evals("--help").out
     assert evals.fails("help swep", code="usage")["alternatives"] == ["sweep"]
     assert evals("version").out == evals("--version").out == evals("version --json").data["version"] + "\n"
 

@@ -194,6 +194,8 @@ def test_verbose_logs_each_attempt_without_its_texts_or_its_key(evals, server, m
     assert sorted((call["attempt"], "code" in call) for call in calls) == [(1, False), (1, True), (2, False)]
     assert not re.search("made-up-value|q0", done.err)
     assert '"call"' not in evals("run --use-case u --no-cache").err
+    evals.use_case([{"input": "q", "expected": "no"}])
+    assert evals("run --use-case u --verbose --fail-under 1", status=3).warnings == []
 
 
 @on_posix
