@@ -12,7 +12,7 @@ import numpy as np
 
 from bench import harness
 from bench.statistics import matrices
-from evalsweep.orchestrator.analysis.power import REDRAWN
+from evalsweep.orchestrator.analysis.gating.power import REDRAWN
 from evalsweep.orchestrator.records.summaries import Gate
 from tests.support import samples
 from tests.support.server import Seen, Server

@@ -29,7 +29,7 @@ def set_(
     force: flags.Force = False,
 ) -> Any:
     """Write a run's scores to a file, for `run --baseline NAME`."""
-    from evalsweep.orchestrator.analysis import baselines
+    from evalsweep.orchestrator.analysis.gating import baselines
 
     return baselines.put(app.workspace, app.store, run, name, partial, force, metric or ())
 
@@ -43,7 +43,7 @@ def set_(
 )
 def list_(app: App, use_case: Owner = None) -> Any:
     """List the baselines."""
-    from evalsweep.orchestrator.analysis import baselines
+    from evalsweep.orchestrator.analysis.gating import baselines
 
     return baselines.listing(app.workspace, use_case)
 
@@ -57,7 +57,7 @@ def list_(app: App, use_case: Owner = None) -> Any:
 )
 def delete(app: App, name: Name, use_case: Owner = None, yes: flags.Yes = False) -> Any:
     """Delete a baseline's file."""
-    from evalsweep.orchestrator.analysis import baselines
+    from evalsweep.orchestrator.analysis.gating import baselines
 
     owner, path = baselines.find(app.workspace, use_case, name)
     app.confirm(f"baseline '{name}' of '{owner}'", yes)

@@ -6,10 +6,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from evalsweep.orchestrator.analysis import gates, pairing, references, stopping
-from evalsweep.orchestrator.analysis.baselines import Baseline
-from evalsweep.orchestrator.analysis.forecast import Forecaster, Outlook
-from evalsweep.orchestrator.analysis.references import Reference
+from evalsweep.orchestrator.analysis import pairing
+from evalsweep.orchestrator.analysis.gating import gates, references, stopping
+from evalsweep.orchestrator.analysis.gating.baselines import Baseline
+from evalsweep.orchestrator.analysis.gating.forecast import Forecaster, Outlook
+from evalsweep.orchestrator.analysis.gating.references import Reference
 from evalsweep.orchestrator.analysis.rounding import NOISE, rounded
 from evalsweep.orchestrator.analysis.significance import Floats
 from evalsweep.orchestrator.execution.ordering import CaseWatch, Lead, Progress, case_order

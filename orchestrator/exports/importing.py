@@ -9,7 +9,7 @@ from typing import Any, cast
 import msgspec
 from msgspec.structs import astuple, replace
 
-from evalsweep.orchestrator.analysis import references
+from evalsweep.orchestrator.analysis.gating import references
 from evalsweep.orchestrator.errors import EvalsError
 from evalsweep.orchestrator.exports.export_file import Export, Work
 from evalsweep.orchestrator.exports.sanitizing import sealed

@@ -9,7 +9,7 @@ from contextlib import closing
 import msgspec
 from msgspec.structs import asdict, replace
 
-from evalsweep.orchestrator.analysis import gate_setup
+from evalsweep.orchestrator.analysis.gating import gate_setup
 from evalsweep.orchestrator.errors import EvalsError, Exit
 from evalsweep.orchestrator.exports.export_file import Export
 from evalsweep.orchestrator.exports.importing import Importer

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from evalsweep.orchestrator.analysis import gate_setup, stopping
+from evalsweep.orchestrator.analysis.gating import gate_setup, stopping
 from evalsweep.orchestrator.errors import EvalsError, usage
 from evalsweep.orchestrator.planning import selection, settings
 from evalsweep.orchestrator.planning.options import GATE_FLAGS, RunOptions

@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from functools import cached_property
 
-from evalsweep.orchestrator.analysis import pairing, ranking, references
+from evalsweep.orchestrator.analysis import pairing, ranking
+from evalsweep.orchestrator.analysis.gating import references
 from evalsweep.orchestrator.analysis.rounding import ALPHA, NOISE, beside, counted
 from evalsweep.orchestrator.records.summaries import RunSummary
 from evalsweep.orchestrator.reports import wording

@@ -8,8 +8,8 @@ from functools import cached_property
 from statistics import fmean
 from typing import NamedTuple
 
-from evalsweep.orchestrator.analysis import references
-from evalsweep.orchestrator.analysis.baselines import Baseline
+from evalsweep.orchestrator.analysis.gating import references
+from evalsweep.orchestrator.analysis.gating.baselines import Baseline
 from evalsweep.orchestrator.intervals import score_interval
 from evalsweep.orchestrator.records import variants
 from evalsweep.orchestrator.records.cases import Case

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING
 
-from evalsweep.orchestrator.analysis import gates
+from evalsweep.orchestrator.analysis.gating import gates
 from evalsweep.orchestrator.analysis.identity import outputs_column
 from evalsweep.orchestrator.analysis.rounding import counted
 from evalsweep.orchestrator.errors import EvalsError, Exit, from_call

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 import msgspec
 from msgspec import Struct
 
-from evalsweep.orchestrator.analysis import references
+from evalsweep.orchestrator.analysis.gating import references
 from evalsweep.orchestrator.calls import pricing
 from evalsweep.orchestrator.calls.pacing.concurrency import FIRST_SIZE
 from evalsweep.orchestrator.calls.requests import request_for
@@ -268,7 +268,7 @@ async def _power(state: SweepState, engine: Engine, resources: Resources, notes:
     """For each use case and baseline. Runs that share both differ in nothing that is known yet."""
     for position, use_case in enumerate(state.plan.use_cases):
         if reference := references.of(use_case):
-            from evalsweep.orchestrator.analysis import power
+            from evalsweep.orchestrator.analysis.gating import power
 
             usd = await _price_of_a_case(state, engine, resources, position)
             tallies = [tally for tally in state.tallies.values() if tally.run.use_case == position]

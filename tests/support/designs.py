@@ -12,9 +12,9 @@ import anyio
 import msgspec
 import numpy as np
 
-from evalsweep.orchestrator.analysis import baselines, gate_setup, gates
+from evalsweep.orchestrator.analysis.gating import baselines, gate_setup, gates
+from evalsweep.orchestrator.analysis.gating.references import Reference
 from evalsweep.orchestrator.analysis.paired import Difference
-from evalsweep.orchestrator.analysis.references import Reference
 from evalsweep.orchestrator.records.cases import Case
 from evalsweep.orchestrator.records.results import Answer, Result
 from evalsweep.orchestrator.records.summaries import Gate

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from evalsweep.orchestrator.analysis.forecast import Forecaster
+from evalsweep.orchestrator.analysis.gating.forecast import Forecaster
+from evalsweep.orchestrator.analysis.gating.power import Design
 from evalsweep.orchestrator.analysis.paired import Difference
-from evalsweep.orchestrator.analysis.power import Design
 from evalsweep.orchestrator.execution.early_stop import GatedRun
 from evalsweep.orchestrator.execution.heats import WithinHeat
 from evalsweep.orchestrator.intervals import cluster_numbers

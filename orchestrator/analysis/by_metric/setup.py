@@ -3,8 +3,8 @@
 import msgspec
 from msgspec.structs import replace
 
-from evalsweep.orchestrator.analysis import baselines, references
-from evalsweep.orchestrator.analysis.baselines import NONE
+from evalsweep.orchestrator.analysis.gating import baselines, references
+from evalsweep.orchestrator.analysis.gating.baselines import NONE
 from evalsweep.orchestrator.analysis.identity import outputs_column
 from evalsweep.orchestrator.errors import EvalsError, usage
 from evalsweep.orchestrator.metrics import names

@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from evalsweep.orchestrator.analysis.power import REDRAWN, Design
+from evalsweep.orchestrator.analysis.gating.power import REDRAWN, Design
 from tests.support import samples
 from tests.support.scripted import rows, script
 from tests.support.stops import planned_drops_found

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from evalsweep.orchestrator.analysis import baselines, changes, pairing, references, stopping
-from evalsweep.orchestrator.analysis.baselines import LATEST, NONE, Baseline
-from evalsweep.orchestrator.analysis.references import Reference
+from evalsweep.orchestrator.analysis import changes, pairing
+from evalsweep.orchestrator.analysis.gating import baselines, references, stopping
+from evalsweep.orchestrator.analysis.gating.baselines import LATEST, NONE, Baseline
+from evalsweep.orchestrator.analysis.gating.references import Reference
 from evalsweep.orchestrator.analysis.rounding import ALPHA, NOISE, beside, counted, least_p_value
 from evalsweep.orchestrator.errors import EvalsError, Exit
 from evalsweep.orchestrator.records import variants

@@ -8,8 +8,8 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from evalsweep.orchestrator.analysis import baselines
-from evalsweep.orchestrator.analysis.baselines import LATEST, NONE, Baseline
+from evalsweep.orchestrator.analysis.gating import baselines
+from evalsweep.orchestrator.analysis.gating.baselines import LATEST, NONE, Baseline
 from evalsweep.orchestrator.errors import EvalsError, near, usage
 from evalsweep.orchestrator.records import variants
 from evalsweep.orchestrator.records.splits import CaseSplit

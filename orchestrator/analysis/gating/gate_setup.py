@@ -5,8 +5,8 @@ from collections.abc import Callable
 import msgspec
 from msgspec.structs import replace
 
-from evalsweep.orchestrator.analysis import references
-from evalsweep.orchestrator.analysis.baselines import NONE
+from evalsweep.orchestrator.analysis.gating import references
+from evalsweep.orchestrator.analysis.gating.baselines import NONE
 from evalsweep.orchestrator.analysis.rounding import ALPHA, counted, least_p_value
 from evalsweep.orchestrator.errors import usage
 from evalsweep.orchestrator.intervals import cluster_numbers

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from evalsweep.orchestrator.analysis import baselines, references
+from evalsweep.orchestrator.analysis.gating import baselines, references
 from evalsweep.orchestrator.analysis.rounding import counted
 from evalsweep.orchestrator.errors import usage
 from evalsweep.orchestrator.records.cases import digest

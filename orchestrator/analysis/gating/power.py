@@ -7,8 +7,9 @@ from statistics import NormalDist
 
 import numpy as np
 
-from evalsweep.orchestrator.analysis import baselines, gates, pairing
-from evalsweep.orchestrator.analysis.baselines import Baseline
+from evalsweep.orchestrator.analysis import pairing
+from evalsweep.orchestrator.analysis.gating import baselines, gates
+from evalsweep.orchestrator.analysis.gating.baselines import Baseline
 from evalsweep.orchestrator.analysis.paired import Difference
 from evalsweep.orchestrator.analysis.rounding import ALPHA, counted, least_p_value
 from evalsweep.orchestrator.intervals import cluster_numbers
