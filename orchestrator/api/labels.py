@@ -8,8 +8,7 @@ from typing import Any
 from evalsweep.orchestrator.api.functions import LOG, explained, load, load_both
 from evalsweep.orchestrator.api.results import Run
 from evalsweep.orchestrator.errors import usage
-from evalsweep.orchestrator.labels import correction, sheets
-from evalsweep.orchestrator.labels.checking import Checker
+from evalsweep.orchestrator.labels import sheets
 from evalsweep.orchestrator.labels.files import Label
 from evalsweep.orchestrator.labels.labelling import Labelling, Saved
 from evalsweep.orchestrator.records.labels import CorrectedComparison, JudgeCheck
@@ -75,6 +74,8 @@ def compare_labels(
     workspace: Folder = None,
 ) -> JudgeCheck:
     """Checks a run's judge against its labels, and corrects its score. It has all the disagreements."""
+    from evalsweep.orchestrator.labels.checking import Checker  # loads numpy
+
     with _opened(run, workspace) as labelling:
         checker = Checker(labelling, scorer, by)
         check = checker.check(width, against.id if isinstance(against, Run) else against)
@@ -86,6 +87,8 @@ def compare_corrected(
     a: Run | str, b: Run | str, *, width: float | None = None, split: str | None = None, workspace: Folder = None
 ) -> CorrectedComparison:
     """Whether run `b` is better or worse than run `a` by their labels, as `evals compare runs --corrected` says."""
+    from evalsweep.orchestrator.labels import correction  # loads numpy
+
     first, second = load_both(a, b, workspace, split)
     with explained(root := first.workspace):
         return correction.compare_corrected(
