@@ -68,6 +68,7 @@ BY_TOPIC = {
         Intent("Few-shot `examples`, or `shuffle`", "--schema config", "shot fewshot shuffle choices", "describe", ""),
     ),
     "Agents and conversations": (
+        Intent("Start from an example", "--example rag", "rag classifier template starter scaffold", "init", ""),
         Intent(
             "Set `tools`, `max_steps` or a simulated `user`",
             "--schema config",

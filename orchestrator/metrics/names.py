@@ -58,7 +58,8 @@ def parse(text: str) -> MetricName:
     known = [f"{other}.{subject}" for other in _OF_A_SUBJECT] if subject else _EXAMPLES
     advice = f"Use {', '.join(_WHOLE)}, {_FORMS}."
     if text.lower() in ("pass@k", "pass^k"):
-        advice = f"Put the number of tries in the place of {text[-1]}, as in {text[:5].lower()}2."
+        known = [f"{text[:5].lower()}2"]
+        advice = f"Put the number of tries in the place of {text[-1]}, as in {known[0]}."
     elif re.fullmatch(r"[\w-]{1,40}", text):
         advice += f" For a scorer of that name, write scorer.{text}."
     raise EvalsError("unknown_metric", f"There is no metric '{text[:80]}'.", advice, alternatives=near(text, known, 3))

@@ -10,6 +10,7 @@ tools:
     parameters: {type: object, properties: {query: {type: string}}, required: [query]}
     function: use-cases/rag/search.py:search
     retrieves: true  # what it returns is the trial's context
+max_steps: 4
 scorers:
   - {type: retrieval, name: recall, metric: recall, k: 2, relevant: pages}
   - {type: judge, name: faithfulness, preset: faithfulness, model: simulated-rag-judge}

@@ -127,7 +127,8 @@ def test_a_flag_can_be_the_answer(evals, query, flag):
     ("queries", "flag"),
     [
         ("agent,tool loop,MCP,conversation,multi-turn,simulated user", "--schema config"),
-        ("RAG,transcript", "--fields case,messages,context"),
+        ("RAG,rag example", "--example rag"),
+        ("retrieved context,transcript", "--fields case,messages,context"),
         ("retrieval,recall at k,nDCG,score my retriever,RAG", "--type retrieval"),
         ("preset,faithfulness,detect hallucinations,answer relevance,is it grounded", "--preset"),
         ("of,--of,JMESPath,check the final state,score part of the trial", "--of state"),

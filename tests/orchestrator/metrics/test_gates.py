@@ -54,6 +54,7 @@ def test_limits_in_config_and_in_flags(evals, suite):
         ("--at-least recall.rar=0.8", "no_value", "recall.rare"),
         ("--metric scorer.exatc", "no_value", "scorer.exact"),
         ("--metric pass^3 --repeat 2", "no_value", "--repeat 3"),
+        ("--metric pass^k", "unknown_metric", "pass^2"),
         ("--metric pass@0", "unknown_metric", "pass@K"),
         ("--at-least macro_f1=80", "usage", "from 0 to 1"),
         ("--at-most latency_p95_ms=nan", "usage", "0 or more"),
