@@ -87,7 +87,7 @@ class CaseViews:
             *msgspec.structs.astuple(self.asked(case)),
             id=case.id,
             trials=[
-                [self.trial(cell, one) if one else None for one in cell.entries] if cell else [None] for cell in cells
+                [self._trial(cell, one) if one else None for one in cell.entries] if cell else [None] for cell in cells
             ],
             tags=list(dict.fromkeys(tag for cell in reversed(own) for tag in cell.case.tags)),
             group=case.group,
@@ -108,7 +108,7 @@ class CaseViews:
                     found.setdefault(msgspec.json.encode(whole), ([], shown))[0].append(number)
         return list(found.values())
 
-    def trial(self, cell: Cell, entry: Scored) -> TrialView:
+    def _trial(self, cell: Cell, entry: Scored) -> TrialView:
         view, result, trace = self._result(entry.result), entry.result, entry.trace
         if not trace:
             return view

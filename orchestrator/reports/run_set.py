@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from evalsweep.orchestrator.analysis.gating import references
 from evalsweep.orchestrator.analysis.gating.baselines import Baseline
+from evalsweep.orchestrator.analysis.rounding import counted
 from evalsweep.orchestrator.intervals import score_interval
 from evalsweep.orchestrator.records import variants
 from evalsweep.orchestrator.records.cases import Case
@@ -151,7 +152,12 @@ class RunSet:
     @property
     def sentences(self) -> list[str]:
         """What the runs show, in words."""
-        return [f"{column.label} won the race." for column in self.winners] + self.standings.sentences
+        found = [f"{column.label} won the race." for column in self.winners]
+        report = self.newest.report
+        if report.plan.race and len(self.suites) == 1 < len(self.own) and not (found or report.is_narrowed):
+            left = counted(sum(run.status != "dropped" for run in self.newest.runs), "run")
+            found.append(f"The race has no single winner: {left} are left.")
+        return found + self.standings.sentences
 
     def judge_notices(self) -> list[str]:
         """What the table of scores, which has the corrected ones, does not say of these runs' judges."""

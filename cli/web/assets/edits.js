@@ -25,17 +25,32 @@ function goldenTool(item, run, trial, repeat) {
 }
 
 function copyTool(suite, item) {
-  const names = all("#use-cases option").map((option) => option.value).filter((name) => name !== suite.name);
+  const names = all("#use-cases option")
+    .map((option) => option.value)
+    .filter((name) => name !== suite.name);
   const run = suite.runs.findLast((one) => !one.is_baseline && item.trials[one.number].some(Boolean));
   if (!run) return null;
-  if (!names.length) return make("p.tool.soft", withCode("To copy this case, first make another use case with `evals use-case create`."));
-  const target = make("select", { id: "target", ariaLabel: "The use case to copy it to" }, names.map((name) => new Option(name)));
+  if (!names.length)
+    return make(
+      "p.tool.soft",
+      withCode("To copy this case, first make another use case with `evals use-case create`."),
+    );
+  const target = make(
+    "select",
+    { id: "target", ariaLabel: "The use case to copy it to" },
+    names.map((name) => new Option(name)),
+  );
   const outcome = make("span.outcome", { role: "status" });
   const copy = () =>
-    edit(outcome, "copy", { run: run.id, case: item.id, target: target.value }, {
-      done: `Copied to ${target.value}.`,
-      same: `${target.value} has it already.`,
-      exists: `${target.value} has another case with this id.`,
-    });
+    edit(
+      outcome,
+      "copy",
+      { run: run.id, case: item.id, target: target.value },
+      {
+        done: `Copied to ${target.value}.`,
+        same: `${target.value} has it already.`,
+        exists: `${target.value} has another case with this id.`,
+      },
+    );
   return make("div.tool", button(".copy", copy, "Copy this case to"), target, outcome);
 }

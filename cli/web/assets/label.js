@@ -42,13 +42,19 @@ async function drawScreen(asked) {
     fill(byId("problem"), failureNotice(error));
   }
   for (const id of ["name", "draw", "work"]) byId(id).hidden = id !== part;
-  byId(part).querySelector(part === "draw" && queue.length ? "a" : "form input")?.focus();
+  byId(part)
+    .querySelector(part === "draw" && queue.length ? "a" : "form input")
+    ?.focus();
   screen.ariaBusy = false;
 }
 
 function drawOutput(seen) {
   const [now, done] = [queue[place], queue.filter((one) => one.label).length];
-  fill(byId("place"), `${number(place + 1)} of ${number(queue.length)} · ${number(done)} labelled by `, make("bdi", queueOf));
+  fill(
+    byId("place"),
+    `${number(place + 1)} of ${number(queue.length)} · ${number(done)} labelled by `,
+    make("bdi", queueOf),
+  );
   Object.assign(byId("done"), { max: queue.length, value: done });
   fill(
     byId("shown"),
@@ -67,8 +73,12 @@ function drawEnd() {
   const advice = skipped
     ? `${counted(skipped, "output")} skipped. Label those too if you can: each one widens the corrected interval.`
     : "More labels narrow the intervals.";
-  const first = "About a hundred labels show how often the scorers are right, and correct the score for their mistakes.";
-  fill(byId("draw").querySelector("h2"), queue.length ? `${number(queue.length - skipped)} of ${number(queue.length)} labelled` : "Draw outputs at random");
+  const first =
+    "About a hundred labels show how often the scorers are right, and correct the score for their mistakes.";
+  fill(
+    byId("draw").querySelector("h2"),
+    queue.length ? `${number(queue.length - skipped)} of ${number(queue.length)} labelled` : "Draw outputs at random",
+  );
   fill(byId("draw").querySelector("p"), queue.length ? advice : first);
   byId("finished").hidden = !queue.length;
   byId("draw").lastElementChild.classList.toggle("primary", !queue.length);
@@ -104,7 +114,8 @@ function undo(event) {
   });
 }
 
-const move = (by) => () => queue.length && working(() => ({ item: Math.max(0, Math.min(place + by, queue.length)) + 1 }));
+const move = (by) => () =>
+  queue.length && working(() => ({ item: Math.max(0, Math.min(place + by, queue.length)) + 1 }));
 
 byId("name").onsubmit = (event) => {
   event.preventDefault();
@@ -125,5 +136,12 @@ byId("back").onclick = () => address.go({ item: firstOpen(0) < queue.length ? fi
 byId("note").onkeydown = (event) => ["Enter", "Escape"].includes(event.key) && event.target.blur();
 const actions = { pass: give("pass"), fail: give("fail"), undo, previous: move(-1), skip: move(1) };
 for (const [id, action] of Object.entries(actions)) byId(id).onclick = action;
-shortcuts({ p: actions.pass, f: actions.fail, u: undo, k: actions.previous, j: actions.skip, n: () => byId("note").focus() });
+shortcuts({
+  p: actions.pass,
+  f: actions.fail,
+  u: undo,
+  k: actions.previous,
+  j: actions.skip,
+  n: () => byId("note").focus(),
+});
 address.follow(drawScreen);

@@ -9,7 +9,9 @@ function diffBase(suite, view, item, run, trial, asked) {
   if (picked || text) return text && other !== run ? { name: other.label, text, optional: !picked } : null;
   const golden = (item.versions?.[run.number] ?? item).expected;
   const isAsked = asked.diff === "golden";
-  return golden && (isAsked || trial.status !== "pass") ? { name: "the golden", text: golden, optional: !isAsked } : null;
+  return golden && (isAsked || trial.status !== "pass")
+    ? { name: "the golden", text: golden, optional: !isAsked }
+    : null;
 }
 
 function card(suite, view, row, item, run, asked, source) {
@@ -26,7 +28,10 @@ function card(suite, view, row, item, run, asked, source) {
     }),
   );
   const version = item.versions?.[run.number];
-  const absent = () => [make("p.marks", scoreAlone(run, row)), make("p.soft.small", "Its run is not in the store, so there is no output.")];
+  const absent = () => [
+    make("p.marks", scoreAlone(run, row)),
+    make("p.soft.small", "Its run is not in the store, so there is no output."),
+  ];
   return make(
     "article.panel.card",
     make("h3", runName(run), " ", changeMark(suite, view, row, run)),
@@ -42,7 +47,10 @@ function caseView(suite, view, row, item, asked, source) {
     const title = names.length === runs.length ? "Prompt" : `Prompt of ${names.join(", ")}`;
     const open = asked.prompt === `${place + 1}`;
     const onclick = (event) => (event.preventDefault(), address.go({ prompt: !open && place + 1 }, { replace: true }));
-    return names.length && make("details.prompt", { open }, make("summary", { id: `prompt-${place}`, onclick }, title), passages(list));
+    return (
+      names.length &&
+      make("details.prompt", { open }, make("summary", { id: `prompt-${place}`, onclick }, title), passages(list))
+    );
   });
   const facts = make(
     "dl.facts",
@@ -58,7 +66,10 @@ function caseView(suite, view, row, item, asked, source) {
   return [
     make("div.panel", facts, prompts, source.caseTools?.(suite, item)),
     make("div.bar-over", make("h3", "Outputs"), make("label.soft", "Diff ", choice)),
-    make("div.cards", runs.map((run) => card(suite, view, row, item, run, asked, source))),
+    make(
+      "div.cards",
+      runs.map((run) => card(suite, view, row, item, run, asked, source)),
+    ),
   ];
 }
 

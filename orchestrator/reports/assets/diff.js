@@ -41,7 +41,7 @@ function commonWords(a, b) {
     rows.push(found ? ((row + found) | (row - found)) & rows[0] : row);
   }
   const pairs = [];
-  for (let [x, y] = [a.length - 1, b.length - 1]; x >= 0 && y >= 0; ) {
+  for (let [x, y] = [a.length - 1, b.length - 1]; x >= 0 && y >= 0;) {
     if (a[x] === b[y]) pairs.push([x--, y--]);
     else if ((rows[y + 1] >> BigInt(x)) & 1n) x--;
     else y--;

@@ -50,7 +50,11 @@ function prose(text) {
     const unquoted = parts.filter((_, at) => at % 2 === 0).join(" ");
     const dir = direction(/\p{L}|[{[]/u.test(unquoted) ? unquoted : line);
     const isolated = (part) => make("bdi", { dir: direction(part) }, marked(part));
-    return make("span.line", { dir }, parts.map((part, at) => (at % 2 ? isolated(part) : marked(part))));
+    return make(
+      "span.line",
+      { dir },
+      parts.map((part, at) => (at % 2 ? isolated(part) : marked(part))),
+    );
   });
 }
 
@@ -58,14 +62,22 @@ function prose(text) {
 const characters = new Intl.Segmenter();
 
 function opening(text, most) {
-  const flat = text.split(LEFT_OUT)[0].slice(0, 8 * most).replace(/\s+/g, " ").trim();
+  const flat = text
+    .split(LEFT_OUT)[0]
+    .slice(0, 8 * most)
+    .replace(/\s+/g, " ")
+    .trim();
   if (flat.length <= most) return flat + (LEFT_OUT.test(text) ? "…" : "");
   return `${flat.slice(0, characters.segment(flat).containing(most).index)}…`;
 }
 
 // The end of a text, where the answer is: its last line or two. Those of JSON or code say little, so they are joined.
 function ending(text, most) {
-  const end = text.split(LEFT_OUT).at(-1).trim().slice(-8 * most);
+  const end = text
+    .split(LEFT_OUT)
+    .at(-1)
+    .trim()
+    .slice(-8 * most);
   const lines = (/[}\]`]$/.test(end) ? [end] : end.split(/\s*\n\s*/)).map((line) => line.replace(/\s+/g, " "));
   const kept = [2, 1].map((count) => lines.slice(-count).join("\n")).find((some) => some.length <= most);
   if (kept !== undefined) return (kept === lines.join("\n") && !LEFT_OUT.test(text) ? "" : "… ") + kept;

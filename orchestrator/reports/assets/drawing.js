@@ -4,7 +4,8 @@ function drawSection(position, asked) {
   all(".suite").forEach((section, at) => (section.hidden = at !== position));
   all(".tabs a").forEach((tab, at) => (tab.ariaCurrent = at === position ? "page" : null));
   const open = (asked.open ?? "").split(" ");
-  for (const details of all(".suite:not([hidden]) details[data-name]")) details.open = open.includes(details.dataset.name);
+  for (const details of all(".suite:not([hidden]) details[data-name]"))
+    details.open = open.includes(details.dataset.name);
 }
 
 function drawControls(suite, view, asked) {
@@ -12,12 +13,19 @@ function drawControls(suite, view, asked) {
   const named = (run) => [run.id, run.label + (run.caveat && ` (${run.caveat})`)];
   const including = (names, name) => [...new Set([...names, name].filter(Boolean))];
   const tags = including(Object.keys(suite.tags).slice(0, 500), view.tag);
-  const scorers = including(view.own.flatMap((run) => Object.keys(run.failed)), view.scorer);
+  const scorers = including(
+    view.own.flatMap((run) => Object.keys(run.failed)),
+    view.scorer,
+  );
   const usual = suite.runs.some((run) => run.is_baseline) ? "the gate's baseline" : "the same model's earlier run";
   offer(byId("tag"), [["", "Any tag"], ...tags.map((tag) => [tag, tag])], view.tag);
   offer(byId("scorer"), [["", "Any scorer"], ...scorers.map((name) => [name, `Failed by ${name}`])], view.scorer);
   offer(byId("subject"), [["", "In any run"], ...view.own.map(named)], view.subject?.id);
-  offer(byId("reference"), [["", usual], ...suite.runs.filter((run) => run !== view.subject).map(named)], view.picked?.id);
+  offer(
+    byId("reference"),
+    [["", usual], ...suite.runs.filter((run) => run !== view.subject).map(named)],
+    view.picked?.id,
+  );
   byId("tag").hidden = !tags.length;
   byId("scorer").hidden = !scorers.length;
   byId("subject").hidden = view.own.length < 2;
@@ -30,7 +38,10 @@ function drawChips(suite, view, counts) {
   const chip = ([name, { title, compares }]) => {
     const count = (!compares || view.references.length > 0) && make("span", number(counts[name]));
     const choose = () => refilter({ show: name !== "all" && name });
-    return (counts[name] || always.includes(name)) && button("", choose, { value: name, ariaPressed: name === view.show }, `${title} `, count);
+    return (
+      (counts[name] || always.includes(name)) &&
+      button("", choose, { value: name, ariaPressed: name === view.show }, `${title} `, count)
+    );
   };
   fill(byId("show"), Object.entries(FILTERS).map(chip));
   if (hadFocus) byId("show").querySelector("[aria-pressed=true]").focus();
@@ -46,7 +57,13 @@ function remarks(suite, view, { counts, clipped }) {
   const found = [compared.length && make("div.notice.plain", compared.map(verdict))];
   if (view.show === "regressed" && counts.broke) {
     const link = make("a", address.link({ show: "broke", page: "", case: "" }), "Show");
-    found.push(make("p.notice", `Also, ${counted(counts.broke, "case")} went from a pass to an error, which is no score and so no regression. `, link));
+    found.push(
+      make(
+        "p.notice",
+        `Also, ${counted(counts.broke, "case")} went from a pass to an error, which is no score and so no regression. `,
+        link,
+      ),
+    );
   }
   if (clipped) {
     const where = `The words may also be in ${counted(clipped, "case")} whose long texts this file has clipped. `;
@@ -59,11 +76,19 @@ function nothingFound(suite, view) {
   if (FILTERS[view.show].compares && !view.references.length) {
     const others = suite.runs.filter((run) => run !== view.subject).slice(0, 12);
     const choices = others.map((run) => button("", () => refilter({ against: run.id }), runName(run)));
-    return emptyState("Against which run?", "There is no earlier run of the same model here, and no baseline.", choices);
+    return emptyState(
+      "Against which run?",
+      "There is no earlier run of the same model here, and no baseline.",
+      choices,
+    );
   }
   const clear = () => refilter({ q: "", show: "", tag: "", scorer: "", run: "", against: "" });
   if (!suite.size) return emptyState("No cases", "None of the use case's cases fell to this shard.");
-  return emptyState("No case fits", "Try fewer words, or another filter.", button("", clear, "Clear the filters"));
+  return emptyState(
+    "No case fits",
+    view.words.length ? "Try fewer words, or another filter." : "Try another filter.",
+    button("", clear, "Clear the filters"),
+  );
 }
 
 function drawTable(suite, view, loaded) {
@@ -74,7 +99,10 @@ function drawTable(suite, view, loaded) {
   table.style.setProperty("--columns", view.shown.length);
   table.hidden = !rows.length;
   fill(table.tHead, headRow(view.shown));
-  fill(table.tBodies[0], items.map((item, at) => caseRow(suite, view, onPage[at], item)));
+  fill(
+    table.tBodies[0],
+    items.map((item, at) => caseRow(suite, view, onPage[at], item)),
+  );
   fill(byId("nothing"), { hidden: rows.length > 0 }, !rows.length && nothingFound(suite, view));
   const range = rows.length > PAGE ? `, showing ${number(skipped + 1)} to ${number(skipped + onPage.length)}` : "";
   fill(byId("count"), `${number(rows.length)} of ${counted(suite.size, "case")}${range}.`);
@@ -91,7 +119,11 @@ function drawCase(source, view, { suite, rows, items }, opened, asked) {
     return all(".case .id")[items.findIndex((item) => item.id === dialog.dataset.id)]?.focus();
   }
   const place = rows.indexOf(opened?.row);
-  const missing = () => make("div.empty", emptyState("No such case", "These runs have no case with this id. Close this and search for it."));
+  const missing = () =>
+    make(
+      "div.empty",
+      emptyState("No such case", "These runs have no case with this id. Close this and search for it."),
+    );
   const focused = byId("case-body").contains(document.activeElement) && (document.activeElement.id || "case-title");
   fill(byId("case-title"), make("bdi", asked.case));
   fill(byId("case-place"), place >= 0 && `${number(place + 1)} of ${number(rows.length)}`);
@@ -109,6 +141,10 @@ function drawFailure(error, again) {
   byId("table").ariaBusy = false;
   byId("table").hidden = byId("pager").hidden = true;
   fill(byId("count"));
-  fill(byId("nothing"), { hidden: false }, emptyState(error.message, error.suggestion ?? "Reload the page.", button("", again, "Try again")));
+  fill(
+    byId("nothing"),
+    { hidden: false },
+    emptyState(error.message, error.suggestion ?? "Reload the page.", button("", again, "Try again")),
+  );
   byId("cases").scrollIntoView();
 }

@@ -3,11 +3,15 @@ const CLIPPED = /\d (characters?|entries are) left out/;
 
 function searchable(item) {
   const joined = (texts) => folded(texts.flat(Infinity).filter(Boolean).join("\n"));
-  const ofTrial = (trial) => trial && [
-    said(trial), trial.error, trial.limit, trial.reasoning,
-    trial.scores?.map(([, , , why]) => why),
-    trial.passages?.map(([, label, text]) => [label, text]),
-  ];
+  const ofTrial = (trial) =>
+    trial && [
+      said(trial),
+      trial.error,
+      trial.limit,
+      trial.reasoning,
+      trial.scores?.map(([, , , why]) => why),
+      trial.passages?.map(([, label, text]) => [label, text]),
+    ];
   return {
     own: joined([item.id, item.expected, item.tags, item.group, item.inputs.map((part) => part.text)]),
     byRun: item.trials.map((trials) => joined(trials.map(ofTrial))),

@@ -1,9 +1,7 @@
 // Chooses the rows to show, from the outline of a use case alone. See outline.py for its fields.
 const NOISE = 1e-12; // means of the same scores can differ by this much
-const [PASS, FAIL, ERROR, UNSCORED, MISSING, FLAKY, REGRESSED, IMPROVED, BROKE, DIFFERENT, DISPUTED, KINDS] = Array.from(
-  { length: 12 },
-  (_, place) => 1 << place,
-);
+const [PASS, FAIL, ERROR, UNSCORED, MISSING, FLAKY, REGRESSED, IMPROVED, BROKE, DIFFERENT, DISPUTED, KINDS] =
+  Array.from({ length: 12 }, (_, place) => 1 << place);
 const FILTERS = {
   all: { title: "All" },
   fail: { title: "Failed", kind: FAIL },
@@ -34,14 +32,18 @@ function viewOf(suite, asked) {
   const contrasted = compared.length > 1 && (subject || own.length === 1) ? compared : own;
   const show = Object.hasOwn(FILTERS, asked.show) ? asked.show : "all";
   const shown = FILTERS[show].compares ? compared : FILTERS[show].contrasts ? contrasted : chosen;
-  const words = folded(asked.q ?? "").split(/\s+/).filter(Boolean);
+  const words = folded(asked.q ?? "")
+    .split(/\s+/)
+    .filter(Boolean);
   const { tag, scorer } = asked;
   return { own, subject, picked, referenceOf, references, chosen, contrasted, show, shown, words, tag, scorer };
 }
 
 const isEdited = (suite, row, a, b) => {
   const versions = suite.edited[row];
-  return Boolean(versions) && versions[a.number] !== versions[b.number] && versions[a.number] >= 0 && versions[b.number] >= 0;
+  return (
+    Boolean(versions) && versions[a.number] !== versions[b.number] && versions[a.number] >= 0 && versions[b.number] >= 0
+  );
 };
 
 // NaN, which is neither a rise nor a fall, unless both have a score for the same case.

@@ -19,14 +19,25 @@ function caseRow(suite, view, row, item) {
     "th",
     { scope: "row" },
     image && picture(image),
-    make("div.marks", link, tags.slice(0, MOST_TAGS).map(tagLink), tags.length > MOST_TAGS && make("span.soft.small", `+${tags.length - MOST_TAGS}`)),
+    make(
+      "div.marks",
+      link,
+      tags.slice(0, MOST_TAGS).map(tagLink),
+      tags.length > MOST_TAGS && make("span.soft.small", `+${tags.length - MOST_TAGS}`),
+    ),
     make("div.preview", prose(opening(texts.join(" · "), 140))),
-    item.expected !== undefined && make("div.why.expected", { title: "The golden" }, make("span", prose(ending(item.expected, 70)))),
+    item.expected !== undefined &&
+      make("div.why.expected", { title: "The golden" }, make("span", prose(ending(item.expected, 70)))),
   );
   const onclick = (event) => {
     if (!event.target.closest("a") && getSelection().isCollapsed) link.click(); // or the reader is copying text
   };
-  return make("tr.case", { onclick }, head, view.shown.map((run) => outcomeCell(suite, view, row, item.trials[run.number], run)));
+  return make(
+    "tr.case",
+    { onclick },
+    head,
+    view.shown.map((run) => outcomeCell(suite, view, row, item.trials[run.number], run)),
+  );
 }
 
 // A case's status over its repeats, in words, and the repeat that best shows it.
@@ -38,7 +49,14 @@ function outcomeOf(trials) {
   if (!shown || trials.length === 1) return { status, shown, text: shown ? status + fraction(shown.score) : "not run" };
   const counts = ["pass", "fail", "error", "unscored"].map((name) => [having(name).length, name]);
   counts.push([trials.filter((trial) => !trial).length, "not run"]);
-  return { status, shown, text: counts.filter(([count]) => count).map((pair) => pair.join(" ")).join(", ") };
+  return {
+    status,
+    shown,
+    text: counts
+      .filter(([count]) => count)
+      .map((pair) => pair.join(" "))
+      .join(", "),
+  };
 }
 
 // Of a baseline whose run is no longer in the store.

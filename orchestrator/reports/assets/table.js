@@ -8,7 +8,10 @@ const PAGE = 50;
 function showCases(source) {
   const sections = all(".suite");
   const names = sections.map((section) => section.ariaLabel);
-  const first = Math.max(0, sections.findIndex((section) => section.querySelector(".gates.failed")));
+  const first = Math.max(
+    0,
+    sections.findIndex((section) => section.querySelector(".gates.failed")),
+  );
   const suites = [];
   let now = {}; // what is drawn
   let latest = 0; // so that a slow answer does not draw over a later one
@@ -64,7 +67,8 @@ function showCases(source) {
   listen(step, () => now.page);
   byId("cases").hidden = false;
   address.follow(draw);
-  if (["q", "show", "tag", "scorer", "run", "page"].some((name) => address.read()[name])) byId("cases").scrollIntoView();
+  if (["q", "show", "tag", "scorer", "run", "page"].some((name) => address.read()[name]))
+    byId("cases").scrollIntoView();
 }
 
 function outlineAt(position) {
@@ -75,7 +79,10 @@ function outlineAt(position) {
 
 async function loadPage(source, suite, view, asked) {
   const key = JSON.stringify([view.words, view.shown.map((run) => run.id)]);
-  const searched = suite.searched?.key === key ? suite.searched : { key, ...(view.words.length && (await source.search(suite, view.words, view.shown))) };
+  const searched =
+    suite.searched?.key === key
+      ? suite.searched
+      : { key, ...(view.words.length && (await source.search(suite, view.words, view.shown))) };
   suite.searched = searched;
   const { rows, counts } = sift(suite, view, searched.found);
   const page = Math.max(1, Math.min(parseInt(asked.page) || 1, Math.ceil(rows.length / PAGE)));

@@ -10,7 +10,9 @@ const picture = (part) => make("img", { src: part.image, alt: part.text });
 const fact = (label, content) => [make("dt", label), make("dd", content)];
 
 function askedFacts(asked) {
-  const inputs = asked.inputs.map((part) => fact(part.label, part.image ? picture(part) : make("pre", prose(part.text))));
+  const inputs = asked.inputs.map((part) =>
+    fact(part.label, part.image ? picture(part) : make("pre", prose(part.text))),
+  );
   return [inputs, asked.expected !== undefined && fact("golden", make("pre", prose(asked.expected)))];
 }
 
@@ -21,7 +23,12 @@ function passages(list) {
 
 function reason([name, score, passed, why]) {
   const status = score === null ? "error" : passed ? "pass" : "fail";
-  return make("p.reason", make(`b.${status}`, `${GLYPHS[status]} `, make("bdi", name), fraction(score)), " ", prose(why));
+  return make(
+    "p.reason",
+    make(`b.${status}`, `${GLYPHS[status]} `, make("bdi", name), fraction(score)),
+    " ",
+    prose(why),
+  );
 }
 
 // `before` is {name, text}, and with `optional` there is no diff of texts that share no word.
@@ -29,7 +36,8 @@ function diffView(before, output) {
   const pieces = diff(before.text.trim(), output.trim());
   if (!pieces) return make("p.soft.cut", "The texts are too long for a diff.");
   const isSame = pieces.every(([kind]) => kind === "same");
-  if (before.optional && (isSame || !pieces.some(([kind, text]) => kind === "same" && /[\p{L}\p{N}]/u.test(text)))) return null;
+  if (before.optional && (isSame || !pieces.some(([kind, text]) => kind === "same" && /[\p{L}\p{N}]/u.test(text))))
+    return null;
   if (isSame) return make("p.soft.cut", `The same as ${before.name}.`);
   const legend = make("h4", "Diff: ", make("del", `only in ${before.name}`), " ", make("ins", "only here"));
   return [legend, make("pre.said.diff", diffLines(pieces))];
@@ -47,7 +55,11 @@ function diffLines(pieces) {
   return lines.map((line) => {
     const dir = direction(line.map(([, text]) => text).join(" "));
     const own = (text) => /\p{L}/u.test(text) && direction(text) !== dir && { dir: direction(text) };
-    return make("span.line", { dir }, line.map(([kind, text]) => (kind === "same" ? text : make(kind, own(text), text))));
+    return make(
+      "span.line",
+      { dir },
+      line.map(([kind, text]) => (kind === "same" ? text : make(kind, own(text), text))),
+    );
   });
 }
 
@@ -61,9 +73,15 @@ function withGap([kind, text]) {
 // `command` prints the whole transcript, `before` is what to show a diff against, and `tools` are controls.
 function trialView(trial, { repeat, before, command, tools, isOpen = true } = {}) {
   if (!trial) return make("div.trial", make("p.marks", badge("missing", "not run"), make("span.soft.small", repeat)));
-  const block = (title, text, kind = "") => [make("h4", title), make(`pre.said${kind}`, text ? prose(text) : make("i.soft", "empty"))];
+  const block = (title, text, kind = "") => [
+    make("h4", title),
+    make(`pre.said${kind}`, text ? prose(text) : make("i.soft", "empty")),
+  ];
   const notes = make("span.soft.small", [repeat, trial.notes].filter(Boolean).join(" · "));
-  const cut = trial.is_cut && command && make("p.soft.cut", "Cut to keep this page small. For all of it: ", make("code", command));
+  const cut =
+    trial.is_cut &&
+    command &&
+    make("p.soft.cut", "Cut to keep this page small. For all of it: ", make("code", command));
   return make(
     "div.trial",
     trial.status && make("p.marks", badge(trial.status, trial.status + fraction(trial.score)), notes),
@@ -74,7 +92,8 @@ function trialView(trial, { repeat, before, command, tools, isOpen = true } = {}
     trial.scores && [make("h4", "Scorers"), trial.scores.map(reason)],
     before && trial.output && diffView(before, trial.output),
     tools,
-    trial.passages && make("details.transcript", { open: isOpen }, make("summary", "Transcript"), passages(trial.passages), cut),
+    trial.passages &&
+      make("details.transcript", { open: isOpen }, make("summary", "Transcript"), passages(trial.passages), cut),
     trial.reasoning && make("details", make("summary", "Reasoning"), make("pre.said", prose(trial.reasoning))),
   );
 }

@@ -187,6 +187,13 @@ def test_a_dropped_score_is_marked_wherever_it_appears(evals, show):
     assert page.texts(".finding") == ["good / v1 won the race."]
 
 
+def test_a_race_that_drops_no_run_says_that_it_has_no_winner(evals, show):
+    evals.models(a={"provider": "echo"}, b={"provider": "echo"})
+    evals.use_case(10)
+    evals("run --use-case u --all-models --race")
+    assert show().texts(".finding")[0].startswith("The race has no single winner: 2 runs are left.")
+
+
 def test_ten_thousand_results_are_all_searched_and_only_a_page_is_drawn(evals, show):
     evals.use_case([row(f"c{n}", f"item-{n}.", f"item-{n}.") for n in range(5000)])
     evals.write("use-cases/u/prompts/v2.txt", "{{ input }}{{ '!' if input.endswith('00.') }}")
