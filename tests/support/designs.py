@@ -26,7 +26,7 @@ from evalsweep.orchestrator.store.journal import Scored
 from evalsweep.orchestrator.store.plan import Plan, RunLimits, RunPlan, UseCasePlan
 from evalsweep.orchestrator.store.snapshots import SnapshotWriter
 from evalsweep.orchestrator.store.state import SweepState
-from evalsweep.providers.records import Reply
+from evalsweep.providers.records import ModelSpec, Reply
 from evalsweep.providers.secrets.keys import Keys
 
 GOLDEN = "abcdefghij"
@@ -153,7 +153,8 @@ class Design:
             planned.append(UseCasePlan(name=f"u{position}", cases=count, content="", prompts={}, scorers=scorers))
         runs = [RunPlan(f"r{position}", position, "m", "v1") for position in range(len(planned))]
         about = {"format": formats.FORMAT, "id": name, "started_at": "", "git_commit": None, "scoring": SCORING_VERSION}
-        sweep.save(Plan(**about, use_cases=planned, models={}, runs=runs, repeat=repeat, pace=RunLimits()))
+        models = {"m": ModelSpec(provider="echo")}
+        sweep.save(Plan(**about, use_cases=planned, models=models, runs=runs, repeat=repeat, pace=RunLimits()))
         return sweep
 
     def draw(self, random, drop=0.0):
