@@ -1,5 +1,6 @@
 // Loads a user's JavaScript function and answers calls to it, in the same lines as child.py.
 
+import { AsyncLocalStorage } from "node:async_hooks";
 import { isAbsolute, relative, resolve, sep } from "node:path";
 import { createInterface } from "node:readline";
 import { Readable } from "node:stream";
@@ -16,6 +17,15 @@ const calls = createInterface({ input: process.stdin })[Symbol.asyncIterator]();
 const send = process.stdout.write.bind(process.stdout);
 process.stdout.write = process.stderr.write.bind(process.stderr);
 Object.defineProperty(process, "stdin", { value: Readable.from([]) });
+
+// What a call left running may fail later. As in Python, that is only printed, so that it fails no other call.
+const origin = new AsyncLocalStorage();
+let current;
+process.on("unhandledRejection", (error) => console.error(error));
+process.on("uncaughtException", (error) => {
+  console.error(String(error));
+  if ([current, LOADED, undefined].includes(origin.getStore())) process.exit(1);
+});
 
 /** The innermost place of the workspace that the error passed through. */
 function placeOf(error) {
@@ -37,11 +47,13 @@ function failure(error) {
 
 async function answer(id, work) {
   let line;
+  current = id;
   try {
-    line = JSON.stringify({ value: (await work()) ?? null });
+    line = JSON.stringify({ value: (await origin.run(id, work)) ?? null });
   } catch (error) {
     line = JSON.stringify(failure(error));
   }
+  current = undefined;
   await new Promise((done) => send(`\n${id} ${line}\n`, done)); // the first break ends any stray output
 }
 

@@ -53,6 +53,19 @@ def test_what_a_scorer_may_return_or_do(evals):
         assert part in found[case]["error"]["message"]
 
 
+def test_what_a_call_leaves_running_fails_no_later_call(evals):
+    source = """
+    exports.score = async () => {
+      await new Promise((done) => setTimeout(done, 30));
+      Promise.reject(new Error("dropped"));
+      setTimeout(() => missing, 10);
+      return true;
+    };"""
+    evals.write("checks.js", source)
+    evals.use_case(rows(*"abcd"), scorers=[SCORER])
+    assert evals(RUN).run["passed"] == 4
+
+
 @pytest.mark.parametrize(
     ("function", "opening"),
     [
