@@ -1,5 +1,6 @@
 """The program's own cost: CPU a call, and the time to answer a small question."""
 
+import shutil
 import sys
 from collections.abc import Callable, Iterator
 from itertools import count
@@ -86,8 +87,28 @@ def short_runs() -> Iterator[Row]:
         yield Row(scenario, f"{1000 * ours:.0f} ms, {ours / floor:.1f}× `--help`", f"≤ {most}×", ours <= most * floor)
 
 
+def javascript_call() -> Row:
+    """What the scorer adds to a run of the `echo` model, with the start of its children."""
+
+    def sweep(scorer: str) -> float:
+        (root / "use-cases/u/config.yaml").write_text(f"scorers: [{scorer}]")
+        return 1000 * harness.sweep(root, CALLS, "--model echo").cpu_seconds / CALLS
+
+    with harness.workspace(CALLS) as root:
+        (root / "check.mjs").write_text("export const same = (output, row) => output === row.expected;")
+        scored, plain, new = side_by_side(
+            lambda: sweep("{type: javascript, function: 'check.mjs:same'}"),
+            lambda: sweep("{type: exact}"),
+            lambda: 1000 * harness.measure(["node", "check.mjs"], root).cpu_seconds,
+        )
+    measured = f"{scored - plain:.2f} ms, 1/{new / (scored - plain):.0f} of a new Node process's {new:.0f} ms"
+    return Row("CPU a call of a `javascript` scorer", measured, "≤ 1/100", 100 * (scored - plain) <= new)
+
+
 def rows() -> Iterator[Row]:
     yield cpu_a_call()
     yield many_in_flight()
+    if shutil.which("node"):
+        yield javascript_call()
     yield from short_runs()
     yield from map(help_time, ("--help", "run --help", "compare runs --help"))
