@@ -25,7 +25,10 @@ KEYS = ("OPENAI", "ANTHROPIC", "GOOGLE", "AZURE", "MISTRAL", "GROQ", "OPENROUTER
 
 
 def environment(server):
-    return {"SERVICE_URL": server.url} | {f"{name}_API_KEY": f"made-up-{name.lower()}" for name in KEYS}
+    """As the proxy, our service refuses what is for any other host: a call that was imported with the wrong address,
+    and promptfoo's report that its telemetry is off."""
+    proxy = {"HTTPS_PROXY": server.url, "HTTP_PROXY": server.url, "NO_PROXY": "127.0.0.1"}
+    return {"SERVICE_URL": server.url} | proxy | {f"{name}_API_KEY": f"made-up-{name.lower()}" for name in KEYS}
 
 
 def respond(request):
@@ -74,7 +77,7 @@ def requests_of(server):
 
 def _line(provider, test, is_passed, score):
     """An error counts as not passed, and has no score to compare."""
-    stem = re.sub(r"(-\d+)+$", "", test)
+    stem = re.sub(r"(-\d+)*(\..*)?$", "", test)
     return f"{provider} {stem}: {'pass' if is_passed else 'fail'} {min(max(score or 0, 0), 1):.4f}"
 
 
@@ -82,12 +85,12 @@ def ours(evals, server):
     """Imports and runs the suite in the current folder. Returns the import's answer, and what is compared."""
     server.respond, server.seen[:] = respond, []
     answer = evals("import promptfoo --name u").data
-    done = evals(answer["next"].removeprefix("evals ") + " --no-cache --concurrency 2", status=None)
-    assert done.results, done.envelope
-    results = [
-        (answer["models"].index(one["model"]), one["case"], one["status"] == "pass", one["score"])
-        for one in done.results
-    ]
+    results = []
+    for command in answer["next"].split(" && "):
+        done = evals(command.removeprefix("evals ") + " --no-cache --concurrency 2", status=None)
+        assert done.results, done.envelope
+        for one in done.results:
+            results.append((answer["models"].index(one["model"]), one["case"], one["status"] == "pass", one["score"]))
     return answer, {"verdicts": sorted(_line(*one) for one in results), "requests": requests_of(server)}
 
 
@@ -101,8 +104,6 @@ def theirs(folder, server):
             "PROMPTFOO_CONFIG_DIR": home,
             "PROMPTFOO_PYTHON": sys.executable,
         }
-        # With its telemetry off, it still reports that it is off. As its proxy, our service refuses to pass that on.
-        settings |= {"HTTPS_PROXY": server.url, "HTTP_PROXY": server.url, "NO_PROXY": "127.0.0.1"}
         words = [
             "promptfoo",
             "eval",

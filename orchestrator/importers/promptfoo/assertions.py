@@ -11,7 +11,7 @@ from evalsweep.orchestrator.importers.promptfoo import nunjucks, values
 from evalsweep.orchestrator.importers.promptfoo.checks import ALWAYS, CHECKS, Assertion, NeverPasses, schema_of
 from evalsweep.orchestrator.importers.promptfoo.code import Inline, python_fault
 from evalsweep.orchestrator.importers.promptfoo.graders import GRADED, JudgeWriter
-from evalsweep.orchestrator.importers.promptfoo.providers import ModelWriter, transform_code
+from evalsweep.orchestrator.importers.promptfoo.providers import ModelWriter, SuiteProvider, transform_code
 from evalsweep.orchestrator.importers.promptfoo.suite import CodeFile, Section, is_file_link
 from evalsweep.orchestrator.importers.promptfoo.templating import is_plain
 from evalsweep.orchestrator.importers.promptfoo.tests import SuiteTest
@@ -48,6 +48,7 @@ _COMMON = {
     "typeof",
     "try",
 }
+_VALID_CALLS = "is-valid-openai-tools-call"
 _NEVER = ALWAYS | {"negate": True}
 _LITERAL = r"""(?:"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|`(?:[^`\\]|\\.)*`|(?<=[(=,!&|:])\s*/(?:[^/\\]|\\.)+/)"""
 
@@ -76,12 +77,18 @@ def _gist(code: str) -> str:
     return " ".join(list(dict.fromkeys(words))[:3])
 
 
+def _refusal(kind: str) -> str:
+    if kind.startswith("promptfoo:redteam"):
+        return f"`{kind[:60]}` is a red-team grader, which evals does not have. Keep those tests in promptfoo."
+    return f"The assertion `{kind[:40]}` can't be brought over. If it is spelt right, write it in python or javascript."
+
+
 class AssertionWriter:
     """Makes scorers of assertions. `transforms` gathers the functions that they name."""
 
-    def __init__(self, models: ModelWriter, vendors: list[str]) -> None:
+    def __init__(self, models: ModelWriter, providers: Sequence[SuiteProvider]) -> None:
         self.suite, self.remarks, self.code, self.replies = models.suite, models.remarks, models.code, models.replies
-        self.judges = JudgeWriter(models, vendors)
+        self.judges, self.vendors = JudgeWriter(models, providers), {one.kind for one in providers}
         self.transforms: dict[str, str] = {}
 
     def scorers(self, given: Section, test: SuiteTest, group: str, has_mark: bool) -> list[Json]:
@@ -134,14 +141,16 @@ class AssertionWriter:
                 "checks", "", "contains_json", "python", None, one.given.place, schema=schema_of(one)
             )
             found: list[Json] = [{"type": "python", "function": function}]
+        elif one.kind == _VALID_CALLS:
+            found = [{"type": "exact", "value": "valid"}]  # which its last transform gives
+        elif re.fullmatch("is-valid(-openai)?-function-call", one.given["type"]) and self.vendors == {"openai"}:
+            raise NeverPasses("it reads `functions`, and for `tools` there is `is-valid-openai-tools-call`")
         elif one.kind in CHECKS:
             found = [CHECKS[one.kind](one)]
         elif one.kind in GRADED:
             found = self.judges.scorers(one)
         else:
-            raise Unsupported(
-                f"The assertion `{one.kind[:40]}` can't be brought over. Write it as a python or javascript one."
-            )
+            raise Unsupported(_refusal(one.kind))
         found, is_negated = [settings | self._chain(one) for settings in found], one.is_negated
         if len(found) > 1:  # criteria are averaged. Of texts, one that is similar will do, so not all may be unlike
             is_any = one.kind != "g-eval"
@@ -186,8 +195,11 @@ class AssertionWriter:
         if one.given.get("contextTransform") and one.kind.startswith("context-"):
             later = [self._with_context(one, [owner[key] for owner, key in own if owner.get(key)])]
         functions += later
+        if one.kind == _VALID_CALLS:
+            tools = self.replies.as_tool_calls
+            functions.append(self.code.add("checks", "", "valid_calls", "python", None, one.given.place, tools=tools))
         if self._needs_reply(one, bool(functions)):
-            models = {"json_models": self.replies.as_json or None, "tool_models": self.replies.as_tool_calls or None}
+            models = {"json_models": self.replies.as_json or None, "tool_models": [*self.replies.as_tool_calls] or None}
             functions.insert(0, self.code.add("checks", "as data", "reply", "python", None, one.given.place, **models))
         return {"transform": list(map(self._name_of, functions))} if functions else {}
 

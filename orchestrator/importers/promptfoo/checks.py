@@ -127,15 +127,22 @@ def _regex(one: Assertion) -> Json:
     return {"type": "regex", **valued(pattern), "syntax": "javascript"}
 
 
+def _with_nulls(schema: Any) -> Any:
+    """promptfoo reads OpenAPI's `nullable`, which is no part of JSON Schema."""
+    if not isinstance(schema, dict):
+        return list(map(_with_nulls, schema)) if isinstance(schema, list) else schema
+    found = {key: item if key in ("const", "enum") else _with_nulls(item) for key, item in schema.items()}
+    if found.get("nullable") is True and isinstance(kind := found.get("type"), str | list):
+        found["type"] = list(dict.fromkeys([*([kind] if isinstance(kind, str) else kind), "null"]))
+    return found
+
+
 def schema_of(one: Assertion) -> Json | None:
     schema = one.suite.yaml(value, one.given.place) if isinstance(value := one.value(), str) else value
     if not isinstance(schema, dict | None):
         raise Unsupported(f"The `value` of `{one.kind}` must be a JSON Schema.")
-    if '"nullable":true' in (text := values.stringified(schema)):
-        one.change('`nullable` is no part of JSON Schema, and is not read. Add "null" to the `type`.')
-    return (
-        {"$schema": _DRAFT_7} | schema if schema and re.search(r'"items":\[|"dependencies":|"\$ref":', text) else schema
-    )
+    is_draft_7 = re.search(r'"items":\[|"dependencies":|"\$ref":', values.stringified(schema))
+    return schema and ({"$schema": _DRAFT_7} if is_draft_7 else {}) | dict(_with_nulls(schema))
 
 
 def _is_json(one: Assertion) -> Json:
@@ -159,13 +166,11 @@ def _cost(one: Assertion) -> Json:
 
 
 def _rouge(one: Assertion) -> Json:
-    one.change("`rouge-l` is of the whole text, with words found in our own way, so its score may differ.")
-    return {
-        "type": "similarity",
-        "metric": "rouge-l",
-        **valued(one.text(marked=True)),
-        "threshold": one.threshold(0.75),
-    }
+    metric = "rouge-l" if one.kind == "rouge-l" else "token-f1"
+    one.change(
+        f"`{one.kind}` is our `{metric}` of the whole text, which counts words in its own way. Scores may differ."
+    )
+    return {"type": "similarity", "metric": metric, **valued(one.text(marked=True)), "threshold": one.threshold(0.75)}
 
 
 CHECKS: dict[str, Callable[[Assertion], Json]] = {
@@ -179,4 +184,5 @@ CHECKS: dict[str, Callable[[Assertion], Json]] = {
     "latency": _latency,
     "cost": _cost,
     "rouge-l": _rouge,
+    "rouge-n": _rouge,
 }

@@ -12,7 +12,6 @@ from dataclasses import dataclass, field
 from importlib import resources
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
 from evalsweep.orchestrator.importers.draft import UseCaseDraft, slug, unused
 from evalsweep.orchestrator.importers.promptfoo.suite import CodeFile, SuiteFiles
@@ -25,19 +24,23 @@ _ABOUT = {
     "models": "The suite's own providers. evals.yaml names them.",
     "cases": "The suite's prompt and variable functions, which are called whenever its cases are read.",
 }
-_NOT_GIVEN = re.compile(r"\b(?:context|ctx)\W{1,8}(provider|logProbs|trace|latencyMs|getCache|logger|evaluationId)\b")
+_NOT_GIVEN = re.compile(
+    r"\b(?:context|ctx)\W{1,8}"
+    r"(provider|logProbs|trace|latencyMs|getCache|logger|evaluationId|test\W{1,8}(?:assert|options|threshold))\b"
+)
 _READS_TEST = re.compile(r"""(?<![/\w]\.)\btest\b(?:["'\]),}?]|\.\w)|\b(?:context|ctx)\??\.test\b""")
 _COMPILE = """
-const faultOf = (body) => { try { new Function(body) } catch (error) { return error.message } };
+const faultOf = (parts) => { try { new Function(...parts) } catch (error) { return error.message } };
 console.log(JSON.stringify(JSON.parse(require("fs").readFileSync(0, "utf8")).map(faultOf)));"""
 
 
-def _javascript_faults(bodies: list[str]) -> dict[str, str | None]:
-    """Why each body of a function is not JavaScript. They are compiled but not run, and without Node taken on trust."""
-    if not (bodies and (node := shutil.which("node"))):
+def _javascript_faults(functions: list["Inline"]) -> dict["Inline", str | None]:
+    """Why each is not JavaScript. They are compiled but not run, and without Node taken on trust."""
+    if not (functions and (node := shutil.which("node"))):
         return {}
-    done = subprocess.run([node, "-e", _COMPILE], input=json.dumps(bodies).encode(), capture_output=True, check=False)
-    return dict(zip(bodies, json.loads(done.stdout or "[]"), strict=False))
+    given = json.dumps([[one.parameters, one.body] for one in functions]).encode()
+    done = subprocess.run([node, "-e", _COMPILE], input=given, capture_output=True, check=False)
+    return dict(zip(functions, json.loads(done.stdout or "[]"), strict=False))
 
 
 def python_fault(source: str) -> str:
@@ -145,7 +148,7 @@ class CodeWriter:
             )
         elif code.path.suffix.endswith("ts"):
             self.remarks.change(
-                place, "Its TypeScript is run by Node itself, which takes 22.18 or later, and plain types only."
+                place, "Its TypeScript needs tsx in the suite's node_modules, or else plain types and Node 22.18."
             )
 
     def write(self) -> None:
@@ -197,19 +200,15 @@ class CodeWriter:
         return "\n\n\n".join(blocks) + "\n"
 
     def _javascript(self, job: str, exports: dict[Wrapped, str]) -> str:
-        faults = _javascript_faults([one.code.body for one in exports if isinstance(one.code, Inline)])
+        faults = _javascript_faults([one.code for one in exports if isinstance(one.code, Inline)])
         blocks = [f'// {_ABOUT[job]}\n\nconst promptfoo = require("./from_promptfoo.cjs");']
         blocks.append(f"promptfoo.workIn({json.dumps(self._from_here(self.suite.folder))});")
         for export, name in exports.items():
             if isinstance(code := export.code, CodeFile):
-                link = quote(self._from_here(code.path), safe="/ ")
-                function = f", {json.dumps(code.name)}" * bool(code.name)
-                given = (
-                    "promptfoo.file(() => "
-                    f"import({json.dumps(link if link.startswith('../') else f'./{link}')}){function})"
-                )
+                link = re.sub(r"^(?!\.\./)", "./", self._from_here(code.path))
+                given = f"promptfoo.from({as_literal('javascript', [link, *filter(None, [code.name])])[1:-1]})"
             elif isinstance(code, Inline):
-                if fault := faults.get(code.body) or (
+                if fault := faults.get(code) or (
                     "it has no `require`" if re.search(r"(?<![.\w])require\(", code.body) else ""
                 ):
                     self.remarks.change(code.place, f"Its JavaScript fails here as it does in promptfoo: {fault}.")

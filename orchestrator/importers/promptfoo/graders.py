@@ -1,11 +1,12 @@
 """The assertions that ask a model, as judges and embeddings."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from evalsweep.orchestrator.importers.promptfoo import nunjucks, values
 from evalsweep.orchestrator.importers.promptfoo.checks import Assertion, valued
 from evalsweep.orchestrator.importers.promptfoo.prompts import messages_in
-from evalsweep.orchestrator.importers.promptfoo.providers import ModelWriter
+from evalsweep.orchestrator.importers.promptfoo.providers import ModelWriter, SuiteProvider
 from evalsweep.orchestrator.importers.promptfoo.suite import is_file_link
 from evalsweep.orchestrator.importers.promptfoo.templating import as_template, with_marks
 from evalsweep.orchestrator.importers.promptfoo.tests import mark
@@ -47,10 +48,10 @@ IN_ANSWER = "the `context` in the answer, which is JSON and has the answer itsel
 
 
 class JudgeWriter:
-    """Makes the scorers of such assertions, and adds the models that they ask. `vendors` are the suite's own."""
+    """Makes the scorers of such assertions, and adds the models that they ask. `providers` are the suite's own."""
 
-    def __init__(self, models: ModelWriter, vendors: list[str]) -> None:
-        self.models, self.keys = models, models.suite.keys
+    def __init__(self, models: ModelWriter, providers: Sequence[SuiteProvider]) -> None:
+        self.models, self.keys, vendors = models, models.suite.keys, [one.kind for one in providers]
         has_key = [
             name
             for name in _DEFAULTS
@@ -139,6 +140,7 @@ class JudgeWriter:
         given, place = owner.get("provider"), owner.at("provider")
         if isinstance(given, dict) and given.keys() & {"text", "embedding"}:
             given = given.get(kind)
+        given = self.models.configured(given)
         name = values.printed(given.get("id") if isinstance(given, dict) else given)
         if kind == "embedding" and given and Hosted.of(name) and "embed" not in name:
             given = None  # promptfoo passes over a vendor's model that can't embed

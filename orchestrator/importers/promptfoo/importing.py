@@ -1,9 +1,7 @@
 """`evals import promptfoo`: from a suite's config to a use case, and an account of all that differs."""
 
 import os
-import shlex
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from msgspec import Struct
@@ -17,7 +15,8 @@ from evalsweep.orchestrator.importers.promptfoo.credentials import KeyLifter
 from evalsweep.orchestrator.importers.promptfoo.http import RequestWriter
 from evalsweep.orchestrator.importers.promptfoo.prompt_files import SuitePrompt, read_prompts
 from evalsweep.orchestrator.importers.promptfoo.prompts import PromptWriter, SentPrompt
-from evalsweep.orchestrator.importers.promptfoo.providers import ModelWriter, SuiteProvider, chosen_by, providers_in
+from evalsweep.orchestrator.importers.promptfoo.providers import ModelWriter, SuiteProvider, providers_in
+from evalsweep.orchestrator.importers.promptfoo.runs import Runs, run_options
 from evalsweep.orchestrator.importers.promptfoo.suite import DATA, CodeFile, Section, SuiteFiles
 from evalsweep.orchestrator.importers.promptfoo.tests import OURS, SuiteTest, column_of, read_tests
 from evalsweep.orchestrator.importers.promptfoo.vendors import MODEL_SETTINGS
@@ -58,7 +57,7 @@ _OPTIONS = (
 _ADVICE = {
     "outputPath": "`evals report` writes a run as a file",
     "derivedMetrics": "`metrics` has those that can be computed",
-    "repeat": "pass --repeat",
+    "repeat": "pass --repeat, as `next` does",
     "cache": "pass --no-cache to turn it off",
     "delay": "the pace is learned, and `rpm` sets a ceiling",
     "timeoutMs": "pass --timeout",
@@ -141,11 +140,11 @@ class SuiteImport:
 
     def translate(self) -> ImportedSuite:
         limits = self._run_options()
-        providers, prompts = self._providers(), read_prompts(self.suite)
-        tests = self._for_all(providers, prompts)
-        overrides = self._model_settings(tests, prompts)
-        if not all(chosen_by(test.given.get("prompts"), one.labels) for test in tests for one in prompts):
-            tests = self._with_own_prompts(tests, prompts)
+        listed, prompts = self._providers(), read_prompts(self.suite)
+        runs = Runs(self.suite, listed, prompts)
+        tests = runs.cases(self._tests())
+        providers, overrides = runs.providers(), self._model_settings(tests, prompts)
+        if any(test.prompt for test in tests):
             prompts = [SuitePrompt(self.config.at("prompts"), "chosen", [], Section(self.config.place))]
         writer = PromptWriter(self.suite, self.draft, tests, {one.takes for one in providers})
         sent: dict[str, SentPrompt] = {}
@@ -157,41 +156,41 @@ class SuiteImport:
             self.suite, self.draft, self.code, lifter, RequestWriter(self.suite, lifter, tests, list(sent.values()))
         )
         models.has_costs = any('cost"' in values.stringified([test.defaults, test.own]) for test in tests)
-        names = []
+        models.listed, names = listed, dict[SuiteProvider, str]()
         for provider in providers:
             with self.remarks.part(provider.given.place):
-                names.append(models.add(provider, overrides, limits))
-        settings = {"description": values.printed(self.config.get("description")), "models": names}
-        settings |= self._cases(tests, AssertionWriter(models, [one.kind for one in providers]), writer, providers)
+                names[provider] = models.add(provider, overrides, limits)
+        for_all = runs.tag(tests, names)
+        settings = {"description": values.printed(self.config.get("description")), "models": for_all}
+        settings |= self._cases(tests, AssertionWriter(models, providers), writer, providers)
         self.draft.add("config.yaml", as_yaml({key: value for key, value in settings.items() if value}))
         self.code.write()
-        command = f"evals run --use-case {shlex.quote(self.draft.name)}" + " --all-prompts" * (len(sent) > 1)
-        command += " --at-least pass_rate=1"
+        command = runs.command(self.draft.name, names, for_all, list(sent))
         if len(sent) > 1:
             self.remarks.change(self.config.at("prompts"), "A run takes one prompt, unless it has --all-prompts.")
         changes, left_out = _bounded(self.remarks.change_lines()), _bounded(self.remarks.left_out_lines())
         files = ["evals.yaml", *sorted(self.draft.files)]
         return ImportedSuite(
-            self.draft.name, len(tests), list(sent), names, changes, left_out, _bounded(files), command
+            self.draft.name, len(tests), list(sent), [*names.values()], changes, left_out, _bounded(files), command
         )
 
     def _run_options(self) -> Json:
         """Accounts for the config's other keys, and returns the limits for each model."""
         config, remarks = self.config, self.remarks
-        options = config.section("evaluateOptions") | config.section("commandLineOptions")
+        options = run_options(self.suite)
         for key in (*config, *options):
             owner = options if key in options else config
             if key in _ADVICE:
                 remarks.change(owner.at(key), f"`{key}` is not carried over: {_ADVICE[key]}.")
             elif owner is options and (
-                key in ("grader", "providers", "prompts", "tests", "vars", "var") or key.startswith("filter")
+                key in ("providers", "prompts", "tests", "vars", "var") or key.startswith("filter")
             ):
                 remarks.leave_out(
                     owner.at(key),
                     f"`{key}` as an option of the command line can't be brought over. Put it in the config.",
                 )
         self.suite.pass_over(config, (*_KEYS, *_ADVICE), "the config")
-        self.suite.pass_over(options, ("maxConcurrency", "showProgressBar", *_ADVICE), "the run's options")
+        self.suite.pass_over(options, ("maxConcurrency", "showProgressBar", "grader", *_ADVICE), "the run's options")
         if config.get("extensions"):
             remarks.leave_out(
                 config.at("extensions"), "`extensions` can't be brought over: there are no hooks around a run."
@@ -220,38 +219,14 @@ class SuiteImport:
                 found += providers_in(self.suite, item, place)
         return found
 
-    def _for_all(self, providers: Sequence[SuiteProvider], prompts: Sequence[SuitePrompt]) -> list[SuiteTest]:
-        """The tests that are for every provider, as each case is here."""
-        for provider in providers:
-            if not all(chosen_by(provider.given.get("prompts"), one.labels) for one in prompts):
-                what = "A model runs with every prompt that a run takes. Choose its own with --model and --prompt."
-                self.remarks.change(provider.given.at("prompts"), what)
+    def _tests(self) -> list[SuiteTest]:
         kept = []
         for test in read_tests(self.suite):
             with self.remarks.part(test.given.place):
-                if not all(chosen_by(test.given.get("providers"), [one.label, one.id]) for one in providers):
-                    reason = "A test for only some `providers` can't be brought over. Put it in a suite of its own."
-                    raise Unsupported(reason, test.given.at("providers"))
                 test.given.number("threshold")
                 self.suite.pass_over(test.options, (*_OPTIONS, *MODEL_SETTINGS), "a test's options")
                 kept.append(test)
         return kept
-
-    def _with_own_prompts(self, tests: list[SuiteTest], prompts: list[SuitePrompt]) -> list[SuiteTest]:
-        """Every case gets each prompt of a run. So where tests choose theirs, each choice is a case that holds it."""
-        found = []
-        for test in tests:
-            with self.remarks.part(place := test.given.at("prompts")):
-                chosen = [one for one in prompts if chosen_by(test.given.get("prompts"), one.labels)]
-                if not chosen or any(one.function for one in chosen):
-                    raise Unsupported("Its `prompts` must name prompts by their labels, and no function.")
-                self.remarks.change(
-                    place, "Tests choose their prompts, so each pair is a case, with the prompt as its tag."
-                )
-                for one in chosen:
-                    own = replace(test, id=f"{test.id}.{one.version}", prompt=one.source, tags=[one.version], extra={})
-                    found.append(own)
-        return found
 
     def _model_settings(self, tests: Sequence[SuiteTest], prompts: Sequence[SuitePrompt]) -> Section:
         """Those that prompts and tests give, which can go into the models only if all give the same."""
@@ -304,7 +279,8 @@ class SuiteImport:
         self.draft.add("tests.yaml", as_yaml(cases))
         what = (
             "Prompt and variable functions are called once for each case, whenever the cases are read, and are told of "
-            "only the first provider and prompt. What they return must be text, or messages with no image."
+            "only the first provider and prompt. "
+            "They must return text or messages of text, or the run stops before any call."
         )
         self.remarks.change(None, what)
         functions = {

@@ -27,6 +27,9 @@ from evalsweep.providers.records import ImagePart, Json, Message, TextPart
 
 _NAMES = re.compile(r"(?:\{\{|\{%\s*if\s|\{%\s*for\s+\w+\s+in\s)\s*([A-Za-z_]\w*)")
 _IMAGE = re.compile(r"data:(image/(?:png|jpeg|gif|webp));base64,(.*)")
+_MAKES_MEDIA = re.compile(
+    r"""\btype["']?\s*[:=]\s*["'](image|image_url|input_(image|audio|file))["']|\binline(_d|D)ata\b"""
+)
 _AS_IT_IS = "Anthropic is sent a text as it is. promptfoo drops its blank lines and indents."
 _TIDIED = "{%% set text %%}%s{%% endset %%}{{ text.split('\\n') | map('trim') | select | join('\\n') }}"
 Turns = list[dict[str, str]]
@@ -91,6 +94,11 @@ class PromptWriter:
         if prompt.function:
             if any(test.options["prefix"] or test.options["suffix"] for test in self.tests):
                 raise Unsupported("A `prefix` or `suffix` can't be put around what a prompt's function returns.")
+            if _MAKES_MEDIA.search(self.suite.text(prompt.function.path)):
+                raise Unsupported(
+                    "A prompt's function can only give text, and this one's file makes images or other media. "
+                    "Write the prompt as messages in JSON, with a file:// variable as an `image_url`."
+                )
             if "anthropic" in self.takers:
                 self.remarks.change(prompt.place, _AS_IT_IS)
             self.functions[column := OURS + prompt.version.replace("-", "_")] = prompt

@@ -25,13 +25,13 @@ _KEYS = ("id", "label", "config", "transform", "prompts", "env", "delay")
 _WORD = re.compile(r"""[^\s"']+|"([^"]*)"|'([^']*)'""")
 
 
-@dataclass
+@dataclass(eq=False)
 class SuiteProvider:
     """One provider, as its config has it."""
 
     given: Section
     id: str
-    kind: str  # echo, http, exec, code, or our name for a vendor
+    kind: str  # echo, recorded, http, exec, code, or our name for a vendor
 
     @property
     def label(self) -> str:
@@ -40,7 +40,7 @@ class SuiteProvider:
     @property
     def takes(self) -> str:
         """As `PromptWriter` knows it."""
-        return "text" if self.kind in ("echo", "http", "exec", "code") else self.kind
+        return "text" if self.kind in ("echo", "recorded", "http", "exec", "code") else self.kind
 
 
 def providers_in(suite: SuiteFiles, item: Any, place: Place) -> Iterator[SuiteProvider]:
@@ -77,7 +77,7 @@ class Replies:
     """Where promptfoo's output is not simply the reply's text, by the models' names."""
 
     as_json: list[str] = field(default_factory=list)  # parsed, under a schema
-    as_tool_calls: list[str] = field(default_factory=list)
+    as_tool_calls: Json = field(default_factory=dict)  # with each one's tools
     whole: bool = False  # an HTTP service's whole response
     fields: bool = False  # a field of it, which may be data
     returned: bool = False  # what code returns, which may be data; its text is already promptfoo's
@@ -93,6 +93,7 @@ class ModelWriter:
         self.suite, self.remarks, self.draft, self.code = suite, suite.remarks, draft, code
         self.lifter, self.requests, self.replies = lifter, requests, Replies()
         self.has_costs = False  # an assertion reads the cost, which our own `echo` does not state
+        self.listed: Sequence[SuiteProvider] = ()  # the config's `providers`
         self._graders: dict[str, str] = {}
 
     def add(self, provider: SuiteProvider, overrides: Section, limits: Json) -> str:
@@ -117,6 +118,13 @@ class ModelWriter:
                 self.replies.transforms.append(function)
         return name
 
+    def configured(self, item: Any) -> Any:
+        """A grader's name stands for the suite's provider with that id, or else label, if there is one."""
+        named = {one.label: one for one in reversed(self.listed)} | {one.id: one for one in self.listed}
+        if not (item and isinstance(item, str) and item in named):
+            return item
+        return named[item].given | {"transform": None}  # which promptfoo applies only to what is tested
+
     def grader(self, item: Any, place: Place, role: str = "judge") -> str:
         if (key := values.stringified([item, role])) not in self._graders:
             provider = next(providers_in(self.suite, item, place), None)
@@ -136,6 +144,9 @@ class ModelWriter:
                 return label or "echo", {"provider": "echo"}
             function = self.code.add("models", "model", "echo", "python", None, place)
             return label or f"{self.draft.name}-echo", {"provider": "python", "function": function}
+        if provider.kind == "recorded":
+            function = self.code.add("models", "output", "recorded", "python", None, place)
+            return f"{self.draft.name}-recorded", {"provider": "python", "function": function}
         if provider.kind == "http":
             return label or "http", self._adapter(label or "http", provider, config, is_grader)
         if provider.takes == "text":
@@ -227,13 +238,13 @@ class ModelWriter:
 
     def _note_replies(self, provider: SuiteProvider, name: str, settings: Json, config: Section) -> None:
         params, place = settings.get("params", {}), provider.given.place
-        self.replies.returned |= provider.kind == "code"
+        self.replies.returned |= provider.kind in ("code", "recorded")
         if provider.takes == "text":
             return
         if '"json_schema"' in values.stringified([params.get("response_format"), params.get("text")]):
             self.replies.as_json.append(name)
         if params.get("tools"):
-            self.replies.as_tool_calls.append(name)
+            self.replies.as_tool_calls[name] = params["tools"]
             self.remarks.change(place, "Tool calls are scored in the form of OpenAI's chat API, without their ids.")
         may_reason = "thinking" in params or provider.kind not in ("openai", "anthropic", "azure", "gemini", "vertex")
         if config.get("showThinking") is not False and (may_reason or settings["provider"] == "openai-compatible"):

@@ -22,10 +22,19 @@ from evalsweep.providers.secrets.credentials import SECRET_NAME, is_credential
 
 MOST_TESTS = 100_000
 OURS = "promptfoo_"  # starts the name of each column that is no variable of the suite's
-_KEYS = ("description", "vars", "assert", "options", "metadata", "threshold", "prompts", "providers")
+_KEYS = (
+    "description",
+    "vars",
+    "assert",
+    "options",
+    "metadata",
+    "threshold",
+    "prompts",
+    "providers",
+    "provider",
+    "providerOutput",
+)
 _REFUSED = {
-    "provider": "A test with a provider of its own can't be brought over. Put it in a suite of its own.",
-    "providerOutput": "`providerOutput` can't be brought over. `evals rescore --column` scores recorded outputs.",
     "assertScoringFunction": "`assertScoringFunction` can't be brought over. Use weights and a threshold.",
     "storeOutputAs": "`storeOutputAs` can't be brought over, since cases are independent. Use a NAME@turns column.",
     "transformVars": "`transformVars` can't be brought over. Write the variables out, or load them with `sources`.",
@@ -84,6 +93,7 @@ class TestReader:
         with self.remarks.part(self.default.place):
             if (default := config.get("defaultTest")) is not None:
                 self.default = self._test(self.suite.loaded(default) if is_file_link(default) else default, None)
+        self._take_grader()
         for refused in self._refused(self.default):
             self.remarks.leave_out(*refused)
         defaults = self._assertions(self.default)
@@ -93,6 +103,17 @@ class TestReader:
             with self.remarks.part(test.place):
                 found += list(self._expanded(test, f"test-{number}", defaults))
         return found
+
+    def _take_grader(self) -> None:
+        """The command line's grader replaces the default test's. Failing both, that test's `provider` grades."""
+        default, flags = self.default, self.suite.config.section("commandLineOptions")
+        options = default.section("options")
+        for owner, key in ((flags, "grader"), (options, "provider"), (default, "provider")):
+            if owner.get(key):
+                options = options | {"provider": owner[key]}
+                options.places["provider"] = owner.at(key)
+                break
+        self.default = default | {"options": options, "providerOutput": None}
 
     def _listed(self, owner: Section, key: str = "tests") -> Iterator[Section]:
         for item, place in self.suite.items(owner, key):
@@ -104,7 +125,10 @@ class TestReader:
         if "://" in link.removeprefix(FILE):
             raise Unsupported("Tests at an address are not fetched. Download them as a CSV file.")
         if self.suite.code(FILE + link.removeprefix(FILE)):
-            raise Unsupported("Tests that code generates can't be read without running it. Save them as JSON.")
+            raise Unsupported(
+                "Tests that code generates can't be read without running it. "
+                "Save the list that it returns as a JSON file, and name that file here."
+            )
         for path in self.suite.paths(link):
             if path.suffix == ".csv":
                 for row, place in tables.rows_of(self.suite, path):

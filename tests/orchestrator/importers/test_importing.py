@@ -92,7 +92,7 @@ tests:
       - {type: moderation}
   - vars: {q: a}
     assert: [{type: perplexity}]
-  - {vars: {q: a}, providerOutput: b}
+  - {vars: {q: a}, options: {storeOutputAs: b}}
 """
     evals.write("promptfooconfig.yaml", text)
     refusal = evals.fails(IMPORT, code="unsupported")
@@ -112,6 +112,7 @@ tests:
     ("settings", "word"),
     [
         ({"redteam": {"plugins": ["pii"]}}, "red-team"),
+        ({"tests": [{"assert": [{"type": "promptfoo:redteam:pii"}]}]}, "red-team"),
         ({"extensions": ["file://hooks.js:all"]}, "extensions"),
         ({"prompts": ["{{ q | shout }}"]}, "shout"),
         ({"prompts": ["{{ env.MY_TOKEN }}"]}, "key"),
@@ -121,7 +122,9 @@ tests:
         ({"tests": [{"assert": [{"$ref": "#/nowhere"}]}]}, "nowhere"),
         ({"tests": [{"assert": [{"type": "similar", "value": "a", "provider": "transformers:x"}]}]}, "transformers"),
         ({"tests": [{"options": {"temperature": 1}}, {"vars": {}}]}, "temperature"),
-        ({"providers": ["echo", "openai:m"], "tests": [{"providers": ["echo"]}]}, "only some"),
+        ({"tests": [{"providers": ["other"]}]}, "names none"),
+        ({"tests": "file://seen.py"}, "generates"),
+        ({"prompts": ["file://seen.py:ask"]}, "images"),
         ({"tests": [{"vars": {"api_key": KEY}}]}, "holds a key"),
         ({"providers": [f"exec: app --token {KEY}"]}, "holds a key"),
         ({"tests": [{"assert": [{"type": "python", "value": f"ask('{KEY * 2}')"}]}]}, "holds a key"),
@@ -130,9 +133,10 @@ tests:
 )
 def test_a_refusal_names_its_cause_and_writes_nothing(evals, settings, word):
     evals.write(".env", "A=b")
+    evals.write("seen.py", "def ask(context): return [{'role': 'user', 'content': [{'type': 'image_url'}]}]")
     suite(evals, **settings)
     assert word in evals.fails(IMPORT, code="unsupported")["error"]
-    assert sorted(evals.files()) == [".env", "promptfooconfig.yaml"]
+    assert sorted(evals.files()) == [".env", "promptfooconfig.yaml", "seen.py"]
 
 
 def test_tests_that_choose_their_prompts_are_run_with_those_alone(evals):
@@ -142,6 +146,33 @@ def test_tests_that_choose_their_prompts_are_run_with_those_alone(evals):
     evals(IMPORT)
     evals.fails(evals(IMPORT).data["next"].removeprefix("evals "), code="gate_failed", status=3)
     assert statuses(evals) == {"test-1.plain": "pass", "test-2.plain": "pass", "test-2.loud": "fail"}
+
+
+def test_a_test_with_its_own_provider_or_output_is_run_with_that_alone(evals, server):
+    own = {"id": "openai:chat:own", "config": {"apiBaseUrl": f"{server.url}/v1", "apiKey": "none"}}
+    test = {"vars": {"q": "a"}, "assert": [CONTAINS]}
+    suite(evals, tests=[test, test | {"provider": own}, test | {"providerOutput": "b"}], evaluateOptions={"repeat": 2})
+    commands = evals(IMPORT).data["next"].split(" && ")
+    results = [one for command in commands for one in evals(command.removeprefix("evals "), status=None).results]
+    wanted = [("test-1", "echo", "pass"), ("test-2", "own", "pass"), ("test-3", "u-recorded", "fail")]
+    assert sorted((one["case"], one["model"], one["status"]) for one in results) == sorted(wanted * 2)
+    evals.fails("run --use-case u", code="model_required")
+
+
+@pytest.mark.parametrize(
+    ("settings", "models"),
+    [
+        ({"defaultTest": {"provider": "openai:a"}}, ["a", "judge-a"]),
+        (
+            {"defaultTest": {"options": {"provider": "openai:a"}}, "commandLineOptions": {"grader": "openai:b"}},
+            ["echo", "judge-b"],
+        ),
+    ],
+)
+def test_the_grader_is_found_wherever_promptfoo_looks(evals, settings, models):
+    suite(evals, tests=[{"assert": [{"type": "llm-rubric", "value": "x"}]}], **settings)
+    evals(IMPORT)
+    assert list(yaml.safe_load(read(evals, "evals.yaml"))["models"]) == models
 
 
 @given(st.lists(st.text(" \n\r\t-:#'\"|>.01ae{é\x85\u2028\ufeff\x1b", max_size=8), min_size=2, max_size=4))

@@ -1,7 +1,9 @@
 // Calls code that was written for promptfoo as promptfoo would, and answers as evals expects.
 
+const { readFileSync } = require("node:fs");
 const { createRequire } = require("node:module");
 const path = require("node:path");
+const { pathToFileURL } = require("node:url");
 
 /** The suite's code finds its files from the suite's folder. */
 exports.workIn = (folder) => {
@@ -11,21 +13,44 @@ exports.workIn = (folder) => {
 
 // The suite's code is a function, or one of these three, which give one for a test's variables.
 
-exports.file = (load, name) => ({
-  async find() {
-    const module = await load();
-    const main = module.default?.default ?? module.default;
-    const found = name ? (module[name] ?? main?.[name]) : main;
-    if (typeof found !== "function") throw new TypeError(`${load} exports no function named '${name ?? "default"}'`);
-    return found;
-  },
-});
+// By this name, as by `require`, a run knows that the file is needed.
+exports.from = (file, name) => {
+  let loading;
+  return {
+    async find() {
+      const module = await (loading ??= load(path.resolve(__dirname, file)));
+      const main = module.default?.default ?? module.default;
+      const found = name ? (module[name] ?? main?.[name]) : main;
+      if (typeof found !== "function") throw new TypeError(`${file} exports no function named '${name ?? "default"}'`);
+      return found;
+    },
+  };
+};
 
 exports.compiled = (parameters, body) => (...given) => new Function(parameters, body)(...given);
 
 exports.template = (body) => ({
   find: (vars) => exports.compiled("output, context", body.replace(/\{\{\s*(\w+)\s*\}\}/g, (_, name) => vars[name] ?? "")),
 });
+
+/** TypeScript goes through the project's tsx, if it has one. CommonJS is taken in a package of ES modules too. */
+async function load(file) {
+  const near = createRequire(file);
+  try {
+    if (file.endsWith("ts")) await import(pathToFileURL(near.resolve("tsx")));
+  } catch (error) {
+    if (error.code !== "MODULE_NOT_FOUND") throw error;
+  }
+  try {
+    return await import(pathToFileURL(file));
+  } catch (error) {
+    if (!file.endsWith(".js") || !/^(require|module|exports|__dirname|__filename) is not defined/.test(error.message)) throw error;
+    const module = { exports: {} };
+    const run = new Function("module, exports, require, __filename, __dirname", readFileSync(file, "utf8"));
+    run(module, module.exports, near, file, path.dirname(file));
+    return { default: module.exports };
+  }
+}
 
 const found = (code, vars) => (code.find ? code.find(vars) : code);
 

@@ -192,6 +192,29 @@ def contains_json(schema: Any = None) -> Function:
     return scorer
 
 
+def valid_calls(tools: dict[str, list[Any]]) -> Function:
+    """Gives "valid" for tool calls that fit the schemas which their model has in `tools`, and otherwise the fault."""
+
+    def step(output: Any, case: dict[str, Any], model: str) -> str:
+        import jsonschema_rs
+
+        empty = {"type": "object", "additionalProperties": False}
+        offered = (tool["function"] for tool in tools.get(model, []) if "function" in tool)
+        schemas = {one["name"]: one.get("parameters", empty) for one in offered}
+        calls = output.get("tool_calls") if isinstance(output, dict) else output
+        if not (calls and isinstance(calls, list)):
+            return "no tool is called"
+        try:
+            for call in calls:
+                schema, arguments = schemas[call["function"]["name"]], json.loads(call["function"]["arguments"])
+                jsonschema_rs.Draft7Validator(schema, validate_formats=True, offline=True).validate(arguments)
+        except (KeyError, TypeError, ValueError) as error:
+            return f"a call fits no tool: {error}"
+        return "valid"
+
+    return step
+
+
 def transform(file: str, models: list[str] | None = None) -> Function:
     """With `models`, the output of any other is left as it is."""
 
@@ -281,6 +304,13 @@ def echo() -> Function:
     return _model(lambda prompt, *_: {"output": prompt, "cost": 0}, "echo")
 
 
+def recorded() -> Function:
+    """Answers with a test's `providerOutput`."""
+    return lambda messages, case: _model(lambda *_: {"output": case["promptfoo_output"], "cost": 0}, "")(
+        messages, case, {}
+    )
+
+
 def _each(link: str, default: str, calls: list[list[Any]]) -> list[Any]:
     """What a Python function, a Python script or a function of suite-cases.cjs gives for each list of arguments."""
     file, _, name = link.rpartition(":")
@@ -307,6 +337,9 @@ def _messages(result: Any, variables: dict[str, Any]) -> list[dict[str, Any]]:
     if isinstance(result, str) and re.match(r"\s*\[\s*\{", result):
         result = json.loads(result)
     messages = [{"role": "user", "content": result}] if isinstance(result, str) else result
+    for one in messages if isinstance(messages, list) else ():
+        if isinstance(parts := one.get("content"), list) and all(part.get("type") == "text" for part in parts):
+            one["content"] = "\n".join(part["text"] for part in parts)
     if not isinstance(messages, list) or not all(isinstance(one.get("content"), str) for one in messages):
         raise TypeError("A prompt's function must return a text, or messages of text, with no `config`.")
     if any(re.search(r"\{%.*%\}|\{\{.*\}\}", PLACEHOLDER.sub("", one["content"])) for one in messages):
