@@ -11,7 +11,7 @@ from evalsweep.orchestrator.importers.promptfoo import nunjucks, values
 from evalsweep.orchestrator.importers.promptfoo.checks import ALWAYS, CHECKS, Assertion, NeverPasses, schema_of
 from evalsweep.orchestrator.importers.promptfoo.code import Inline, python_fault
 from evalsweep.orchestrator.importers.promptfoo.graders import GRADED, JudgeWriter
-from evalsweep.orchestrator.importers.promptfoo.providers import ModelWriter, SuiteProvider, transform_code
+from evalsweep.orchestrator.importers.promptfoo.models.providers import ModelWriter, SuiteProvider, transform_code
 from evalsweep.orchestrator.importers.promptfoo.suite import CodeFile, Section, is_file_link
 from evalsweep.orchestrator.importers.promptfoo.templating import is_plain
 from evalsweep.orchestrator.importers.promptfoo.tests import SuiteTest

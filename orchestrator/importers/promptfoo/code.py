@@ -22,7 +22,7 @@ ENDINGS = {"python": ".py", "javascript": ".cjs"}  # CommonJS is not strict, and
 _ABOUT = {
     "checks": "The suite's assertions and transforms. config.yaml names them.",
     "models": "The suite's own providers. evals.yaml names them.",
-    "cases": "The suite's prompt and variable functions, which are called whenever its cases are read.",
+    "cases": "The suite's test, variable and prompt functions, which are called whenever its cases are read.",
 }
 _NOT_GIVEN = re.compile(
     r"\b(?:context|ctx)\W{1,8}"
@@ -41,6 +41,11 @@ def _javascript_faults(functions: list["Inline"]) -> dict["Inline", str | None]:
     given = json.dumps([[one.parameters, one.body] for one in functions]).encode()
     done = subprocess.run([node, "-e", _COMPILE], input=given, capture_output=True, check=False)
     return dict(zip(functions, json.loads(done.stdout or "[]"), strict=False))
+
+
+def _adapter(job: str) -> str:
+    """The Python module that has the wrappers for that job."""
+    return "promptfoo_cases" if job == "cases" else "from_promptfoo"
 
 
 def python_fault(source: str) -> str:
@@ -155,8 +160,9 @@ class CodeWriter:
         for (job, language), exports in self._files.items():
             text = self._python(job, exports) if language == "python" else self._javascript(job, exports)
             self.draft.add(f"suite-{job}{ENDINGS[language]}", text)
-            adapter = f"from_promptfoo{ENDINGS[language]}"
-            self.draft.add(adapter, resources.files(__package__).joinpath("adapters", adapter).read_text("utf-8"))
+            for module in {"from_promptfoo", _adapter(job) if language == "python" else "from_promptfoo"}:
+                name = module + ENDINGS[language]
+                self.draft.add(name, resources.files(__package__).joinpath("adapters", name).read_text("utf-8"))
             if language == "javascript" and not shutil.which("node"):
                 self.remarks.change(
                     None, "Its JavaScript needs Node.js to run, and was not checked, as there is none on PATH."
@@ -182,6 +188,7 @@ class CodeWriter:
         modules = sorted(name for one in parts if not python_fault(f"import {(name := '.'.join(one))}"))
         head = "import json\n" * inline + "from typing import TYPE_CHECKING\n" * bool(modules)
         blocks = ['"""' + _ABOUT[job] + '"""\n\n' + head + "\n" * bool(head) + "import from_promptfoo"]
+        blocks[0] += f"\nimport {_adapter(job)}" * (job == "cases")
         if modules:
             imports = "".join(f"\n    import {name}" for name in modules)
             blocks[0] += f"\n\nif TYPE_CHECKING:  # so that a run records them, and a cluster is sent them{imports}"
@@ -196,7 +203,7 @@ class CodeWriter:
                 options.insert(0, f"file={path + f':{code.name}' * bool(code.name)!r}")
             elif code:
                 options.insert(0, f"template={code!r}")
-            blocks.append(f"{name} = from_promptfoo.{export.wrapper}({', '.join(options)})")
+            blocks.append(f"{name} = {_adapter(job)}.{export.wrapper}({', '.join(options)})")
         return "\n\n\n".join(blocks) + "\n"
 
     def _javascript(self, job: str, exports: dict[Wrapped, str]) -> str:

@@ -5,12 +5,12 @@ from typing import Any
 
 from evalsweep.orchestrator.importers.promptfoo import nunjucks, values
 from evalsweep.orchestrator.importers.promptfoo.checks import Assertion, valued
+from evalsweep.orchestrator.importers.promptfoo.models.providers import ModelWriter, SuiteProvider
+from evalsweep.orchestrator.importers.promptfoo.models.vendors import Hosted
 from evalsweep.orchestrator.importers.promptfoo.prompts import messages_in
-from evalsweep.orchestrator.importers.promptfoo.providers import ModelWriter, SuiteProvider
 from evalsweep.orchestrator.importers.promptfoo.suite import is_file_link
 from evalsweep.orchestrator.importers.promptfoo.templating import as_template, with_marks
 from evalsweep.orchestrator.importers.promptfoo.tests import mark
-from evalsweep.orchestrator.importers.promptfoo.vendors import Hosted
 from evalsweep.orchestrator.importers.remarks import Place, Unsupported
 from evalsweep.providers.records import Json
 from evalsweep.providers.vendors import VENDORS

@@ -1,25 +1,25 @@
 """`evals import promptfoo`: from a suite's config to a use case, and an account of all that differs."""
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
 
 from msgspec import Struct
 
 from evalsweep.orchestrator.errors import EvalsError
-from evalsweep.orchestrator.importers.draft import UseCaseDraft, as_yaml, slug, unused
+from evalsweep.orchestrator.importers.draft import UseCaseDraft, as_yaml, slug
 from evalsweep.orchestrator.importers.promptfoo import layout, values
 from evalsweep.orchestrator.importers.promptfoo.assertions import AssertionWriter
 from evalsweep.orchestrator.importers.promptfoo.code import CodeWriter
-from evalsweep.orchestrator.importers.promptfoo.credentials import KeyLifter
-from evalsweep.orchestrator.importers.promptfoo.http import RequestWriter
+from evalsweep.orchestrator.importers.promptfoo.models.credentials import KeyLifter
+from evalsweep.orchestrator.importers.promptfoo.models.http import RequestWriter
+from evalsweep.orchestrator.importers.promptfoo.models.providers import ModelWriter, SuiteProvider, providers_in
+from evalsweep.orchestrator.importers.promptfoo.models.vendors import MODEL_SETTINGS
 from evalsweep.orchestrator.importers.promptfoo.prompt_files import SuitePrompt, read_prompts
 from evalsweep.orchestrator.importers.promptfoo.prompts import PromptWriter, SentPrompt
-from evalsweep.orchestrator.importers.promptfoo.providers import ModelWriter, SuiteProvider, providers_in
 from evalsweep.orchestrator.importers.promptfoo.runs import Runs, run_options
-from evalsweep.orchestrator.importers.promptfoo.suite import DATA, CodeFile, Section, SuiteFiles
-from evalsweep.orchestrator.importers.promptfoo.tests import OURS, SuiteTest, column_of, read_tests
-from evalsweep.orchestrator.importers.promptfoo.vendors import MODEL_SETTINGS
+from evalsweep.orchestrator.importers.promptfoo.source import SourceWriter
+from evalsweep.orchestrator.importers.promptfoo.suite import DATA, Section, SuiteFiles
+from evalsweep.orchestrator.importers.promptfoo.tests import SuiteTest, read_tests
 from evalsweep.orchestrator.importers.remarks import Place, Remarks, Unsupported
 from evalsweep.orchestrator.workspace.root import Workspace
 from evalsweep.providers.records import Json
@@ -68,7 +68,7 @@ class ImportedSuite(Struct):
     """What an import wrote, or would write."""
 
     use_case: str
-    cases: int
+    cases: int  # apart from those that a function generates
     prompts: list[str]
     models: list[str]
     changes: list[str]  # each thing that will behave differently, with its place
@@ -94,7 +94,7 @@ def import_suite(workspace: Workspace, file: str, name: str | None, partial: boo
     except Unsupported as error:
         place = error.place or Place(str(path))
         raise EvalsError("invalid_config", str(error), "Correct the suite.").at(place.file, place.line) from None
-    is_empty = not (answer.cases and answer.prompts)
+    is_empty = not answer.prompts  # none is written without a test
     if answer.left_out and (is_empty or not partial):
         raise _refusal(suite.remarks, answer, can_be_partial=not is_empty)
     if is_empty:
@@ -137,12 +137,13 @@ class SuiteImport:
     def __init__(self, suite: SuiteFiles, draft: UseCaseDraft) -> None:
         self.suite, self.config, self.remarks, self.draft = suite, suite.config, suite.remarks, draft
         self.code = CodeWriter(suite, draft)
+        self.source = SourceWriter(self.code)
 
     def translate(self) -> ImportedSuite:
         limits = self._run_options()
         listed, prompts = self._providers(), read_prompts(self.suite)
         runs = Runs(self.suite, listed, prompts)
-        tests = runs.cases(self._tests())
+        tests = runs.cases(self._tests(listed, prompts))
         providers, overrides = runs.providers(), self._model_settings(tests, prompts)
         if any(test.prompt for test in tests):
             prompts = [SuitePrompt(self.config.at("prompts"), "chosen", [], Section(self.config.place))]
@@ -171,7 +172,14 @@ class SuiteImport:
         changes, left_out = _bounded(self.remarks.change_lines()), _bounded(self.remarks.left_out_lines())
         files = ["evals.yaml", *sorted(self.draft.files)]
         return ImportedSuite(
-            self.draft.name, len(tests), list(sent), [*names.values()], changes, left_out, _bounded(files), command
+            self.draft.name,
+            sum(not test.generator for test in tests),
+            list(sent),
+            [*names.values()],
+            changes,
+            left_out,
+            _bounded(files),
+            command,
         )
 
     def _run_options(self) -> Json:
@@ -191,10 +199,11 @@ class SuiteImport:
                 )
         self.suite.pass_over(config, (*_KEYS, *_ADVICE), "the config")
         self.suite.pass_over(options, ("maxConcurrency", "showProgressBar", "grader", *_ADVICE), "the run's options")
-        if config.get("extensions"):
-            remarks.leave_out(
-                config.at("extensions"), "`extensions` can't be brought over: there are no hooks around a run."
-            )
+        for hook, place in self.suite.items(config, "extensions"):
+            if str(hook).endswith(":afterAll"):  # which can alter no verdict
+                remarks.change(place, "An `afterAll` hook is not called. `evals export` gives a run's results.")
+            else:
+                remarks.leave_out(place, "`extensions` can't be brought over: there are no hooks around a run.")
         if config.get("basePath"):
             remarks.leave_out(
                 config.at("basePath"), "`basePath` can't be brought over. Write paths from the config's folder."
@@ -219,12 +228,14 @@ class SuiteImport:
                 found += providers_in(self.suite, item, place)
         return found
 
-    def _tests(self) -> list[SuiteTest]:
+    def _tests(self, providers: Sequence[SuiteProvider], prompts: Sequence[SuitePrompt]) -> list[SuiteTest]:
         kept = []
         for test in read_tests(self.suite):
             with self.remarks.part(test.given.place):
                 test.given.number("threshold")
                 self.suite.pass_over(test.options, (*_OPTIONS, *MODEL_SETTINGS), "a test's options")
+                if test.generator:
+                    self.source.stand_in(test, providers, prompts)
                 kept.append(test)
         return kept
 
@@ -257,56 +268,9 @@ class SuiteImport:
         rows = layout.RowWriter(self.suite, self.draft, prompts.images, self.code.reads_test)
         cases = [rows.row(test, scorers.of(one), one.is_partial) for test, one in zip(tests, each, strict=True)]
         settings: Json = {"transforms": writer.transforms}
-        if prompts.functions or any(test.computed for test in tests):
-            settings["sources"] = [{"function": self._loader(tests, cases, prompts, providers)}]
+        if prompts.functions or any(test.computed or test.generator for test in tests):
+            settings["sources"] = [{"function": self.source.write(tests, cases, prompts, providers)}]
         else:
             self.draft.add_cases(cases)
         is_added = scorers.has_defaults and any("scorers" in case for case in cases)
         return settings | {"case_scorers": "add" * is_added, "scorers": scorers.configured}
-
-    def _loader(
-        self, tests: list[SuiteTest], cases: list[Json], prompts: PromptWriter, providers: Sequence[SuiteProvider]
-    ) -> str:
-        """Where functions give variables or prompts, a source reads the cases from tests.yaml and calls them."""
-        keys: dict[CodeFile, str] = {}
-        for test, case in zip(tests, cases, strict=True):
-            for name, code in test.computed.items():
-                key = keys.get(code) or keys.setdefault(code, unused(slug(code.path.stem), keys.values()))
-                case.setdefault(f"{OURS}functions", {})[column_of(name)] = key
-            for name in test.files.keys() - prompts.images:  # a function is given the text
-                case[column_of(name)] = test.vars[name]
-                case.pop(f"{column_of(name)}@file", None)
-        self.draft.add("tests.yaml", as_yaml(cases))
-        what = (
-            "Prompt and variable functions are called once for each case, whenever the cases are read, and are told of "
-            "only the first provider and prompt. "
-            "They must return text or messages of text, or the run stops before any call."
-        )
-        self.remarks.change(None, what)
-        functions = {
-            column: {"function": self._link(one.function), "config": one.config}
-            for column, one in prompts.functions.items()
-            if one.function
-        }
-        provider = (
-            {"id": providers[0].id, "label": providers[0].label}
-            if providers and providers[0].kind != "http"
-            else {"id": "http"}
-        )
-        options = {
-            "variables": {key: self._link(code) for code, key in keys.items()},
-            "prompts": functions,
-            "provider": provider,
-        }
-        return self.code.add(
-            "cases", "cases", "load", "python", None, self.config.place, **options, prompt=prompts.first_source
-        )
-
-    def _link(self, code: CodeFile) -> str:
-        """A function as the Python adapter finds it."""
-        if code.language == "javascript":
-            return self.code.add(
-                "cases", code.name or code.path.stem, "loader", "javascript", code, self.config.place
-            ).rpartition("/")[2]
-        self.code.look_at(code, self.config.place)
-        return Path(os.path.relpath(code.path, self.suite.folder)).as_posix() + f":{code.name}" * bool(code.name)

@@ -103,7 +103,7 @@ class RowWriter:
                 row[f"{column}@image"] = self._copy(test.files[name], self.suite.content(test.files[name]))
             elif name in test.files and value and "\r" not in value and not value.startswith("\ufeff"):
                 row[f"{column}@file"] = self._copy(test.files[name], value + "\n")
-            elif name not in test.computed:
+            elif not (name in test.computed or test.generator):
                 row[column] = value
         further = {
             f"{OURS}test": self.reads_test and about,

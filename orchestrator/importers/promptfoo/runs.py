@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from evalsweep.orchestrator.importers.promptfoo import values
+from evalsweep.orchestrator.importers.promptfoo.models.providers import SuiteProvider, chosen_by, providers_in
 from evalsweep.orchestrator.importers.promptfoo.prompt_files import SuitePrompt
-from evalsweep.orchestrator.importers.promptfoo.providers import SuiteProvider, chosen_by, providers_in
 from evalsweep.orchestrator.importers.promptfoo.suite import Section, SuiteFiles
 from evalsweep.orchestrator.importers.promptfoo.tests import OURS, SuiteTest
 from evalsweep.orchestrator.importers.remarks import Unsupported
@@ -38,7 +38,12 @@ class Runs:
             raise Unsupported("Its `prompts` must name prompts by their labels, and no function.", place)
         self.remarks.change(place, "Tests choose their prompts, so each pair is a case, with the prompt as its tag.")
         return [
-            (replace(test, id=f"{test.id}.{one.version}", prompt=one.source, tags=[one.version], extra={}), one)
+            (
+                replace(
+                    test, id=f"{test.id}.{one.version}", prompt=one.source, tags=[one.version], extra=dict(test.extra)
+                ),
+                one,
+            )
             for one in chosen
         ]
 

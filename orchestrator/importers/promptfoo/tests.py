@@ -22,6 +22,7 @@ from evalsweep.providers.secrets.credentials import SECRET_NAME, is_credential
 
 MOST_TESTS = 100_000
 OURS = "promptfoo_"  # starts the name of each column that is no variable of the suite's
+SAVE_THEM = "Save the tests that it gives as a JSON file, and name that file here."
 _KEYS = (
     "description",
     "vars",
@@ -39,6 +40,8 @@ _REFUSED = {
     "storeOutputAs": "`storeOutputAs` can't be brought over, since cases are independent. Use a NAME@turns column.",
     "transformVars": "`transformVars` can't be brought over. Write the variables out, or load them with `sources`.",
 }
+_GENERATOR = f"{OURS}generator"
+_ASSERTS = re.compile(r"""\bassert["']?\s*[:=,\]}]|\.assert\b""")
 _REFERENCE = re.compile(r"\{\{\s*(\w+)\s*\}\}", re.ASCII)
 
 
@@ -69,6 +72,11 @@ class SuiteTest:
     extra: Json = field(default_factory=dict)  # further columns, which the import works out
     prompt: str = ""  # its own template, where tests choose their prompts
     tags: list[str] = field(default_factory=list)
+
+    @property
+    def generator(self) -> CodeFile | None:
+        """If it stands for all the tests that a function makes."""
+        return self.given.get(_GENERATOR)
 
     @property
     def options(self) -> Section:
@@ -119,16 +127,21 @@ class TestReader:
         for item, place in self.suite.items(owner, key):
             with self.remarks.part(place):
                 link = item.get("path") if isinstance(item, dict) else item
-                yield from self._in_files(link) if isinstance(link, str) else [self._test(item, None)]
+                if not isinstance(link, str):
+                    yield self._test(item, None)
+                elif "://" in link.removeprefix(FILE):
+                    raise Unsupported("Tests at an address are not fetched. Download them as a CSV file.")
+                elif code := self.suite.code(FILE + link.removeprefix(FILE)):
+                    text = self.suite.text(code.path)
+                    if owner is not self.suite.config or _ASSERTS.search(text) or not re.search(r"\bvars\b", text):
+                        raise Unsupported(
+                            f"Code that generates more than plain `vars` would have to be run. {SAVE_THEM}"
+                        )
+                    yield Section(place, {_GENERATOR: code, "config": item.get("config") if item is not link else None})
+                else:
+                    yield from self._in_files(link)
 
     def _in_files(self, link: str) -> Iterator[Section]:
-        if "://" in link.removeprefix(FILE):
-            raise Unsupported("Tests at an address are not fetched. Download them as a CSV file.")
-        if self.suite.code(FILE + link.removeprefix(FILE)):
-            raise Unsupported(
-                "Tests that code generates can't be read without running it. "
-                "Save the list that it returns as a JSON file, and name that file here."
-            )
         for path in self.suite.paths(link):
             if path.suffix == ".csv":
                 for row, place in tables.rows_of(self.suite, path):
@@ -201,6 +214,8 @@ class TestReader:
             options[key] = values.printed(options.get(key) or self.default.section("options").get(key))
         choices = [self._choices(value, options) for value in variables.values()]
         self._count_more(math.prod(map(len, choices)))
+        if _GENERATOR in test and (math.prod(map(len, choices)) > 1 or options.get("disableVarExpansion")):
+            raise Unsupported(f"Generated tests can't have a default list, or `disableVarExpansion`. {SAVE_THEM}")
         stem = slug(values.printed(test.get("description"))) or fallback
         for chosen in itertools.product(*choices):
             applying = [] if options.get("disableDefaultAsserts") else defaults

@@ -148,6 +148,17 @@ def test_tests_that_choose_their_prompts_are_run_with_those_alone(evals):
     assert statuses(evals) == {"test-1.plain": "pass", "test-2.plain": "pass", "test-2.loud": "fail"}
 
 
+def test_a_generated_test_with_what_is_not_read_stops_the_run(evals):
+    evals.write(
+        "made.py", "def generate_tests():\n    return [{'vars': {'q': 'a'}, 'ass' + 'ert': [{'type': 'is-json'}]}]"
+    )
+    suite(evals, tests="file://made.py")
+    assert evals(IMPORT).data["cases"] == 0
+    assert "has `assert`" in evals.fails("run --use-case u", code="code_failed")["error"]
+    suite(evals, tests="file://made.py", prompts=["{% if q %}a{% endif %}"])
+    assert "can only be printed" in evals.fails(IMPORT, code="unsupported")["error"]
+
+
 def test_a_test_with_its_own_provider_or_output_is_run_with_that_alone(evals, server):
     own = {"id": "openai:chat:own", "config": {"apiBaseUrl": f"{server.url}/v1", "apiKey": "none"}}
     test = {"vars": {"q": "a"}, "assert": [CONTAINS]}

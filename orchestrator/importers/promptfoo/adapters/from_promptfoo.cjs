@@ -21,7 +21,7 @@ exports.from = (file, name) => {
       const module = await (loading ??= load(path.resolve(__dirname, file)));
       const main = module.default?.default ?? module.default;
       const found = name ? (module[name] ?? main?.[name]) : main;
-      if (typeof found !== "function") throw new TypeError(`${file} exports no function named '${name ?? "default"}'`);
+      if (typeof found !== "function" && !Array.isArray(found)) throw new TypeError(`${file} exports no function named '${name ?? "default"}'`);
       return found;
     },
   };
@@ -55,6 +55,7 @@ async function load(file) {
 const found = (code, vars) => (code.find ? code.find(vars) : code);
 
 function variables(row) {
+  if (row.promptfoo_vars) return row.promptfoo_vars; // of a generated test
   const own = Object.entries(row).filter(([name]) => !/^(id|expected|tags|group|promptfoo_.*)$/.test(name));
   return Object.fromEntries(own.map(([name, value]) => [name.replace(/^var_(?=(id|expected|tags|group|scorers)$)/i, ""), value]));
 }
@@ -144,5 +145,8 @@ exports.provider = (code, { id, label }) => {
   };
 };
 
-/** A prompt's or a variable's function, for from_promptfoo.py. */
-exports.loader = (code) => async (...given) => (await found(code))(...given);
+/** A function that gives tests, a variable or a prompt, for promptfoo_cases.py. Tests may also be a list. */
+exports.loader = (code) => async (...given) => {
+  const exported = await found(code);
+  return Array.isArray(exported) ? exported : exported(...given);
+};

@@ -14,7 +14,6 @@ import os
 import re
 import subprocess
 import sys
-import tempfile
 from collections.abc import Callable, Iterator
 from functools import cache, reduce
 from pathlib import Path
@@ -23,13 +22,6 @@ from typing import Any
 Function = Callable[..., Any]
 HERE = Path(__file__).resolve().parent
 PLACEHOLDER = re.compile(r"\{\{\s*(\w+)\s*\}\}")
-_NODE = """
-const fs = require("fs"), [file, name, answers] = process.argv.slice(1), results = [];
-(async () => {
-  for (const given of JSON.parse(fs.readFileSync(0, "utf8"))) results.push(await require(file)[name](...given));
-  fs.writeFileSync(answers, JSON.stringify(results));
-  process.exit();
-})();"""
 
 
 def work_in(folder: str) -> None:
@@ -48,12 +40,12 @@ def _module(file: str) -> Any:
     return module
 
 
-def _function(link: str, default: str) -> Function:
+def function_at(link: str, default: str) -> Function:
     file, _, name = link.partition(".py:")
     return reduce(getattr, (name or default).split("."), _module(file + ".py" * bool(name)))  # type: ignore[no-any-return]
 
 
-def _called(function: Function, *given: Any) -> Any:
+def called(function: Function, *given: Any) -> Any:
     """Its result as JavaScript would have it, where 1.0 is 1."""
     result = function(*given)
     result = _loop().run_until_complete(result) if inspect.isawaitable(result) else result
@@ -72,23 +64,25 @@ def _as_data(value: Any) -> Any:
     return value.model_dump() if hasattr(value, "model_dump") else value.tolist()
 
 
-def _text(value: Any, indent: int | None = None) -> str:
+def text_of(value: Any, indent: int | None = None) -> str:
     if isinstance(value, str):
         return value
     return json.dumps(value, ensure_ascii=False, indent=indent, separators=(",", ": " if indent else ":"))
 
 
-def _printed(value: Any) -> str:
+def printed(value: Any) -> str:
     if isinstance(value, list):
-        return ",".join(map(_printed, value))
-    return "" if value is None else "[object Object]" if isinstance(value, dict) else _text(value)
+        return ",".join(map(printed, value))
+    return "" if value is None else "[object Object]" if isinstance(value, dict) else text_of(value)
 
 
-def _filled(template: str, variables: dict[str, Any]) -> str:
-    return PLACEHOLDER.sub(lambda found: _printed(variables.get(found[1])), template)
+def filled(template: str, variables: dict[str, Any]) -> str:
+    return PLACEHOLDER.sub(lambda found: printed(variables.get(found[1])), template)
 
 
-def _variables(row: dict[str, Any]) -> dict[str, Any]:
+def variables_of(row: dict[str, Any]) -> dict[str, Any]:
+    if "promptfoo_vars" in row:  # of a generated test
+        return dict(row["promptfoo_vars"])
     own = (name for name in row if not re.fullmatch(r"id|expected|tags|group|scorers|promptfoo_.*|.*@meta", name))
     return {re.sub(r"(?i)^var_(?=(id|expected|tags|group|scorers)$)", "", name): row[name] for name in own}
 
@@ -96,11 +90,11 @@ def _variables(row: dict[str, Any]) -> dict[str, Any]:
 def _prompt(messages: list[dict[str, Any]]) -> str:
     """promptfoo hands on a conversation as its JSON."""
     is_text = len(messages) == 1 and messages[0]["role"] == "user" and isinstance(messages[0]["content"], str)
-    return _text(messages[0]["content"] if is_text else messages, 2)
+    return text_of(messages[0]["content"] if is_text else messages, 2)
 
 
 def _context(row: dict[str, Any], prompt: Any, **more: Any) -> dict[str, Any]:
-    variables = _variables(row)
+    variables = variables_of(row)
     given = {name: value for name, value in more.items() if value is not None}
     return {"vars": variables, "prompt": prompt, "test": {**row.get("promptfoo_test", {}), "vars": variables}, **given}
 
@@ -119,7 +113,7 @@ def _verdict(result: Any, threshold: float | None, negate: bool) -> dict[str, An
     if not (isinstance(passed, bool) and type(score) in (int, float) and isinstance(reason, str)) or not math.isfinite(
         score or 0
     ):
-        raise TypeError(f"it returned {_text(result)}, not a bool, a number or {{pass, score, reason}}")
+        raise TypeError(f"it returned {text_of(result)}, not a bool, a number or {{pass, score, reason}}")
     named = fields.get("namedScores") or fields.get("named_scores") or {}
     return {
         "pass": (passed and (threshold is None or (score or 0) >= threshold)) != negate,
@@ -137,16 +131,16 @@ def assertion(
 
     def from_template(output: Any, context: dict[str, Any]) -> Any:
         names: dict[str, Any] = {"json": json}
-        exec(_filled(template, context["vars"]), names)
+        exec(filled(template, context["vars"]), names)
         return names["check"](output, context)
 
     def wrapped(inline: Function | None) -> Function:
         def scorer(output: Any, case: dict[str, Any], messages: Any, trial: dict[str, Any]) -> dict[str, Any]:
             response = {**(trial["metadata"] or {}), "output": output}
             more = {"config": config, "providerResponse": response, "metadata": response.get("metadata")}
-            check = inline or _function(file, "get_assert")  # a file that can't be loaded is an error, and no fail
+            check = inline or function_at(file, "get_assert")  # a file that can't be loaded is an error, and no fail
             try:
-                return _verdict(_called(check, output, _context(case, _prompt(messages), **more)), threshold, negate)
+                return _verdict(called(check, output, _context(case, _prompt(messages), **more)), threshold, negate)
             except Exception as error:
                 return {"pass": False, "score": 0, "reason": f"{type(error).__name__}: {error}"}
 
@@ -183,7 +177,7 @@ def contains_json(schema: Any = None) -> Function:
         import jsonschema_rs
 
         fits = jsonschema_rs.Draft7Validator(schema or {}, validate_formats=True, offline=True).is_valid
-        found = any(map(fits, _objects_in(_text(output))))
+        found = any(map(fits, _objects_in(text_of(output))))
         return {
             "score": found,
             "reason": f"holds {'a' if found else 'no'} JSON object{' that fits the schema' * bool(schema)}",
@@ -222,8 +216,8 @@ def transform(file: str, models: list[str] | None = None) -> Function:
         if models and model not in models:
             return output
         prompt, metadata = _prompt(messages), (trial["metadata"] or {}).get("metadata")
-        return _called(
-            _function(file, "get_transform"),
+        return called(
+            function_at(file, "get_transform"),
             output,
             _context(case, {"label": prompt, "raw": prompt}, metadata=metadata),
         )
@@ -237,14 +231,15 @@ def reply(json_models: list[str] | None = None, tool_models: list[str] | None = 
     def step(output: str, case: dict[str, Any], tool_calls: list[Any], trial: dict[str, Any], model: str) -> Any:
         if tool_calls and model in (tool_models or ()):
             calls = [
-                {"type": "function", "function": {**call, "arguments": _text(call["arguments"])}} for call in tool_calls
+                {"type": "function", "function": {**call, "arguments": text_of(call["arguments"])}}
+                for call in tool_calls
             ]
             return {"role": "assistant", "content": output, "tool_calls": calls} if output else calls
         metadata = trial["metadata"] or {}
         if metadata.get("output_type", "string") == "string" and model not in (json_models or ()):
             return output
         try:
-            data = _called(json.loads, output)
+            data = called(json.loads, output)
         except ValueError:
             return output
         is_response = metadata.get("is_response") and isinstance(data, dict) and data.keys() & {"output", "error"}
@@ -263,13 +258,13 @@ def _with_env(settings: Any) -> Any:
 def _model(call: Function, name: str) -> Function:
     def model(messages: list[dict[str, Any]], case: dict[str, Any], params: dict[str, Any]) -> dict[str, Any]:
         prompt, options = _prompt(messages), {"id": name, "config": {**_with_env(params), "basePath": os.getcwd()}}
-        result = _called(call, prompt, options, _context(case, {"raw": prompt, "label": prompt}))
+        result = called(call, prompt, options, _context(case, {"raw": prompt, "label": prompt}))
         if not isinstance(result, dict) or result.get("error") or (output := result.pop("output", None)) is None:
             raise RuntimeError((isinstance(result, dict) and result.get("error")) or "it gave no dict with `output`")
         tokens = result.get("tokenUsage") or {}
         usage = {"input_tokens": tokens.get("prompt"), "output_tokens": tokens.get("completion")}
         return {
-            "output": _text(output),
+            "output": text_of(output),
             "usage": usage if all(isinstance(count, int) for count in usage.values()) else None,
             "cost_usd": result.get("cost"),
             "metadata": {**result, "output_type": "string" if isinstance(output, str) else "object"},
@@ -282,7 +277,7 @@ def provider(file: str, id: str) -> Function:
     """A file's `call_api`. The model's `params` are its `config`."""
 
     def call(*given: Any) -> Any:
-        return _function(file, "call_api")(*given)
+        return function_at(file, "call_api")(*given)
 
     return _model(call, id)
 
@@ -291,7 +286,9 @@ def command(words: list[str], id: str) -> Function:
     """An `exec:` provider, which is given the prompt, its options and the context as three arguments."""
 
     def call(*given: Any) -> dict[str, str]:
-        done = subprocess.run([*words, *map(_text, given)], stdin=subprocess.DEVNULL, capture_output=True, check=False)
+        done = subprocess.run(
+            [*words, *map(text_of, given)], stdin=subprocess.DEVNULL, capture_output=True, check=False
+        )
         output, errors = (stream.decode(errors="replace").strip() for stream in (done.stdout, done.stderr))
         if done.returncode or (errors and not output):
             return {"error": f"{words[0]} ended with status {done.returncode}: {errors[-1000:]}"}
@@ -309,66 +306,3 @@ def recorded() -> Function:
     return lambda messages, case: _model(lambda *_: {"output": case["promptfoo_output"], "cost": 0}, "")(
         messages, case, {}
     )
-
-
-def _each(link: str, default: str, calls: list[list[Any]]) -> list[Any]:
-    """What a Python function, a Python script or a function of suite-cases.cjs gives for each list of arguments."""
-    file, _, name = link.rpartition(":")
-    if file.endswith(".cjs"):
-        with tempfile.TemporaryDirectory() as folder:
-            answers = Path(folder, "answers.json")
-            words = ["node", "-e", _NODE, str(HERE / file), name, str(answers)]
-            done = subprocess.run(words, input=json.dumps(calls).encode(), stderr=subprocess.PIPE, check=False)
-            if not answers.exists():
-                raise RuntimeError(f"{link} failed: {done.stderr.decode(errors='replace')[:1000]}")
-            return list(json.loads(answers.read_bytes()))
-    if link.endswith(".py") and not default:
-        outputs = (
-            subprocess.check_output([sys.executable, link, _text(given[0])], encoding="utf-8") for given in calls
-        )
-        return [output.removesuffix("\n") for output in outputs]
-    return [_called(_function(link, default), *given) for given in calls]
-
-
-def _messages(result: Any, variables: dict[str, Any]) -> list[dict[str, Any]]:
-    """What a prompt's function returns is a template, of a text or of messages."""
-    if isinstance(result, dict) and "prompt" in result and not result.get("config"):
-        result = result["prompt"]
-    if isinstance(result, str) and re.match(r"\s*\[\s*\{", result):
-        result = json.loads(result)
-    messages = [{"role": "user", "content": result}] if isinstance(result, str) else result
-    for one in messages if isinstance(messages, list) else ():
-        if isinstance(parts := one.get("content"), list) and all(part.get("type") == "text" for part in parts):
-            one["content"] = "\n".join(part["text"] for part in parts)
-    if not isinstance(messages, list) or not all(isinstance(one.get("content"), str) for one in messages):
-        raise TypeError("A prompt's function must return a text, or messages of text, with no `config`.")
-    if any(re.search(r"\{%.*%\}|\{\{.*\}\}", PLACEHOLDER.sub("", one["content"])) for one in messages):
-        raise ValueError("In what a prompt's function returns, only tags such as {{ name }} can be filled in.")
-    return [{**one, "content": _filled(one["content"], variables)} for one in messages]
-
-
-def load(
-    variables: dict[str, str], prompts: dict[str, dict[str, Any]], provider: dict[str, Any], prompt: str
-) -> Function:
-    """The rows of tests.yaml. `promptfoo_functions` in a row gives, for a variable, one of `variables`."""
-
-    def cases() -> list[dict[str, Any]]:
-        import yaml
-
-        rows: list[dict[str, Any]] = yaml.safe_load((HERE / "tests.yaml").read_bytes())
-        for column, key in dict.fromkeys(pair for row in rows for pair in row.get("promptfoo_functions", {}).items()):
-            chosen = [row for row in rows if row.get("promptfoo_functions", {}).get(column) == key]
-            calls = [[next(iter(_variables({column: None}))), prompt, _variables(row)] for row in chosen]
-            for row, result in zip(chosen, _each(variables[key], "get_var", calls)):
-                if result.get("error") or not isinstance(result.get("output"), str):
-                    raise RuntimeError(f"{key} gave no `output`: {result.get('error')}")
-                row[column] = (
-                    result["output"].removesuffix("\n") if ".cjs:" in variables[key] else result["output"].strip()
-                )
-        for column, given in prompts.items():
-            calls = [[{"vars": _variables(row), "provider": provider, "config": given["config"]}] for row in rows]
-            for row, result in zip(rows, _each(given["function"], "", calls)):
-                row[f"{column}@chat"] = _messages(result, _variables(row))
-        return [{name: value for name, value in row.items() if name != "promptfoo_functions"} for row in rows]
-
-    return cases

@@ -8,13 +8,14 @@ from typing import Any
 
 from evalsweep.orchestrator.errors import EvalsError
 from evalsweep.orchestrator.importers.draft import UseCaseDraft, as_yaml, slug, unused
-from evalsweep.orchestrator.importers.promptfoo import http, values
+from evalsweep.orchestrator.importers.promptfoo import values
 from evalsweep.orchestrator.importers.promptfoo.code import CodeWriter, Inline
-from evalsweep.orchestrator.importers.promptfoo.credentials import KeyLifter
+from evalsweep.orchestrator.importers.promptfoo.models import http
+from evalsweep.orchestrator.importers.promptfoo.models.credentials import KeyLifter
+from evalsweep.orchestrator.importers.promptfoo.models.vendors import Hosted, HostedModel
 from evalsweep.orchestrator.importers.promptfoo.prompts import SentPrompt
 from evalsweep.orchestrator.importers.promptfoo.suite import DATA, FILE, CodeFile, Section, SuiteFiles, is_file_link
 from evalsweep.orchestrator.importers.promptfoo.tests import SuiteTest
-from evalsweep.orchestrator.importers.promptfoo.vendors import Hosted, HostedModel
 from evalsweep.orchestrator.importers.remarks import Place, Unsupported
 from evalsweep.orchestrator.workspace import adapters
 from evalsweep.providers.records import Json

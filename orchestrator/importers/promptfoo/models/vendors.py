@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from evalsweep.orchestrator.importers.promptfoo import nunjucks, values
-from evalsweep.orchestrator.importers.promptfoo.credentials import KeyLifter
+from evalsweep.orchestrator.importers.promptfoo.models.credentials import KeyLifter
 from evalsweep.orchestrator.importers.promptfoo.suite import Section, SuiteFiles
 from evalsweep.orchestrator.importers.remarks import Place, Unsupported
 from evalsweep.providers.records import Json

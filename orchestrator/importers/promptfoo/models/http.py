@@ -7,7 +7,7 @@ from typing import Any
 from urllib.parse import parse_qsl
 
 from evalsweep.orchestrator.importers.promptfoo import nunjucks, values
-from evalsweep.orchestrator.importers.promptfoo.credentials import KeyLifter
+from evalsweep.orchestrator.importers.promptfoo.models.credentials import KeyLifter
 from evalsweep.orchestrator.importers.promptfoo.prompts import SentPrompt
 from evalsweep.orchestrator.importers.promptfoo.suite import Section, SuiteFiles
 from evalsweep.orchestrator.importers.promptfoo.templating import add_column, is_plain

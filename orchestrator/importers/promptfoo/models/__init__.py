@@ -1,0 +1,1 @@
+"""A suite's providers as models, with their keys left out."""
