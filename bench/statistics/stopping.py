@@ -77,8 +77,11 @@ def _public_pairs() -> dict[str, list[GatedPair]]:
 
 def _play(name: str, pairs: list[GatedPair], rounds: int, random) -> np.ndarray:
     """Returns each pair's mean share of calls and of wrong verdicts."""
-    outcomes = np.array([[pair.stop_early(random) for _ in range(rounds)] for pair in pairs])
-    _shares(name, outcomes.reshape(-1, 2).tolist(), f", on {len(pairs)} pairs")
+    plays = [(pair, pair.play(random.permutation(len(pair.before)))) for pair in pairs for _ in range(rounds)]
+    outcomes = np.array([(one.calls, one.fails != pair.fails) for pair, one in plays]).reshape(-1, rounds, 2)
+    waits = [one.rounds for _, one in plays]
+    more = f", on {len(pairs)} pairs, in the time of {np.mean(waits):.0f} replies, at most {max(waits)}"
+    _shares(name, outcomes.reshape(-1, 2).tolist(), more)
     return outcomes.mean(axis=1)
 
 
@@ -137,14 +140,17 @@ def _real_race(table: np.ndarray) -> tuple[float, bool]:
 
 
 def _real_gates(table: np.ndarray) -> Iterator[tuple[float, bool]]:
-    """Each other row against the first."""
+    """Each other row against the first. The command must stop just where the rule does on the table."""
     with _served(table) as (root, server):
         baseline = harness.evals(root, "run --use-case u --model m0 --summary").data["sweep"]
         for row in range(1, len(table)):
             server.seen.clear()
             line = f"run --use-case u --model m{row} --baseline {baseline} --stop-early --summary"
-            status = harness.measure([harness.EVALS, *line.split()], root).status
-            yield len(server.seen) / table.shape[1], status != 3 * GatedPair(table[0], table[row]).fails
+            done, pair = harness.measure([harness.EVALS, *line.split()], root), GatedPair(table[0], table[row])
+            played = pair.play(np.arange(table.shape[1]))
+            if (done.status, done.data["runs"][0].get("stopped_after")) != (3 * played.fails, played.stopped_after):
+                raise RuntimeError(f"The rule gives {played}, and the command {done.last_line}")
+            yield len(server.seen) / table.shape[1], played.fails != pair.fails
 
 
 def _shuffled(table: np.ndarray, random) -> np.ndarray:

@@ -1,10 +1,11 @@
 """Stops a gated run once the verdict of the whole run is all but certain."""
 
 import math
-from collections import defaultdict
-from collections.abc import Callable
+from array import array
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from evalsweep.orchestrator.analysis import pairing
 from evalsweep.orchestrator.analysis.gating import gates, references, stopping
@@ -20,8 +21,16 @@ from evalsweep.orchestrator.store.journal import Stopped
 from evalsweep.orchestrator.store.state import SweepState
 from evalsweep.orchestrator.store.tally import ERROR, PENDING
 
-LEAD = Lead(4, 1 / 10)
+LEAD = Lead(4, 1 / 15)  # where a verdict is near
 OPEN = 0.15  # a doubt that the next two looks would hardly ever settle
+
+
+def by_whole_groups(groups: Iterable[str | None]) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """The cases' positions in the seeded order, with a group's together, and the place where each group starts."""
+    clusters = np.array(cluster_numbers(groups))
+    turns = np.argsort(case_order(clusters.max() + 1))[clusters]
+    order = turns.argsort(kind="stable")
+    return order, np.flatnonzero(np.diff(turns[order], prepend=-1))
 
 
 class GatedRun:
@@ -31,11 +40,12 @@ class GatedRun:
         self.forecaster, self.cases = forecaster, len(forecaster.before)
         self.progress, self.looks = Progress(self.cases, LEAD.for_repeats(repeat)), forecaster.looks()
         self.unscored = np.zeros(self.cases, bool)
+        self._open_until = 0
 
     @property
     def limit(self) -> int:
         """Places under this may start."""
-        return max(self.looks[0], self.progress.reach) if self.looks else self.cases
+        return max(self.looks[0], self.progress.reach, self._open_until) if self.looks else self.cases
 
     def finish(self, place: int, score: float) -> None:
         self.progress.finish(place, score)
@@ -54,6 +64,7 @@ class GatedRun:
             if outlook.is_certain:
                 self.looks.clear()
                 return cases, outlook
+            self._open_until = max(self._open_until, self.forecaster.open_until(cases, outlook.doubt))
             if outlook.doubt > OPEN:
                 del self.looks[:2]
         return None
@@ -67,19 +78,19 @@ class EarlyStop:
 
     def __init__(self, state: SweepState, warn: Callable[[str], None]) -> None:
         self.state, self.plan, self.warn = state, state.plan, warn
-        self._orders: dict[int, list[int]] = {}
+        self._orders: dict[int, Sequence[int]] = {}
         self._runs: dict[str, tuple[GatedRun, CaseWatch, GateDetail]] = {}
         self._tests = sum(bool(self.plan.use_cases[run.use_case].baseline) for run in self.plan.runs)
         for position, use_case in enumerate(self.plan.use_cases):
             if use_case.gate and (reference := references.of(use_case)):
                 self._enter(position, use_case.gate, reference)
 
-    def order(self, use_case: int) -> list[int] | range:
+    def order(self, use_case: int) -> Sequence[int]:
         return self._orders.get(use_case) or range(self.plan.use_cases[use_case].cases)
 
     def _enter(self, position: int, gate: Gate, reference: Reference) -> None:
-        order, starts = self._whole_groups(position, reference)
-        self._orders[position] = order
+        positions, starts = by_whole_groups(self._groups(position, reference))
+        order = self._orders[position] = array("i", positions)
         for tally in self.state.tallies.values():
             if tally.run.use_case != position or tally.stop or tally.reopened or PENDING not in tally.status:
                 continue
@@ -88,7 +99,7 @@ class EarlyStop:
             if before is None:
                 self.warn(f"Run {tally.run.id} can't stop early, as too few of its baseline's cases can be compared.")
                 continue
-            run = GatedRun(Forecaster(gate, before[order], np.array(starts), self._tests), self.plan.repeat)
+            run = GatedRun(Forecaster(gate, before[positions], starts, self._tests), self.plan.repeat)
             if not run.looks:
                 name = self.plan.use_cases[position].name
                 self.warn(f"'{name}' has too few {'groups' if len(starts) < len(order) else 'cases'} to stop early.")
@@ -99,19 +110,10 @@ class EarlyStop:
             for place in watch.finished():
                 _finish(run, watch, place)
 
-    def _whole_groups(self, position: int, reference: Reference) -> tuple[list[int], list[int]]:
-        """The cases' positions, with groups shuffled whole as the test takes them, and the place where each starts."""
+    def _groups(self, position: int, reference: Reference) -> Iterator[str | None]:
+        """As the gate's test takes them."""
         known = {case_id: case.group for run in reference.runs for case_id, case in run.cases.items() if case.group}
-        groups = [case.group or known.get(case.id) for _, case in self.state.sweep.cases(position)]
-        members = defaultdict(list)
-        for at, cluster in enumerate(cluster_numbers(groups)):
-            members[cluster].append(at)
-        order: list[int] = []
-        starts = []
-        for cluster in case_order(len(members)):
-            starts.append(len(order))
-            order += members[cluster]
-        return order, starts
+        return (case.group or known.get(case.id) for _, case in self.state.sweep.cases(position))
 
     def _baseline_scores(self, run: str, baseline: Baseline) -> tuple[Floats | None, dict[str, int]]:
         """By position, with NaN for a case that can't be compared, and the number of those for each reason.
@@ -132,11 +134,19 @@ class EarlyStop:
     def observe(self, run: str, trial: int) -> list[Stopped]:
         if run not in self._runs:
             return []
-        gated, watch, detail = self._runs[run]
+        gated, watch, _ = self._runs[run]
         if watch.tally.status[trial] == ERROR:
             gated.run_whole()
         if watch.completes(trial):
             _finish(gated, watch, watch.place(trial))
+        return self._decide(run)
+
+    def overdue(self) -> list[Stopped]:
+        """What the results of an earlier process have settled, where it was killed before it could say so."""
+        return [stop for run in self._runs for stop in self._decide(run)]
+
+    def _decide(self, run: str) -> list[Stopped]:
+        gated, watch, detail = self._runs[run]
         if not (settled := gated.look()):
             return []
         cases, outlook = settled

@@ -92,10 +92,20 @@ class PendingTrials:
                 yield from self._repeats(run, case, [number])
 
     def _unfinished(self, model: str) -> Iterator[Trial]:
-        """Case by case, so that a model's runs stay level with each other."""
-        for index in range(len(self.plan.use_cases)):
-            if runs := [run for run in self.plan.runs if run.model == model and run.use_case == index]:
+        """Case by case, so that a model's runs stay level with each other. A rule that sets the order lets few of a
+        run's cases go at once, so the use cases are then taken side by side."""
+        by_use_case: dict[int, list[RunPlan]] = {}
+        for run in self.plan.runs:
+            if run.model == model:
+                by_use_case.setdefault(run.use_case, []).append(run)
+        if not self.order or len(by_use_case) == 1:
+            for index, runs in by_use_case.items():
                 yield from self._unfinished_of(runs, self.order(index) if self.order else None)
+            return
+        for positions in zip_longest(*map(self.order, by_use_case)):
+            for runs, position in zip(by_use_case.values(), positions, strict=True):
+                if position is not None:
+                    yield from self._unfinished_of(runs, [position])
 
     def _unfinished_of(self, runs: list[RunPlan], order: Iterable[int] | None) -> Iterator[Trial]:
         repeat, tallies = self.plan.repeat, self.state.tallies

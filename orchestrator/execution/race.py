@@ -60,11 +60,18 @@ class Race:
         if not heat or not watch or run not in heat.live or heat.is_decided or not watch.completes(trial):
             return []
         self._finish(run, watch.place(trial))
+        return self._decide(heat)
+
+    def overdue(self) -> list[Decision]:
+        """What the results of an earlier process have settled, where it was killed before it could say so."""
+        return [decision for heat in dict.fromkeys(self._heats.values()) for decision in self._decide(heat)]
+
+    def _decide(self, heat: Heat) -> list[Decision]:
         decisions: list[Decision] = [Dropped(loser, winner) for loser, winner in heat.drops(self._started)]
         if winner := heat.winner:
             cases = heat.live[winner].unbroken
-            decisions.append(Won(winner, cases))
-            needs_all = self.plan.use_cases[watch.tally.run.use_case].gate  # a gate is decided on a whole run
+            needs_all = self.plan.use_cases[self.plan.run(winner).use_case].gate  # a gate is decided on a whole run
             if not needs_all and self._started[winner] < heat.cases:
                 decisions.append(Stopped(winner, cases))
+            decisions.append(Won(winner, cases))  # last, since a resume takes up no race that has one
         return decisions

@@ -84,6 +84,7 @@ class Launch:
                 if not known:
                     claim.enter_context(sweep.claimed())
                     draft.publish()
+            del planner, plan, draft  # the sweep reads its own copy of the plan, and a baseline can make that large
             return await self._attach(sweep) if known else await self._run(sweep, keys)
 
     @property

@@ -184,6 +184,8 @@ class Session:
     def _scheduler(self, engine: Engine, grader: Grader, toolbox: Toolbox) -> Scheduler:
         """Where each way of running plugs in: batch jobs as the source, early ends as rules, the cap as a stop."""
         early = self._early_end()
+        for decision in early.overdue() if early else ():
+            self._write(decision)
         source: TrialSource = PendingTrials(self.state, engine, early.order if early else None)
         if self.plan.batch:
             from evalsweep.orchestrator.backends.batch.jobs import BatchedTrials

@@ -8,7 +8,7 @@ import numpy as np
 from evalsweep.orchestrator.analysis.gating.forecast import Forecaster
 from evalsweep.orchestrator.analysis.gating.power import Design
 from evalsweep.orchestrator.analysis.paired import Difference
-from evalsweep.orchestrator.execution.early_stop import GatedRun
+from evalsweep.orchestrator.execution.early_stop import GatedRun, by_whole_groups
 from evalsweep.orchestrator.execution.heats import WithinHeat
 from evalsweep.orchestrator.intervals import cluster_numbers
 from evalsweep.orchestrator.records.summaries import Gate
@@ -21,6 +21,14 @@ def within_race(table: np.ndarray, margin: float, random, repeat: int = 1) -> tu
     calls, _ = race(heat, table[:, random.permutation(table.shape[1])])
     scores = table.mean(axis=1)
     return calls / table.size, scores.max() - scores[int(heat.winner)] > margin + 1e-9
+
+
+@dataclass
+class Played:
+    stopped_after: int | None
+    fails: bool
+    calls: float  # their share
+    rounds: int  # the time that it takes, in replies, if all are as quick and the service has no limit
 
 
 @dataclass
@@ -43,17 +51,22 @@ class GatedPair:
 
     def stop_early(self, random) -> tuple[float, bool]:
         """The share of calls made, and whether the verdict is not the whole run's."""
-        clusters = np.array(cluster_numbers(self.groups or [None] * len(self.before)))
-        turns = random.permutation(clusters.max() + 1)[clusters]
-        order = turns.argsort(kind="stable")
-        starts = np.flatnonzero(np.diff(turns[order], prepend=-1))
-        run = GatedRun(Forecaster(self.gate, self.before[order], starts), self.repeat)
-        for place, score in enumerate(self.after[order].tolist()):
+        played = self.play(random.permutation(len(self.before)))
+        return played.calls, played.fails != self.fails
+
+    def play(self, file: np.ndarray) -> Played:
+        """With the cases listed in this order, from which the command's own follows."""
+        order, starts = by_whole_groups(self.groups[at] if self.groups else None for at in file)
+        run = GatedRun(Forecaster(self.gate, self.before[file][order], starts), self.repeat)
+        rounds = round_ends = 0
+        for place, score in enumerate(self.after[file][order].tolist()):
             started = min(run.limit, run.cases)
+            if place == round_ends:
+                rounds, round_ends = rounds + 1, started
             run.finish(place, score)
             if settled := run.look():
-                return started / run.cases, bool(settled[1].fails) != self.fails
-        return 1.0, False
+                return Played(settled[0], bool(settled[1].fails), started / run.cases, rounds)
+        return Played(None, self.fails, 1.0, rounds)
 
 
 def planned_drops_found(before: np.ndarray, groups: list[str | None], redrawn: float, rounds: int) -> float | None:

@@ -20,6 +20,7 @@ DRAWS, FIRST_DRAWS = 4000, 200  # such ways. The first few are enough to see tha
 PRIOR = 0.5  # clusters' worth of belief, in each stratum, in a whole fall and in a whole rise (Jeffreys)
 FEWEST = 16  # clusters that can be compared, before the first look
 LAST_LOOK = 0.9  # of the cases. Later there is little to save, and the whole run's verdict is exact.
+PACE, MOST_PACE = 0.2, 0.6  # see `open_until`. More is quicker, and wastes more calls when a run does stop.
 
 Condition = Literal["baseline", "strict", "require_noninferior", "fail_under"]
 
@@ -66,7 +67,7 @@ class Forecaster:
         differences = np.nan_to_num(after - self.before[: len(after)]).round(12)
         changes = np.add.reduceat(differences, starts).round(12)
         surplus = np.add.reduceat(np.nan_to_num(counted - (self.gate.fail_under or 0.0)), starts)
-        allowed = min(RISK_GROWTH * len(after) / len(self.before), MOST_RISK)
+        allowed = self._risk(len(after))
         for draws, risk in ((FIRST_DRAWS, 2 * allowed + 3 / FIRST_DRAWS), (DRAWS, allowed)):
             random = np.random.default_rng(SEED)
             fails, passes, p_value = self._test(changes, random, draws)
@@ -83,6 +84,19 @@ class Forecaster:
                 break
         moved = round(np.count_nonzero(changes) * len(self.starts) / len(changes))
         return Outlook(likeliest if if_failed < if_passed else None, doubt, doubt <= allowed, p_value, moved)
+
+    def open_until(self, cases: int, doubt: float) -> int:
+        """Up to how many cases a verdict that has this doubt after `cases` is unlikely to be settled.
+
+        A forecast's variance goes as 1 / cases - 1 / all. The further it is from certain, in standard deviations, the
+        greater the share of that which must go first."""
+        risk, total, z_of = self._risk(cases), len(self.before), NormalDist().inv_cdf
+        gap = z_of(min(max(doubt, risk), 0.5)) - z_of(risk)
+        share = min(PACE * gap**2, MOST_PACE)
+        return int(min(1 / ((1 - share) / cases + share / total), LAST_LOOK * total))
+
+    def _risk(self, cases: int) -> float:
+        return min(RISK_GROWTH * cases / len(self.before), MOST_RISK)
 
     def _test(self, changes: Floats, random: np.random.Generator, draws: int) -> tuple[float, float, float]:
         """The chances of failing and of passing however the other gated runs go, and the median p-value."""

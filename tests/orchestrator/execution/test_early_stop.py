@@ -67,6 +67,8 @@ def test_neither_cached_nor_quick_replies_change_where_it_stops(evals, server):
     mended, broken = range(0, CASES, 8), range(1, CASES, 2)
     with_baseline(evals, server, new=set(range(CASES)) - set(mended))
     expected = evals(f"{GATED} --model new --no-cache", status=3).run["gate_detail"]
+    cases = np.arange(CASES)
+    assert expected["cases"] == GatedPair(cases % 2.0, 1.0 * np.isin(cases, mended)).play(cases).stopped_after
     evals("run --use-case u --model new --summary --test-case", *(f"c{n}" for n in OLD))
     answer = server.respond
     server.respond = lambda seen: (int(seen.prompt[1:]) in broken and threading.Event().wait(0.02), answer(seen))[1]
@@ -128,6 +130,25 @@ def test_a_sweep_that_was_cut_short_still_stops_early_when_resumed(evals, server
     evals.models(new=server.model("new", params={"max_tokens": 5}, **PRICED))
     evals.fails(f"{GATED} --model new --max-cost 0.02", code="max_cost_reached", status=2)
     assert evals("run --resume latest --max-cost 5 --summary", status=3).run["status"] == "stopped"
+
+
+@pytest.mark.parametrize("flags", ["--baseline latest --stop-early", "--race --within 0.02 --all-prompts"])
+def test_use_cases_are_taken_side_by_side(evals, served, flags):
+    """Few cases of each go at once, so taking them in turn would multiply the time."""
+    for name in ("one", "two"):
+        evals.use_case(40, name, name + " {{ input }}")
+        evals.write(f"use-cases/{name}/prompts/v2.txt", name + ": {{ input }}")
+    evals("run --all-use-cases --model echo --summary")
+    evals(f"run --all-use-cases --model m --concurrency 1 --summary {flags}")
+    assert {seen.prompt[:3] for seen in served.seen[:8]} == {"one", "two"}
+
+
+def test_a_verdict_that_is_far_off_lets_many_cases_go_at_once():
+    before = np.arange(3000) % 2.0
+    after = np.where(np.arange(3000) % 10 < 2, 1 - before, before)
+    after[3:600:10] = 0  # a drop of 0.02 among many changes, which is near the line
+    random = np.random.RandomState(1)
+    assert np.mean([GatedPair(before, after).play(random.permutation(3000)).rounds for _ in range(3)]) < 20
 
 
 @pytest.mark.parametrize(

@@ -179,6 +179,15 @@ def test_no_run_wins_over_one_whose_cases_are_errors_until_they_are_resumed(eval
     assert [run["model"] for run in data["runs"] if run["id"] == data["winner"]] == ["best"]
 
 
+def test_a_race_that_was_killed_after_its_last_result_still_gets_its_winner(evals, server):
+    evals.use_case(10)
+    script(evals, server, good=[], fair=[1])
+    winner = evals("run --use-case u --all-models --race --within 0.02 --summary").data["winner"]
+    (journal,) = evals.root.glob(".evals/sweeps/s*/journal.ndjson")
+    journal.write_bytes(journal.read_bytes().partition(b'{"type":"won"')[0])
+    assert evals("run --resume latest --summary").data["winner"] == winner
+
+
 @pytest.mark.parametrize("flags", ["--race", "--race --within 0.02"])
 def test_a_model_that_does_not_answer_holds_up_no_drop_among_the_others(evals, server, flags):
     """The drop takes more cases than a run may be ahead by."""
