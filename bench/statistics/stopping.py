@@ -77,7 +77,7 @@ def _public_pairs() -> dict[str, list[GatedPair]]:
 
 def _play(name: str, pairs: list[GatedPair], rounds: int, random) -> np.ndarray:
     """Returns each pair's mean share of calls and of wrong verdicts."""
-    plays = [(pair, pair.play(random.permutation(len(pair.before)))) for pair in pairs for _ in range(rounds)]
+    plays = [(pair, pair.play(random)) for pair in pairs for _ in range(rounds)]
     outcomes = np.array([(one.calls, one.fails != pair.fails) for pair, one in plays]).reshape(-1, rounds, 2)
     waits = [one.rounds for _, one in plays]
     more = f", on {len(pairs)} pairs, in the time of {np.mean(waits):.0f} replies, at most {max(waits)}"
@@ -147,7 +147,7 @@ def _real_gates(table: np.ndarray) -> Iterator[tuple[float, bool]]:
             server.seen.clear()
             line = f"run --use-case u --model m{row} --baseline {baseline} --stop-early --summary"
             done, pair = harness.measure([harness.EVALS, *line.split()], root), GatedPair(table[0], table[row])
-            played = pair.play(np.arange(table.shape[1]))
+            played = pair.play()
             if (done.status, done.data["runs"][0].get("stopped_after")) != (3 * played.fails, played.stopped_after):
                 raise RuntimeError(f"The rule gives {played}, and the command {done.last_line}")
             yield len(server.seen) / table.shape[1], played.fails != pair.fails

@@ -99,10 +99,6 @@ def runs(
 
         paired = PairedRuns(app.store, run_a, run_b, split, metric)
         data, regressions = compare_views.printed(paired.comparison(whole), whole), paired.regressions
-    if "dropped" in (data["a"].get("status"), data["b"].get("status")):
-        app.warn("A race stopped one of these runs when it was behind, so the difference may be overstated.")
-    elif "stopped" in (data["a"].get("status"), data["b"].get("status")):
-        app.warn("One of these runs was stopped early on its scores, so the test may mislead. Resume it first.")
     if cases or limit:
         data["regressions"] = [row if everything else printing.shortened(row) for row in regressions(limit)]
     if error:

@@ -168,4 +168,9 @@ def load_pair(store: Store, run_a: str, run_b: str, split: str | None = None) ->
         raise EvalsError(
             "no_common_cases", message, "Compare runs of one split. With MODEL/PROMPT, add `--split NAME`."
         )
+    if "dropped" in (a.status, b.status):
+        store.index.warn("A race stopped one of these runs when it was behind, so the difference may be overstated.")
+    elif stopped := next((run for run in (a, b) if run.status == "stopped"), None):
+        advice = f"Finish it with `evals run --resume {stopped.sweep}`."
+        store.index.warn(f"Run {stopped.id} was stopped early on its scores, so the test may mislead. {advice}")
     return load(store, [a, b], split)

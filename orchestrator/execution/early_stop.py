@@ -25,10 +25,12 @@ LEAD = Lead(4, 1 / 15)  # where a verdict is near
 OPEN = 0.15  # a doubt that the next two looks would hardly ever settle
 
 
-def by_whole_groups(groups: Iterable[str | None]) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+def by_whole_groups(
+    groups: Iterable[str | None], shuffled: Callable[[int], list[int]] = case_order
+) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
     """The cases' positions in the seeded order, with a group's together, and the place where each group starts."""
     clusters = np.array(cluster_numbers(groups))
-    turns = np.argsort(case_order(clusters.max() + 1))[clusters]
+    turns = np.argsort(shuffled(clusters.max() + 1))[clusters]
     order = turns.argsort(kind="stable")
     return order, np.flatnonzero(np.diff(turns[order], prepend=-1))
 

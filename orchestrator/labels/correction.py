@@ -201,8 +201,6 @@ def compare_corrected(
         b=b,
         warnings=list(dict.fromkeys(warning for side in sides for warning in side.warnings())),
     )
-    if "dropped" in (plain.a.status, plain.b.status):
-        comparison.warnings.append("A race dropped one of these runs, so the difference may be overstated.")
     if comparison.note:
         return comparison
     differences, most = _differences(sides, tables, clusters), max(side.unlabelled for side in sides)

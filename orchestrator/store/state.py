@@ -239,9 +239,10 @@ class SweepState:
             sum(one.use_case == run.use_case for one in self.plan.runs),
         )
         name = variants.after(f"{self.plan.model_name(run)}/{run.prompt}", run.variant)
+        chosen = "chosen " * bool(use_case.partial or use_case.split)
         shown = (
             f"With 95% confidence, none of the {rivals} runs would score {f'more than {within:g} ' * bool(within)}above"
-            f" {name} on all {use_case.cases:,} cases of '{use_case.name}'. That was shown after"
+            f" {name} on all {use_case.cases:,} {chosen}cases of '{use_case.name}'. That was shown after"
             f" {won.cases:,} of them, and holds for these cases only."
         )
         return RaceWin(use_case.name, won.run, within, won.cases, shown)

@@ -10,6 +10,7 @@ from evalsweep.orchestrator.analysis.gating.power import Design
 from evalsweep.orchestrator.analysis.paired import Difference
 from evalsweep.orchestrator.execution.early_stop import GatedRun, by_whole_groups
 from evalsweep.orchestrator.execution.heats import WithinHeat
+from evalsweep.orchestrator.execution.ordering import case_order
 from evalsweep.orchestrator.intervals import cluster_numbers
 from evalsweep.orchestrator.records.summaries import Gate
 from tests.support.samples import race
@@ -51,15 +52,16 @@ class GatedPair:
 
     def stop_early(self, random) -> tuple[float, bool]:
         """The share of calls made, and whether the verdict is not the whole run's."""
-        played = self.play(random.permutation(len(self.before)))
+        played = self.play(random)
         return played.calls, played.fails != self.fails
 
-    def play(self, file: np.ndarray) -> Played:
-        """With the cases listed in this order, from which the command's own follows."""
-        order, starts = by_whole_groups(self.groups[at] if self.groups else None for at in file)
-        run = GatedRun(Forecaster(self.gate, self.before[file][order], starts), self.repeat)
+    def play(self, random=None) -> Played:
+        """In a random order, or else in the command's own."""
+        shuffled = (lambda count: random.permutation(count).argsort()) if random else case_order
+        order, starts = by_whole_groups(self.groups or [None] * len(self.before), shuffled)
+        run = GatedRun(Forecaster(self.gate, self.before[order], starts), self.repeat)
         rounds = round_ends = 0
-        for place, score in enumerate(self.after[file][order].tolist()):
+        for place, score in enumerate(self.after[order].tolist()):
             started = min(run.limit, run.cases)
             if place == round_ends:
                 rounds, round_ends = rounds + 1, started

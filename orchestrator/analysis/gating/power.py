@@ -109,6 +109,8 @@ def of_gate(state: SweepState, run: RunPlan, baseline: Baseline, store: Store, u
             cost = None if usd_a_case is None else float(f"{cases * usd_a_case:.3g}")
             found.smaller.append(SmallerDrop(round(drop, 9), cases, cost))
     found.note = _in_words(found, round(len(ids) / design.size))
+    if use_case.gate.strict or use_case.gate.require_noninferior is not None:
+        found.note += " That is its test alone: a strict gate, or one with a margin, can fail on less."
     return found
 
 

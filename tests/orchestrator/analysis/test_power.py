@@ -32,6 +32,7 @@ def test_a_dry_run_says_what_can_be_detected_and_prices_more_cases_as_uncached(e
         evals(f"{DRY} --no-cache").data["cost_usd"] / 200, 0.01
     )
     assert evals(f"{DRY} --tolerance 0.2").data["power"][0]["smaller"][1]["drop"] > 0.2
+    assert "can fail on less" in evals(f"{DRY} --strict").data["power"][0]["note"]
     assert "would fail" in evals(f"{DRY} --limit 50").data["power"][0]["note"]
     assert "power" not in evals("run --use-case u --model m --dry-run").data
 

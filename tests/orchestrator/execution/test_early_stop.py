@@ -24,7 +24,7 @@ def with_baseline(evals, server, cases=CASES, flags="", broken=None, **wrong):
     server.seen.clear()
 
 
-def test_a_worse_run_fails_early_is_no_baseline_and_is_finished_by_a_resume(evals, server):
+def test_a_worse_run_fails_early_is_no_baseline_and_is_finished_by_a_resume(evals, server, caplog):
     with_baseline(evals, server, new=range(CASES))
     done = evals(f"{GATED} --model new", status=3)
     run, calls = done.run, len(server.seen)
@@ -37,6 +37,9 @@ def test_a_worse_run_fails_early_is_no_baseline_and_is_finished_by_a_resume(eval
     evals.fails("baseline set --run latest --name other --partial", code="partial_run")
     evals.fails(f"run --use-case u --model new --baseline {run['id']}", code="partial_run")
     assert [row["reason"] for row in evals("compare models").data["not_ranked"]] == ["stopped"]
+    assert "stopped early" in evals("compare runs --run-a old/v1 --run-b latest").warnings[0]
+    evalsweep.compare("old/v1", "latest")
+    assert "stopped early" in caplog.text
     assert evals("run --resume latest --dry-run").data["calls"] == run["pending"]
     whole = evals("run --resume latest --summary", status=3).run
     assert (whole["failed"], len(server.seen), whole["gate_detail"]["cases"]) == (CASES, CASES, CASES)
@@ -68,7 +71,7 @@ def test_neither_cached_nor_quick_replies_change_where_it_stops(evals, server):
     with_baseline(evals, server, new=set(range(CASES)) - set(mended))
     expected = evals(f"{GATED} --model new --no-cache", status=3).run["gate_detail"]
     cases = np.arange(CASES)
-    assert expected["cases"] == GatedPair(cases % 2.0, 1.0 * np.isin(cases, mended)).play(cases).stopped_after
+    assert expected["cases"] == GatedPair(cases % 2.0, 1.0 * np.isin(cases, mended)).play().stopped_after
     evals("run --use-case u --model new --summary --test-case", *(f"c{n}" for n in OLD))
     answer = server.respond
     server.respond = lambda seen: (int(seen.prompt[1:]) in broken and threading.Event().wait(0.02), answer(seen))[1]
@@ -148,7 +151,7 @@ def test_a_verdict_that_is_far_off_lets_many_cases_go_at_once():
     after = np.where(np.arange(3000) % 10 < 2, 1 - before, before)
     after[3:600:10] = 0  # a drop of 0.02 among many changes, which is near the line
     random = np.random.RandomState(1)
-    assert np.mean([GatedPair(before, after).play(random.permutation(3000)).rounds for _ in range(3)]) < 20
+    assert np.mean([GatedPair(before, after).play(random).rounds for _ in range(3)]) < 20
 
 
 @pytest.mark.parametrize(
