@@ -40,7 +40,7 @@ def create(
 
 @command(
     "prompt optimize",
-    "evals prompt optimize --use-case triage --model sim-small --reflect-with sim-large --version v3 --max-calls 200",
+    "evals prompt optimize --use-case triage --model sim-small --reflect-with sim-large --version v3 --max-calls 50",
     output="use_case model first version verdict delta ci p_value cases score dev_score cost_per_call_usd"
     " tokens_per_call written prompt proposals refused calls cost_usd sweep prompts_tried note"
     " message dev_cases test_cases warnings",

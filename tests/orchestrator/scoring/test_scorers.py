@@ -316,6 +316,7 @@ def test_scorer_add_writes_every_type(evals):
         "cost --set max_usd=0.00001": {"max_usd": 0.00001},
         "length --set max=5": {"max": 5},
         "judge --model m --rubric '{{ input }}: yes'": {"model": "m", "rubric": "{{ input }}: yes"},
+        "mean --threshold 0.5": {"threshold": 0.5},
         "python --function a.py:f": {"function": "a.py:f"},
         "javascript --function a.js:f": {"function": "a.js:f"},
         "exec --command 'node \"a b.js\"'": {"command": 'node "a b.js"'},
