@@ -29,7 +29,7 @@ class ColumnOutline(Struct, omit_defaults=True):
     marks: list[int]  # the sum of the `MARKS` that its repeats have
     scores: list[float]  # NaN, which is written null, where the case can't be compared
     answers: list[int]  # the first column that answered the same, or -1 with no answer
-    failed: dict[str, list[int]]  # the rows that each scorer failed
+    failed: dict[str, list[int]]  # the rows that each scorer failed, and not those on which it broke
     against: dict[str, str]  # the verdict on it, by the other column's id
     reference: int | None = None  # the column that it is compared with at first
     is_baseline: bool = False
@@ -64,9 +64,8 @@ class Outliner:
             self.marks[number].append(sum({MARKS[entry.result.status if entry else "missing"] for entry in entries}))
             answers = frozenset(wording.answer(result).strip() for result in results if result.output is not None)
             self.answers[number].append(first_with.setdefault(answers, number) if answers else -1)
-            for name in {
-                score.counts_as or score.name for result in results for score in result.scores if not score.passed
-            }:
+            scores = (score for result in results for score in result.scores)
+            for name in {score.counts_as or score.name for score in scores if score.passed is False}:
                 self.failed[number][name].append(self.size)
         for tag in {tag for cell in cells[: len(self.runs.own)] if cell for tag in cell.case.tags}:
             self.tags[tag].append(self.size)

@@ -57,7 +57,8 @@ class CaseView(Asked, omit_defaults=True, kw_only=True):
     tags: list[str] = []
     group: str | None = None
     versions: dict[int, Asked] = {}  # by column, where that run asked it differently
-    prompts: list[tuple[list[int], list[transcript.Passage]]] = []  # each with the columns that were sent it
+    # Each with the columns that were sent it, or None if the page has no room for prompts.
+    prompts: list[tuple[list[int], list[transcript.Passage]]] | None = None
 
 
 class CaseViews:
@@ -92,7 +93,7 @@ class CaseViews:
             tags=list(dict.fromkeys(tag for cell in reversed(own) for tag in cell.case.tags)),
             group=case.group,
             versions={n: self.asked(other) for n, other in others.items() if other.content() != case.content()},
-            prompts=self._prompts(cells) if self.prompt_room else [],
+            prompts=self._prompts(cells) if self.prompt_room else None,
         )
 
     def asked(self, case: Case) -> Asked:

@@ -25,6 +25,36 @@ const address = {
   },
 };
 
+// A <details> with a `data-name` is in the address's `open` once the reader has opened it, or with a minus, closed it.
+const folds = {
+  named: () => address.read().open?.split(" ") ?? [],
+
+  // Each is left as the page drew it, unless the address says otherwise.
+  restore(within) {
+    const named = folds.named();
+    for (const fold of within.querySelectorAll("details[data-name]")) {
+      fold.atFirst ??= fold.open;
+      fold.open = named.includes(fold.dataset.name) || (fold.atFirst && !named.includes(`-${fold.dataset.name}`));
+    }
+  },
+
+  // Nothing is drawn again for this.
+  toggle(fold) {
+    const { name } = fold.dataset;
+    const others = folds.named().filter((one) => one !== name && one !== `-${name}`);
+    fold.open = !fold.open;
+    const own = fold.open === fold.atFirst ? [] : [fold.open ? name : `-${name}`];
+    history.replaceState(null, "", address.with({ open: [...others, ...own].join(" ") }));
+  },
+};
+
+document.addEventListener("click", (event) => {
+  const fold = event.target.closest("details[data-name] > summary")?.parentElement;
+  if (!fold) return;
+  event.preventDefault();
+  folds.toggle(fold);
+});
+
 // Left to the browser, a link to a bare # would jump to the top.
 document.addEventListener("click", (event) => {
   const link = event.target.closest("a[href^='#']");

@@ -20,6 +20,7 @@ function card(suite, view, row, item, run, asked, source) {
   const command = `evals query results --run ${run.id.replace("baseline-", "")} --test-case=${quoted}`;
   const views = trials.map((trial, repeat) =>
     trialView(trial, {
+      place: `${run.number}-${repeat}`,
       repeat: trials.length > 1 ? `repeat ${repeat}` : "",
       before: trial && diffBase(suite, view, item, run, trial, asked),
       isOpen: trials.length === 1 || trial?.status !== "pass",
@@ -36,7 +37,7 @@ function card(suite, view, row, item, run, asked, source) {
     "article.panel.card",
     make("h3", runName(run), " ", changeMark(suite, view, row, run)),
     run.has_results === false ? absent() : views,
-    version && make("details", make("summary", "The case as this run had it"), make("dl.facts", askedFacts(version))),
+    version && fold("", `case-${run.number}`, "The case as this run had it", make("dl.facts", askedFacts(version))),
   );
 }
 
@@ -45,13 +46,10 @@ function caseView(suite, view, row, item, asked, source) {
   const prompts = (item.prompts ?? []).map(([numbers, list], place) => {
     const names = runs.filter((run) => numbers.includes(run.number)).map((run) => run.label);
     const title = names.length === runs.length ? "Prompt" : `Prompt of ${names.join(", ")}`;
-    const open = asked.prompt === `${place + 1}`;
-    const onclick = (event) => (event.preventDefault(), address.go({ prompt: !open && place + 1 }, { replace: true }));
-    return (
-      names.length &&
-      make("details.prompt", { open }, make("summary", { id: `prompt-${place}`, onclick }, title), passages(list))
-    );
+    return names.length && fold(".prompt", `prompt-${place}`, title, passages(list));
   });
+  const noRoom = "This file has too many cases to hold each one's prompt. `evals view` shows it.";
+  if (!item.prompts) prompts.push(make("p.prompt.soft.small", withCode(noRoom)));
   const facts = make(
     "dl.facts",
     askedFacts(item),

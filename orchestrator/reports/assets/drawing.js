@@ -1,11 +1,9 @@
 // Puts a use case, its filters, a page of rows and the open case on the screen. table.js says when.
 
-function drawSection(position, asked) {
+function drawSection(position) {
   all(".suite").forEach((section, at) => (section.hidden = at !== position));
   all(".tabs a").forEach((tab, at) => (tab.ariaCurrent = at === position ? "page" : null));
-  const open = (asked.open ?? "").split(" ");
-  for (const details of all(".suite:not([hidden]) details[data-name]"))
-    details.open = open.includes(details.dataset.name);
+  folds.restore(all(".suite")[position]);
 }
 
 function drawControls(suite, view, asked) {
@@ -76,9 +74,10 @@ function nothingFound(suite, view) {
   if (FILTERS[view.show].compares && !view.references.length) {
     const others = suite.runs.filter((run) => run !== view.subject).slice(0, 12);
     const choices = others.map((run) => button("", () => refilter({ against: run.id }), runName(run)));
+    const advice = others.length ? "Pick one." : "Tick this run and another in the history of `evals view`.";
     return emptyState(
       "Against which run?",
-      "There is no earlier run of the same model here, and no baseline.",
+      `There is no earlier run of the same model here, and no baseline. ${advice}`,
       choices,
     );
   }
@@ -128,6 +127,7 @@ function drawCase(source, view, { suite, rows, items }, opened, asked) {
   fill(byId("case-title"), make("bdi", asked.case));
   fill(byId("case-place"), place >= 0 && `${number(place + 1)} of ${number(rows.length)}`);
   fill(byId("case-body"), opened ? caseView(suite, view, opened.row, opened.item, asked, source) : missing());
+  folds.restore(dialog);
   byId("case-previous").ariaDisabled = place <= 0;
   byId("case-next").ariaDisabled = place + 1 >= rows.length;
   if (!dialog.open) dialog.showModal();

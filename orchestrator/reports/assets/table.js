@@ -21,9 +21,9 @@ function showCases(source) {
     const position = names.includes(asked.use_case) ? names.indexOf(asked.use_case) : first;
     const suite = (suites[position] ??= outlineAt(position));
     const view = viewOf(suite, asked);
-    drawSection(position, asked);
+    drawSection(position);
     drawControls(suite, view, asked);
-    const key = address.with({ case: "", diff: "", prompt: "", open: "" });
+    const key = address.with({ case: "", diff: "", open: "" });
     byId("table").ariaBusy = true;
     try {
       if (key !== now.key) {
@@ -109,14 +109,6 @@ function listen(step, currentPage) {
   byId("case-close").onclick = byId("case").oncancel = close;
   byId("case").onclick = (event) => event.target === byId("case") && close(event); // on the backdrop
   for (const link of all(".to-cases")) link.onclick = toCases;
-  for (const summary of all("details[data-name] > summary")) {
-    summary.onclick = (event) => {
-      event.preventDefault();
-      summary.parentElement.toggleAttribute("open");
-      const open = all(".suite:not([hidden]) details[data-name][open]").map((one) => one.dataset.name);
-      address.go({ open: open.join(" ") }, { replace: true });
-    };
-  }
   shortcuts({ "/": () => byId("search").focus(), j: () => step(1), k: () => step(-1) });
 }
 

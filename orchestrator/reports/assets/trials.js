@@ -9,6 +9,13 @@ const said = (trial) => [trial.output, trial.refusal, ...(trial.tool_calls ?? []
 const picture = (part) => make("img", { src: part.image, alt: part.text });
 const fact = (label, content) => [make("dt", label), make("dd", content)];
 
+// With a `name`, the address keeps whether it is open.
+function fold(what, name, title, ...children) {
+  const details = make(`details${what}`, make("summary", title), children);
+  if (name) details.dataset.name = name;
+  return details;
+}
+
 function askedFacts(asked) {
   const inputs = asked.inputs.map((part) =>
     fact(part.label, part.image ? picture(part) : make("pre", prose(part.text))),
@@ -36,11 +43,14 @@ function diffView(before, output) {
   const pieces = diff(before.text.trim(), output.trim());
   if (!pieces) return make("p.soft.cut", "The texts are too long for a diff.");
   const isSame = pieces.every(([kind]) => kind === "same");
+  const isClipped = LEFT_OUT.test(before.text) || LEFT_OUT.test(output);
+  const unread = "The middle that this page leaves out is not compared.";
+  if (isSame && isClipped) return make("p.soft.cut", `It starts and ends as ${before.name} does. ${unread}`);
   if (before.optional && (isSame || !pieces.some(([kind, text]) => kind === "same" && /[\p{L}\p{N}]/u.test(text))))
     return null;
   if (isSame) return make("p.soft.cut", `The same as ${before.name}.`);
   const legend = make("h4", "Diff: ", make("del", `only in ${before.name}`), " ", make("ins", "only here"));
-  return [legend, make("pre.said.diff", diffLines(pieces))];
+  return [legend, make("pre.said.diff", diffLines(pieces)), isClipped && make("p.soft.cut", unread)];
 }
 
 // Each line takes its own direction, and so does a change that runs the other way.
@@ -71,7 +81,8 @@ function withGap([kind, text]) {
 }
 
 // `command` prints the whole transcript, `before` is what to show a diff against, and `tools` are controls.
-function trialView(trial, { repeat, before, command, tools, isOpen = true } = {}) {
+// `place` tells its folds from those of the case's other results.
+function trialView(trial, { place, repeat, before, command, tools, isOpen = true } = {}) {
   if (!trial) return make("div.trial", make("p.marks", badge("missing", "not run"), make("span.soft.small", repeat)));
   const block = (title, text, kind = "") => [
     make("h4", title),
@@ -93,7 +104,7 @@ function trialView(trial, { repeat, before, command, tools, isOpen = true } = {}
     before && trial.output && diffView(before, trial.output),
     tools,
     trial.passages &&
-      make("details.transcript", { open: isOpen }, make("summary", "Transcript"), passages(trial.passages), cut),
-    trial.reasoning && make("details", make("summary", "Reasoning"), make("pre.said", prose(trial.reasoning))),
+      fold(".transcript", place && `transcript-${place}`, "Transcript", { open: isOpen }, passages(trial.passages), cut),
+    trial.reasoning && fold("", place && `reasoning-${place}`, "Reasoning", make("pre.said", prose(trial.reasoning))),
   );
 }

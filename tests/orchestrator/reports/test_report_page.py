@@ -223,9 +223,16 @@ def test_a_trial_of_many_steps_has_its_transcript_as_text(evals, server, show, m
     assert "4 steps, stopped at max_turns" in page.texts(".trial p")[0]
     assert (page.texts(".case .caveat"), page.texts(".cut")) == (["max_turns"], [])
 
+    page.click(".transcript summary")
+    assert page.reload().texts(".transcript b") == []
+    page.click(".transcript summary")
+    assert (page.texts(".transcript b"), page.js("address.read().open")) == (labels.split(","), None)
+
     monkeypatch.setattr(page_data, "TRANSCRIPT_ROOM", 300)
+    monkeypatch.setattr(page_data, "PROMPT_ROOM", 1)
     page = show()
     page.click(".case .id")
+    assert page.texts(".prompt code") == ["evals view"] * show.is_file
     assert page.texts(".cut code") == [f"evals query results --run {run['id']} --test-case=c0"]
 
 
@@ -299,6 +306,21 @@ def test_a_long_text_keeps_its_end_and_has_a_true_diff(evals, show):
         words[::1500] + words[-1:],
         ["first", "middle", "last"],
     )
+
+
+def test_texts_that_differ_only_where_they_are_clipped_are_not_called_the_same(evals, show):
+    evals.use_case([row("c", f"{'step ' * 3000}yes {'step ' * 3000}", f"{'step ' * 3000}nay {'step ' * 3000}")])
+    evals("run --use-case u --model echo")
+    (said,) = show(at="case=c&diff=golden").texts(".cut")
+    assert said.startswith("It starts and ends as the golden does.")
+
+
+def test_a_scorer_that_broke_has_not_failed_the_case(evals, server, show):
+    server.respond = lambda request: "Hmm." if "q0" in str(request.body) else '{"reason": "No.", "pass": false}'
+    evals.models(judge=server.model("judge"))
+    evals.use_case(2, scorers=[{"type": "judge", "model": "judge", "rubric": "Good."}])
+    evals("run --use-case u --model echo", status=2)
+    assert cases(show(at="scorer=judge")) == ["c1"]
 
 
 @in_both
