@@ -41,7 +41,7 @@ TIMED = """(async () => {
         while (document.querySelector("[aria-busy=true]")) await new Promise((wake) => setTimeout(wake));
         return document.body.offsetHeight;
     };
-    await go({q: "-"});
+    await go(%s);
     const start = performance.now();
     await go(%s);
     return [performance.now() - start, byId("count").textContent];
@@ -81,9 +81,10 @@ class Viewed:
             raise RuntimeError("The page has no cases.")
         return 1000 * (time.monotonic() - started)
 
-    def step(self, changes: dict[str, str]) -> float:
+    def step(self, changes: dict[str, str], is_first: bool = False) -> float:
         filled = {name: value.format(**self.names) for name, value in changes.items()}
-        milliseconds, count = self.browser.js(TIMED % json.dumps(filled))
+        before = {} if is_first else {"q": "-"}  # so that nothing of the step before is kept
+        milliseconds, count = self.browser.js(TIMED % (json.dumps(before), json.dumps(filled)))
         if not count or count.startswith("0 ") or self.browser.complaints:
             raise RuntimeError(f"{filled} found no case: {self.browser.complaints}")
         return milliseconds
@@ -100,7 +101,9 @@ def shape(runs: int) -> Iterator[Row]:
     with ExitStack() as stack:
         both = [Viewed(stack, results, runs) for results in (FEW, MANY)]
         first = [one.load() / 1000 for one in both]
-        yield Row(f"{runs} × {MANY // runs:,} cases: reading the runs, once", "{:.1f} s and {:.1f} s".format(*first))
+        yield Row(f"{runs} × {MANY // runs:,} cases: the first page", "{:.1f} s and {:.1f} s".format(*first))
+        searched = [one.step({"q": "e"}, is_first=True) / 1000 for one in both]
+        yield Row("a search straight after it", "{:.1f} s and {:.1f} s".format(*searched))
         timed = {"loading the page again": [one.load for one in both]}
         for name, changes in STEPS.items():
             if runs > 1 or changes.get("show") not in ("regressed", "different"):

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode
@@ -29,6 +30,7 @@ from evalsweep.providers.records import Json
 
 ASSETS = Path(__file__).with_name("assets")
 DISAGREEMENTS = 50  # on a page
+QUIET = 0.1  # seconds without a request, after which words are indexed
 
 
 class Asking(Struct):
@@ -70,6 +72,7 @@ class Routes:
         self.app, self.token, self.workspace = app, token, Workspace(app.workspace.root, runs_code=False)
         self.open_runs, self.watcher = OpenRuns(app.store), Watcher(app.workspace.root)
         self._worker = ThreadPoolExecutor(1)
+        self._indexing: asyncio.Task[None] | None = None
 
     def table(self) -> list[web.RouteDef]:
         reading: dict[str, Callable[[Asking], Any]] = {
@@ -149,6 +152,7 @@ class Routes:
     def _handler(self, work: Callable[[Asking], Any]) -> Callable[[web.Request], Any]:
         async def handle(request: web.Request) -> web.Response:
             body = await request.read()
+            self._stop_indexing()
             try:
                 answer = await asyncio.wrap_future(self._worker.submit(lambda: work(_asking(request, body))))
             except web.HTTPException:
@@ -157,11 +161,24 @@ class Routes:
                 found = failures.masked(explain(error, self.app), secrecy.masker(self.app))
                 status = 404 if found.code.endswith("not_found") else 400 if found.exit == Exit.USER else 500
                 return self._failure(request, found, status)
+            finally:
+                self._stop_indexing()
+                self._indexing = asyncio.create_task(self._index_while_quiet())
             if isinstance(answer, Html):
                 return web.Response(text=answer, content_type="text/html")
             return _json({"ok": True, "data": answer})
 
         return handle
+
+    async def _index_while_quiet(self) -> None:
+        await asyncio.sleep(QUIET)
+        with suppress(Exception):  # a search meets the same fault, and tells of it
+            while await asyncio.wrap_future(self._worker.submit(self.open_runs.index_more)):
+                pass
+
+    def _stop_indexing(self) -> None:
+        if self._indexing:
+            self._indexing.cancel()
 
     def _failure(self, request: web.Request, error: EvalsError, status: int, **context: Any) -> web.Response:
         if request.path.startswith("/api/"):
@@ -180,6 +197,7 @@ class Routes:
         return f"{path}?{urlencode(given | {'token': self.token}, safe=',')}"
 
     def close(self) -> None:
+        self._stop_indexing()
         self._worker.shutdown(cancel_futures=True)
         self.open_runs.close()
 

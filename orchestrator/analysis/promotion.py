@@ -57,6 +57,8 @@ async def promote(
     if use_case not in (None, run.use_case):
         raise usage(f"Run {run.id} is of the use case '{run.use_case}'.", "Leave out --use-case, or name another run.")
     state = SweepState(store.sweep_of(run))
+    if repeat is not None and not 0 <= repeat < state.plan.repeat:
+        raise usage(f"Run {run.id} has no repeat {repeat}.", f"Choose from 0 to {state.plan.repeat - 1}.")
     inputs = RunInputs(state.sweep, state.plan, state.plan.run(run.id))
     asked = {case.id: (inputs.question(case), results) for case, results in _trials(state, run, ids, repeat)}
     if missing := next((case_id for case_id in ids if case_id not in asked), None):

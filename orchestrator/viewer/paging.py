@@ -1,6 +1,7 @@
 """Runs that are open in the viewer. They are read once, and then any page of cases is read by its offsets."""
 
 import base64
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -25,6 +26,7 @@ from evalsweep.orchestrator.workspace.root import Workspace
 MOST_RUNS, MOST_ROWS, MOST_WORDS = 50, 100, 50  # that one request may name
 LONGEST_IN_ROW = 600  # characters
 ROW_IMAGES = 4_000_000  # characters of images in a page of rows
+SLICE_ROWS, SLICE_SECONDS = 200, 0.01  # of indexing, which a request may have to wait for
 MOST_OPEN, MOST_KEPT_RESULTS = 4, 20_000  # choices of runs that are kept, and their results besides the latest's
 
 
@@ -36,17 +38,27 @@ class FoundCase(Struct):
 
 
 class PagedRuns:
-    """One use case's runs, with their outline and the index of their words."""
+    """One use case's runs, with their outline. Their words take longer to index, so the first page doesn't wait."""
 
     def __init__(self, runs: RunSet) -> None:
-        self.runs, self._words = runs, WordIndex()
-        outliner, views = Outliner(runs), CaseViews(Parts(1, UNLIMITED, images=0), UNLIMITED)
+        outliner = Outliner(runs)
         for cells in runs.read(range(len(runs.rows))):
             outliner.add(cells)
-            for text in _texts(views, runs, cells):
-                self._words.add(text)
-        self._words.flush()
         self.outline = page_data.in_script(outliner.outline())
+        self.runs, self._words, self._indexed = runs, WordIndex(), 0
+
+    def index_more(self) -> bool:
+        """Indexes the words of a few more rows. False if none was left."""
+        if not (rows := range(self._indexed, len(self.runs.rows))[:SLICE_ROWS]):
+            return False
+        views, end = CaseViews(Parts(1, UNLIMITED, images=0), UNLIMITED), time.monotonic() + SLICE_SECONDS
+        for cells in self.runs.read(rows):
+            for text in list(_texts(views, self.runs, cells)):  # all of a row or, if it can't be read, none
+                self._words.add(text)
+            self._indexed += 1
+            if time.monotonic() > end:
+                break
+        return True
 
     @cached_property
     def labels(self) -> LabelQueue:
@@ -69,6 +81,9 @@ class PagedRuns:
         count = len(self.runs.own) + len(self.runs.baselines)
         if len(words := set(folded(text).split())) > MOST_WORDS:
             raise usage(f"A search takes up to {MOST_WORDS} words.", "Use fewer.")
+        while self.index_more():
+            pass
+        self._words.flush()
         found = np.ones(len(self.runs.rows), bool)
         for word in words:
             holding = self._words.holding(word).reshape(-1, count + 1)
@@ -172,6 +187,10 @@ class OpenRuns:
             found = Opened(self.store, choice)
         self._kept[choice] = found
         return found
+
+    def index_more(self) -> bool:
+        """As `PagedRuns.index_more`, for the runs that were looked at last."""
+        return any(paged.index_more() for opened in reversed(self._kept.values()) for paged in opened.sets.values())
 
     def _kept_results(self) -> int:
         return sum(report.state.total for opened in self._kept.values() for report in opened.reports)

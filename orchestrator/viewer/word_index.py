@@ -54,7 +54,7 @@ class WordIndex:
             self.flush()
 
     def flush(self) -> None:
-        """Call it after the last text."""
+        """Call it between adding texts and searching them."""
         if self._entries:
             entries = np.frombuffer(self._entries, np.uint32)
             texts = np.repeat(np.arange(self.size - len(self._counts), self.size, dtype=np.uint32), self._counts)

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from evalsweep.cli.agent import mcp_server
 from evalsweep.orchestrator import escaping
-from evalsweep.orchestrator.viewer import word_index
+from evalsweep.orchestrator.viewer import paging, word_index
 from tests.support.driver import until
 from tests.support.reported import row
 
@@ -81,6 +81,7 @@ def test_it_serves_no_file_and_a_bad_request_says_what_to_do(evals, viewer):
     ):
         envelope = viewer.ask(name, **{"runs": run, "use_case": "u"} | fields)
         assert (envelope["code"], bool(envelope["suggestion"])) == (code, True), fields
+    assert viewer.ask("golden", {"run": run, "case": "c0", "repeat": 1})["code"] == "usage"
     assert viewer.ask("copy", {"run": run, "case": "c0", "target": "../u"})["ok"] is False
     assert viewer.request(viewer.target("/api/label"), b"\xff{")[0] == 400
 
@@ -106,6 +107,18 @@ def test_a_search_reads_only_the_runs_that_are_shown(evals, viewer):
         return [place for place in range(9) if int.from_bytes(bits, "little") >> place & 1]
 
     assert [found("LPH q8 Β", "0,1"), found("lph q8", "1"), found("c3", "")] == [[8], [], [3]]
+
+
+def test_words_are_indexed_while_the_viewer_is_idle_and_a_search_finishes_the_rest(evals, viewer, monkeypatch):
+    evals.use_case(9)
+    sweep = evals("run --use-case u --model echo").data["sweep"]
+    monkeypatch.setattr(paging, "SLICE_ROWS", 2)
+    added, add = [], word_index.WordIndex.add
+    monkeypatch.setattr(word_index.WordIndex, "add", lambda index, text: (added.append(text), add(index, text)))
+    assert viewer.request(viewer.target("/compare", sweep=sweep))[0] == 200
+    until(lambda: added)
+    bits = base64.b64decode(viewer.ask("search", sweep=sweep, use_case="u", q="q8", columns="0")["data"])
+    assert (int.from_bytes(bits, "little"), len(added)) == (1 << 8, 2 * 9)
 
 
 @given(st.lists(st.text("abÉe\u0301 \n字", max_size=12), max_size=30), st.text("abée字", min_size=1, max_size=4))
