@@ -201,7 +201,7 @@ class SuiteImport:
         self.suite.pass_over(options, ("maxConcurrency", "showProgressBar", "grader", *_ADVICE), "the run's options")
         for hook, place in self.suite.items(config, "extensions"):
             if str(hook).endswith(":afterAll"):  # which can alter no verdict
-                remarks.change(place, "An `afterAll` hook is not called. `evals export` gives a run's results.")
+                remarks.change(place, "An `afterAll` hook is not called. `evals report` writes a run as a file.")
             else:
                 remarks.leave_out(place, "`extensions` can't be brought over: there are no hooks around a run.")
         if config.get("basePath"):

@@ -38,7 +38,9 @@ class SourceWriter:
         names, config = dict.fromkeys(nunjucks.PLACEHOLDER.findall(text)), test.given.get("config")
         test.extra[f"{OURS}generator"] = {
             "function": self._link(test.generator),
-            "arguments": [] if config is None else [self.suite.loaded(config)],
+            "arguments": []
+            if config is None
+            else [nunjucks.render_all(self.suite.loaded(config), {}, self.suite.getenv)],
             "vars": test.vars,
             "test": {key: test.given[key] for key in ("description", "metadata") if test.given.get(key)},
             "printed": {name: column_of(name) for name in names},

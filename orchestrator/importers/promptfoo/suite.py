@@ -97,7 +97,8 @@ class SuiteFiles:
         return Path(os.path.normpath(self._shown_folder / os.path.relpath(path, self.folder))).as_posix()
 
     def path(self, link: str, folder: Path | None = None) -> Path:
-        name = self.filled(link).removeprefix(FILE)
+        if not (name := self.filled(link).removeprefix(FILE)):
+            raise Unsupported("A file's name is empty. If a variable gives it, set that and import again.")
         path = Path(os.path.abspath((folder or self.folder) / name))
         if os.path.exists(path) or not os.path.isfile(name):
             return path

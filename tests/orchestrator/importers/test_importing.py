@@ -123,6 +123,7 @@ tests:
         ({"tests": [{"assert": [{"type": "similar", "value": "a", "provider": "transformers:x"}]}]}, "transformers"),
         ({"tests": [{"options": {"temperature": 1}}, {"vars": {}}]}, "temperature"),
         ({"tests": [{"providers": ["other"]}]}, "names none"),
+        ({"tests": "{{ env.NOT_SET }}"}, "set that"),
         ({"tests": "file://seen.py"}, "generates"),
         ({"prompts": ["file://seen.py:ask"]}, "images"),
         ({"tests": [{"vars": {"api_key": KEY}}]}, "holds a key"),
