@@ -76,6 +76,15 @@ def huge_suite() -> Row:
         return row("`run` at a million cases, on `echo`", harness.sweep(root, MILLION, "--summary"))
 
 
+def large_gates() -> Row:
+    with harness.workspace(100_000, m={"provider": "echo"}) as root:
+        harness.sweep(root, 100_000, "--summary")
+        harness.evals(root, "baseline set --run latest --name main")
+        gated = "run --use-case u --baseline main --summary --no-cache"
+        runs = [harness.evals(root, f"{gated} {flag}") for flag in ("", "--stop-early")]
+    return row("A baseline gate on 100,000 cases, whole and with `--stop-early`", *runs)
+
+
 def rows() -> Iterator[Row]:
-    for scenario in (long_replies, long_prompts, slow_scorer, stalled_reader, shared_image, huge_suite):
+    for scenario in (long_replies, long_prompts, slow_scorer, stalled_reader, shared_image, huge_suite, large_gates):
         yield scenario()
