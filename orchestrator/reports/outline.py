@@ -8,7 +8,7 @@ from itertools import combinations
 
 from msgspec import Struct
 
-from evalsweep.orchestrator.analysis import pairing, selection_bias
+from evalsweep.orchestrator.analysis import changes, pairing, selection_bias
 from evalsweep.orchestrator.analysis.paired import Difference
 from evalsweep.orchestrator.analysis.rounding import ALPHA, beside, counted
 from evalsweep.orchestrator.analysis.stored_runs import StoredRun
@@ -136,7 +136,9 @@ class Outliner:
                 words = ["No verdict: one ran only the cases that the other failed, so luck alone favours it."] * 2
             else:
                 difference = Difference.between(first, second, ids, (a.plan.repeat, b.plan.repeat))
-                words = [_verdict(difference, 1), _verdict(difference, -1)]
+                is_alike = changes.scorers_of(a.use_case) == changes.scorers_of(b.use_case)
+                caution = "" if is_alike else " Their scorers differ, which alone can change a score."
+                words = [_verdict(difference, sign) + caution for sign in (1, -1)]
             yield m, n, words[0]
             yield n, m, words[1]
 

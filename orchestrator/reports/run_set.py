@@ -8,6 +8,7 @@ from functools import cached_property
 from statistics import fmean
 from typing import NamedTuple
 
+from evalsweep.orchestrator.analysis import changes
 from evalsweep.orchestrator.analysis.gating import references
 from evalsweep.orchestrator.analysis.gating.baselines import Baseline
 from evalsweep.orchestrator.analysis.rounding import counted
@@ -158,6 +159,16 @@ class RunSet:
             left = counted(sum(run.status != "dropped" for run in self.newest.runs), "run")
             found.append(f"The race has no single winner: {left} are left.")
         return found + self.standings.sentences
+
+    def scorer_notices(self) -> list[str]:
+        """Runs of other sweeps may have been scored another way, which nothing in their names shows."""
+        newest = changes.scorers_of(self.newest.plan)
+        if not (others := [column for column in self.own if changes.scorers_of(column.suite.plan) != newest]):
+            return []
+        return [
+            f"The newest run's scorers are not those of {'; '.join(column.label for column in others)}, so the scores"
+            f" measure different things. `evals rescore --run {others[0].id}` gives that run today's scorers."
+        ]
 
     def judge_notices(self) -> list[str]:
         """What the table of scores, which has the corrected ones, does not say of these runs' judges."""

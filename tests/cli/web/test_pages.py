@@ -39,6 +39,18 @@ def test_runs_of_any_sweeps_are_ticked_and_compared(evals, served, viewer, page,
     assert f"Inconclusive: {compared['delta']:+.3g} on {compared['cases']} paired cases" in page.texts(".verdict")[0]
 
 
+def test_runs_with_different_scorers_say_so(evals, viewer, page):
+    evals.use_case([row("c", "a cat", "cat")], scorers=[{"type": "contains"}])
+    first = evals("run --use-case u --model echo").run["id"]
+    evals.use_case([row("c", "a cat", "cat")])
+    second = evals("run --use-case u --model echo").run["id"]
+    page.open(viewer.url("/compare", runs=f"{first},{second}"), at="show=regressed")
+    assert "Their scorers differ" in page.texts(".verdict")[0]
+    (advice,) = page.texts(".suite .notice code")
+    rescored = evals(advice.removeprefix("evals")).run["id"]
+    assert page.open(viewer.url("/compare", runs=f"{rescored},{second}")).texts(".suite .notice") == []
+
+
 def test_a_sweep_of_another_process_is_followed_until_it_ends(evals, server, viewer, page):
     going_on = {"q2": threading.Event(), "q3": threading.Event()}
     server.respond = lambda request: (
