@@ -30,8 +30,9 @@ FOLDERS = ("cli", "orchestrator", "providers")
 IMPORT_ALL = """
 import importlib, pkgutil
 import evalsweep
+of_extras, scripts = ("cluster", "mcp", "parquet", "pytest"), ("latex_child", "promptfoo_cases", "__main__")
 for module in pkgutil.walk_packages(evalsweep.__path__, "evalsweep."):
-    if not any(part in module.name for part in ("cluster", "latex_child", "mcp", "parquet", "pytest", "__main__")):
+    if not any(part in module.name for part in of_extras + scripts):
         importlib.import_module(module.name)
 """
 USE_THE_API = """
