@@ -31,7 +31,7 @@ def _guard(token: str, routes: Routes) -> Middleware:
         """Another site can reach this port by a name of its own, or by a request from its own page."""
         port = request.get_extra_info("sockname", (HOST, 0))[1]
         host = request.headers.get("Host")
-        is_own = host in (f"{HOST}:{port}", f"localhost:{port}")
+        is_own = host in (f"{HOST}:{port}", f"localhost:{port}") or (port == 80 and host in (HOST, "localhost"))
         if not is_own or request.headers.get("Origin", f"http://{host}") != f"http://{host}":
             return routes.refusal(request, "This request came by another name, or from another site.")
         if not hmac.compare_digest(request.query.get("token", "").encode(errors="replace"), token.encode()):
