@@ -48,7 +48,7 @@ class Planner:
         self.models, self.store = Models(workspace), Store(workspace.root, warn)
         self.sources = settings.with_sources(self.models, options)
         commit, dirty = _git_state(workspace.root)
-        self.is_tryout = False  # the sweep is run as a draft and never stored, and no gate applies
+        self.is_tryout = False  # the sweep is run as a draft and never stored
         self._needs_context: dict[str, str] = {}  # a scorer that does, by use case
         self.is_gated = True  # or else config.yaml's gates and metrics are passed over
         self.plan = Plan(
@@ -98,7 +98,7 @@ class Planner:
             schema=use_case.schema,
             max_steps=config.max_steps,
             user=config.user,
-            metrics=config.metrics if self.is_gated and not self.is_tryout else [],
+            metrics=config.metrics if self.is_gated else [],
             split=None if self.options.split is None else use_case.split(self.options.split),
         )
         planned.set_tools(config.tools)
@@ -254,7 +254,7 @@ class Planner:
                 use_case.prompts_tried = len(tried) or None
         if self.plan.within is not None or self.plan.stop_early:
             self.plan.format = formats.NEWEST
-        if self.is_gated and not self.is_tryout:
+        if self.is_gated:
             gate_setup.attach(self.plan, self.workspace, self.store, self.options.given(GATE_FLAGS))
         if self.plan.stop_early:
             stopping.check(self.plan)

@@ -109,7 +109,7 @@ async def try_out(
         _leave_unscored(use_case, row)
 
     def fill(planner: Planner) -> None:
-        planner.is_tryout = True
+        planner.is_tryout, planner.is_gated = True, False
         try:
             planner.add_selection(lambda name: use_case)
         except EvalsError as error:  # whose advice is for `run`
