@@ -139,7 +139,7 @@ def test_an_empty_folder_is_led_to_a_run_by_suggestions_alone(evals, monkeypatch
         ("run --use-case u --model a --test-case c9", "test_case_not_found"),
         ("run --use-case u --model a --fail-under 1", "gate_failed"),
         ("run --resume latest --limit 1", "usage"),
-        ("query results --run r9", "run_not_found"),
+        ("query results --run rz", "run_not_found"),
         ("sweep show --id s-9", "sweep_not_found"),
         ("baseline set", "usage"),
         ("swep list", "usage"),
