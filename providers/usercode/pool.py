@@ -10,6 +10,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import anyio
@@ -90,10 +91,18 @@ def resolved(offered: Json, parameters: list[str]) -> Json:
     return {name: one() if callable(one) else one for name, one in kept.items()}
 
 
+def _child_command(root: Path, function: str, python: str | None, language: str = "python") -> list[str]:
+    """Starts a child that loads the function."""
+    if language == "javascript":
+        program = [javascript.node(root), str(javascript.CHILD)]
+    else:
+        program = [locate.interpreter(python, root), "-u", script.__file__]
+    return [*program, *locate.split_function(function, language)]
+
+
 def yielded_by(launcher: Launcher, function: str, python: str | None, timeout: float) -> Iterator[str]:
     """The JSON of each value that a function yields, with null for NaN. It blocks, for up to `timeout` at a time."""
-    argv = [locate.interpreter(python, launcher.root), "-u", script.__file__, *locate.split_function(function)]
-    worker = _Worker(launcher.start(argv), function, launcher)
+    worker = _Worker(launcher.start(_child_command(launcher.root, function, python)), function, launcher)
 
     def kill() -> None:
         worker.is_killed = True
@@ -137,12 +146,7 @@ class FunctionPool:
         language: str = "python",
     ) -> None:
         self.launcher, self.name, self.timeout = launcher, function, timeout
-        self.language = language
-        if language == "javascript":
-            self.argv = [javascript.node(launcher.root), str(javascript.CHILD)]
-        else:
-            self.argv = [locate.interpreter(python, launcher.root), "-u", script.__file__]
-        self.argv += locate.split_function(function, language)
+        self.language, self.argv = language, _child_command(launcher.root, function, python, language)
         self.slots = anyio.Semaphore(size, fast_acquire=True)
         self._idle: list[_Worker] = []
         self._sessions: dict[str, _Worker] = {}
