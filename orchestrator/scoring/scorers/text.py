@@ -12,7 +12,6 @@ from unicodedata import normalize
 from msgspec import Meta
 
 from evalsweep.orchestrator.records.cases import Case
-from evalsweep.orchestrator.scoring import js_patterns
 from evalsweep.orchestrator.scoring.base import (
     Comparing,
     ScoringContext,
@@ -162,7 +161,11 @@ class Regex(Comparing, tag="regex", kw_only=True):
         self._compiled(self.literal or "")
 
     def _compiled(self, pattern: str) -> "regex.Pattern[str]":
-        return compile_pattern(pattern if self.syntax == "python" else js_patterns.respelled(pattern), self.ignore_case)
+        if self.syntax != "python":
+            from evalsweep.orchestrator.scoring.js_patterns import respelled  # its patterns would slow every start
+
+            pattern = respelled(pattern)
+        return compile_pattern(pattern, self.ignore_case)
 
     def check(self, case: Case, root: Path) -> None:
         with self.reading_golden(case):
@@ -170,7 +173,12 @@ class Regex(Comparing, tag="regex", kw_only=True):
 
     async def measure(self, context: ScoringContext) -> Verdict:
         pattern = self.wanted(context.case)
-        text = unix_lines(context.output) if self.syntax == "python" else js_patterns.in_units(context.output)
+        if self.syntax == "python":
+            text = unix_lines(context.output)
+        else:
+            from evalsweep.orchestrator.scoring.js_patterns import in_units
+
+            text = in_units(context.output)
         if found := await search(self._compiled(pattern), text, context.resources):
             return Verdict(1.0, f"{quoted(found[0])} matches {quoted(pattern)}")
         return Verdict(0.0, f"nothing matches {quoted(pattern)}")
