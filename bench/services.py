@@ -8,8 +8,8 @@ from statistics import median
 from bench import harness
 from bench.rows import Row
 from tests.support import fake_service
-from tests.support.services import FAMILIES, service
-from tests.support.simulation import World
+from tests.support.pacing.services import FAMILIES, service
+from tests.support.pacing.simulation import World
 
 SEEDS = range(1000, 1020)  # the rules were tuned on seeds under 100
 SAMPLES = {  # a minute or so each

@@ -16,9 +16,9 @@ import numpy as np
 
 from evalsweep.orchestrator.intervals import score_interval
 from tests.support import labelled
-from tests.support.corrections import JudgedDesign, holds
 from tests.support.driver import Driver
 from tests.support.server import Server
+from tests.support.statistics.corrections import JudgedDesign, holds
 
 SEEDS = range(1000, 1120)  # a design each. The tests use others.
 Stages = tuple[tuple[int, int], ...]

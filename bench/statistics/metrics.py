@@ -3,7 +3,7 @@
 from functools import partial
 from itertools import chain
 
-from tests.support.metric_designs import METRICS, Suite, rate
+from tests.support.statistics.metric_designs import METRICS, Suite, rate
 
 SEEDS = range(2000, 2060)  # a design each. The tests use others.
 SUSPECTS = 2  # the worst designs of each metric, which are measured afresh: the worst of many noisy rates overstates

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from tests.support import designs
-from tests.support.samples import (
+from tests.support.statistics import designs
+from tests.support.statistics.samples import (
     KINDS,
     LADDER,
     SCORES,

@@ -14,9 +14,9 @@ from bench import harness
 from bench.statistics import matrices
 from evalsweep.orchestrator.analysis.gating.power import REDRAWN
 from evalsweep.orchestrator.records.summaries import Gate
-from tests.support import samples
 from tests.support.server import Seen, Server
-from tests.support.stops import GatedPair, planned_drops_found, within_race
+from tests.support.statistics import samples
+from tests.support.statistics.stops import GatedPair, planned_drops_found, within_race
 
 MARGIN = 0.02
 CLOSE = [0.70, 0.69, 0.68, 0.67, 0.66, 0.64]

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from evalsweep.orchestrator.analysis.gating.power import REDRAWN, Design
-from tests.support import samples
 from tests.support.scripted import rows, script
-from tests.support.stops import planned_drops_found
+from tests.support.statistics import samples
+from tests.support.statistics.stops import planned_drops_found
 
 DRY = "run --use-case u --model m --baseline main --dry-run"
 

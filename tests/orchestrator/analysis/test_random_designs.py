@@ -9,7 +9,7 @@ import pytest
 from evalsweep.orchestrator.analysis.paired import Difference
 from evalsweep.orchestrator.analysis.pairing import CaseScore
 from evalsweep.orchestrator.analysis.significance import holm, holm_tarone
-from tests.support import designs
+from tests.support.statistics import designs
 
 
 def drawn(folder, count):

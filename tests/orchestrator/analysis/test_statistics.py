@@ -16,7 +16,7 @@ from evalsweep.orchestrator.analysis.paired import Difference
 from evalsweep.orchestrator.analysis.rounding import beside
 from evalsweep.orchestrator.analysis.significance import holm
 from evalsweep.orchestrator.intervals import score_interval
-from tests.support import samples as simulated
+from tests.support.statistics import samples as simulated
 
 
 def of_counts(improved, regressed, cases):

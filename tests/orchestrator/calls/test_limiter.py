@@ -7,8 +7,8 @@ import pytest
 from evalsweep.orchestrator.calls.pacing.health import History
 from evalsweep.orchestrator.calls.pacing.limiter import Limiter, Load
 from evalsweep.providers.records import Quota, Reply
-from tests.support.services import FAMILIES, service
-from tests.support.simulation import TROUBLES, World
+from tests.support.pacing.services import FAMILIES, service
+from tests.support.pacing.simulation import TROUBLES, World
 
 METERED = {"rpm": 6000, "tail": 0.5}
 WINDOW = {"rpm": 600, "burst": 60}
@@ -51,7 +51,7 @@ def test_it_uses_the_quota_with_few_refusals(name):
 
 @pytest.mark.parametrize("family", FAMILIES, ids=str)
 def test_no_generated_service_loses_a_case(family, monkeypatch):
-    monkeypatch.setattr("tests.support.services.MOST_CALLS", 400)
+    monkeypatch.setattr("tests.support.pacing.services.MOST_CALLS", 400)
     for world in (service(family, seed).run() for seed in range(2)):
         assert world.counts["served"] == world.calls
 

@@ -6,9 +6,9 @@ import pytest
 
 import evalsweep
 from evalsweep.orchestrator.execution.ordering import case_order
-from tests.support import samples
 from tests.support.scripted import rows, script
-from tests.support.stops import GatedPair
+from tests.support.statistics import samples
+from tests.support.statistics.stops import GatedPair
 
 CASES = 200
 OLD = range(0, CASES, 2)  # the baseline's failures

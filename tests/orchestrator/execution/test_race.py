@@ -7,11 +7,11 @@ import pytest
 
 from evalsweep.orchestrator.execution.heats import PlainHeat, WithinHeat
 from evalsweep.orchestrator.execution.ordering import case_order
-from tests.support import samples as simulated
 from tests.support.driver import until
 from tests.support.scripted import compare, rows, run_all, script
 from tests.support.server import refusal
-from tests.support.stops import within_race
+from tests.support.statistics import samples as simulated
+from tests.support.statistics.stops import within_race
 
 ALL = range(1000)
 

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from tests.support.corrections import JudgedDesign
 from tests.support.labelled import SCORER, add, answer, answers, drawn, labelled, recorded, truth
+from tests.support.statistics.corrections import JudgedDesign
 
 MIXED = {"tp": 90, "fn": 10, "fp": 50, "tn": 50}  # half are good, and the judge passes 0.7
 

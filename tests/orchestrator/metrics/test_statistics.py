@@ -11,7 +11,7 @@ from evalsweep.orchestrator.analysis.by_metric.difference import MetricDifferenc
 from evalsweep.orchestrator.metrics.estimates import TOO_FEW, estimate
 from evalsweep.orchestrator.metrics.names import parse
 from evalsweep.orchestrator.metrics.samples import Sample
-from tests.support import metric_designs
+from tests.support.statistics import metric_designs
 
 
 def plain(values, **more):

@@ -13,7 +13,7 @@ from evalsweep.orchestrator.execution.heats import WithinHeat
 from evalsweep.orchestrator.execution.ordering import case_order
 from evalsweep.orchestrator.intervals import cluster_numbers
 from evalsweep.orchestrator.records.summaries import Gate
-from tests.support.samples import race
+from tests.support.statistics.samples import race
 
 
 def within_race(table: np.ndarray, margin: float, random, repeat: int = 1) -> tuple[float, bool]:

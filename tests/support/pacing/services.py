@@ -3,7 +3,7 @@
 import math
 import random
 
-from tests.support.simulation import World
+from tests.support.pacing.simulation import World
 
 MOST_CALLS = 40_000
 
