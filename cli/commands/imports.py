@@ -5,23 +5,9 @@ from typing import Annotated, Any
 from evalsweep.cli.framework import flags
 from evalsweep.cli.framework.app import App
 from evalsweep.cli.framework.registry import SET_UP, command, group
+from evalsweep.cli.output import start_views
 
 group("import", "Bring another tool's suite over.", SET_UP)
-
-
-def _show(data: dict[str, Any]) -> None:
-    from evalsweep.cli.output import terminal
-
-    lists = {"changes": "What will differ", "left_out": "What can't be brought over"}
-    if summary := {name: value for name, value in data.items() if name not in (*lists, "files", "next")}:
-        terminal.show(summary)
-    for name, heading in lists.items():
-        if data.get(name):
-            terminal.say(f"\n{heading}", "bold")
-            for line in data[name]:
-                terminal.say(f"- {line}")
-    if "next" in data:
-        terminal.say("\nNothing was written." if data.get("dry_run") else f"\nNext: {data['next']}")
 
 
 @command(
@@ -30,7 +16,7 @@ def _show(data: dict[str, Any]) -> None:
     output="use_case cases prompts models changes left_out files next",
     errors="unsupported file_not_found invalid_yaml invalid_config unknown_format already_exists limit_exceeded",
     writes=True,
-    view=_show,
+    view=start_views.imported,
 )
 def promptfoo(
     app: App,

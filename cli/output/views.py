@@ -1,6 +1,5 @@
 """The fields of sweeps, runs and results, and how a terminal shows them."""
 
-import shlex
 from typing import Any
 
 from evalsweep.cli.framework.app import App
@@ -231,36 +230,3 @@ def spending(rows: Any) -> None:
     terminal.say(
         "Of stored sweeps only. It leaves out deleted ones, `try`, `scorer test` and `compare runs --judge`.", "dim"
     )
-
-
-def init(data: Any) -> None:
-    from evalsweep.cli.output import terminal
-
-    if "next" not in data or data.get("dry_run"):
-        return terminal.show(data)
-    terminal.say(f"The example is in use-cases/{data['use_case']} of {data['workspace']}.")
-    if data["simulated"]:
-        terminal.say("Its models are simulated: they need no key, and say nothing about any real model.")
-    terminal.say("\nTry:")
-    for line in (data["next"], *data["then"]):
-        terminal.say(f"  {line}", "bold")
-    if "real" in data:
-        terminal.say("\nTo put a real model in the place of each simulated one, set its key and run:")
-        terminal.say(f"  {data['real']}", "bold")
-    return None
-
-
-def demo(data: Any) -> None:
-    from evalsweep.cli.output import compare_views, terminal
-
-    if data.get("dry_run"):
-        return terminal.show(data)
-    terminal.say(f"Wrote an example to {data['workspace']}, and ran it on two simulated models.\n")
-    terminal.table(data["runs"], ("id", "model", "prompt", "score", "ci", "passed", "failed"))
-    a, b = (data["comparison"][side] for side in "ab")
-    terminal.say(f"\nOn {b['model']}, does prompt {b['prompt']} (B) beat {a['prompt']} (A)?")
-    compare_views.verdict(data["comparison"])
-    compare = ["compare", "runs", "--run-a", a["id"], "--run-b", b["id"], "--workspace", data["workspace"]]
-    terminal.say(f"More: evals {shlex.join(compare)}", "dim")
-    terminal.say("\nFor a real model, set ANTHROPIC_API_KEY and run:")
-    return terminal.say(f"  {data['next']}", "bold")

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from evalsweep.cli.commands.workspace import EXAMPLES
+from evalsweep.cli.commands.start import EXAMPLES
 from evalsweep.cli.examples import FILES
 from tests.support.server import chat_reply
 

@@ -1,13 +1,33 @@
-"""`evals init` and `evals validate`: starting a workspace, and checking its files."""
+"""`evals demo`, `init`, `validate` and `doctor`: starting a workspace, and checking it."""
 
 from typing import Annotated, Any
 
 from evalsweep.cli.framework import flags
 from evalsweep.cli.framework.app import App
 from evalsweep.cli.framework.registry import START, command
-from evalsweep.cli.output import views
+from evalsweep.cli.output import start_views, views
 
 EXAMPLES = "classifier rag agent conversation judge"
+
+
+@command(
+    "demo",
+    "evals demo",
+    output=f"workspace created simulated {views.SWEEP_FIELDS} {views.RUN_FIELDS} comparison next",
+    errors="already_exists",
+    writes=True,
+    section=START,
+    rows="runs",
+    view=start_views.demo,
+)
+def demo(
+    app: App,
+    folder: Annotated[str | None, flags.text("A new folder for it; by default evals-demo.", "DIR", "--dir")] = None,
+) -> Any:
+    """Write a small example into a new folder, and sweep it offline on simulated models."""
+    from evalsweep.cli import demo
+
+    return demo.run(app, folder or app.workspace_path)
 
 
 @command(
@@ -19,7 +39,7 @@ EXAMPLES = "classifier rag agent conversation judge"
     errors="already_exists model_not_found",
     writes=True,
     section=START,
-    view=views.init,
+    view=start_views.init,
 )
 def init(
     app: App,
@@ -58,3 +78,29 @@ def validate(
     from evalsweep.orchestrator.workspace import checks
 
     return checks.validate(app.workspace, flags.split(use_case) or app.workspace.use_cases())
+
+
+@command(
+    "doctor",
+    "evals doctor",
+    "evals doctor --ping --model sim-small",
+    output="healthy workspace has_settings use_cases adapters sweeps python extras keys models problems warnings",
+    errors="missing_key key_command_failed auth_failed unreachable timeout model_not_found",
+    spends=True,
+    section=START,
+    rows="models",
+    view=start_views.doctor,
+)
+def doctor(
+    app: App,
+    ping: Annotated[bool, flags.switch("--ping", "Ask each model one short question, which is billed.")] = False,
+    model: Annotated[list[str] | None, flags.text("These models, in place of those in evals.yaml.", "MODEL")] = None,
+    timeout: Annotated[float, flags.positive("Seconds to wait for an answer; by default 30.", "S")] = 30.0,
+) -> Any:
+    """Show which keys were found where, and what is missing.
+
+    It never shows a key's value, and calls nothing without --ping.
+    """
+    from evalsweep.orchestrator.diagnostics.doctor import Doctor
+
+    return app.wait(Doctor(app.workspace).examine(flags.split(model), timeout if ping else None))
