@@ -105,7 +105,7 @@ class Scorer(Struct, kw_only=True, omit_defaults=True, tag_field="type"):
     default: bool = True  # False leaves it to the cases that name it
     counts_as: str | None = None  # its name in `by_scorer`, which several may share
     required: bool = True  # False lets the case pass though it fails
-    within: str | None = None  # the name of the `mean` through which it counts
+    in_mean: str | None = None  # the name of the `mean` through which it counts
     transform: list[str] = []  # functions, each FILE:NAME, that the output goes through first
 
     reads_classes: ClassVar[bool] = False  # as the first scorer, it says which class an output predicts

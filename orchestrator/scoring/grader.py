@@ -72,7 +72,7 @@ def scorers_for(case: Case, configured: list[Json]) -> list[tuple[str, Scorer]]:
 
 
 def _means(scorers: list[tuple[str, Scorer]]) -> list[means.Mean]:
-    is_nested = any(one.within or isinstance(one, means.Mean) for _, one in scorers)
+    is_nested = any(one.in_mean or isinstance(one, means.Mean) for _, one in scorers)
     return means.inner_first([one for _, one in scorers]) if is_nested else []
 
 
@@ -162,8 +162,8 @@ class Grader:
         """Fills in each mean's score, and returns the scores that count for the case themselves."""
         left = [(scorer, score) for (_, scorer), score in zip(scorers, scores, strict=True)]
         for mean in _means(scorers):
-            members = [one for one in left if one[0].within == mean.name and one[0] is not mean]
-            left = [one for one in left if one[0].within != mean.name or one[0] is mean]
+            members = [one for one in left if one[0].in_mean == mean.name and one[0] is not mean]
+            left = [one for one in left if one[0].in_mean != mean.name or one[0] is mean]
             own = next(score for scorer, score in left if scorer is mean)
             if broken := next((score for _, score in members if score.score is None), None):
                 own.reason = f"{broken.name}: {broken.reason}"

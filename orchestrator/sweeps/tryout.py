@@ -88,7 +88,7 @@ def _check_read(plan: Plan, use_case: UseCase, typed: Collection[str]) -> None:
 def _leave_unscored(use_case: UseCase, row: Json) -> None:
     """`multiple-choice` skips a case with no golden, and stays: shuffled examples read their own goldens by it."""
     kept = (one for one in use_case.scorers if one.type == "multiple-choice" and one.compares_golden)
-    use_case.scorers = [msgspec.structs.replace(one, within=None) for one in kept]
+    use_case.scorers = [msgspec.structs.replace(one, in_mean=None) for one in kept]
     use_case.config.scorers = list(map(registry.settings_of, use_case.scorers))
     row.pop("scorers", None)
 

@@ -104,7 +104,7 @@ class Jobs:
     async def _score(self, job: Measure) -> list[Score]:
         async with self._threads:
             await asyncio.sleep(0)  # scorers that never wait would keep the worker from its other duties
-            ((_, scorer),) = scorers_for(replace(job.case, scorers=[job.scorer | {"within": None}]), [])
+            ((_, scorer),) = scorers_for(replace(job.case, scorers=[job.scorer | {"in_mean": None}]), [])
             output, resources = job.answer.reply.text, self.grader.resources
             context = ScoringContext(
                 output, job.case, job.answer, job.request, _no_judge, resources, job.writers, model=job.model

@@ -127,7 +127,7 @@ class AssertionWriter:
         if not members:
             raise Unsupported("An `assert-set` needs assertions under `assert`.")
         return [
-            *(member | {"within": member.get("within", group)} for member in members),
+            *(member | {"in_mean": member.get("in_mean", group)} for member in members),
             pass_mark(members, threshold) | {"name": group},
         ]
 
@@ -155,7 +155,7 @@ class AssertionWriter:
         if len(found) > 1:  # criteria are averaged. Of texts, one that is similar will do, so not all may be unlike
             is_any = one.kind != "g-eval"
             mean: Json = {"type": "mean", "name": group} | ({} if is_any else {"threshold": one.threshold(0.7)})
-            found = [*(settings | {"within": group, "negate": is_any} for settings in found), mean]
+            found = [*(settings | {"in_mean": group, "negate": is_any} for settings in found), mean]
             is_negated ^= is_any
         found[-1]["negate"] = found[-1].get("negate", False) != is_negated
         return [{key: value for key, value in settings.items() if value is not False} for settings in found]
@@ -267,7 +267,7 @@ def pass_mark(scorers: Sequence[Json], threshold: float | None) -> Json:
     """The mean of a test or a set. Where no assertion has a weight, promptfoo's mean is 0."""
     if threshold is None:
         return {"type": "mean"}
-    has_weight = any(one.get("weight", 1) for one in scorers if "within" not in one)
+    has_weight = any(one.get("weight", 1) for one in scorers if "in_mean" not in one)
     if threshold > 1 or (threshold > 0 and not has_weight):
         return {"type": "mean", "threshold": 0, "negate": True}
     return {"type": "mean", "threshold": max(threshold, 0)}

@@ -36,7 +36,7 @@ def checked(test: SuiteTest, writer: AssertionWriter) -> Checked:
         else:
             found.own += scorers
     everything = [*(one for _, scorers in found.defaults.values() for one in scorers), *found.own]
-    if everything and not any(one.get("weight", 1) for one in everything if "within" not in one):
+    if everything and not any(one.get("weight", 1) for one in everything if "in_mean" not in one):
         writer.remarks.change(
             test.given.place, "All its assertions have weight 0, so they count alike. promptfoo scores it 0."
         )
@@ -57,7 +57,7 @@ class ScorerLayout:
         self._shared = {slot for slot in first if all(one.defaults.get(slot) == first[slot] for one in each)}
         for slot, (kind, scorers) in first.items():
             for settings in scorers if slot in self._shared else ():
-                self.configured.append(self._named(settings, settings["type"] if "within" in settings else kind))
+                self.configured.append(self._named(settings, settings["type"] if "in_mean" in settings else kind))
         self.has_defaults = bool(self.configured)
 
     def _named(self, settings: Json, kind: str) -> Json:

@@ -12,7 +12,7 @@ Scored = tuple[Scorer, Score]
 
 
 class Mean(Scorer, tag="mean", kw_only=True):
-    """The weighted mean of the scorers that are `within` its name, or with no name of all the case's. They then count
+    """The weighted mean of the scorers that name it as `in_mean`, or with no name of all the case's. They then count
     only through it. It passes at `threshold`, or with none if they all pass."""
 
     threshold: Share | None = None  # type: ignore[assignment]
@@ -21,8 +21,8 @@ class Mean(Scorer, tag="mean", kw_only=True):
         super().__post_init__()
         if self.of or self.extract or self.transform:
             raise ValueError("A mean reads other scores, so it takes no `of`, `extract` or `transform`.")
-        if self.within and not self.name:
-            raise ValueError("A mean with no `name` is of all the case's scorers, so it can't be `within` another.")
+        if self.in_mean and not self.name:
+            raise ValueError("A mean with no `name` is of all the case's scorers, so it can't be in another.")
 
     def verdict(self, members: Sequence[Scored]) -> Verdict:
         weights = [scorer.weight for scorer, _ in members]
@@ -38,7 +38,7 @@ class Mean(Scorer, tag="mean", kw_only=True):
 def parent_of(scorer: Scorer, scorers: Sequence[Scorer]) -> Mean | None:
     """The mean through which a scorer counts."""
     return next(
-        (one for one in scorers if isinstance(one, Mean) and one.name == scorer.within and one is not scorer), None
+        (one for one in scorers if isinstance(one, Mean) and one.name == scorer.in_mean and one is not scorer), None
     )
 
 
@@ -46,13 +46,13 @@ def inner_first(scorers: Sequence[Scorer]) -> list[Mean]:
     """The means, each before the one that it is within. Raises `EvalsError` if they don't nest."""
 
     def refuse(message: str) -> EvalsError:
-        return EvalsError("invalid_config", message, "Give each mean a name of its own, and name it in `within`.")
+        return EvalsError("invalid_config", message, "Give each mean a name of its own, and name it as `in_mean`.")
 
     def depth(scorer: Scorer) -> int:
         for count in range(len(scorers)):
             if (parent := parent_of(scorer, scorers)) is None:
-                if scorer.within:
-                    raise refuse(f"A scorer is `within` '{scorer.within}', but the case has no mean of that name.")
+                if scorer.in_mean:
+                    raise refuse(f"A scorer has `in_mean: {scorer.in_mean}`, but the case has no mean of that name.")
                 return count
             scorer = parent
         raise refuse("Two means are within each other, or both have no name.")

@@ -29,14 +29,14 @@ def test_a_mean_with_no_name_is_the_cases_pass_mark(evals):
 
 
 def test_scorers_within_a_mean_count_only_through_it(evals):
-    either = [has("a", within="m"), has("b", within="m"), {"type": "mean", "name": "m", "threshold": 0.5}]
+    either = [has("a", in_mean="m"), has("b", in_mean="m"), {"type": "mean", "name": "m", "threshold": 0.5}]
     assert outcomes(evals, [*either, has("c")], "ac", "c", "ab") == [("pass", 0.75), ("fail", 0.5), ("fail", 0.5)]
-    both = [has("a", within="m"), has("b", within="m"), {"type": "mean", "name": "m", "negate": True}]
+    both = [has("a", in_mean="m"), has("b", in_mean="m"), {"type": "mean", "name": "m", "negate": True}]
     assert outcomes(evals, both, "ab", "a") == [("fail", 0), ("pass", 0.5)]
 
 
 def test_a_mean_of_skipped_scorers_is_skipped_and_of_a_broken_one_is_an_error(evals):
-    skipped = [{"type": "exact", "within": "m"}, {"type": "mean", "name": "m"}, has("a")]
+    skipped = [{"type": "exact", "in_mean": "m"}, {"type": "mean", "name": "m"}, has("a")]
     assert outcomes(evals, skipped, "a") == [("pass", 1)]
     broken = [{"type": "cost", "max_usd": 1}, has("a"), {"type": "mean", "threshold": 0}]
     assert outcomes(evals, broken, "a") == [("error", None)]
@@ -45,8 +45,8 @@ def test_a_mean_of_skipped_scorers_is_skipped_and_of_a_broken_one_is_an_error(ev
 @pytest.mark.parametrize(
     "scorers",
     [
-        [has("a", within="typo"), {"type": "mean", "name": "m"}],
-        [{"type": "mean", "name": "m", "within": "n"}, {"type": "mean", "name": "n", "within": "m"}],
+        [has("a", in_mean="typo"), {"type": "mean", "name": "m"}],
+        [{"type": "mean", "name": "m", "in_mean": "n"}, {"type": "mean", "name": "n", "in_mean": "m"}],
         [has("a"), "mean", "mean"],
     ],
 )
