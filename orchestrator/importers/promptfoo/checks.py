@@ -97,7 +97,7 @@ def _contains(one: Assertion) -> Json:
         return ALWAYS
     found = {"type": "contains", **valued(texts if is_list else texts[0])}
     found |= {"match": "any"} if one.kind.endswith("-any") else {}
-    return found | ({"ignore_case": True} if one.kind.startswith("i") else {}) | {"verbatim": True}
+    return found | ({"ignore_case": True} if one.kind.startswith("i") else {}) | {"normalize": "none"}
 
 
 def _equals(one: Assertion) -> Json:
@@ -105,12 +105,12 @@ def _equals(one: Assertion) -> Json:
         raise Unsupported("`equals` needs a `value`.")
     if isinstance(one.given["value"], list) or isinstance(value := one.value(marked=True), list | dict | None):
         return {"type": "json", "schema": {"const": one.value()}}
-    return {"type": "exact", **valued(values.to_text(value)), "verbatim": True}
+    return {"type": "exact", **valued(values.to_text(value)), "normalize": "none"}
 
 
 def _levenshtein(one: Assertion) -> Json:
     one.change("`levenshtein` counts an emoji as one character. promptfoo counts two.")
-    return {"type": "exact", **valued(one.text(marked=True)), "verbatim": True, "max_edits": int(one.threshold(5))}
+    return {"type": "exact", **valued(one.text(marked=True)), "normalize": "none", "max_edits": int(one.threshold(5))}
 
 
 def _regex(one: Assertion) -> Json:

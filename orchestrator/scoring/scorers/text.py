@@ -44,8 +44,8 @@ def squad_words(text: str) -> list[str]:
 
 
 def _spelt(scorer: "Exact | Contains", text: str, as_typed: bool = False) -> str:
-    """Without differences that don't count. Line ends, and how an accent is encoded, count only if `verbatim`."""
-    if scorer.verbatim:
+    """Without differences that don't count. Line ends, and how an accent is encoded, count only with `none`."""
+    if scorer.normalize == "none":
         return text.lower() if scorer.ignore_case else text
     if scorer.normalize == "squad":
         return " ".join(squad_words(text))
@@ -63,11 +63,6 @@ def _compared(scorer: "Exact | Contains", texts: list[str], compare: Callable[[N
     return verdict
 
 
-def _check_verbatim(scorer: "Exact | Contains") -> None:
-    if scorer.verbatim and scorer.normalize:
-        raise ValueError("`verbatim` compares the characters as they are, so it takes no `normalize`.")
-
-
 def _sorted_json(text: str) -> str:
     """One spelling for a JSON list or mapping, whatever its spaces and the order of its keys. Blank for other text."""
     try:
@@ -80,23 +75,19 @@ class Exact(Comparing, tag="exact", kw_only=True):
     """The output equals `value` or the golden, outer white space aside."""
 
     ignore_case: bool = False
-    normalize: Literal["typography", "squad"] | None = None
-    verbatim: bool = False
+    normalize: Literal["typography", "squad", "none"] | None = None
     max_edits: Annotated[int, Meta(ge=0)] = 0  # the Levenshtein distance that still passes
 
     reads_classes: ClassVar[bool] = True
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        _check_verbatim(self)
 
     def class_of(self, text: str, is_golden: bool) -> str:
         return _spelt(self, text).strip()
 
     async def measure(self, context: ScoringContext) -> Verdict:
-        trimmed = str if self.verbatim else str.strip
+        is_verbatim = self.normalize == "none"
+        trimmed = str if is_verbatim else str.strip
         wanted, got = trimmed(self.wanted(context.case)), trimmed(context.output)
-        if isinstance(context.selected, list | dict) and not self.verbatim and (golden := _sorted_json(wanted)):
+        if isinstance(context.selected, list | dict) and not is_verbatim and (golden := _sorted_json(wanted)):
             wanted, got = golden, _sorted_json(as_text(context.selected))
         if got == wanted:
             return Verdict(1.0, f"equals {quoted(wanted)}")
@@ -121,14 +112,12 @@ class Contains(Valued, tag="contains", kw_only=True):
     value: list[str] | None = None
     match: Literal["all", "any"] = "all"
     ignore_case: bool = False
-    normalize: Literal["typography"] | None = None
-    verbatim: bool = False
+    normalize: Literal["typography", "none"] | None = None
 
     reads_classes: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        _check_verbatim(self)
         if self.value is not None and not (self.value and all(self.value)):
             raise ValueError("An empty `value` is in every output.")
 

@@ -50,7 +50,7 @@ def test_a_plain_suite_becomes_plain_files(evals):
     assert [answer[key] for key in ("use_case", "cases", "prompts", "models")] == ["u", 1, ["v1"], ["gpt-4o"]]
     assert read(evals, "use-cases/u/prompts/v1.txt") == "{{ q }} {{ missing | default('') }}{{ var_tags }}\n"
     assert '  - {type: contains, value: "no"' in read(evals, "use-cases/u/cases/cases.yaml").replace("'", '"')
-    shared = {"type": "contains", "name": "echoes", "value": "{{ q }}", "template": True, "verbatim": True}
+    shared = {"type": "contains", "name": "echoes", "value": "{{ q }}", "template": True, "normalize": "none"}
     assert yaml.safe_load(read(evals, "use-cases/u/config.yaml"))["scorers"] == [shared]
     assert yaml.safe_load(read(evals, "evals.yaml"))["models"]["gpt-4o"]["params"] == {
         "temperature": 0,

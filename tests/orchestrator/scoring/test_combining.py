@@ -60,11 +60,11 @@ def test_a_scorer_that_is_not_required_fails_no_case(evals):
     assert outcomes(evals, scorers, "a", "ab", "bc") == [("pass", 0.5), ("pass", 1), ("fail", 0.5)]
 
 
-def test_verbatim_overlooks_nothing(evals):
+def test_normalize_none_overlooks_nothing(evals):
     rows = [("a\nb", None, "pass"), (" a\nb", None, "fail"), ("a\r\nb", None, "fail")]
-    assert_statuses(evals, {"type": "exact", "value": "a\nb", "verbatim": True}, rows)
+    assert_statuses(evals, {"type": "exact", "value": "a\nb", "normalize": "none"}, rows)
     rows = [("STRASSE", None, "fail"), ("STRAẞE", None, "pass")]
-    assert_statuses(evals, has("straße", verbatim=True, ignore_case=True), rows)
+    assert_statuses(evals, has("straße", normalize="none", ignore_case=True), rows)
 
 
 def test_max_edits_is_a_levenshtein_distance(evals):
