@@ -119,7 +119,7 @@ def _warned(app: App, record: Any) -> Any:
 
 @command(
     "compare labels",
-    "evals label add --run latest --test-id t01 --label fail --by ann && evals compare labels --run latest --cases",
+    "evals label add --run latest --test-case t01 --label fail --by ann && evals compare labels --run latest --cases",
     output=label_views.CHECK_FIELDS,
     errors="run_not_found ambiguous_id scorer_not_found labeller_not_found invalid_label",
     rows="disagreements",
@@ -131,7 +131,7 @@ def labels(
     run: flags.RunId,
     scorer: Annotated[str | None, flags.text("Check this scorer, not each result's status.", "NAME")] = None,
     by: Annotated[str | None, flags.text("Use only this labeller's labels.", "NAME")] = None,
-    against: Annotated[str | None, flags.text("An earlier judge; by default the run rescored.", "RUN")] = None,
+    previous: Annotated[str | None, flags.text("An earlier judge; by default the run rescored.", "RUN")] = None,
     width: Width = None,
     cases: Annotated[bool, flags.switch("--cases", "List the disagreements, with the judge's reasons.")] = False,
     limit: Annotated[int | None, flags.count("List only this many.")] = None,
@@ -143,7 +143,7 @@ def labels(
     from evalsweep.orchestrator.labels.labelling import Labelling
 
     checker = Checker(Labelling(app.workspace, app.store, run), scorer, by)
-    data = _warned(app, checker.check(width, against))
+    data = _warned(app, checker.check(width, previous))
     if cases or limit:
         data["disagreements"] = [row if everything else printing.shortened(row) for row in checker.disagreements(limit)]
     return data

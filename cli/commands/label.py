@@ -8,11 +8,11 @@ from evalsweep.cli.framework.registry import RESULTS, command, group
 
 group("label", "Label outputs, to check a judge.", RESULTS)
 PAGE = 20
-CaseId = Annotated[str | None, flags.text("One case's id.", "ID", "--test-id", "--case")]
+CaseId = Annotated[str | None, flags.text("One case's id.", "ID")]
 Repeat = Annotated[int | None, flags.count("Which of its repeats, from 0, if their outputs differ.", least=0)]
 OfRun = Annotated[str | None, flags.text("Only the labels of this run's outputs.", "RUN")]
 OnlyBy = Annotated[str | None, flags.text("Only this labeller's.", "NAME")]
-ADD_ONE = "evals label add --run sim-large/v2 --test-id t01 --label pass --by ann"
+ADD_ONE = "evals label add --run sim-large/v2 --test-case t01 --label pass --by ann"
 
 
 @command(
@@ -65,7 +65,7 @@ def add(
     by_model: Annotated[bool, flags.switch("--by-model", "That is a model or an agent, not a person.")] = False,
     file: Annotated[str | None, flags.text("A sheet with `label` filled in, or - for standard input.", "FILE")] = None,
     column: Annotated[str | None, flags.text("Or the cases' NAME@meta column that holds labels.", "NAME")] = None,
-    test_id: CaseId = None,
+    test_case: CaseId = None,
     repeat: Repeat = None,
     label: Annotated[str | None, flags.text("That case's label.", "pass|fail")] = None,
     note: Annotated[str | None, flags.text("Why.", "TEXT")] = None,
@@ -77,18 +77,18 @@ def add(
     from evalsweep.orchestrator.labels import sheets
     from evalsweep.orchestrator.labels.labelling import Labelling, NewLabel
 
-    is_one = any(value is not None for value in (test_id, repeat, label, note))
+    is_one = any(value is not None for value in (test_case, repeat, label, note))
     if (file is not None) + (column is not None) + is_one != 1:
-        raise usage("Give the labels in one way.", "Use `--file F`, `--column NAME` or `--test-id ID --label pass`.")
+        raise usage("Give the labels in one way.", "Use `--file F`, `--column NAME` or `--test-case ID --label pass`.")
     labelling, skipped = Labelling(app.workspace, app.store, run), 0
     if file is not None:
         marks, skipped = sheets.read(labelling.outputs, file, app.warn)
     elif column is not None:
         marks = sheets.from_column(labelling, column, app.warn)
-    elif test_id is not None and (verdict := sheets.parse_label(label)):
-        marks = [NewLabel(labelling.outputs.find(test_id, repeat), verdict, note or "")]
+    elif test_case is not None and (verdict := sheets.parse_label(label)):
+        marks = [NewLabel(labelling.outputs.find(test_case, repeat), verdict, note or "")]
     else:
-        raise usage("One label needs a case and a verdict.", "Use `--test-id ID --label pass`, or `--label fail`.")
+        raise usage("One label needs a case and a verdict.", "Use `--test-case ID --label pass`, or `--label fail`.")
     if not marks:
         raise EvalsError("invalid_label", "The file has no label in it.", "Fill in its `label` column, and save it.")
     saved = labelling.save(marks, by, by_model, from_draw=file is not None and labelling.are_mostly_drawn(marks))
@@ -139,7 +139,7 @@ def list_(
     use_case: flags.UseCaseName = None,
     run: OfRun = None,
     by: OnlyBy = None,
-    test_id: CaseId = None,
+    test_case: CaseId = None,
     limit: Annotated[int | None, flags.count(f"Rows on a page; by default {PAGE}.")] = None,
     offset: Annotated[int, flags.count("Rows to pass over.", least=0)] = 0,
     everything: Annotated[bool, flags.switch("--all", "Every row.")] = False,
@@ -147,16 +147,16 @@ def list_(
     """List a use case's labels, by case."""
     from evalsweep.cli.commands.query import paged
 
-    _, labels = _chosen(app, use_case, run, by, test_id, None)
+    _, labels = _chosen(app, use_case, run, by, test_case, None)
     fields = ("case", "output_hash", "label", "by", "by_model", "note", "at")
     shown = labels[offset:][: limit or (None if everything else PAGE)]
     rows = [{name: getattr(label, name) for name in fields} | {"drawn": bool(label.draw)} for label in shown]
-    return paged(app, rows, len(labels), offset, use_case=use_case, run=run, by=by, test_id=test_id, limit=limit)
+    return paged(app, rows, len(labels), offset, use_case=use_case, run=run, by=by, test_case=test_case, limit=limit)
 
 
 @command(
     "label delete",
-    f"{ADD_ONE} && evals label delete --use-case triage --test-id t01 --by ann --yes",
+    f"{ADD_ONE} && evals label delete --use-case triage --test-case t01 --by ann --yes",
     output="deleted",
     errors="use_case_not_found run_not_found ambiguous_id label_not_found confirmation_required",
     writes=True,
@@ -167,7 +167,7 @@ def delete(
     use_case: flags.UseCaseName = None,
     run: OfRun = None,
     by: OnlyBy = None,
-    test_id: CaseId = None,
+    test_case: CaseId = None,
     repeat: Repeat = None,
     yes: flags.Yes = False,
 ) -> Any:
@@ -175,9 +175,9 @@ def delete(
     from evalsweep.orchestrator.analysis.rounding import counted
     from evalsweep.orchestrator.errors import EvalsError, usage
 
-    if run is None and by is None and test_id is None:
-        raise usage("Say which labels to delete.", "Use any of `--test-id ID`, `--by NAME` and `--run RUN`.")
-    files, labels = _chosen(app, use_case, run, by, test_id, repeat)
+    if run is None and by is None and test_case is None:
+        raise usage("Say which labels to delete.", "Use any of `--test-case ID`, `--by NAME` and `--run RUN`.")
+    files, labels = _chosen(app, use_case, run, by, test_case, repeat)
     if not labels:
         raise EvalsError("label_not_found", "No label fits.", "See `evals label list`.")
     app.confirm(counted(len(labels), "label"), yes)

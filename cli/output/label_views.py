@@ -72,7 +72,7 @@ def check(data: Any) -> None:
     if score := data["corrected"]:
         figures = f"{score['score']:.3f} (95% interval {terminal.formatted('ci', score['ci'])})"
         terminal.say(f"\nCorrected pass rate: {figures}", "bold")
-        terminal.say(f"From {counted(score['labels'], 'drawn label')}. The judge gave {_figure(score['judged'])}.")
+        terminal.say(f"From {counted(score['labels'], 'drawn label')}. The judge gave {_figure(score['uncorrected'])}.")
     terminal.say(data["note"] if score else "\n" * bool(data["labels"]) + f"No corrected score. {data['note']}")
     if data.get("disagreements"):
         terminal.say("\nDisagreements", "bold")

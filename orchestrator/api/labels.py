@@ -69,7 +69,7 @@ def compare_labels(
     *,
     scorer: str | None = None,
     by: str | None = None,
-    against: Run | str | None = None,
+    previous: Run | str | None = None,
     width: float | None = None,
     workspace: Folder = None,
 ) -> JudgeCheck:
@@ -78,7 +78,7 @@ def compare_labels(
 
     with _opened(run, workspace) as labelling:
         checker = Checker(labelling, scorer, by)
-        check = checker.check(width, against.id if isinstance(against, Run) else against)
+        check = checker.check(width, previous.id if isinstance(previous, Run) else previous)
         check.disagreements = checker.disagreements()
         return check
 

@@ -43,8 +43,8 @@ class Checker:
         shared = lru_cache(Rated)  # or 100,000 labels would take a record each
         return [shared(self.truths[trial], verdicts[trial] == PASSED, self._cluster(trial)) for trial in trials]
 
-    def check(self, width: float | None = None, against: str | None = None, brief: bool = False) -> JudgeCheck:
-        """`against` is the run whose judge this one is compared with; by default the one that it rescores.
+    def check(self, width: float | None = None, previous: str | None = None, brief: bool = False) -> JudgeCheck:
+        """`previous` is the run whose judge this one is compared with; by default the one that it rescores.
 
         A `brief` check leaves out that comparison and the labellers', and warns only of the corrected score."""
         rated = self._rated(self.verdicts, list(self.truths))
@@ -66,7 +66,7 @@ class Checker:
             corrected=corrected,
             note=note,
             labellers=[] if brief else self._labellers(),
-            previous=None if brief else self._change(against),
+            previous=None if brief else self._change(previous),
             warnings=self.evidence.warnings() + ([] if brief else self._warnings()),
         )
 
@@ -105,8 +105,8 @@ class Checker:
         alike, _ = self.labelling.store.runs(RunFilter(self.outputs.use_case.name, run.model, run.prompt))
         return next((one.id for one in alike if (one.started_at or "") < plan.started_at), None)
 
-    def _change(self, against: str | None) -> JudgeChange | None:
-        run = self._earlier_run() if against is None else self.labelling.store.run(against).id
+    def _change(self, previous: str | None) -> JudgeChange | None:
+        run = self._earlier_run() if previous is None else self.labelling.store.run(previous).id
         earlier = self.evidence.earlier_verdicts(run, list(self.truths), same_outputs=False) if run else None
         if not (run and earlier and (trials := [trial for trial in self.truths if earlier[trial] != NO_VERDICT])):
             return None

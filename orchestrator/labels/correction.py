@@ -106,7 +106,7 @@ class Evidence:
         score = CorrectedScore(
             score=round(rates[0].value, 6),
             ci=_rounded(estimates.interval(rates)),
-            judged=round(passed / (passed + failed), 6) if passed + failed else None,
+            uncorrected=round(passed / (passed + failed), 6) if passed + failed else None,
             labels=len(self.drawn_outputs),
             model_labels=self.by_models(self.drawn_outputs),
             skipped=self.skipped,

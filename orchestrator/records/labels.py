@@ -46,7 +46,7 @@ class CorrectedScore(Struct, omit_defaults=True, kw_only=True):
 
     score: float
     ci: Interval
-    judged: float | None  # the pass rate that the judge gave
+    uncorrected: float | None  # the pass rate that the judge gave
     labels: int  # from a random draw
     model_labels: int = 0  # of those, how many only a model gave
     skipped: int = 0  # drawn, but not labelled

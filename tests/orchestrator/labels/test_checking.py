@@ -34,7 +34,7 @@ def test_agreement_is_that_of_the_table_and_disagreements_have_their_reasons(eva
     first = data["disagreements"][0]
     assert (first["case"], first["label"], first["judge"], first["by"]) == ("c20", "pass", "fail", ["ann"])
     assert "liked" in first["reason"]
-    assert (data["corrected"]["score"], data["corrected"]["judged"]) == (0.5, 0.6)
+    assert (data["corrected"]["score"], data["corrected"]["uncorrected"]) == (0.5, 0.6)
     assert data["corrected"]["ci"] == pytest.approx([0.3664, 0.6336], abs=1e-3)
     assert "Corrected pass rate: 0.500" in check(evals, run, "--cases", "--format", "table").out
 
@@ -124,7 +124,7 @@ def test_a_rescored_run_says_whether_the_judge_got_better_and_a_fitted_rubric_na
     assert data["corrected"]["ci"][0] <= before["corrected"]["ci"][0]
     change = check(evals, fitted).data["previous"]
     assert (change["run"], change["verdict"], change["agreement"]) == (first, "better", before["agreement"])
-    assert check(evals, first, "--against", fitted).data["previous"]["verdict"] == "worse"
+    assert check(evals, first, "--previous", fitted).data["previous"]["verdict"] == "worse"
     evals(f"sweep delete --id {evals('query runs').data[-1]['sweep']} --yes")
     assert check(evals, fitted).data["corrected"]["labels"] == 100
 
@@ -145,7 +145,7 @@ def test_outputs_whose_judge_broke_are_labelled_and_counted(evals, served):
     evals("rescore --use-case u --column answer", status=2)
     labelled(evals, "latest", 9)
     data = check(evals, "latest").data
-    assert (data["labels"], data["corrected"]["score"], data["corrected"]["judged"]) == (3, 0.75, 1)
+    assert (data["labels"], data["corrected"]["score"], data["corrected"]["uncorrected"]) == (3, 0.75, 1)
 
 
 def test_the_labels_asked_for_give_about_the_width_asked_for(evals):

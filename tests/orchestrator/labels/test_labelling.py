@@ -153,12 +153,12 @@ def test_repeats_with_one_output_are_labelled_once_and_failed_calls_never(evals,
     assert sorted(cases_of(labelled(evals, "latest", 100))) == ["c0", "c1", "c1", "c1"]
     data = evals("compare labels --run latest").data
     assert (data["labels"], data["corrected"]["score"]) == (4, 0.5)
-    one = "label add --run latest --by bob --label pass --test-id"
+    one = "label add --run latest --by bob --label pass --test-case"
     evals(f"{one} c0")
     evals.fails(f"{one} c1", code="usage")
     evals.fails(f"{one} c2", code="no_output")
     evals(f"{one} c1 --repeat 2")
-    assert evals("label delete --run latest --test-id c1 --repeat 2 --yes").data == {"deleted": 2}
+    assert evals("label delete --run latest --test-case c1 --repeat 2 --yes").data == {"deleted": 2}
     torn = "case,repeat,label\nc0,0,pass\nc0,1,fail\nc1,0,pass\n"
     done = evals("label add --run latest --by cy --file -", stdin=torn)
     assert (done.data["added"], "both pass and fail" in done.warnings[0]) == (1, True)
@@ -199,7 +199,7 @@ def test_the_hashes_in_committed_files_keep_their_meaning(evals):
 
 def test_labels_are_listed_replaced_and_deleted(evals):
     labelled(evals, recorded(evals, answers(tp=25)), 25)
-    one = "label add --run latest --test-id c1 --by 'openai/gpt-5' --by-model --note why --label"
+    one = "label add --run latest --test-case c1 --by 'openai/gpt-5' --by-model --note why --label"
     assert (evals(f"{one} pass").data["added"], evals(f"{one} 0").data["replaced"]) == (1, 1)
     (row,) = evals("label list --by openai/gpt-5").data
     assert (row["case"], row["label"], row["by_model"], row["note"], row["drawn"]) == ("c1", "fail", True, "why", False)
@@ -207,7 +207,7 @@ def test_labels_are_listed_replaced_and_deleted(evals):
     assert (len(page["data"]), page["total"], len(evals(page["next"].removeprefix("evals ")).data)) == (20, 26, 6)
     evals.fails("label delete --yes", code="usage")
     evals.fails("label delete --by nobody --yes", code="label_not_found")
-    assert evals("label delete --test-id c1 --yes").data["deleted"] == 2
+    assert evals("label delete --test-case c1 --yes").data["deleted"] == 2
     assert evals("label delete --by ann --yes").data["deleted"] == 24
     assert list(evals.root.glob("use-cases/u/labels/*.jsonl")) == []
 
@@ -225,7 +225,7 @@ def test_two_branches_that_label_and_draw_merge_without_a_conflict(evals):
     for branch, label in (("one", "pass"), ("two", "fail")):
         git(f"checkout -b {branch} main")
         seen.update(cases_of(labelled(evals, run, 10)))
-        evals(f"label add --run {run} --by bob --test-id c0 --label {label}")
+        evals(f"label add --run {run} --by bob --test-case c0 --label {label}")
         git("add use-cases")
         git("commit -m labels")
     git("merge one")

@@ -23,7 +23,7 @@ def test_summaries_and_reports_tell_of_an_unchecked_judge_and_then_of_the_correc
     served.respond = lambda request: f'{{"reason": "so", "pass": {str("liked" in request.prompt).lower()}}}'
     run = recorded(evals, answers(tp=10, fp=10, tn=5), [JUDGE])
     assert all("not been checked" in text or "not checked" in text for text in shown(evals))
-    evals(f"label add --run {run} --test-id c0 --label pass --by ann")
+    evals(f"label add --run {run} --test-case c0 --label pass --by ann")
     assert "not been checked" in shown(evals)[0]
     labelled(evals, run, 25)
     assert all("0.400" in text and "checked" not in text for text in shown(evals))
