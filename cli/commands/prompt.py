@@ -41,8 +41,8 @@ def create(
 @command(
     "prompt optimize",
     "evals prompt optimize --use-case triage --model sim-small --reflect-with sim-large --version v3 --max-calls 50",
-    output="use_case model first version verdict delta ci p_value cases score dev_score cost_per_call_usd"
-    " tokens_per_call written prompt proposals refused calls cost_usd sweep prompts_tried note"
+    output="use_case model prompt version verdict delta ci p_value cases score dev_score cost_per_call_usd"
+    " tokens_per_call written content proposals refused calls cost_usd sweep prompts_tried note"
     " message dev_cases test_cases warnings",
     errors="model_not_found prompt_not_found missing_extra already_exists split_not_found no_cases unknown_price"
     " trial_errors max_cost_reached interrupted",

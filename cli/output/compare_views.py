@@ -93,8 +93,8 @@ def optimization(data: Any) -> None:
     if "verdict" not in data:
         terminal.show(data)
         return
-    if data["prompt"]:
-        terminal.say(f"{data['prompt'].rstrip()}\n")
+    if data["content"]:
+        terminal.say(f"{data['content'].rstrip()}\n")
     headline = data["verdict"].capitalize()
     if data["ci"]:
         low, high = data["ci"]

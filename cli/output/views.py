@@ -54,7 +54,7 @@ def sweep(data: Any) -> None:
         if reason := run.get("gate_detail", {}).get("reason"):
             terminal.say(f"Gate {run['gate']} for {run['id']}: {reason}", terminal.COLOURS[run["gate"]])
     for race in data.get("races", ()):
-        terminal.say(f"Winner {race['winner']}: {race['shown']}", "green")
+        terminal.say(f"Winner {race['winner']}: {race['note']}", "green")
     facts = [f"Sweep {data['sweep']}", *(f"{name.replace('_', ' ')} {runs[0][name]}" for name in shared)]
     if "done" in data:
         facts.append(f"{data['done']} of {data['total']} trials")

@@ -109,7 +109,7 @@ class Sweep:
         user = wording.spent_on(None, sum(run.user_cost_usd or 0.0 for run in self.runs))
         facts = [f"Sweep {self.id}, " + (f"cost {cost}{user}" if self.runs else self.status)]
         facts += dict.fromkeys(split_note(run.split, run.prompts_tried) for run in self.runs if run.split)
-        facts += [f"Winner {race.winner}: {race.shown}" for race in self.races]
+        facts += [f"Winner {race.winner}: {race.note}" for race in self.races]
         facts += self.notices
         return facts + [f"{error.message} {error.suggestion}" for error in filter(None, [self.error])]
 

@@ -91,7 +91,7 @@ class Optimizer:
 
     def _names(self) -> Json:
         names = {name: getattr(self.options, name) for name in ("use_case", "model", "version")}
-        return names | {"first": self.setup.first.version}
+        return names | {"prompt": self.setup.first.version}
 
     def _preview(self, plan: Plan) -> OptimizationPlan:
         return OptimizationPlan(
@@ -131,7 +131,7 @@ class Optimizer:
             **self._names(),
             **found,
             written=is_written,
-            prompt=text,
+            content=text,
             proposals=choice.proposals,
             refused=choice.refused,
             calls=sum(map(calls_made, states)),

@@ -10,7 +10,7 @@ class Change(Struct):
 
     before: float
     after: float
-    change: float
+    delta: float
 
 
 class Optimization(Struct, omit_defaults=True, kw_only=True):
@@ -18,7 +18,7 @@ class Optimization(Struct, omit_defaults=True, kw_only=True):
 
     use_case: str
     model: str
-    first: str  # the version that the search began with
+    prompt: str  # the version that the search began with
     version: str
     verdict: Literal["better", "worse", "inconclusive"]
     delta: float | None  # the candidate's score less the first prompt's; None if no candidate was tested
@@ -30,7 +30,7 @@ class Optimization(Struct, omit_defaults=True, kw_only=True):
     cost_per_call_usd: Change | None  # None if that is not known
     tokens_per_call: Change | None = None
     written: bool
-    prompt: str | None  # the candidate, as its file would hold it
+    content: str | None  # the candidate, as its file would hold it
     proposals: int
     refused: int = 0  # proposals that broke a rule, and were never run
     calls: int
@@ -45,7 +45,7 @@ class OptimizationPlan(Struct, omit_defaults=True, kw_only=True):
 
     use_case: str
     model: str
-    first: str
+    prompt: str
     version: str
     message: int  # the one to rewrite, counted from 1
     dev_cases: int

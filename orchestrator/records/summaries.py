@@ -70,7 +70,7 @@ class RaceWin(Struct):
     winner: str
     within: float
     cases: int  # of the winner's, on which that was shown
-    shown: str  # in words
+    note: str  # what was shown, in words
 
 
 class Slice(Struct):

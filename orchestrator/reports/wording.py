@@ -173,7 +173,7 @@ def sweep_notices(report: Report) -> list[str]:
             found.append("A dropped run is not gated.")
     elif stopped := sum(bool(run.stopped_after) for run in runs):
         found.append(f"Stopping {counted(stopped, 'run')} early saved {saved(report)}.")
-    found += [race.shown for race in report.summary.races]
+    found += [race.note for race in report.summary.races]
     if truncated := sum(run.truncated for run in runs):
         found.append(f"The token limit cut off {counted(truncated, 'answer')}.")
     if unparsed := sum(run.unparsed for run in runs):

@@ -153,7 +153,7 @@ def test_within_ends_the_race_names_the_winner_and_counts_the_dollars(evals, ser
     assert (data["winner"], winner["status"], winner["partial"], winner["failed"]) == (winner["id"], "stopped", True, 0)
     assert data["saved_calls"] == 600 - len(server.seen) > 400
     assert data["saved_usd"] == pytest.approx(0.002 * data["saved_calls"])
-    assert "more than 0.2 above" in data["races"][0]["shown"] in evals("report --format markdown").out.replace("\\", "")
+    assert "more than 0.2 above" in data["races"][0]["note"] in evals("report --format markdown").out.replace("\\", "")
     assert evals("sweep show --id latest").data["winner"] == winner["id"]
     resumed = evals("run --resume latest --summary").data
     assert (resumed["winner"], max(run["passed"] for run in resumed["runs"])) == (winner["id"], 200)

@@ -65,7 +65,7 @@ def test_a_better_prompt_is_found_without_the_test_cases_and_written(evals, worl
     found = evals(f"{OPTIMIZE} --max-calls 300").data
     assert (found["verdict"], found["written"], found["calls"]) == ("better", True, len(world.seen))
     assert len(world.seen) <= 300
-    assert (evals.root / "use-cases/u/prompts/v2.txt").read_text() == found["prompt"] == GOOD + "\n"
+    assert (evals.root / "use-cases/u/prompts/v2.txt").read_text() == found["content"] == GOOD + "\n"
     assert yaml.safe_load((evals.root / "use-cases/u/config.yaml").read_text()) == {"splits": {"dev": 0.6, "test": 0.4}}
 
     test = ids_in(evals, "test")
@@ -76,7 +76,7 @@ def test_a_better_prompt_is_found_without_the_test_cases_and_written(evals, worl
     compared = evals("compare runs --run-a m/v1 --run-b m/v2 --split test").data
     assert [compared[name] for name in ("delta", "ci", "prompts_tried")] == [found["delta"], found["ci"], 2]
     assert len(evals("query runs").data) == 2
-    assert found["cost_per_call_usd"]["change"] == pytest.approx(found["tokens_per_call"]["change"] / 1000, abs=1e-4)
+    assert found["cost_per_call_usd"]["delta"] == pytest.approx(found["tokens_per_call"]["delta"] / 1000, abs=1e-4)
 
     assert evals(f"{OPTIMIZE} --max-calls 300").data == found
     assert evals("run --use-case u --model m --split test").run["cached"] == len(test)
@@ -91,12 +91,12 @@ def test_a_prompt_that_is_better_on_dev_alone_is_shown_and_written_only_by_force
     respond, test = world.respond, {f"<q{case[1:]}>" for case in ids_in(evals, "test")}
     world.respond = lambda request: "no idea" if test & set(request.prompt.split()) else respond(request)
     found = evals(f"{OPTIMIZE} --max-calls 400").data
-    assert found["dev_score"]["change"] > 0
+    assert found["dev_score"]["delta"] > 0
     assert (found["verdict"], found["written"], len(evals("prompt list").data)) == ("inconclusive", False, 1)
     calls = len(world.seen)
     assert evals(f"{OPTIMIZE} --max-calls 400 --force").data["written"]
     assert (evals("prompt show --version v2").data["content"].strip(), len(world.seen)) == (
-        found["prompt"].strip(),
+        found["content"].strip(),
         calls,
     )
 
@@ -133,7 +133,7 @@ def test_one_message_of_a_chat_is_rewritten(evals, world, flag, proposal, positi
     messages = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "{{ input }}"}]
     evals.write("use-cases/u/prompts/v1.5.yaml", messages)
     world.proposals = [fence(proposal)]
-    assert evals(f"{OPTIMIZE} --max-calls 200 {flag}").data["first"] == "v1.5"
+    assert evals(f"{OPTIMIZE} --max-calls 200 {flag}").data["prompt"] == "v1.5"
     messages[position]["content"] = proposal
     assert yaml.safe_load((evals.root / "use-cases/u/prompts/v2.yaml").read_text()) == messages
 
@@ -169,7 +169,7 @@ def test_a_resume_buys_nothing_twice_and_ends_as_an_unbroken_search(evals, world
         done = evals.finish(processes[-1], status=None)
         assert how == signal.SIGKILL or "same command" in done.envelope["suggestion"]
     found = evals(line).data
-    assert [found[name] for name in ("prompt", "delta", "calls")] == [unbroken["prompt"], unbroken["delta"], calls]
+    assert [found[name] for name in ("content", "delta", "calls")] == [unbroken["content"], unbroken["delta"], calls]
     assert len(world.seen) - calls in (0, 1)  # the call that was in flight at the kill
 
 
