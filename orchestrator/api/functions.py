@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from concurrent.futures import Future, wait
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
-from typing import Any, Unpack, cast
+from typing import Any, Literal, Unpack, cast, overload
 
 import anyio
 import msgspec
@@ -20,6 +20,7 @@ from evalsweep.orchestrator.api.inputs import Inputs, Names, Options
 from evalsweep.orchestrator.api.results import Run, Sweep, run_of
 from evalsweep.orchestrator.errors import Exit, usage
 from evalsweep.orchestrator.records.comparisons import Comparison, GridRanking
+from evalsweep.orchestrator.records.labels import CorrectedComparison
 from evalsweep.orchestrator.records.optimizations import Optimization
 from evalsweep.orchestrator.records.results import Result
 from evalsweep.orchestrator.reports import judges
@@ -33,6 +34,7 @@ from evalsweep.orchestrator.workspace.root import Workspace
 from evalsweep.providers.records import Json
 
 LOG = logging.getLogger("evalsweep")
+Folder = str | os.PathLike[str] | None
 
 
 def run(use_case: Names | None = None, **options: Unpack[Options]) -> Sweep:
@@ -76,7 +78,7 @@ def optimize(
     max_chars: int | None = None,
     seed: int = 0,
     force: bool = False,
-    workspace: str | os.PathLike[str] | None = None,
+    workspace: Folder = None,
 ) -> Optimization:
     """Searches for a better prompt, as `evals prompt optimize` does. The same call again takes up a search."""
     given = {name: value for name, value in locals().items() if name != "workspace"}
@@ -118,12 +120,12 @@ async def arun(use_case: Names | None = None, **options: Unpack[Options]) -> Swe
         return task.result()
 
 
-def load(run: str, *, workspace: str | os.PathLike[str] | None = None) -> Run:
+def load(run: str, *, workspace: Folder = None) -> Run:
     """A stored run, by its id, the start of one, `latest`, or MODEL/PROMPT for the newest of those."""
     return _load(run, workspace)
 
 
-def _load(run: str, workspace: str | os.PathLike[str] | None, split: str | None = None) -> Run:
+def _load(run: str, workspace: Folder, split: str | None = None) -> Run:
     root = _workspace(workspace).root
     with explained(root):
         root.stat()  # "no such run" would hide a mistyped path
@@ -132,35 +134,62 @@ def _load(run: str, workspace: str | os.PathLike[str] | None, split: str | None 
         return run_of(Store(root, LOG.warning).run(run, prefer_whole=split is not None, split=split), root)
 
 
+@overload
 def compare(
     a: Run | str,
     b: Run | str,
     *,
     split: str | None = None,
     metric: str | None = None,
-    workspace: str | os.PathLike[str] | None = None,
-) -> Comparison:
+    corrected: Literal[False] = False,
+    workspace: Folder = None,
+) -> Comparison: ...
+@overload
+def compare(
+    a: Run | str,
+    b: Run | str,
+    *,
+    split: str | None = None,
+    corrected: Literal[True],
+    width: float | None = None,
+    workspace: Folder = None,
+) -> CorrectedComparison: ...
+def compare(
+    a: Run | str,
+    b: Run | str,
+    *,
+    split: str | None = None,
+    metric: str | None = None,
+    corrected: bool = False,
+    width: float | None = None,
+    workspace: Folder = None,
+) -> Comparison | CorrectedComparison:
     """Tests whether run `b` is better or worse than run `a`, case by case. Each is a `Run`, or a name for `load`.
 
-    With `split`, only that split's cases count. With `metric`, that is tested in place of the score."""
+    The keywords are the flags of `evals compare runs`."""
     from evalsweep.orchestrator.analysis.comparison import compare_runs  # numpy is slow to load
+    from evalsweep.orchestrator.labels.correction import compare_corrected
 
-    first, second = load_both(a, b, workspace, split)
-    with explained(first.workspace):
-        return compare_runs(
-            Store(first.workspace, LOG.warning), first.id, second.id, whole=True, split=split, metric=metric
-        )
-
-
-def load_both(
-    a: Run | str, b: Run | str, workspace: str | os.PathLike[str] | None, split: str | None
-) -> tuple[Run, Run]:
+    if corrected and metric is not None:
+        raise usage("`corrected` and `metric` don't go together.", "Leave one of them out.")
+    if width is not None and not corrected:
+        raise usage("`width` is for a corrected interval.", "Add corrected=True.")
     home = next((one.workspace for one in (a, b) if isinstance(one, Run)), workspace)
     first, second = (one if isinstance(one, Run) else _load(one, workspace or home, split) for one in (a, b))
     if first.workspace != second.workspace:
         advice = "Bring one over with `evals sweep export` and `evals sweep merge`."
         raise usage("The two runs are in different workspaces.", advice)
-    return first, second
+    with explained(root := first.workspace):
+        store = Store(root, LOG.warning)
+        if corrected:
+            return compare_corrected(Workspace(root), store, first.id, second.id, checked_width(width), split)
+        return compare_runs(store, first.id, second.id, whole=True, split=split, metric=metric)
+
+
+def checked_width(width: float | None) -> float | None:
+    if width is not None and not (isinstance(width, int | float) and width > 0):
+        raise usage(f"`width` is {width!r}.", "Give a number above 0, such as 0.1.")
+    return width
 
 
 def compare_grid(
@@ -170,7 +199,7 @@ def compare_grid(
     partial: bool = False,
     split: str | None = None,
     metric: str | None = None,
-    workspace: str | os.PathLike[str] | None = None,
+    workspace: Folder = None,
 ) -> GridRanking:
     """Ranks the latest run of each model, prompt and variant together, and tests the effect of each setting."""
     from evalsweep.orchestrator.analysis.effects import rank_grid  # numpy is slow to load
@@ -180,7 +209,7 @@ def compare_grid(
         return rank_grid(Store(root, LOG.warning), use_case, sweep, partial, split, metric)
 
 
-def _workspace(given: str | os.PathLike[str] | None, dry_run: bool = False) -> Workspace:
+def _workspace(given: Folder, dry_run: bool = False) -> Workspace:
     if not isinstance(given, str | os.PathLike | None):
         raise usage(f"`workspace` is a {type(given).__name__}.", "Give a folder's path.")
     return Workspace.find(None if given is None else os.fspath(given), dry_run)

@@ -1,22 +1,18 @@
-"""The API's functions for labels. They do what `evals label` and `evals compare labels` do."""
+"""The API's functions for labels. They do what `label sample`, `label add` and `compare labels` do."""
 
-import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from evalsweep.orchestrator.api.functions import LOG, explained, load, load_both
+from evalsweep.orchestrator.api.functions import LOG, Folder, checked_width, explained, load
 from evalsweep.orchestrator.api.results import Run
 from evalsweep.orchestrator.errors import usage
 from evalsweep.orchestrator.labels import sheets
-from evalsweep.orchestrator.labels.files import Label
 from evalsweep.orchestrator.labels.labelling import Labelling, Saved
-from evalsweep.orchestrator.records.labels import CorrectedComparison, JudgeCheck
+from evalsweep.orchestrator.records.labels import JudgeCheck
 from evalsweep.orchestrator.store.queries import Store
 from evalsweep.orchestrator.workspace.formats.tables import Row
 from evalsweep.orchestrator.workspace.root import Workspace
-
-Folder = str | os.PathLike[str] | None
 
 
 @contextmanager
@@ -49,21 +45,6 @@ def add_labels(
         return labelling.save(labels, by, by_model, from_draw=labelling.are_mostly_drawn(labels))
 
 
-def list_labels(
-    run: Run | str, *, by: str | None = None, case: str | None = None, workspace: Folder = None
-) -> list[Label]:
-    """The labels that belong to a run's outputs."""
-    with _opened(run, workspace) as labelling:
-        return labelling.listed(by, case)
-
-
-def delete_labels(run: Run | str, *, by: str, case: str | None = None, workspace: Folder = None) -> int:
-    """Deletes one labeller's labels of a run's outputs, and returns how many that was."""
-    with _opened(run, workspace) as labelling, labelling.workspace.editing():
-        labelling.files.delete(labels := labelling.listed(by, case))
-        return len(labels)
-
-
 def compare_labels(
     run: Run | str,
     *,
@@ -78,19 +59,6 @@ def compare_labels(
 
     with _opened(run, workspace) as labelling:
         checker = Checker(labelling, scorer, by)
-        check = checker.check(width, previous.id if isinstance(previous, Run) else previous)
+        check = checker.check(checked_width(width), previous.id if isinstance(previous, Run) else previous)
         check.disagreements = checker.disagreements()
         return check
-
-
-def compare_corrected(
-    a: Run | str, b: Run | str, *, width: float | None = None, split: str | None = None, workspace: Folder = None
-) -> CorrectedComparison:
-    """Whether run `b` is better or worse than run `a` by their labels, as `evals compare runs --corrected` says."""
-    from evalsweep.orchestrator.labels import correction  # loads numpy
-
-    first, second = load_both(a, b, workspace, split)
-    with explained(root := first.workspace):
-        return correction.compare_corrected(
-            Workspace(root), Store(root, LOG.warning), first.id, second.id, width, split
-        )

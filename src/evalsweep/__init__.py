@@ -9,34 +9,22 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from evalsweep.orchestrator.api.functions import arun, compare, compare_grid, load, optimize, run
     from evalsweep.orchestrator.api.inputs import Options
-    from evalsweep.orchestrator.api.labels import (
-        add_labels,
-        compare_corrected,
-        compare_labels,
-        delete_labels,
-        list_labels,
-        sample_labels,
-    )
+    from evalsweep.orchestrator.api.labels import add_labels, compare_labels, sample_labels
     from evalsweep.orchestrator.api.pytest_plugin import Evals
     from evalsweep.orchestrator.api.results import Run, Sweep
     from evalsweep.orchestrator.errors import EvalsError
     from evalsweep.orchestrator.records.comparisons import Comparison, GridRanking
     from evalsweep.orchestrator.records.labels import CorrectedComparison, JudgeCheck
     from evalsweep.orchestrator.records.optimizations import Optimization
-    from evalsweep.orchestrator.records.summaries import GateDetail, Metric
-    from evalsweep.orchestrator.sweeps.estimate import Estimate
 
 __version__ = "0.1.0"
 __all__ = [
     "Comparison",
     "CorrectedComparison",
-    "Estimate",
     "Evals",
     "EvalsError",
-    "GateDetail",
     "GridRanking",
     "JudgeCheck",
-    "Metric",
     "Optimization",
     "Options",
     "Run",
@@ -44,11 +32,8 @@ __all__ = [
     "add_labels",
     "arun",
     "compare",
-    "compare_corrected",
     "compare_grid",
     "compare_labels",
-    "delete_labels",
-    "list_labels",
     "load",
     "optimize",
     "run",
@@ -58,16 +43,11 @@ __all__ = [
 _MODULES = {
     **dict.fromkeys(("arun", "compare", "compare_grid", "load", "optimize", "run"), "api.functions"),
     **dict.fromkeys(("Run", "Sweep"), "api.results"),
-    **dict.fromkeys(
-        ("add_labels", "compare_corrected", "compare_labels", "delete_labels", "list_labels", "sample_labels"),
-        "api.labels",
-    ),
+    **dict.fromkeys(("add_labels", "compare_labels", "sample_labels"), "api.labels"),
     **dict.fromkeys(("CorrectedComparison", "JudgeCheck"), "records.labels"),
     **dict.fromkeys(("Comparison", "GridRanking"), "records.comparisons"),
-    "Estimate": "sweeps.estimate",
     "Evals": "api.pytest_plugin",
     "EvalsError": "errors",
-    **dict.fromkeys(("GateDetail", "Metric"), "records.summaries"),
     "Optimization": "records.optimizations",
     "Options": "api.inputs",
 }

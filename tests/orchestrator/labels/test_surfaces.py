@@ -47,9 +47,12 @@ def test_the_api_draws_adds_checks_and_compares_with_no_files_of_the_users(evals
         assert evalsweep.add_labels(run, sheet, by="ann").drawn == 30
     check = evalsweep.compare_labels(a.id)
     assert (check.kappa, round(check.corrected.score, 2), len(check.disagreements)) == (0.4, 0.33, 10)
-    assert (evalsweep.compare(a, b).verdict, evalsweep.compare_corrected(a, b).verdict) == ("worse", "better")
-    assert [(label.label, label.note) for label in evalsweep.list_labels(a, case="c29")] == [("fail", "")]
-    assert (evalsweep.delete_labels(a, by="ann"), len(evalsweep.list_labels(b))) == (30, 30)
+    assert (evalsweep.compare(a, b).verdict, evalsweep.compare(a, b, corrected=True).verdict) == ("worse", "better")
+    listed = evals(f"label list --run {a.id} --test-case c29").data
+    assert [(label["label"], label["note"]) for label in listed] == [("fail", "")]
+    for bad in ({"corrected": True, "metric": "pass_rate"}, {"width": 0.1}, {"corrected": True, "width": -1}):
+        with pytest.raises(evalsweep.EvalsError, match=list(bad)[-1]):
+            evalsweep.compare(a, b, **bad)
     assert not evalsweep.run(cases=rows, models=models, scorers=[SCORER]).runs[0].partial
     with pytest.raises(evalsweep.EvalsError, match="not a label"):
         evalsweep.add_labels(a, [{"case": "c0", "label": 0.5}], by="ann")
