@@ -36,7 +36,15 @@ def _lean(result: Any) -> Any:
     unusual = None if result.finish_reason == "stop" else result.finish_reason
     if result.steps == 1 and result.stop_reason == "answered":
         result = replace(result, steps=None, stop_reason=None)
-    return replace(result, finish_reason=unusual, reasoning=None, model_id=None, ttft_ms=None, original_cost_usd=None)
+    return replace(
+        result,
+        finish_reason=unusual,
+        reasoning=None,
+        model_id=None,
+        ttft_ms=None,
+        original_cost_usd=None,
+        original_user_cost_usd=None,
+    )
 
 
 @command(

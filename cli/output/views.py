@@ -15,7 +15,7 @@ RUN_FIELDS = (
 RESULT_FIELDS = (
     "run use_case model prompt variant case repeat status score output scores usage cost_usd latency_ms attempts cached"
     " error finish_reason reasoning tool_calls refusal ttft_ms model_id original_cost_usd steps stop_reason"
-    " user_cost_usd"
+    " user_cost_usd original_user_cost_usd"
 )
 SWEEP_FIELDS = (
     "sweep status cost_usd known_cost_usd judge_cost_usd user_cost_usd abandoned_calls saved_calls saved_usd"

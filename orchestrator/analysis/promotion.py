@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import aclosing
-from typing import cast
 
 from evalsweep.orchestrator.analysis.identity import Question, RunInputs
 from evalsweep.orchestrator.errors import EvalsError, not_found, usage
@@ -110,7 +109,7 @@ def _trials(
     for position, case in state.sweep.cases(state.plan.run(run.id).use_case):
         if state.plan.includes(case.id) and (not ids or case.id in ids):
             wanted = [offsets[position * repeat + number] for number in range(repeat) if only in (None, number)]
-            entries = cast(Iterator[journal.Scored], journal.read_at(state.sweep.journal, filter(None, wanted)))
+            entries = journal.results_at(state.sweep.journal, filter(None, wanted))
             yield case, [next(entries).result if offset else None for offset in wanted]
 
 

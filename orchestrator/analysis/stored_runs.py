@@ -4,7 +4,6 @@ import math
 from array import array
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from typing import cast
 
 from evalsweep.orchestrator.analysis import pairing, split_runs
 from evalsweep.orchestrator.errors import EvalsError
@@ -54,9 +53,9 @@ class StoredRun:
 
     def scored(self, ids: Sequence[str]) -> Iterator[list[journal.Scored]]:
         """As `results`, each with its trace."""
-        entries = journal.read_at(self.sweep.journal, (at for case_id in ids for at in self._offsets(case_id)))
+        entries = journal.results_at(self.sweep.journal, (at for case_id in ids for at in self._offsets(case_id)))
         for case_id in ids:
-            yield [cast(journal.Scored, next(entries)) for _ in self._offsets(case_id)]
+            yield [next(entries) for _ in self._offsets(case_id)]
 
     def _trials(self, case_id: str) -> slice:
         first = self.positions[case_id] * self.plan.repeat
@@ -68,11 +67,12 @@ class StoredRun:
     def described(self, ids: Sequence[str]) -> ComparedRun:
         """With what these cases cost and took, and no score."""
         run, spend, latencies = self.summary, Spend(), []
-        for_user, tool_errors, endings = 0.0, 0, Counter[str | None]()
+        for_user, tool_errors, endings = Spend(), 0, Counter[str | None]()
         for results in self.results(ids):
             for result in results:
                 spend.add(result.price_usd)
-                for_user += result.user_cost_usd or 0.0
+                if result.user_price_usd is not None:
+                    for_user.add(result.user_price_usd)
                 if result.status != "error":
                     tool_errors += sum(call.error is not None for call in result.tool_calls)
                     endings[result.stop_reason] += 1
@@ -87,7 +87,7 @@ class StoredRun:
             partial=run.partial,
             cost_usd=spend.usd,
             latency_ms=_percentiles(sorted(latencies)),
-            user_cost_usd=round(for_user, 10) if isinstance(run.user_cost_usd, float) else None,
+            user_cost_usd=None if run.user_cost_usd is None else for_user.usd,
             max_steps_reached=endings["max_steps"],
             max_turns_reached=endings["max_turns"],
             tool_errors=tool_errors,

@@ -85,10 +85,14 @@ def result_of(plan: Plan, trial: Trial, answer: Answer | None, grade: Grade) -> 
     result.usage, result.latency_ms, result.cached = reply.usage, answer.latency_ms, answer.cached
     result.attempts, result.steps = trial.attempts + answer.attempts, trace.steps if trace else 1
     result.cost_usd, result.tool_calls = answer.spent_usd, [call.without_id() for call in reply.tool_calls]
+    user_price_usd = answer.user_price_usd
     if trial.is_multi_step:
         result.cost_usd = _total([step.spent_usd for step in trial.answers(Replied)])
         if turns := trial.answers(UserSaid):
             result.user_cost_usd = _total([turn.spent_usd for turn in turns])
+            user_price_usd = _total([turn.price_usd for turn in turns])
+    if user_price_usd not in (None, result.user_cost_usd):
+        result.user_cost_usd, result.original_user_cost_usd = result.user_cost_usd or 0.0, user_price_usd
     if result.cost_usd != answer.price_usd or answer.cached or answer.reused:
         result.original_cost_usd = answer.price_usd
     if not trial.failure:

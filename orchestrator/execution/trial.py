@@ -58,8 +58,14 @@ class TrialRunner:
         else:
             grade = Grade("error", None, [], trial.failure)
         result = result_of(self.plan, trial, answer, grade)
-        self.record(journal.Scored(trial.number, result, answer.trace if answer else None))
+        scored = journal.Scored(trial.number, result, answer.trace if answer else None)
+        self.record(self._without_copies(scored, trial) if scored.trace else scored)
         return result
+
+    def _without_copies(self, scored: journal.Scored, trial: Trial) -> journal.Scored:
+        steps = zip(trial.steps, self.state.step_offsets(trial.run.id, trial.number), strict=False)
+        replies = [(step, offset) for step, offset in steps if isinstance(step, Replied)]
+        return scored.without_copies(*replies[-1]) if replies else scored
 
     async def _ask_once(self, trial: Trial) -> Answer | None:
         try:

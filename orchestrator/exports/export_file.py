@@ -14,7 +14,17 @@ from evalsweep.orchestrator.errors import EvalsError
 from evalsweep.orchestrator.exports.sanitizing import Sanitizer
 from evalsweep.orchestrator.store import formats, journal
 from evalsweep.orchestrator.store.folders import SweepFolder
-from evalsweep.orchestrator.store.journal import Abandoned, Decision, Ended, Held, Judged, Scored, Step, ToolRan
+from evalsweep.orchestrator.store.journal import (
+    Abandoned,
+    Decision,
+    Ended,
+    Held,
+    Judged,
+    Replied,
+    Scored,
+    Step,
+    ToolRan,
+)
 from evalsweep.providers.secrets.keys import Keys
 
 T = TypeVar("T")
@@ -49,9 +59,15 @@ def _records(sweep: SweepFolder, portable: Sanitizer) -> Iterator[Struct]:
     yield portable.plan(msgspec.structs.replace(sweep.plan, note=sweep.note))
     for use_case in range(len(sweep.plan.use_cases)):
         yield from (portable.case(case) for _, case in sweep.cases(use_case))
-    for _, entry in journal.read(sweep.journal):
+    replies: set[int] = set()
+    for offset, entry in journal.read(sweep.journal):
+        if isinstance(entry, Replied) and (entry.answer.trace or entry.answer.reply.report):
+            replies.add(offset)
         if isinstance(entry, Scored):
-            yield Scored(entry.trial, portable.result(entry.result), entry.trace and portable.trace(entry.trace))
+            if entry.in_reply and entry.reply_at not in replies:  # lost with a damaged line
+                continue
+            trace = next(journal.results_at(sweep.journal, [offset])).trace if entry.in_reply else entry.trace
+            yield Scored(entry.trial, portable.result(entry.result), trace and portable.trace(trace))
         elif isinstance(entry, ToolRan):
             yield portable.tool_ran(entry)
         elif isinstance(entry, Ended):

@@ -174,7 +174,7 @@ class Importer:
             return _are_amounts(entry.answer.price_usd, entry.answer.latency_ms)
         result = entry.result
         said = (result.use_case, result.model, result.prompt, variants.key(result.variant), result.case, result.repeat)
-        return said == (*name, ids[position], repeat) and _is_coherent(result)
+        return said == (*name, ids[position], repeat) and _is_coherent(result) and not entry.in_reply
 
     def _adopted(
         self, export: Export, entry: Step | Judged | Scored | Abandoned | Decision, names: dict[str, Any]
@@ -214,6 +214,7 @@ def _is_coherent(result: Result) -> bool:
         result.cost_usd,
         result.original_cost_usd,
         result.user_cost_usd,
+        result.original_user_cost_usd,
         result.latency_ms,
         result.ttft_ms,
         result.attempts,

@@ -150,8 +150,7 @@ def _keeps(old: SweepState, new: SweepState) -> bool:
     """Whether each result of `old` that is no error stands unchanged in `new`."""
 
     def settled(state: SweepState, run: str, trials: list[int]) -> Iterator[object]:
-        for entry in journal.read_at(state.sweep.journal, [state.result_at[run][trial] for trial in trials]):
-            assert isinstance(entry, journal.Scored)
+        for entry in journal.results_at(state.sweep.journal, [state.result_at[run][trial] for trial in trials]):
             yield entry.result.status, entry.result.score, entry.result.output, entry.result.cost_usd
 
     for run, tally in old.tallies.items():

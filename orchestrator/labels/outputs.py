@@ -5,7 +5,6 @@ from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from typing import cast
 
 from msgspec import Struct
 
@@ -84,7 +83,7 @@ class RunOutputs:
 
     def scored(self, trials: Iterable[int]) -> Iterator[journal.Scored]:
         offsets = (self._result_at[trial] for trial in trials)
-        return cast(Iterator[journal.Scored], journal.read_at(self.sweep.journal, offsets))
+        return journal.results_at(self.sweep.journal, offsets)
 
     def cases(self, trials: Iterable[int]) -> Iterator[Case]:
         return (case for _, case in self.sweep.cases(self.tally.run.use_case, (at // self.repeat for at in trials)))

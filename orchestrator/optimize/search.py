@@ -187,7 +187,7 @@ class Search(Session):
 
     def _scored(self, tally: Tally, position: int) -> list[journal.Scored]:
         offsets = [self.state.result_at[tally.run.id][number] for number in self._numbers(position)]
-        return cast(list[journal.Scored], list(journal.read_at(self.sweep.journal, offsets)))
+        return list(journal.results_at(self.sweep.journal, offsets))
 
     def _score(self, tally: Tally, position: int) -> float:
         return fmean(map(reflection.score_of, self._scored(tally, position)))

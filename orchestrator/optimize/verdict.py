@@ -50,9 +50,8 @@ def _per_call(state: SweepState, run: str) -> tuple[float | None, float | None]:
     calls, usd, tokens = 0, 0.0, 0.0
     for _, result in state.results(run):
         if result.status != "error":
-            price = result.cost_usd if result.original_cost_usd is None else result.original_cost_usd
             calls += result.steps or 1
-            usd += math.nan if price is None else price
+            usd += math.nan if result.price_usd is None else result.price_usd
             tokens += result.usage.all_input + result.usage.all_output if result.usage else math.nan
     return _mean(usd, calls), _mean(tokens, calls)
 

@@ -138,7 +138,9 @@ def answer_of(entry: journal.Entry) -> Answer | None:
         usage=result.usage,
         ttft_ms=result.ttft_ms,
     )
-    return Answer(reply, result.latency_ms, result.original_cost_usd or result.cost_usd, reused=True, trace=entry.trace)
+    return Answer(
+        reply, result.latency_ms, result.price_usd, reused=True, trace=entry.trace, user_price_usd=result.user_price_usd
+    )
 
 
 def from_column(planner: Planner, use_case_name: str, column: str, label: str | None, as_repeats: bool) -> None:

@@ -36,7 +36,7 @@ class ComparedRun(Struct, omit_defaults=True, kw_only=True):
     pass_at_k: float | None = None  # the share of cases that passed at least once
     pass_all_k: float | None = None  # and that passed every time
     flaky: int | None = None  # cases that passed only sometimes
-    user_cost_usd: float | None = None  # what was paid for a simulated user, which `cost_usd` leaves out
+    user_cost_usd: float | None = None  # of a simulated user, which `cost_usd` leaves out
     max_steps_reached: int = 0  # these three are counted as in a run's summary
     max_turns_reached: int = 0
     tool_errors: int = 0

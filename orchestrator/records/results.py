@@ -25,6 +25,7 @@ class Answer(Struct, omit_defaults=True):
     cached: bool = False
     reused: bool = False  # taken from an earlier run or a case file
     trace: Trace | None = None  # if this is the last answer of a trial that had more to it
+    user_price_usd: float | None = None  # of the simulated user's turns, if that trial is scored again
 
     @property
     def spent_usd(self) -> float | None:
@@ -81,11 +82,17 @@ class Result(Struct, omit_defaults=True, kw_only=True):
     steps: Count | None = None  # the model's replies
     stop_reason: StopReason | None = None
     user_cost_usd: float | None = None  # of the simulated user, which `cost_usd` leaves out
+    original_user_cost_usd: float | None = None  # if some of its turns were not bought again
 
     @property
     def price_usd(self) -> float | None:
         """What its replies cost to buy, even if they were not bought again."""
         return self.cost_usd if self.original_cost_usd is None else self.original_cost_usd
+
+    @property
+    def user_price_usd(self) -> float | None:
+        """As `price_usd`, for the simulated user's turns."""
+        return self.user_cost_usd if self.original_user_cost_usd is None else self.original_user_cost_usd
 
     def by_scorer(self) -> dict[str, float]:
         """Its score under each name of a summary's `by_scorer`: the mean of the scores that count as that name."""

@@ -85,9 +85,8 @@ def _scores(found: Findings) -> str:
             *[wording.score(run.pass_all_k)] * len(always),
             *(f"{getattr(run, n):,}" for n in counts.values()),
         ]
-        figures += map(
-            _text, [wording.money(suite.expenses[run.id].usd_per_thousand), wording.user_cost(run)][: len(costs)]
-        )
+        expense = suite.expenses[run.id]
+        figures += (_text(wording.money(usd)) for usd in (expense.usd_per_thousand, expense.user_usd)[: len(costs)])
         place = [found.standings.get(run.id, "not ranked")] * len(standing)
         rows.append([_text(run.model), _text(wording.prompt_label(run), 300), *figures, *place])
         rows[-1] += [corrected[run.id]] * any(corrected.values())

@@ -171,7 +171,7 @@ def _notes(result: Result) -> Iterator[str]:
         yield f"{result.usage.all_input:,} + {result.usage.all_output:,} tokens"
     if (usd := result.price_usd) is not None:
         yield wording.money(usd)
-    if result.user_cost_usd:
-        yield f"simulated user {wording.money(result.user_cost_usd)}"
+    if result.user_price_usd:
+        yield f"simulated user {wording.money(result.user_price_usd)}"
     if result.cached:
         yield "cached"

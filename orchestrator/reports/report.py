@@ -5,7 +5,6 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import median_low
-from typing import cast
 
 from evalsweep.orchestrator.records.cases import Case
 from evalsweep.orchestrator.records.results import Result
@@ -25,6 +24,7 @@ class Expense:
 
     usd_per_thousand: float | None  # a rate, so that a run which stopped early does not look cheap
     median_ms: float | None
+    user_usd: float | None  # of the simulated user, in all
 
 
 class Report:
@@ -77,7 +77,7 @@ class Suite:
 
         positions = range(self.plan.cases) if order is None else order
         wanted = (at for position in positions for trials in offsets(position) for at in trials if at)
-        entries = cast(Iterator[journal.Scored], journal.read_at(stored.sweep.journal, wanted))
+        entries = journal.results_at(stored.sweep.journal, wanted)
         for position, case in stored.sweep.cases(self.position, order):
             found = [[next(entries) if at else None for at in trials] for trials in offsets(position)]
             if self.report.plan.includes(case.id):
@@ -90,18 +90,22 @@ class Suite:
 
     @cached_property
     def expenses(self) -> dict[str, Expense]:
-        return {run.id: _expense(result for _, result in self.report.state.results(run.id)) for run in self.runs}
+        return {run.id: _expense(run, (result for _, result in self.report.state.results(run.id))) for run in self.runs}
 
 
-def _expense(results: Iterator[Result]) -> Expense:
-    spend, waits = Spend(), array("q")
+def _expense(run: RunSummary, results: Iterator[Result]) -> Expense:
+    spend, for_user, waits = Spend(), Spend(), array("q")
     for result in results:
+        if result.user_price_usd is not None:
+            for_user.add(result.user_price_usd)
         if result.output is not None:
             spend.add(result.price_usd)
             if result.latency_ms is not None:
                 waits.append(result.latency_ms)
     return Expense(
-        None if spend.usd is None else 1000 * spend.known / spend.calls, median_low(waits) if waits else None
+        None if spend.usd is None else 1000 * spend.known / spend.calls,
+        median_low(waits) if waits else None,
+        None if run.user_cost_usd is None else for_user.usd,
     )
 
 

@@ -3,13 +3,14 @@
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import IO, Any, Literal
+from typing import IO, Any, Literal, cast, get_args
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from evalsweep.orchestrator.records.results import Answer, Result
 from evalsweep.orchestrator.records.summaries import GateDetail, GateForecast
@@ -70,12 +71,29 @@ class Judged(Struct, tag="judge"):
     answer: Answer
 
 
+Part = Literal["messages", "context", "metadata"]
+_PARTS: tuple[Part, ...] = get_args(Part)
+
+
 class Scored(Struct, tag="result", omit_defaults=True):
     """A trial's result. Only an error is ever followed by another, which replaces it."""
 
     trial: int
     result: Result
     trace: Trace | None = None
+    reply_at: int = 0  # the offset of a reply of this trial, where `in_reply` names any part
+    in_reply: list[Part] = []  # of `trace`, and left out here. `read_at` puts them back
+
+    def without_copies(self, reply: Replied, offset: int) -> "Scored":
+        """What an app reported can be long, and is in the journal already."""
+        told, trace = reply.answer.trace or reply.answer.reply.report, self.trace
+        parts = [
+            part for part in _PARTS if getattr(told, part, None) and getattr(told, part) == getattr(trace, part, None)
+        ]
+        if not (trace and parts):
+            return self
+        rest = replace(trace, **{part: getattr(Trace(), part) for part in parts})
+        return Scored(self.trial, self.result, rest, offset, parts)
 
 
 class Held(Struct, tag="held"):
@@ -180,11 +198,24 @@ def read(path: Path, after: int = 0) -> Iterator[tuple[int, Entry | None]]:
             offset += len(line)
 
 
-def read_at(path: Path, offsets: Iterator[int] | list[int]) -> Iterator[Entry]:
+def read_at(path: Path, offsets: Iterable[int]) -> Iterator[Entry]:
+    """The entries at offsets that a `SweepState` gave, each result with its whole trace."""
+
+    def entry_at(offset: int) -> Entry:
+        file.seek(offset)
+        return _DECODER.decode(file.readline())
+
     with path.open("rb") as file:
-        for offset in offsets:
-            file.seek(offset)
-            yield _DECODER.decode(file.readline())
+        for entry in map(entry_at, offsets):
+            if isinstance(entry, Scored) and entry.trace and entry.in_reply:
+                answer = cast(Replied, entry_at(entry.reply_at)).answer
+                parts = {part: getattr(answer.trace or answer.reply.report, part) for part in entry.in_reply}
+                entry.trace, entry.reply_at, entry.in_reply = replace(entry.trace, **parts), 0, []
+            yield entry
+
+
+def results_at(path: Path, offsets: Iterable[int]) -> Iterator[Scored]:
+    return cast(Iterator[Scored], read_at(path, offsets))
 
 
 class Writer:

@@ -181,7 +181,7 @@ class Store:
         return list(self.entries(run, cast(list[int], offsets))), total
 
     def entries(self, run: RunSummary, offsets: list[int]) -> Iterator[journal.Scored]:
-        return cast(Iterator[journal.Scored], journal.read_at(self.sweep_of(run).journal, offsets))
+        return journal.results_at(self.sweep_of(run).journal, offsets)
 
     def offsets(self, run: RunSummary, status: str | None, positions: list[int] | None) -> list[int]:
         """Where the journal has the results of the cases at these positions, or of all, in the cases' order."""

@@ -3,7 +3,6 @@
 from array import array
 from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
-from typing import cast
 
 import numpy as np
 
@@ -87,7 +86,7 @@ class Readings:
 
     def _finished(self, *statuses: int) -> Iterator[journal.Scored]:
         offsets = (self._result_at[trial] for trial in np.flatnonzero(np.isin(self._status, statuses)))
-        return cast(Iterator[journal.Scored], journal.read_at(self.sweep.journal, offsets))
+        return journal.results_at(self.sweep.journal, offsets)
 
     @cached_property
     def _amounts(self) -> dict[str, Floats]:

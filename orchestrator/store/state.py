@@ -109,8 +109,12 @@ class SweepState:
 
     def _belongs(self, entry: Entry) -> bool:
         if isinstance(entry, Step | Judged | Scored):
-            tally = self.tallies.get(entry.result.run if isinstance(entry, Scored) else entry.run)
-            return tally is not None and 0 <= entry.trial < len(tally.status)
+            run = entry.result.run if isinstance(entry, Scored) else entry.run
+            if run not in self.tallies or not 0 <= entry.trial < len(self.tallies[run].status):
+                return False
+            if isinstance(entry, Scored) and entry.in_reply:  # it is lost with the reply that it refers to
+                return entry.reply_at in self.step_offsets(run, entry.trial)
+            return True
         if isinstance(entry, Batched):
             sizes = {run: len(tally.status) for run, tally in self.tallies.items()}
             fitting = all(0 <= n < sizes.get(run, 0) for run, numbers in entry.trials.items() for n in numbers)
@@ -160,7 +164,7 @@ class SweepState:
             self.reply_at[entry.run][entry.trial] = offset
             self._steps_at.pop((entry.run, entry.trial), None)
         elif isinstance(entry, Step) and entry.step is not None:
-            earlier = self._step_offsets(entry.run, entry.trial)
+            earlier = self.step_offsets(entry.run, entry.trial)
             if entry.step <= len(earlier):  # or else one before it was lost
                 self._steps_at[entry.run, entry.trial] = [*earlier[: entry.step], offset]
         elif isinstance(entry, Judged) and entry.key:
@@ -171,25 +175,26 @@ class SweepState:
                 self._steps_at.pop((entry.result.run, entry.trial), None)
                 self._judged.pop((entry.result.run, entry.trial), None)
 
-    def _step_offsets(self, run: str, trial: int) -> list[int]:
+    def step_offsets(self, run: str, trial: int) -> list[int]:
+        """Where the journal has the steps of an unfinished trial."""
         return self._steps_at.get((run, trial)) or ([first] if (first := self.reply_at[run][trial]) else [])
 
     def stored_steps(self, run: str, trial: int) -> list[Step]:
         """The steps that an unfinished trial already has."""
-        offsets = self._step_offsets(run, trial)
+        offsets = self.step_offsets(run, trial)
         return [cast(Step, entry) for entry in journal.read_at(self.sweep.journal, offsets)] if offsets else []
 
     def was_sent_in_vain(self, run: str, trial: int) -> bool:
         """Whether an unfinished trial has an error from calls of its own, and not from its model being stopped."""
         offset = self.result_at[run][trial]
-        return bool(offset) and cast(Scored, next(journal.read_at(self.sweep.journal, [offset]))).result.attempts > 0
+        return bool(offset) and next(journal.results_at(self.sweep.journal, [offset])).result.attempts > 0
 
     def stored_verdict(self, run: str, trial: int, key: str) -> Answer | None:
         return self._judged.get((run, trial), {}).get(key)
 
     def scored(self, run: str) -> Iterator[Scored]:
         """Each trial's latest result with its trace, in the cases' order."""
-        return cast(Iterator[Scored], journal.read_at(self.sweep.journal, filter(None, self.result_at[run])))
+        return journal.results_at(self.sweep.journal, filter(None, self.result_at[run]))
 
     def results(self, run: str) -> Iterator[tuple[int, Result]]:
         """Each trial's number and latest result, in the cases' order."""
@@ -208,9 +213,7 @@ class SweepState:
     @property
     def spent_usd(self) -> float:
         """What counts against a cap: known costs, and calls whose cost never arrived."""
-        return self.held_usd + sum(
-            t.spend.known + t.judge_spend.known + t.user_spend.known for t in self.tallies.values()
-        )
+        return self.held_usd + sum(tally.known_usd for tally in self.tallies.values())
 
     def progress(self) -> Json:
         models: dict[str, Counter[str]] = {}

@@ -188,6 +188,37 @@ def test_a_rerun_pays_nothing_for_the_user_of_an_app_that_says_the_same(evals, t
     assert [evals(RUN).run["user_cost_usd"] for _ in range(2)] == [0.08, 0]
 
 
+def test_a_user_that_was_cached_or_rescored_is_compared_and_reported_at_its_price(evals, talk):
+    evals.use_case([{"input": "a", "expected": "reply 3"}], user=USER)
+    bought = evals(RUN).run["id"]
+    for again in (RUN, f"rescore --run {bought}"):
+        (result,) = evals(again).results
+        assert (result["user_cost_usd"], result["original_user_cost_usd"]) == (0, 0.04)
+        compared = evals(f"compare runs --run-a {bought} --run-b latest").data
+        assert [compared[side]["user_cost_usd"] for side in "ab"] == [0.04, 0.04]
+        assert all("$0.040" in evals(f"report --format {kind}").out for kind in ("markdown", "html"))
+
+
+def test_what_an_app_reports_is_journaled_once_and_read_whole(evals):
+    told = {"context": ["A PASSAGE"], "messages": [{"role": "user", "content": "A TURN"}], "metadata": {"n": "A NOTE"}}
+    evals.write("app.py", f"def call(messages, case):\n    return {told | {'output': 'q0'}}\n")
+    evals.models(m={"provider": "python", "function": "app.py:call"})
+    evals.use_case(1)
+    shown, elsewhere = "query results --run latest --fields context,messages,metadata", evals.root.parent / "home"
+    for line in ("rescore --run latest", RUN):
+        evals(RUN)
+        journal = evals.root / ".evals/sweeps" / evals(line).data["sweep"] / "journal.ndjson"
+        assert [journal.read_text().count(text) for text in ("A PASSAGE", "A TURN", "A NOTE")] == [1, 1, 1]
+        assert evals(shown).data == [told]
+
+    journal.write_text(journal.read_text().replace('"reply"', '"r????"', 1))  # the result goes with its reply
+    assert evals("sweep show").run["pending"] == 1
+    evals("run --resume latest")
+    evals("sweep export --output sweep.ndjson")
+    evals("sweep merge --file sweep.ndjson --workspace", elsewhere)
+    assert evals(shown, "--workspace", elsewhere).data == [told]
+
+
 def test_the_least_that_a_cached_conversation_may_cost_is_nothing(evals, talk):
     evals.use_case([{"input": "a", "later@turns": ["b"]}], user=USER)
     evals(RUN)
