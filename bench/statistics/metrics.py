@@ -1,4 +1,4 @@
-"""The intervals and the paired test of each metric, on random designs. The figures are in docs/metrics.md."""
+"""The intervals and the paired test of each metric, on random designs. The figures are in docs/statistics.md."""
 
 from functools import partial
 from itertools import chain
