@@ -12,7 +12,7 @@ PAGE = Path(__file__).resolve().parents[2] / "docs" / "reference.md"
 OPENING = """# Command reference
 
 `python -m evalsweep.cli.agent.reference` writes this page from the commands. Every example works in the workspace of
-`evals demo --dir .`. [Driving evals from an agent](agents.md) describes the envelope and the exit statuses.
+`evals demo --dir .`. The manual describes the [envelope](agents.md#answers) and the [exit codes](ci.md#exit-codes).
 """
 
 
