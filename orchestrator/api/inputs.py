@@ -232,7 +232,8 @@ class Inputs:
             use_case.scorers = self._scorers
             use_case.config.scorers = [registry.settings_of(scorer) for scorer in self._scorers]
         if self._prompt is not None or not (exists or self.options.prompt):
-            use_case.given_prompt = _prompt(use_case, DEFAULT_PROMPT if self._prompt is None else self._prompt)
+            text = _default_prompt(use_case) if self._prompt is None else self._prompt
+            use_case.given_prompt = _prompt(use_case, text)
         return use_case
 
 
@@ -340,6 +341,13 @@ def _rows(cases: Any) -> Iterator[Row]:
             yield Row(parse_json(_json(row, "invalid_case"), number), number)
         except EvalsError as error:
             raise error.at("cases", number) from None
+
+
+def _default_prompt(use_case: UseCase) -> str:
+    if not any("input" in column.casefold() for row in use_case.given_rows or () for column in row.values):
+        advice = "Name the question's column `input`, or say which it is, as in prompt='{{ question }}'."
+        raise EvalsError("undefined_variable", "No `prompt` was given, and no case has an `input`.", advice)
+    return DEFAULT_PROMPT
 
 
 def _prompt(use_case: UseCase, given: Any) -> Prompt:

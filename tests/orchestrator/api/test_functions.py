@@ -239,6 +239,12 @@ def test_bad_input_is_refused_before_any_call(evals, served, code, options):
     assert (served.seen, evals("sweep list").data) == ([], [])
 
 
+def test_cases_with_no_input_are_told_to_give_a_prompt(evals):
+    rows = [{"question": "a", "expected": "a"}]
+    assert "prompt='{{ question }}'" in refused("undefined_variable", cases=rows, models="echo").suggestion
+    assert evalsweep.run(cases=rows, models="echo", prompt="{{ question }}").runs[0].score == 1
+
+
 def test_errors_are_the_commands_own(evals, served):
     evals.use_case()
     error, printed = refused("use_case_not_found", "uu"), evals.fails("run --use-case uu", code="use_case_not_found")
