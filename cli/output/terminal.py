@@ -109,7 +109,7 @@ def table(rows: Sequence[Json], columns: Sequence[str] = (), whole: bool = False
 def steps_table(runs: Sequence[Json]) -> None:
     """Limits reached, tool errors and the simulated user's cost, apart so that a narrow screen drops none."""
     counts = [name for name in STEP_COUNTS if any(run.get(name) for run in runs)]
-    if names := [*counts, *["user_cost_usd"] * any("user_cost_usd" in run for run in runs)]:
+    if names := [*counts, *["user_cost_usd"] * any(run.get("user_cost_usd") is not None for run in runs)]:
         say("")
         table(
             [{"id": run["id"]} | {name: run.get(name, 0 if name in counts else None) for name in names} for run in runs]

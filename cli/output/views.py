@@ -45,7 +45,9 @@ def sweep(data: Any) -> None:
     columns += ["gate", *["status"] * eventful, *counts]
     columns += ["passed", "failed", "cost_usd", *["cached"] * any(run["cached"] for run in runs)]
     terminal.table(runs, [name for name in columns if name not in shared])
-    if len(scorers := dict.fromkeys(name for run in runs for name in run.get("by_scorer", ()))) > 1:
+    scorers = dict.fromkeys(name for run in runs for name in run.get("by_scorer", ()))
+    shown_below = all(f"scorer.{name}" in run.get("metrics", ()) for run in runs for name in run.get("by_scorer", ()))
+    if len(scorers) > 1 and not shown_below:
         terminal.say("")
         terminal.table([{"id": run["id"]} | {f"by {name}": _mean(run, name) for name in scorers} for run in runs])
     terminal.steps_table(runs)

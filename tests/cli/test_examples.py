@@ -93,3 +93,11 @@ def test_an_edit_is_replaced_only_by_force(evals):
 def test_the_commands_name_a_workspace_that_is_elsewhere(evals):
     assert follow(evals, evals("init --example classifier --workspace", "my evals").data)[-1].data
     assert [path.name for path in evals.root.iterdir()] == ["my evals"]
+
+
+def test_a_terminal_shows_no_figure_twice_and_no_empty_table(evals):
+    evals("init --example rag")
+    evals("init --example conversation")
+    shown = evals("run --use-case rag --format table").out
+    assert ("scorer.recall" in shown, "by recall" in shown) == (True, False)
+    assert "user_cost_usd" not in evals("run --use-case conversation --format table").out

@@ -2,6 +2,7 @@
 #   evals run --use-case agent --all-prompts --repeat 3 --summary
 #   evals compare prompts --use-case agent --metric 'pass^3'
 #   evals query results --run agent/simulated-agent/v1 --status fail --limit 1 --fields case,scores,messages
+# The simulated model always answers alike, so its pass^3 is its score. A real one's is usually lower.
 description: Refund an order only if the policy allows it
 models: [simulated-agent]
 tools:
