@@ -21,6 +21,7 @@ from evalsweep.orchestrator.records import variants
 from evalsweep.orchestrator.records.comparisons import RankedRun, Ranking, UnrankedRun
 from evalsweep.orchestrator.records.summaries import RunSummary
 from evalsweep.orchestrator.store.queries import RunFilter, Store
+from evalsweep.orchestrator.store.state import SweepState
 from evalsweep.providers.records import Json
 
 MOST_FOR_ALL_PAIRS = 10  # runs; with more, only the pairs with the best are tested, and the rest count as p = 1
@@ -51,15 +52,16 @@ class Ranked(NamedTuple):
 
 
 def rank(
-    store: Store, runs: list[RunSummary], partial: bool = False, split: str | None = None, metric: str | None = None
-) -> Ranking:
-    """`runs` are of one use case and split. `ranking` is empty if none is whole, or if they share no case."""
-    return _rank(store, runs, partial, split, metric).data
-
-
-def _rank(store: Store, runs: list[RunSummary], partial: bool, split: str | None, metric: str | None) -> Ranked:
+    store: Store,
+    runs: list[RunSummary],
+    partial: bool = False,
+    split: str | None = None,
+    metric: str | None = None,
+    read: Sequence[SweepState] = (),
+) -> Ranked:
+    """`runs` are of one use case and split. The ranking is empty if none is whole, or if they share no case."""
     reasons = {run.id: why_not_ranked(run, partial) for run in runs}
-    loaded = stored_runs.load(store, [run for run in runs if not reasons[run.id]], split)
+    loaded = stored_runs.load(store, [run for run in runs if not reasons[run.id]], split, read)
     if metric is not None:
         reasons |= why_none(metric, loaded)
         loaded = [run for run in loaded if not reasons[run.summary.id]]
@@ -233,7 +235,7 @@ def rank_chosen(
     like = split_runs.to_rank([run for run in runs if not why_not_ranked(run, partial)] or runs, split)
     if not (alike := [run for run in runs if run.split == like]):
         raise split_runs.none_of(store, use_case, split or "")
-    data = (ranked := _rank(store, choose(alike), partial, split, metric)).data
+    data = (ranked := rank(store, choose(alike), partial, split, metric)).data
     entrants = set(map(variants.reference, alike))
     unlike = {name: run for run in reversed(runs) if (name := variants.reference(run)) not in entrants}
     newest = sorted(unlike.values(), key=runs.index)[:MOST_OF_OTHER_SPLITS]

@@ -140,17 +140,20 @@ def _percentiles(ordered: list[int]) -> LatencyPercentiles | None:
     return LatencyPercentiles(*(ordered[math.ceil(len(ordered) * n / 100) - 1] for n in (50, 95))) if ordered else None
 
 
-def load(store: Store, runs: Sequence[RunSummary], split: str | None = None) -> list[StoredRun]:
+def load(
+    store: Store, runs: Sequence[RunSummary], split: str | None = None, read: Sequence[SweepState] = ()
+) -> list[StoredRun]:
     """Makes them ready to be compared with each other. Reads each sweep once, and keeps only these runs of it.
 
-    With a `split`, they have only its cases."""
+    With a `split`, they have only its cases. `read` has any sweeps that have been read already."""
     by_sweep = defaultdict(list)
     for run in runs:
         stored = run if run.sweep else store.run(run.id)
         by_sweep[stored.sweep].append(stored)
     found: dict[str, StoredRun] = {}
-    for together in by_sweep.values():
-        state = SweepState(store.sweep_of(together[0]))
+    states: dict[str | None, SweepState] = {state.plan.id: state for state in read}
+    for sweep, together in by_sweep.items():
+        state = states.get(sweep) or SweepState(store.sweep_of(together[0]))
         for run in together:
             found[run.id] = StoredRun(run, state, like=next(iter(found.values()), None))
     comparable = pairing.with_checks([(run.scores, run.checks) for run in found.values()])

@@ -1,6 +1,6 @@
 """Whether one use case's differences are real, in words, from the statistics that `compare` and the gates use."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
 from evalsweep.orchestrator.analysis import pairing, ranking
@@ -9,17 +9,15 @@ from evalsweep.orchestrator.analysis.rounding import ALPHA, NOISE, beside, count
 from evalsweep.orchestrator.records.summaries import RunSummary
 from evalsweep.orchestrator.reports import wording
 from evalsweep.orchestrator.reports.report import Suite
-from evalsweep.orchestrator.store.queries import Store
 
 
 class Standings:
-    """The ranking of some runs of one use case. `label` names a run."""
+    """The ranking of the runs in these suites, which are of one use case. `label` names a run."""
 
-    def __init__(
-        self, store: Store, runs: list[RunSummary], label: Callable[[RunSummary], str] = wording.label
-    ) -> None:
+    def __init__(self, suites: Sequence[Suite], label: Callable[[RunSummary], str] = wording.label) -> None:
+        runs, states = [run for suite in suites for run in suite.runs], [suite.report.state for suite in suites]
         self._label = label
-        self._ranked = ranking.rank(store, runs) if len(runs) > 1 else None
+        self._ranked = ranking.rank(suites[0].report.store, runs, read=states).data if len(runs) > 1 else None
         self._rows = self._ranked.ranking if self._ranked and len(self._ranked.ranking) > 1 else []
         self._by_id = {run.id: run for run in runs}
         places = {row.id: place for place, row in enumerate(self._rows)}
@@ -27,8 +25,11 @@ class Standings:
 
     @cached_property
     def standings(self) -> dict[str, str]:
+        """For each run by its id, or for none if there are not two to rank."""
+        if not (self._ranked and self._rows):
+            return {}
         alone = sum(row.tied_with_best for row in self._rows) == 1
-        found = {}
+        found = {row.id: f"not ranked: {row.reason}" for row in self._ranked.not_ranked}
         for row in self._rows:
             if not row.tied_with_best:
                 found[row.id] = f"worse (p = {beside(row.p_holm or 0.0, ALPHA, 2)})"
@@ -61,7 +62,7 @@ class Findings(Standings):
     """The ranking of a sweep's runs of one use case, and each case's score in the baseline."""
 
     def __init__(self, suite: Suite) -> None:
-        super().__init__(suite.report.store, suite.runs)
+        super().__init__([suite])
         self.suite = suite
         self._reference = references.of(suite.plan)
         self.baseline_name = self._reference and f"baseline {self._reference.name}"

@@ -87,7 +87,7 @@ def _scores(found: Findings) -> str:
         ]
         expense = suite.expenses[run.id]
         figures += (_text(wording.money(usd)) for usd in (expense.usd_per_thousand, expense.user_usd)[: len(costs)])
-        place = [found.standings.get(run.id, "not ranked")] * len(standing)
+        place = [found.standings[run.id]] if standing else []
         rows.append([_text(run.model), _text(wording.prompt_label(run), 300), *figures, *place])
         rows[-1] += [corrected[run.id]] * any(corrected.values())
     parts = [f"### {_text(suite.plan.name)}\n\n"] * (len(suite.report.suites) > 1)

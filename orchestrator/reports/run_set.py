@@ -80,7 +80,7 @@ class RunSet:
         labels = _labels([run for run, _ in runs])
         self.own = [Column(run.id, labels[n], n, run, suite) for n, (run, suite) in enumerate(runs)]
         self.by_id = {column.id: column for column in self.own}
-        self.standings = Standings(self.store, [run for run, _ in runs], lambda run: self.by_id[run.id].label)
+        self.standings = Standings(self.suites, lambda run: self.by_id[run.id].label)
         self.baselines = self._baselines()
         self.rows: dict[str, int] = {}  # by the case's id
         self._positions = {suite: self._place(suite, adds_rows=True) for suite in reversed(self.suites)}

@@ -1,4 +1,5 @@
 // Puts a use case, its filters, a page of rows and the open case on the screen. table.js says when.
+const MENU_TAGS = 500;
 
 function drawSection(position) {
   all(".suite").forEach((section, at) => (section.hidden = at !== position));
@@ -10,13 +11,19 @@ function drawControls(suite, view, asked) {
   if (byId("search").value !== (asked.q ?? "")) byId("search").value = asked.q ?? "";
   const named = (run) => [run.id, run.label + (run.caveat && ` (${run.caveat})`)];
   const including = (names, name) => [...new Set([...names, name].filter(Boolean))];
-  const tags = including(Object.keys(suite.tags).slice(0, 500), view.tag);
+  suite.usualTags ??= Object.keys(suite.tags)
+    .sort((a, b) => suite.tags[b].length - suite.tags[a].length)
+    .slice(0, MENU_TAGS)
+    .sort();
+  const tags = including(suite.usualTags, view.tag);
   const scorers = including(
     view.own.flatMap((run) => Object.keys(run.failed)),
     view.scorer,
   );
   const usual = suite.runs.some((run) => run.is_baseline) ? "the gate's baseline" : "the same model's earlier run";
   offer(byId("tag"), [["", "Any tag"], ...tags.map((tag) => [tag, tag])], view.tag);
+  const rarer = Object.keys(suite.tags).length - tags.length;
+  if (rarer > 0) byId("tag").append(make("option", { disabled: true }, `${number(rarer)} more: search for one`));
   offer(byId("scorer"), [["", "Any scorer"], ...scorers.map((name) => [name, `Failed by ${name}`])], view.scorer);
   offer(byId("subject"), [["", "In any run"], ...view.own.map(named)], view.subject?.id);
   offer(

@@ -361,3 +361,11 @@ def test_long_names_stay_apart_in_the_chart(evals, show):
     labels = show().texts(".point text")
     assert ["-8b-" in label or "…8b-" in label for label in labels] == [True, False] and "70b" in labels[1]
     assert max(map(len, labels)) <= 36
+
+
+def test_the_tag_menu_has_the_commonest_tags_and_counts_the_rest(evals, show):
+    evals.use_case(
+        [row("a", "q", "q") | {"tags": ["z", *(f"t{n}" for n in range(502))]}, row("b", "q", "q") | {"tags": ["z"]}]
+    )
+    evals("run --use-case u --model echo --summary")
+    assert show().js("all('#tag option').map((one) => one.text)")[-2:] == ["z", "3 more: search for one"]

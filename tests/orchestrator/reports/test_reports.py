@@ -381,3 +381,12 @@ def test_outputs_are_streamed_and_not_held(evals):
         finally:
             tracemalloc.stop()
         assert peak < 600 * 15_000 / 2, kind
+
+
+def test_a_run_that_is_not_ranked_says_why(evals, server):
+    server.respond = lambda request: refusal(400) if (request.body["model"], request.prompt) == ("c", "q1") else "q0"
+    evals.models(**{name: server.model(name) for name in "abc"})
+    evals.use_case(4)
+    evals("run --use-case u --all-models", status=2)
+    assert table(rendered(evals))[-1]["Standing"] == "not ranked: errors"
+    assert "not ranked: errors" in evals("report --format html").out
