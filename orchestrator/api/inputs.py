@@ -167,8 +167,8 @@ class Inputs:
         if callable(function := settings.get("function")):
             name = self._register(function, None, "scorer", "output, case", ("messages", "tool_calls", "trial"))
             settings = {"name": name} | settings | {"type": CALLABLE, "function": name, "source": _source(function)}
-            return registry.build(_as_json_data(settings), types=registry.STORED_TYPES)
-        return registry.build(_as_json_data(settings))
+            return registry.build(as_json_data(settings), types=registry.STORED_TYPES)
+        return registry.build(as_json_data(settings))
 
     def _agent(self, given: Options) -> dict[str, Any]:
         """The keywords that stand in for `tools`, `max_steps`, `metrics` and `user` of config.yaml."""
@@ -178,7 +178,7 @@ class Inputs:
         if given.get("tools") is not None:
             values["tools"] = [self._tool(one) for one in _listed(given["tools"])]
         values = {name: value for name, value in values.items() if value is not None}
-        config = conversion.convert(_as_json_data(values), UseCaseConfig)
+        config = conversion.convert(as_json_data(values), UseCaseConfig)
         agents.check_tools(config.tools)
         return {name: getattr(config, name) for name in values}
 
@@ -274,7 +274,7 @@ def _converted(flags: dict[str, Any]) -> RunOptions:
         if value == []:  # it would be taken for "not given", and run everything
             raise usage(f"`{name}` is empty.", "Name at least one, or leave it out.")
         try:
-            values[field.name] = msgspec.convert(_as_json_data(value), field.type)
+            values[field.name] = msgspec.convert(as_json_data(value), field.type)
         except msgspec.ValidationError as error:
             raise usage(f"Bad value for `{name}`: {error}", f"Correct `{name}`; see `evals run --help`.") from None
         if value is not None and values[field.name] is None:
@@ -323,7 +323,7 @@ def _json(value: Any, code: str = "usage") -> str:
         raise EvalsError(code, f"Bad value: {error}.", "Use text, numbers, booleans, lists and dicts.") from None
 
 
-def _as_json_data(value: Any) -> Any:
+def as_json_data(value: Any) -> Any:
     return msgspec.json.decode(_json(value))
 
 

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from evalsweep.orchestrator.api.functions import LOG, Folder, checked_width, explained, load
+from evalsweep.orchestrator.api.inputs import as_json_data
 from evalsweep.orchestrator.api.results import Run
 from evalsweep.orchestrator.errors import usage
 from evalsweep.orchestrator.labels import sheets
@@ -40,8 +41,8 @@ def add_labels(
     with _opened(run, workspace) as labelling:
         if not all(isinstance(row, Mapping) for row in given):
             raise usage("`rows` must be dicts.", "Write each as {'case': ID, 'label': 'pass'}.")
-        filled = ({str(name): value if value == value else None for name, value in row.items()} for row in given)
-        labels, _ = sheets.labels_in(labelling.outputs, (Row(row, n) for n, row in enumerate(filled, 1)), LOG.warning)
+        filled = (Row(as_json_data(row), number) for number, row in enumerate(given, 1))
+        labels, _ = sheets.labels_in(labelling.outputs, filled, LOG.warning)
         return labelling.save(labels, by, by_model, from_draw=labelling.are_mostly_drawn(labels))
 
 

@@ -8,7 +8,7 @@ from evalsweep.orchestrator.metrics.classes import Classes, position_of
 from evalsweep.orchestrator.metrics.names import MetricName, NoValue
 from evalsweep.orchestrator.records.cases import Case
 from evalsweep.orchestrator.scoring.grader import counted_as, scorers_for
-from evalsweep.orchestrator.scoring.scorers.code import OwnCode
+from evalsweep.orchestrator.scoring.scorers.code import CallableScorer, OwnCode
 from evalsweep.providers.records import Json
 
 
@@ -59,7 +59,7 @@ class Subjects:
         found = set()
         for case in self._cases():
             for label, scorer in scorers_for(case, self._configured):
-                if isinstance(scorer, OwnCode):
+                if isinstance(scorer, OwnCode | CallableScorer):
                     return None
                 found.add(counted_as(label, scorer, case, self._configured))
         return found

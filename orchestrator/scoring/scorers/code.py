@@ -79,8 +79,7 @@ class OwnFunction(OwnCode, kw_only=True):
         return await pool.call([output, context.case.row()], _offered(context) | further, function=self.function)
 
     async def measure(self, context: ScoringContext) -> Verdict:
-        is_data = self.transform and context.selected is not None
-        return verdict_of(await self.call(context, context.selected if is_data else context.output), self.function)
+        return verdict_of(await self.call(context, _given(self, context)), self.function)
 
 
 class Python(OwnFunction, tag="python", kw_only=True):
@@ -140,7 +139,7 @@ class CallableScorer(Scorer, tag=CALLABLE, kw_only=True):
 
     async def measure(self, context: ScoringContext) -> Verdict:
         function, keys = context.resources.callables[self.function], context.resources.keys
-        value = await function.call([context.output, context.case.row()], _offered(context), keys)
+        value = await function.call([_given(self, context), context.case.row()], _offered(context), keys)
         return verdict_of(value, self.function)
 
 
@@ -166,6 +165,11 @@ async def transformed(scorer: Scorer, context: ScoringContext) -> ScoringContext
     return replace(
         context, output=value if isinstance(value, str) else msgspec.json.encode(value).decode(), selected=value
     )
+
+
+def _given(scorer: Scorer, context: ScoringContext) -> Any:
+    """A function gets what a transform returned as it is, and not as JSON."""
+    return context.selected if scorer.transform and context.selected is not None else context.output
 
 
 def _offered(context: ScoringContext) -> dict[str, Any]:

@@ -331,3 +331,10 @@ assert not (changed := [now for then, now in zip(before, state()) if then != now
 def test_importing_changes_nothing_and_prints_nothing(evals):
     done = subprocess.run([sys.executable, "-c", STATE], capture_output=True, text=True, check=False)
     assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
+
+
+def test_a_callables_named_scores_can_be_gated_and_it_gets_a_transforms_data(evals):
+    evals.write("parts.py", "def words(output, case):\n    return output.split()\n")
+    scorer = {"function": lambda words, case: {"two": len(words) == 2, "none": 0}, "transform": "parts.py:words"}
+    sweep = evalsweep.run(cases=[{"input": "a b"}], models=echo, scorers=scorer, at_least={"scorer.two": 1})
+    assert (sweep.runs[0].gate, sweep.runs[0].score) == ("passed", 0.5)

@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import pytest
 
 import evalsweep
@@ -43,7 +44,10 @@ def test_the_api_draws_adds_checks_and_compares_with_no_files_of_the_users(evals
     models = {"same": lambda messages, case: case["input"], "mended": lambda messages, case: "good"}
     a, b = evalsweep.run(cases=rows, models=models, scorers=[SCORER]).runs
     for run in (a, b):
-        sheet = [row | {"label": truth(row) == "pass", "note": math.nan} for row in evalsweep.sample_labels(run, 30)]
+        sheet = [
+            row | {"label": np.bool_(truth(row) == "pass"), "note": math.nan}
+            for row in evalsweep.sample_labels(run, 30)
+        ]
         assert evalsweep.add_labels(run, sheet, by="ann").drawn == 30
     check = evalsweep.compare_labels(a.id)
     assert (check.kappa, round(check.corrected.score, 2), len(check.disagreements)) == (0.4, 0.33, 10)
