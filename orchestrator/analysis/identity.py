@@ -31,6 +31,11 @@ def outputs_column(run: RunPlan) -> str | None:
     return templates.fold(source.removeprefix("column ")) if source.startswith("column ") else None
 
 
+def rescored_run(run: RunPlan) -> str | None:
+    """The id of the run whose outputs this one scored again, if it did."""
+    return run.source if outputs_column(run) is None else None
+
+
 class RunInputs:
     """Which of a case's columns one stored run read."""
 

@@ -4,6 +4,7 @@ Where a run failed it was often unlucky, so on those cases alone almost any othe
 
 import shlex
 
+from evalsweep.orchestrator.analysis.identity import rescored_run
 from evalsweep.orchestrator.analysis.stored_runs import StoredRun
 from evalsweep.orchestrator.errors import EvalsError
 from evalsweep.orchestrator.records import variants
@@ -33,10 +34,10 @@ def ancestors(store: Store, run_id: str, retried: bool = False) -> dict[str, Pla
             continue
         try:
             summary = store.run(name)
-        except EvalsError:  # deleted since, or no run at all but a column
+        except EvalsError:  # deleted since
             continue
         found[name] = plan = store.sweep_of(summary).plan
-        waiting += filter(None, [plan.run(summary.id).source, plan.only_failed if retried else None])
+        waiting += filter(None, [rescored_run(plan.run(summary.id)), plan.only_failed if retried else None])
     return found
 
 

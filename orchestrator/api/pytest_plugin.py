@@ -16,9 +16,8 @@ PROPERTY = "evals"  # of a test's report, which also carries it from an xdist wo
 class Evals:
     """What the fixture gives: `run` and `arun`, with pytest's root as the workspace."""
 
-    def __init__(self, root: Path) -> None:
-        self._root = root
-        self._unreported: list[str] = []
+    def __init__(self, root: Path, unreported: list[str]) -> None:
+        self._root, self._unreported = root, unreported
 
     def run(self, use_case: "Names | None" = None, **options: "Unpack[Options]") -> "Sweep":
         """As `evalsweep.run`."""
@@ -54,22 +53,21 @@ class Evals:
 class _Reporter:
     """Gives each sweep's scores to the test that was running, also where a wider fixture of the user's ran it."""
 
-    def __init__(self, evals: Evals) -> None:
-        self.evals = evals
+    def __init__(self) -> None:
+        self.unreported: list[str] = []
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, Any, Any]:
-        item.user_properties += [(PROPERTY, line) for line in self.evals._unreported]
-        self.evals._unreported.clear()
+        item.user_properties += [(PROPERTY, line) for line in self.unreported]
+        self.unreported.clear()
         return (yield)
 
 
 @pytest.fixture(scope="session")
 def evals(pytestconfig: pytest.Config) -> Evals:
     """Runs LLM evaluations: `evals.run(...).assert_passed()`, or `await evals.arun(...)`."""
-    fixture = Evals(pytestconfig.rootpath)
-    pytestconfig.pluginmanager.register(_Reporter(fixture))
-    return fixture
+    pytestconfig.pluginmanager.register(reporter := _Reporter())
+    return Evals(pytestconfig.rootpath, reporter.unreported)
 
 
 def pytest_terminal_summary(terminalreporter: Any) -> None:

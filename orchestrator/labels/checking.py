@@ -6,6 +6,7 @@ from itertools import combinations
 
 from msgspec.structs import asdict
 
+from evalsweep.orchestrator.analysis.identity import outputs_column
 from evalsweep.orchestrator.analysis.paired import Difference
 from evalsweep.orchestrator.analysis.rounding import counted, rounded
 from evalsweep.orchestrator.errors import not_found
@@ -100,7 +101,7 @@ class Checker:
     def _earlier_run(self) -> str | None:
         """The run that this one rescores, or the last before it that scored the same column."""
         run, plan = self.outputs.tally.run, self.outputs.plan
-        if not (run.source or "").startswith("column "):
+        if outputs_column(run) is None:
             return run.source
         alike, _ = self.labelling.store.runs(RunFilter(self.outputs.use_case.name, run.model, run.prompt))
         return next((one.id for one in alike if (one.started_at or "") < plan.started_at), None)

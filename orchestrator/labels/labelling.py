@@ -10,6 +10,7 @@ from secrets import token_hex
 from msgspec import Struct
 
 from evalsweep.orchestrator.analysis import selection_bias
+from evalsweep.orchestrator.analysis.identity import rescored_run
 from evalsweep.orchestrator.errors import EvalsError
 from evalsweep.orchestrator.labels.files import LONGEST_NOTE, Draw, Label, LabelFiles, PassOrFail, labeller
 from evalsweep.orchestrator.labels.outputs import RunOutputs, Served
@@ -64,10 +65,10 @@ class Labelling:
     @cached_property
     def lineage(self) -> list[str]:
         """The run's id, and then those of the runs that it rescores, nearest first. The last may have been deleted."""
-        if not (source := self.outputs.tally.run.source) or source.startswith("column "):
+        if not (source := rescored_run(self.outputs.tally.run)):
             return [self.outputs.id]
-        sources = (plan.run(run).source or "" for run, plan in selection_bias.ancestors(self.store, source).items())
-        return [self.outputs.id, source, *(one for one in sources if one and not one.startswith("column "))]
+        sources = (rescored_run(plan.run(run)) for run, plan in selection_bias.ancestors(self.store, source).items())
+        return [self.outputs.id, source, *filter(None, sources)]
 
     def other_run(self, name: str) -> RunOutputs:
         if name not in self._others:

@@ -97,10 +97,7 @@ def write(labelling: Labelling, trials: Sequence[int], path: Path, warn: Callabl
 
 
 def _fitting(text: str) -> str:
-    """Keeps the end too, where the answer is."""
-    if (extra := len(text) - LONGEST_CELL) <= 0:
-        return text
-    return f"{text[: LONGEST_CELL // 2]}\n[{counted(extra, 'character')} left out]\n{text[-LONGEST_CELL // 2 :]}"
+    return escaping.without_middle(text, LONGEST_CELL, "\n")
 
 
 def read(outputs: RunOutputs, name: str, warn: Callable[[str], None]) -> tuple[list[NewLabel], int]:

@@ -14,6 +14,7 @@ MOST_CLASSES, MOST_MISTAKES = 12, 10
 
 
 def figure(name: str, value: float | None) -> str:
+    """Only a perfect share is written 1.000, and only none at all 0.000."""
     if value is None:
         return "no value"
     if name.startswith("latency_"):

@@ -84,7 +84,7 @@ def _printable(value: Any) -> Any:
 
 def _gates(runs: RunSet) -> list[wording.GateLine]:
     lines = (line for suite in runs.suites for line in wording.gates(suite.report) if line.run.id in runs.by_id)
-    return sorted(lines, key=lambda line: ("failed", "undecided", "passed").index(line.outcome))
+    return sorted(lines, key=lambda line: wording.OUTCOMES.index(line.outcome))
 
 
 def _slices(columns: Iterable[Column], field: str) -> list[str]:

@@ -47,6 +47,10 @@ class Report:
         scored = [run.id for run in self.summary.runs if run.score is not None]
         return standing(self.store, self.state.sweep, scored, self.state)
 
+    def forget_judges(self) -> None:
+        """For when a label has changed."""
+        vars(self).pop("judges", None)
+
     @property
     def results(self) -> int:
         return sum(map(finished, self.summary.runs))

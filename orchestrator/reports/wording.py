@@ -20,6 +20,7 @@ from evalsweep.orchestrator.reports.outcomes import split_note, status_in_words
 from evalsweep.orchestrator.reports.report import Report, finished
 
 LONGEST_TEXT = 20_000
+OUTCOMES = ("failed", "undecided", "passed")  # of a gate, in the order in which they are listed
 
 
 @dataclass(frozen=True)
@@ -32,10 +33,7 @@ class GateLine:
 
 
 def score(value: float | None) -> str:
-    """Only a perfect score is written 1.000, and only no points at all 0.000."""
-    if value is None:
-        return "no score"
-    return f"{min(max(value, 0.001), 0.999) if 0 < value < 1 else value:.3f}"
+    return "no score" if value is None else metric_tables.figure("score", value)
 
 
 def interval(ci: tuple[float, float] | None) -> str:
@@ -213,11 +211,11 @@ def gates(report: Report) -> list[GateLine]:
             elif suite.plan.gate and run.status != "dropped":
                 why = "shards are gated once they are merged" if report.plan.shard else "the sweep has not ended"
                 lines.append(GateLine(run, "undecided", why))
-    return sorted(lines, key=lambda line: ("failed", "undecided", "passed").index(line.outcome))
+    return sorted(lines, key=lambda line: OUTCOMES.index(line.outcome))
 
 
 def gate_headline(lines: list[GateLine]) -> str:
-    for outcome in ("failed", "undecided", "passed"):
+    for outcome in OUTCOMES:
         if count := sum(line.outcome == outcome for line in lines):
             return f"Gate {outcome}" if len(lines) == 1 else f"{count:,} of {len(lines):,} gates {outcome}"
     return ""

@@ -139,7 +139,7 @@ class Opened:
         if (stamp := [_files_in(folder) for folder in folders]) != self._labels_stamp:
             self._labels_stamp = stamp
             for report in self.reports:
-                vars(report).pop("judges", None)
+                report.forget_judges()
 
     def is_current(self) -> bool:
         return all(stamp == _stamp(folder) for folder, stamp in self._stamps.items())

@@ -56,7 +56,7 @@ class Watcher:
 
 
 def _progress(state: SweepState) -> SweepProgress:
-    spends = [spend for one in state.tallies.values() for spend in (one.spend, one.judge_spend, one.user_spend)]
+    spends = [spend for one in state.tallies.values() for spend in one.spends.values()]
     spent = wording.spent(sum(spend.known for spend in spends), is_whole=not any(spend.unpriced for spend in spends))
     if state.pace.max_cost is not None:
         spent += f", of at most {wording.money(state.pace.max_cost)}"

@@ -105,7 +105,7 @@ def _without(name: MetricName, gate: Gate, flags: Json) -> str:
 
 def _unknown_amount(name: MetricName, plan: Plan, position: int, without: str) -> EvalsError | None:
     for run in (run for run in plan.runs if run.use_case == position):
-        spec, is_recorded = plan.models[run.model], (run.source or "").startswith("column ")
+        spec, is_recorded = plan.models[run.model], outputs_column(run) is not None
         if (name.is_amount and is_recorded) or (name.kind == "latency" and plan.batch):
             where = "recorded in a column" if is_recorded else "from a batch job"
             message = f"Outputs {where} have no {name}, which the gate needs."

@@ -156,11 +156,6 @@ def _last_numbers(text: str, point: str, count: int) -> list[re.Match[str]]:
     return found[-count:]
 
 
-def numbers_in(text: str, point: str = ".", last: int | None = None) -> list[tuple[Decimal, str]]:
-    """The value and spelling of each number, or of the `last` few. `point` is the decimal mark."""
-    return [(_value(match, point), match[0]) for match in deque(_numbers(_normalized(text), point), last)]
-
-
 def _value(match: re.Match[str], point: str) -> Decimal:
     def plain(digits: str) -> str:
         return digits if digits.isdecimal() else re.sub(rf"[^\d{point}]", "", digits).replace(point, ".")

@@ -94,7 +94,7 @@ class JsonOutput(Scorer, tag="json", kw_only=True):
         return bool(self.match or self.fields)
 
     def applies(self, case: Case) -> bool:
-        return case.expected is not None or self.schema is not None or not (self.match or self.fields)
+        return case.expected is not None or self.schema is not None or not self.compares_golden
 
     def check(self, case: Case, root: Path) -> None:
         with self.reading_golden(case):
@@ -102,7 +102,7 @@ class JsonOutput(Scorer, tag="json", kw_only=True):
 
     def _wanted(self, case: Case) -> dict[str | None, Any]:
         """The golden's value at each path that is compared. None is the path of the whole."""
-        if case.expected is None or not (self.match or self.fields):
+        if case.expected is None or not self.compares_golden:
             return {}
         try:
             golden = parse(unfenced(case.expected))

@@ -4,12 +4,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evalsweep.orchestrator.scoring.scorers.numbers import numbers_in
+from evalsweep.orchestrator.scoring.scorers.numbers import _normalized, _numbers, _value
 from tests.support.scoring import assert_statuses
 
 
 def values(text, point="."):
-    return [value for value, _ in numbers_in(text, point)]
+    return [_value(match, point) for match in _numbers(_normalized(text), point)]
 
 
 def test_numbers_are_compared_by_value(evals):
