@@ -83,7 +83,7 @@ def _attach_gates(plan: Plan, workspace: Workspace, store: Store, flags: Json) -
         runs = [replace(run, use_case=0) for run in plan.runs if run.use_case == position]
         gate_setup.attach(replace(plan, use_cases=[use_case], runs=runs), workspace, store, carried | flags)
         if use_case.gate and use_case.gate.metrics():
-            plan.format = formats.NEWEST
+            plan.format = formats.FORMAT_2
 
 
 def _fill(draft: SweepFolder, plan: Plan, shards: Shards) -> Importer:

@@ -41,6 +41,6 @@ def read_record(search: SweepFolder) -> SearchRecord:
         formats.check(content := path.read_bytes(), str(path), formats.NEWEST)
         return msgspec.json.decode(content, type=SearchRecord)
     except FileNotFoundError:
-        return SearchRecord(formats.NEWEST)
+        return SearchRecord(formats.FORMAT_2)
     except (msgspec.DecodeError, UnicodeDecodeError):
         raise formats.damaged(str(path)) from None

@@ -107,7 +107,7 @@ class Setup:
         """The plan of the search: the dev cases in a random order, and a run of the first prompt."""
         options = self.options
         dev = heapq.nsmallest(MOST_DEV, self._dev_cases(), key=lambda found: digest([options.seed, found.case.id]))
-        planner.is_gated, planner.plan.format = False, formats.NEWEST
+        planner.is_gated, planner.plan.format = False, formats.FORMAT_2
         planner.add_model(options.model)
         planner.add_model(options.reflect_with)
         if not planner.add_use_case(self.use_case, dev, [self.first]):

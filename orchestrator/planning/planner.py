@@ -87,7 +87,7 @@ class Planner:
         """Checks the cases and writes their snapshot. With no case, it adds nothing."""
         used = ready(use_case, used)
         if any(prompt.examples for prompt in used):
-            self.plan.format = formats.NEWEST
+            self.plan.format = formats.FORMAT_2
         content, count, scored, config = hashlib.sha256(), 0, 0, use_case.config
         planned = UseCasePlan(
             name=use_case.name,
@@ -140,7 +140,7 @@ class Planner:
 
     def _may_take_steps(self, planned: UseCasePlan, case: Case) -> bool:
         if case.scenario():
-            self.plan.format = formats.NEWEST
+            self.plan.format = formats.FORMAT_2
         may_be_served = bool(case.tools) and any(spec.mcp for spec in planned.tool_specs)  # its tools are not known yet
         return may_be_served or planned.is_multi_step(case)
 
@@ -245,15 +245,15 @@ class Planner:
         if self.plan.race and len(self.plan.runs) == len(self.plan.use_cases):
             self.warn("--race has nothing to drop: each use case has only one run.")
         if any(use_case.multi_step or use_case.tool_specs or use_case.split for use_case in self.plan.use_cases):
-            self.plan.format = formats.NEWEST
+            self.plan.format = formats.FORMAT_2
         if any(run.variant for run in self.plan.runs):
-            self.plan.format = formats.NEWEST
+            self.plan.format = formats.FORMAT_2
         for use_case in self.plan.use_cases:
             if use_case.split and use_case.split.name == TEST:
                 tried = self.store.tried_on_test(use_case.name) | set(map(digest, use_case.prompts.values()))
                 use_case.prompts_tried = len(tried) or None
         if self.plan.within is not None or self.plan.stop_early:
-            self.plan.format = formats.NEWEST
+            self.plan.format = formats.FORMAT_2
         if self.is_gated:
             gate_setup.attach(self.plan, self.workspace, self.store, self.options.given(GATE_FLAGS))
         if self.plan.stop_early:

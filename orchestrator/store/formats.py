@@ -6,7 +6,8 @@ from evalsweep.orchestrator.errors import EvalsError
 
 # A file carries the lowest format that can hold it, so that an older version refuses only what it would misread.
 FORMAT = 1
-NEWEST = 2  # a snapshot that refers to files, and the plan or export of a sweep with many steps, a split or a grid
+FORMAT_2 = 2  # a snapshot that refers to files, a search, and a plan or export with what docs/architecture.md lists
+NEWEST = FORMAT_2  # for readers alone, so that a further format changes no file that this one can hold
 
 
 class Header(msgspec.Struct):

@@ -63,7 +63,7 @@ class SnapshotWriter:
         with self._file:
             if self._has_files:
                 self._file.seek(0)
-                self._file.write(msgspec.json.encode(formats.Header(formats.NEWEST)))
+                self._file.write(msgspec.json.encode(formats.Header(formats.FORMAT_2)))
 
 
 def read(
@@ -75,7 +75,7 @@ def read(
     path = _path(folder, use_case)
     try:
         with path.open("rb") as file:
-            has_files = formats.check(file.readline(), str(path), formats.NEWEST) == formats.NEWEST
+            has_files = formats.check(file.readline(), str(path), formats.NEWEST) >= formats.FORMAT_2
             decode = _joining_decoder(folder) if has_files else _CASES.decode
             if order is None:
                 yield from enumerate(map(decode, file))

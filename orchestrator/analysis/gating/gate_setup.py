@@ -51,7 +51,7 @@ def attach(plan: Plan, workspace: Workspace, store: Store, flags: Json) -> None:
 
             setup.complete(use_case, gate.metric, store)
         if gate.metrics():
-            plan.format = formats.NEWEST  # an older reader would pass over that part of the gate
+            plan.format = formats.FORMAT_2  # an older reader would pass over that part of the gate
         use_case.gate = gate if use_case.baseline or gate.fail_under is not None or gate.metrics() else None
     if plan.shard and any(use_case.gate for use_case in plan.use_cases):
         warn("A shard is not gated: `evals sweep merge` decides the gate, on all the shards.")
