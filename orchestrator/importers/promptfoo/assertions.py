@@ -8,6 +8,7 @@ import msgspec
 
 from evalsweep.orchestrator.importers.draft import unused
 from evalsweep.orchestrator.importers.promptfoo import nunjucks, values
+from evalsweep.orchestrator.importers.promptfoo.adapters.from_promptfoo import body_of
 from evalsweep.orchestrator.importers.promptfoo.checks import ALWAYS, CHECKS, Assertion, NeverPasses, schema_of
 from evalsweep.orchestrator.importers.promptfoo.code import Inline, python_fault
 from evalsweep.orchestrator.importers.promptfoo.graders import GRADED, JudgeWriter
@@ -50,25 +51,11 @@ _COMMON = {
 }
 _VALID_CALLS = "is-valid-openai-tools-call"
 _NEVER = ALWAYS | {"negate": True}
-_LITERAL = r"""(?:"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|`(?:[^`\\]|\\.)*`|(?<=[(=,!&|:])\s*/(?:[^/\\]|\\.)+/)"""
 
 
 @lru_cache(maxsize=4096)
 def _check(settings: bytes) -> None:
     registry.build(msgspec.json.decode(settings))
-
-
-def _body(language: str, code: str) -> str:
-    """One line is an expression, which in JavaScript may follow declarations."""
-    code = code.rstrip() if language == "javascript" else code
-    if "\n" in code:
-        return code.rstrip()
-    if language == "python":
-        return f"return {code}"
-    if not re.match(r"(const|let|var)\s", code := code.strip().rstrip(";")):
-        return f"return {code};"
-    ends = [found.end() for found in re.finditer(f"{_LITERAL}|;", code) if found[0] == ";"]
-    return f"{code[: ends[-1]]} return {code[ends[-1] :].strip()};" if ends else code
 
 
 def _gist(code: str) -> str:
@@ -114,6 +101,14 @@ class AssertionWriter:
         for settings in found:
             _check(msgspec.json.encode(settings))
         return found
+
+    def for_generated_code(self, test: SuiteTest) -> Json:
+        """The one scorer that runs all the code assertions of a generated test."""
+        given = Section(test.given.place, {"type": "python"})
+        function = self.code.add("cases", "code", "generated", "python", None, given.place)
+        return {"type": "python", "function": function, "within": "code"} | self._chain(
+            Assertion(self.suite, given, test)
+        )
 
     def _set(self, one: Assertion, group: str, has_mark: bool) -> list[Json]:
         members, threshold = list[Json](), one.given.number("threshold")
@@ -167,12 +162,12 @@ class AssertionWriter:
         code: Inline | CodeFile | str | None = self.suite.code(source)
         name = values.printed(one.given.get("metric")) or _gist(source)
         if isinstance(code, CodeFile):
-            language, name = code.language, code.name or code.path.stem
+            language, name = code.language, code.title
         elif nunjucks.PLACEHOLDER.search(source) and is_plain(source) and not is_file_link(source):
-            code = _body(language, source)  # the adapter fills it in, so that one function serves every case
+            code = body_of(language, source)  # the adapter fills it in, so that one function serves every case
             code = Inline(language, "output, context", code, place).python("check") if language == "python" else code
         else:
-            code = Inline(language, "output, context", _body(language, one.text()), place)
+            code = Inline(language, "output, context", body_of(language, one.text()), place)
             if language == "python" and (fault := python_fault(code.python("check"))):
                 raise NeverPasses(f"it is not Python ({fault})")
         options = {
@@ -218,7 +213,7 @@ class AssertionWriter:
 
     def _transform(self, given: object, place: Place) -> str:
         code = transform_code(self.suite, given, place)
-        name = (code.name or code.path.stem) if isinstance(code, CodeFile) else _gist(code.body)
+        name = code.title if isinstance(code, CodeFile) else _gist(code.body)
         return self.code.add("checks", name, "transform", code.language, code, place)
 
     def _with_context(self, one: Assertion, transforms: list[object]) -> str:

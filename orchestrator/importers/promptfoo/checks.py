@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from evalsweep.orchestrator.importers.promptfoo import nunjucks, tables, values
+from evalsweep.orchestrator.importers.promptfoo.adapters.from_promptfoo import starting_with
 from evalsweep.orchestrator.importers.promptfoo.suite import DATA, Section, SuiteFiles, is_file_link
 from evalsweep.orchestrator.importers.promptfoo.templating import as_template, with_marks
 from evalsweep.orchestrator.importers.promptfoo.tests import MARK, SuiteTest
@@ -117,7 +118,7 @@ def _regex(one: Assertion) -> Json:
     if not (pattern := one.text()):
         raise NeverPasses("its value is empty")
     if one.kind == "starts-with":
-        pattern = "^" + re.sub(r"[\\^$.|?*+()\[\]{}]", r"\\\g<0>", pattern)
+        pattern = starting_with(pattern)
     try:
         patterns.compile_pattern(js_patterns.respelled(pattern))
     except ValueError as error:

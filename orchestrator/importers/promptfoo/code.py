@@ -24,6 +24,7 @@ _ABOUT = {
     "models": "The suite's own providers. evals.yaml names them.",
     "cases": "The suite's test, variable and prompt functions, which are called whenever its cases are read.",
 }
+_CASE_ADAPTERS = ("promptfoo_cases.py", "promptfoo_tests.py", "from_promptfoo.py", "from_promptfoo.cjs")
 _NOT_GIVEN = re.compile(
     r"\b(?:context|ctx)\W{1,8}"
     r"(provider|logProbs|trace|latencyMs|getCache|logger|evaluationId|test\W{1,8}(?:assert|options|threshold))\b"
@@ -160,8 +161,7 @@ class CodeWriter:
         for (job, language), exports in self._files.items():
             text = self._python(job, exports) if language == "python" else self._javascript(job, exports)
             self.draft.add(f"suite-{job}{ENDINGS[language]}", text)
-            for module in {"from_promptfoo", _adapter(job) if language == "python" else "from_promptfoo"}:
-                name = module + ENDINGS[language]
+            for name in _CASE_ADAPTERS if job == "cases" else ["from_promptfoo" + ENDINGS[language]]:
                 self.draft.add(name, resources.files(__package__).joinpath("adapters", name).read_text("utf-8"))
             if language == "javascript" and not shutil.which("node"):
                 self.remarks.change(
@@ -175,6 +175,10 @@ class CodeWriter:
             if os.path.isabs(path)
             else f"./{Path(os.path.relpath(self.suite.folder / path, self.draft.workspace.root)).as_posix()}"
         )
+
+    def from_suite(self, code: CodeFile) -> str:
+        """A Python function as the adapters find it."""
+        return Path(os.path.relpath(code.path, self.suite.folder)).as_posix() + f":{code.name}" * bool(code.name)
 
     def _from_here(self, path: Path) -> str:
         return Path(os.path.relpath(path, self._here)).as_posix()
@@ -199,8 +203,7 @@ class CodeWriter:
                 blocks.append(f"@from_promptfoo.{export.wrapper}({', '.join(options)})\n{code.python(name)}")
                 continue
             if isinstance(code, CodeFile):
-                path = Path(os.path.relpath(code.path, self.suite.folder)).as_posix()
-                options.insert(0, f"file={path + f':{code.name}' * bool(code.name)!r}")
+                options.insert(0, f"file={self.from_suite(code)!r}")
             elif code:
                 options.insert(0, f"template={code!r}")
             blocks.append(f"{name} = {_adapter(job)}.{export.wrapper}({', '.join(options)})")

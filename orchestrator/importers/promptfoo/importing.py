@@ -156,7 +156,9 @@ class SuiteImport:
         models = ModelWriter(
             self.suite, self.draft, self.code, lifter, RequestWriter(self.suite, lifter, tests, list(sent.values()))
         )
-        models.has_costs = any('cost"' in values.stringified([test.defaults, test.own]) for test in tests)
+        models.has_costs = any(
+            test.generator or 'cost"' in values.stringified([test.defaults, test.own]) for test in tests
+        )
         models.listed, names = listed, dict[SuiteProvider, str]()
         for provider in providers:
             with self.remarks.part(provider.given.place):
@@ -234,7 +236,7 @@ class SuiteImport:
             with self.remarks.part(test.given.place):
                 test.given.number("threshold")
                 self.suite.pass_over(test.options, (*_OPTIONS, *MODEL_SETTINGS), "a test's options")
-                if test.generator:
+                if test.is_stand_in:
                     self.source.stand_in(test, providers, prompts)
                 kept.append(test)
         return kept
@@ -265,12 +267,17 @@ class SuiteImport:
         """Writes the cases, and returns what config.yaml says of them."""
         each = [layout.checked(test, writer) for test in tests]
         scorers = layout.ScorerLayout(each)
+        for test in tests:
+            with self.remarks.part(test.given.place):
+                self.source.allow_assertions(test, writer, scorers)
         rows = layout.RowWriter(self.suite, self.draft, prompts.images, self.code.reads_test)
         cases = [rows.row(test, scorers.of(one), one.is_partial) for test, one in zip(tests, each, strict=True)]
         settings: Json = {"transforms": writer.transforms}
-        if prompts.functions or any(test.computed or test.generator for test in tests):
+        if prompts.functions or any(test.computed or test.is_stand_in for test in tests):
             settings["sources"] = [{"function": self.source.write(tests, cases, prompts, providers)}]
         else:
             self.draft.add_cases(cases)
-        is_added = scorers.has_defaults and any("scorers" in case for case in cases)
+        is_added = scorers.has_defaults and (
+            any("scorers" in case for case in cases) or any(test.generator for test in tests)
+        )
         return settings | {"case_scorers": "add" * is_added, "scorers": scorers.configured}

@@ -73,9 +73,9 @@ class ScorerLayout:
 
     def of(self, test: Checked) -> list[Json | str]:
         unshared = [one for slot, (_, scorers) in test.defaults.items() if slot not in self._shared for one in scorers]
-        return [self._name_of(one) if one["type"] in LANGUAGES else one for one in (*unshared, *test.own)]
+        return [self.name_of(one) if one["type"] in LANGUAGES else one for one in (*unshared, *test.own)]
 
-    def _name_of(self, settings: Json) -> str:
+    def name_of(self, settings: Json) -> str:
         if (key := json.dumps(settings)) not in self._on_demand:
             self.configured.append(self._named(settings, "") | {"default": False})
             self._on_demand[key] = self.configured[-1]["name"]
@@ -103,7 +103,7 @@ class RowWriter:
                 row[f"{column}@image"] = self._copy(test.files[name], self.suite.content(test.files[name]))
             elif name in test.files and value and "\r" not in value and not value.startswith("\ufeff"):
                 row[f"{column}@file"] = self._copy(test.files[name], value + "\n")
-            elif not (name in test.computed or test.generator):
+            elif not (name in test.computed or test.is_stand_in):
                 row[column] = value
         further = {
             f"{OURS}test": self.reads_test and about,

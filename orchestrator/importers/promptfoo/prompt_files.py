@@ -55,7 +55,7 @@ def _prompts(suite: SuiteFiles, given: Section) -> Iterator[SuitePrompt]:
     if not (raw.startswith(FILE) or _PATH.fullmatch(raw)):
         yield replace(prompt, source=raw, labels=labels or [raw])
     elif (code := suite.code(FILE + raw.removeprefix(FILE))) and "*" not in raw:
-        yield replace(prompt, version=name or slug(code.name or code.path.stem), function=code)
+        yield replace(prompt, version=name or slug(code.title), function=code)
     else:
         for path in suite.paths(raw):
             if not (sources := _sources(suite, path)):

@@ -1,22 +1,28 @@
 """Where functions give tests, variables or prompts, the cases come from a source that calls them."""
 
-import os
 import re
 from collections.abc import Sequence
-from pathlib import Path
 
 from evalsweep.orchestrator.importers.draft import as_yaml, slug, unused
-from evalsweep.orchestrator.importers.promptfoo import nunjucks, values
-from evalsweep.orchestrator.importers.promptfoo.code import CodeWriter
+from evalsweep.orchestrator.importers.promptfoo import nunjucks, tables, values
+from evalsweep.orchestrator.importers.promptfoo.assertions import LANGUAGES, AssertionWriter
+from evalsweep.orchestrator.importers.promptfoo.checks import CHECKS
+from evalsweep.orchestrator.importers.promptfoo.code import CodeWriter, Inline
+from evalsweep.orchestrator.importers.promptfoo.layout import ScorerLayout
 from evalsweep.orchestrator.importers.promptfoo.models.credentials import ENV
-from evalsweep.orchestrator.importers.promptfoo.models.providers import SuiteProvider
+from evalsweep.orchestrator.importers.promptfoo.models.providers import SuiteProvider, transform_code
 from evalsweep.orchestrator.importers.promptfoo.prompt_files import SuitePrompt
 from evalsweep.orchestrator.importers.promptfoo.prompts import PromptWriter
-from evalsweep.orchestrator.importers.promptfoo.suite import CodeFile
+from evalsweep.orchestrator.importers.promptfoo.suite import CodeFile, Section
 from evalsweep.orchestrator.importers.promptfoo.templating import is_plain
-from evalsweep.orchestrator.importers.promptfoo.tests import OURS, SAVE_THEM, SuiteTest, column_of, mark
+from evalsweep.orchestrator.importers.promptfoo.tests import OURS, SuiteTest, column_of, mark
 from evalsweep.orchestrator.importers.remarks import Unsupported
 from evalsweep.providers.records import Json
+
+_STAND_IN = f"{OURS}stand_in"
+_TEXT_CHECKS = (*(kind for kind in CHECKS if "contains" in kind), "equals", "regex", "is-json")
+_IF_NAMED = ("llm-rubric", "latency", "cost")  # each brings a change, and the first a model
+_NAMED = re.compile(rf"""\btype["']?\s*[:=]\s*["'`](?:not-)?({tables.TYPES}|assert-set)["'`]""")
 
 
 class SourceWriter:
@@ -26,29 +32,56 @@ class SourceWriter:
         self.code, self.suite, self.remarks, self.draft = code, code.suite, code.remarks, code.draft
 
     def stand_in(self, test: SuiteTest, providers: Sequence[SuiteProvider], prompts: Sequence[SuitePrompt]) -> None:
-        """Makes a test stand for those of its generator. Their values are not known, so they can only be printed."""
-        assert test.generator
+        """Makes a test stand for those that code makes of it. Their values are not known, so they can only be printed."""
         requests = [one.given for one in providers if one.kind == "http"]
-        used = [[one.source for one in prompts], self.suite.loaded([test.defaults, test.options, requests])]
-        text = ENV.sub("", values.stringified(used))
-        if test.computed or not is_plain(text) or re.search('"type":"(not-)?context-', text):
+        used = [[one.source for one in prompts], self.suite.loaded([test.defaults, test.own, test.options, requests])]
+        texts = [ENV.sub("", text) for text in values.texts_in(used)]
+        if any(map(self.suite.code, test.vars.values())) or not all(map(is_plain, texts)):
             raise Unsupported(
-                f"With generated tests, a variable can only be printed, as in {{{{ name }}}}. {SAVE_THEM}"
+                "Where code makes tests or changes their variables, those can only be printed, as in {{ name }}, "
+                "and can't be functions. Save the tests as they come out in a JSON file, and name that."
             )
-        names, config = dict.fromkeys(nunjucks.PLACEHOLDER.findall(text)), test.given.get("config")
-        test.extra[f"{OURS}generator"] = {
-            "function": self._link(test.generator),
-            "arguments": []
-            if config is None
-            else [nunjucks.render_all(self.suite.loaded(config), {}, self.suite.getenv)],
-            "vars": test.vars,
-            "test": {key: test.given[key] for key in ("description", "metadata") if test.given.get(key)},
-            "printed": {name: column_of(name) for name in names},
-        }
-        test.vars, test.files = {name: mark(column_of(name)) for name in names}, {}
+        names = [name for text in texts for name in nunjucks.PLACEHOLDER.findall(text)]
+        names += ["context", "query"] * any(re.match("(not-)?context-", text) for text in texts)
+        given: Json = {"vars": test.vars, "printed": {name: column_of(name) for name in names}}
+        given |= {key: test.given[key] for key in ("description", "metadata") if test.given.get(key)}
+        given["expands"] = not test.options.get("disableVarExpansion")
+        if change := test.options.get("transformVars"):
+            given["transform"] = self._link(
+                transform_code(self.suite, change, test.options.at("transformVars"), "vars")
+            )
+        if test.generator:
+            config = self.suite.loaded(test.given.get("config"))
+            given["generator"] = self._link(test.generator)
+            given["arguments"] = [] if config is None else [nunjucks.render_all(config, {}, self.suite.getenv)]
+            given["threshold"] = test.given.pop("threshold", None)  # each of its tests may have its own
+        test.extra[_STAND_IN], test.vars = given, {name: mark(column_of(name)) for name in names}
         what = (
-            "It is called whenever the cases are read, so `cases` does not count its tests. Their values are sent as "
-            "plain text. One with more than `vars`, `description` and `metadata` stops a run before any call."
+            "Its code is called whenever the cases are read, so `cases` lacks the tests that it adds. Their values are "
+            "plain text or text files. A test with what can't be brought over then stops a run before any call."
+        )
+        self.remarks.change(test.given.place, what)
+
+    def allow_assertions(self, test: SuiteTest, writer: AssertionWriter, layout: ScorerLayout) -> None:
+        """Gives a generator a scorer for each type of assertion, into which the source puts each one's value."""
+        text = self.suite.text(test.generator.path) if test.generator else ""
+        if not text or (re.search(r"\bvars\b", text) and "assert" not in text):
+            return
+        named = set(_NAMED.findall(text))
+        if others := sorted(named - {*_TEXT_CHECKS, *_IF_NAMED, *LANGUAGES, "starts-with"}):
+            raise Unsupported(
+                f"A generated test can't have `{others[0]}`. Save the tests in a JSON file, and name that here."
+            )
+        found: Json = {}
+        for kind in (*_TEXT_CHECKS, *(kind for kind in _IF_NAMED if kind in named or not named)):
+            value = None if kind == "is-json" else ["a, b"] if kind.endswith(("-any", "-all")) else "a, b"
+            given = {"type": kind, "value": value, "threshold": 1 if kind in ("latency", "cost") else None}
+            (settings,) = writer.scorers(Section(test.given.place, given), test, "", has_mark=False)
+            found[kind] = {key: item for key, item in settings.items() if key not in ("value", "rubric")}
+        test.extra[_STAND_IN]["scorers"] = found | {"code": layout.name_of(writer.for_generated_code(test))}
+        what = (
+            "A generated test's code assertions count as one scorer, which generates the tests again to find the code. "
+            "Each counts as at most 1."
         )
         self.remarks.change(test.given.place, what)
 
@@ -91,11 +124,11 @@ class SourceWriter:
             "cases", "cases", "load", "python", None, self.suite.config.place, **options, prompt=prompts.first_source
         )
 
-    def _link(self, code: CodeFile) -> str:
+    def _link(self, code: CodeFile | Inline) -> str:
         """A function as the Python adapter finds it."""
-        if code.language == "javascript":
-            return self.code.add(
-                "cases", code.name or code.path.stem, "loader", "javascript", code, self.suite.config.place
-            ).rpartition("/")[2]
-        self.code.look_at(code, self.suite.config.place)
-        return Path(os.path.relpath(code.path, self.suite.folder)).as_posix() + f":{code.name}" * bool(code.name)
+        place = self.suite.config.place
+        if isinstance(code, Inline) or code.language == "javascript":
+            name = code.title if isinstance(code, CodeFile) else "vars"
+            return self.code.add("cases", name, "loader", "javascript", code, place).rpartition("/")[2]
+        self.code.look_at(code, place)
+        return self.code.from_suite(code)

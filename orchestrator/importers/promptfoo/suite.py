@@ -65,6 +65,10 @@ class CodeFile:
     def language(self) -> str:
         return "python" if self.path.suffix == ".py" else "javascript"
 
+    @property
+    def title(self) -> str:
+        return self.name or self.path.stem
+
 
 def is_file_link(value: Any) -> bool:
     return isinstance(value, str) and value.startswith(FILE)

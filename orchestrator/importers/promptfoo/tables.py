@@ -14,7 +14,7 @@ from evalsweep.orchestrator.importers.remarks import Place, Unsupported
 from evalsweep.orchestrator.workspace.formats import limits
 
 # Every type that promptfoo knows, since any other text in a cell is an answer to be equalled.
-_TYPES = (
+TYPES = (
     r"i?contains(?:-all|-any)?|(?:contains|is)-(?:html|json|sql|xml)|is-refusal|is-valid-[a-z-]+-call|equals|regex"
     r"|starts-with|levenshtein|word-count|latency|cost|finish-reason|javascript|python|ruby|webhook|similar(?::(?:cosine"
     r"|dot|euclidean))?|rouge-[nls]|bleu|gleu|meteor|perplexity(?:-score)?|(?:llm|agent|search)-rubric|g-eval|factuality"
@@ -22,7 +22,7 @@ _TYPES = (
     r"|classifier|moderation|guardrails|pi|tool-call-f1|skill-used|trace-(?:error-spans|span-count|span-duration)"
     r"|trajectory:(?:goal-success|tool-args-match|step-count|tool-sequence|tool-used)"
 )
-_ASSERTION = re.compile(rf"((?:not-)?({_TYPES}))(?:\((\d+(?:\.\d+)?)\))?(?::(.*))?", re.DOTALL)
+_ASSERTION = re.compile(rf"((?:not-)?({TYPES}))(?:\((\d+(?:\.\d+)?)\))?(?::(.*))?", re.DOTALL)
 _ALIASES = {"fn": "javascript", "eval": "javascript", "grade": "llm-rubric"}
 _HAS_THRESHOLD = re.compile(r"answer-relevance|context-.*|cost|latency|levenshtein|rouge-.|similar")
 _FIELD = re.compile(r'[\s,]*(?:"((?:[^"\\]|\\.|"")*)"\s*(?:,|\Z)|([^\s,"][^,]*))', re.DOTALL)

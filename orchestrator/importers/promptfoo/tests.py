@@ -22,7 +22,6 @@ from evalsweep.providers.secrets.credentials import SECRET_NAME, is_credential
 
 MOST_TESTS = 100_000
 OURS = "promptfoo_"  # starts the name of each column that is no variable of the suite's
-SAVE_THEM = "Save the tests that it gives as a JSON file, and name that file here."
 _KEYS = (
     "description",
     "vars",
@@ -38,10 +37,8 @@ _KEYS = (
 _REFUSED = {
     "assertScoringFunction": "`assertScoringFunction` can't be brought over. Use weights and a threshold.",
     "storeOutputAs": "`storeOutputAs` can't be brought over, since cases are independent. Use a NAME@turns column.",
-    "transformVars": "`transformVars` can't be brought over. Write the variables out, or load them with `sources`.",
 }
 _GENERATOR = f"{OURS}generator"
-_ASSERTS = re.compile(r"""\bassert["']?\s*[:=,\]}]|\.assert\b""")
 _REFERENCE = re.compile(r"\{\{\s*(\w+)\s*\}\}", re.ASCII)
 
 
@@ -77,6 +74,11 @@ class SuiteTest:
     def generator(self) -> CodeFile | None:
         """If it stands for all the tests that a function makes."""
         return self.given.get(_GENERATOR)
+
+    @property
+    def is_stand_in(self) -> bool:
+        """Whether its variables are known only once code has run."""
+        return bool(self.generator or self.options.get("transformVars"))
 
     @property
     def options(self) -> Section:
@@ -132,11 +134,8 @@ class TestReader:
                 elif "://" in link.removeprefix(FILE):
                     raise Unsupported("Tests at an address are not fetched. Download them as a CSV file.")
                 elif code := self.suite.code(FILE + link.removeprefix(FILE)):
-                    text = self.suite.text(code.path)
-                    if owner is not self.suite.config or _ASSERTS.search(text) or not re.search(r"\bvars\b", text):
-                        raise Unsupported(
-                            f"Code that generates more than plain `vars` would have to be run. {SAVE_THEM}"
-                        )
+                    if owner is not self.suite.config:
+                        raise Unsupported("A scenario's tests can't be generated. Save them as a JSON file.")
                     yield Section(place, {_GENERATOR: code, "config": item.get("config") if item is not link else None})
                 else:
                     yield from self._in_files(link)
@@ -196,7 +195,7 @@ class TestReader:
     @staticmethod
     def _refused(test: Section) -> Iterator[tuple[Place, str]]:
         for key, reason in _REFUSED.items():
-            section = test.section("options") if key in ("storeOutputAs", "transformVars") else test
+            section = test.section("options") if key == "storeOutputAs" else test
             if section.get(key) is not None:
                 yield section.at(key), reason
 
@@ -212,14 +211,18 @@ class TestReader:
         options, variables = given.section("options"), given.section("vars")
         for key in ("prefix", "suffix"):  # a blank one of the test's leaves the default
             options[key] = values.printed(options.get(key) or self.default.section("options").get(key))
+        stem, own = slug(values.printed(test.get("description"))) or fallback, self._assertions(test)
+        applying = [] if options.get("disableDefaultAsserts") else defaults
+        if (whole := SuiteTest("", given, applying, own, dict(variables))).is_stand_in:
+            for name, value in variables.items():
+                self._check(name, value)
+            whole.id = self._id(stem)
+            yield whole
+            return
         choices = [self._choices(value, options) for value in variables.values()]
         self._count_more(math.prod(map(len, choices)))
-        if _GENERATOR in test and (math.prod(map(len, choices)) > 1 or options.get("disableVarExpansion")):
-            raise Unsupported(f"Generated tests can't have a default list, or `disableVarExpansion`. {SAVE_THEM}")
-        stem = slug(values.printed(test.get("description"))) or fallback
         for chosen in itertools.product(*choices):
-            applying = [] if options.get("disableDefaultAsserts") else defaults
-            one = SuiteTest(self._id(stem), given, applying, self._assertions(test))
+            one = SuiteTest(self._id(stem), given, applying, own)
             for name, value in zip(variables, chosen, strict=True):
                 self._set(one, name, value)
             _resolve(one.vars)
@@ -240,18 +243,21 @@ class TestReader:
             return [FILE + str(path) for path in self.suite.paths(value)]
         return value if isinstance(value, list) and value and isinstance(value[0], str) else [value]
 
-    def _set(self, test: SuiteTest, name: str, value: Any) -> None:
+    def _check(self, name: str, value: Any) -> None:
         if "@" in name or name != name.strip() or not name or name.startswith(OURS):
             raise Unsupported(f"A variable can't be named '{name}' here. Rename it.")
         if isinstance(value, str) and SECRET_NAME.search(name) and len(value) >= 20 and is_credential("key", value):
             raise Unsupported(f"The variable '{name}' holds a key, and no key is copied. Read it from the environment.")
+        if isinstance(value, str) and value.startswith("package:"):
+            raise Unsupported(f"The variable '{name}' comes from a package, which can't be brought over.")
+
+    def _set(self, test: SuiteTest, name: str, value: Any) -> None:
+        self._check(name, value)
         if code := self.suite.code(value):
             test.computed[name], value = code, mark(column_of(name))
         elif is_file_link(value):
             test.files[name] = path = self.suite.path(value)
             value = self._texts[path] = self._texts.get(path) or self._file(path)
-        elif isinstance(value, str) and value.startswith("package:"):
-            raise Unsupported(f"The variable '{name}' comes from a package, which can't be brought over.")
         elif isinstance(value, str) and "env" in value:
             value = re.sub(r"\{\{\s*env\b.*?\}\}", lambda found: self.suite.filled(found[0]), value)
         test.vars[name] = value.removesuffix("\n") if isinstance(value, str) else value

@@ -75,6 +75,13 @@ def stringified(value: Any, indent: int | None = None) -> str:
     return json.dumps(value, ensure_ascii=False, indent=indent or None, separators=(",", ": " if indent else ":"))
 
 
+def texts_in(value: Any) -> list[str]:
+    """All the strings in some data, apart from its keys."""
+    if isinstance(value, dict | list):
+        return [text for item in (value.values() if isinstance(value, dict) else value) for text in texts_in(item)]
+    return [value] if isinstance(value, str) else []
+
+
 def _no_constant(word: str) -> None:
     raise ValueError(f"{word} is not JSON")
 

@@ -124,7 +124,8 @@ tests:
         ({"tests": [{"options": {"temperature": 1}}, {"vars": {}}]}, "temperature"),
         ({"tests": [{"providers": ["other"]}]}, "names none"),
         ({"tests": "{{ env.NOT_SET }}"}, "set that"),
-        ({"tests": "file://seen.py"}, "generates"),
+        ({"tests": "file://made.js"}, "`bleu`"),
+        ({"tests": "file://seen.py", "prompts": ["{% if q %}a{% endif %}"]}, "only be printed"),
         ({"prompts": ["file://seen.py:ask"]}, "images"),
         ({"tests": [{"vars": {"api_key": KEY}}]}, "holds a key"),
         ({"providers": [f"exec: app --token {KEY}"]}, "holds a key"),
@@ -135,9 +136,10 @@ tests:
 def test_a_refusal_names_its_cause_and_writes_nothing(evals, settings, word):
     evals.write(".env", "A=b")
     evals.write("seen.py", "def ask(context): return [{'role': 'user', 'content': [{'type': 'image_url'}]}]")
+    evals.write("made.js", "module.exports = [{vars: {}, assert: [{type: 'bleu'}]}]")
     suite(evals, **settings)
     assert word in evals.fails(IMPORT, code="unsupported")["error"]
-    assert sorted(evals.files()) == [".env", "promptfooconfig.yaml", "seen.py"]
+    assert sorted(evals.files()) == [".env", "made.js", "promptfooconfig.yaml", "seen.py"]
 
 
 def test_tests_that_choose_their_prompts_are_run_with_those_alone(evals):
@@ -149,15 +151,32 @@ def test_tests_that_choose_their_prompts_are_run_with_those_alone(evals):
     assert statuses(evals) == {"test-1.plain": "pass", "test-2.plain": "pass", "test-2.loud": "fail"}
 
 
-def test_a_generated_test_with_what_is_not_read_stops_the_run(evals):
-    evals.write(
-        "made.py", "def generate_tests():\n    return [{'vars': {'q': 'a'}, 'ass' + 'ert': [{'type': 'is-json'}]}]"
-    )
+@pytest.mark.parametrize(
+    ("test", "word"),
+    [
+        ({"assert": [{"type": "bleu", "value": "a"}]}, "`bleu`"),
+        ({"assert": [CONTAINS | {"transform": "output"}]}, "`transform`"),
+        ({"assert": [{"type": "contains", "value": "{{ q | upper }}"}]}, "template"),
+        ({"assert": [{"type": "equals", "value": {"a": 1}}]}, "`equals`"),
+        ({"options": {"prefix": "a"}}, "`prefix`"),
+        ({"vars": {"q": "file://cat.png"}}, "cat.png"),
+    ],
+)
+def test_a_generated_test_with_what_is_not_read_stops_the_run(evals, test, word):
+    evals.write("made.py", "import json\ndef generate_tests():\n    return json.load(open('made.json'))")
+    evals.write("made.json", json.dumps([test]))
     suite(evals, tests="file://made.py")
     assert evals(IMPORT).data["cases"] == 0
-    assert "has `assert`" in evals.fails("run --use-case u", code="code_failed")["error"]
-    suite(evals, tests="file://made.py", prompts=["{% if q %}a{% endif %}"])
-    assert "can only be printed" in evals.fails(IMPORT, code="unsupported")["error"]
+    assert word in evals.fails("run --use-case u", code="code_failed")["error"]
+
+
+def test_generated_code_is_in_no_case_and_is_not_guessed_if_it_changes(evals):
+    made = "{'vars': {'q': 'a'}, 'assert': [{'type': 'python', 'value': f'output != {os.getpid()}'}]}"
+    evals.write("made.py", f"import os\ndef generate_tests():\n    return [{made}]")
+    suite(evals, tests="file://made.py")
+    evals(IMPORT)
+    assert "output !=" not in evals("test-case list --use-case u").out
+    assert statuses(evals) == {"test-1-1": "error"}
 
 
 def test_a_test_with_its_own_provider_or_output_is_run_with_that_alone(evals, server):

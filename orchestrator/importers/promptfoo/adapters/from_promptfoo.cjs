@@ -100,6 +100,13 @@ exports.assertion = (code, { threshold, negate = false, config } = {}) =>
     }
   };
 
+/** An assertion of a generated test, for promptfoo_cases.py, which starts this process in the suite's folder. */
+exports.generated = ({ file, template, ...options }, ...given) => {
+  exports.workIn(process.cwd());
+  const [, link, name] = /^(.*?)(?::([\w$]+))?$/.exec(file ?? "");
+  return exports.assertion(file ? exports.from(path.resolve(link), name) : exports.template(template), options)(...given);
+};
+
 /** With `models`, the output of any other is left as it is. */
 exports.transform = (code, { models } = {}) =>
   async (output, row, extras) => {

@@ -22,6 +22,7 @@ from typing import Any
 Function = Callable[..., Any]
 HERE = Path(__file__).resolve().parent
 PLACEHOLDER = re.compile(r"\{\{\s*(\w+)\s*\}\}")
+_LITERAL = r"""(?:"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|`(?:[^`\\]|\\.)*`|(?<=[(=,!&|:])\s*/(?:[^/\\]|\\.)+/)"""
 
 
 def work_in(folder: str) -> None:
@@ -78,6 +79,24 @@ def printed(value: Any) -> str:
 
 def filled(template: str, variables: dict[str, Any]) -> str:
     return PLACEHOLDER.sub(lambda found: printed(variables.get(found[1])), template)
+
+
+def body_of(language: str, code: str) -> str:
+    """One line is an expression, which in JavaScript may follow declarations."""
+    code = code.rstrip() if language == "javascript" else code
+    if "\n" in code:
+        return code.rstrip()
+    if language == "python":
+        return f"return {code}"
+    if not re.match(r"(const|let|var)\s", code := code.strip().rstrip(";")):
+        return f"return {code};"
+    ends = [found.end() for found in re.finditer(f"{_LITERAL}|;", code) if found[0] == ";"]
+    return f"{code[: ends[-1]]} return {code[ends[-1] :].strip()};" if ends else code
+
+
+def starting_with(text: str) -> str:
+    """The JavaScript pattern for `starts-with`."""
+    return "^" + re.sub(r"[\\^$.|?*+()\[\]{}]", r"\\\g<0>", text)
 
 
 def variables_of(row: dict[str, Any]) -> dict[str, Any]:

@@ -7,22 +7,25 @@ import re
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
-from itertools import product
+import uuid
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from . import from_promptfoo as adapter
+    from . import promptfoo_tests
 else:
     import from_promptfoo as adapter
+    import promptfoo_tests
 
-_TEST_KEYS = ("description", "vars", "metadata")
+Row = dict[str, Any]
+STAND_IN = promptfoo_tests.STAND_IN
 _NODE = """
 const fs = require("fs"), [file, name, answers] = process.argv.slice(1), results = [];
 (async () => {
   for (const given of JSON.parse(fs.readFileSync(0, "utf8"))) results.push(await require(file)[name](...given));
-  fs.writeFileSync(answers, JSON.stringify(results));
+  fs.writeFileSync(answers, JSON.stringify(results, (_, one) => (typeof one === "function" ? { function: true } : one)));
   process.exit();
 })();"""
 
@@ -64,45 +67,61 @@ def _messages(result: Any, variables: dict[str, Any]) -> list[dict[str, Any]]:
     return [{**one, "content": adapter.filled(one["content"], variables)} for one in messages]
 
 
-def _generated(base: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    """A row for each test that a function makes. `base` has what they share, and the names that templates print."""
-    given = base.pop("promptfoo_generator")
-    (tests,) = _each(given["function"], "generate_tests", [given["arguments"]])
-    advice = "Save its tests as a JSON file, name that in the suite's `tests`, and import the suite again."
-    for number, test in enumerate(tests, 1):
-        if other := [key for key in test if test[key] not in (None, [], {}) and key not in _TEST_KEYS]:
-            raise ValueError(f"Test {number} of {given['function']} has `{other[0]}`, which is not read. {advice}")
-        about = {**given["test"], "description": test.get("description") or given["test"].get("description")}
-        about["metadata"] = {**(about.get("metadata") or {}), **(test.get("metadata") or {})}
-        listed = {**given["vars"], **(test.get("vars") or {})}
-        choices = (
-            one if isinstance(one, list) and one and isinstance(one[0], str) else [one] for one in listed.values()
-        )
-        for count, chosen in enumerate(product(*choices), 1):
-            own = {name: one.removesuffix("\n") if isinstance(one, str) else one for name, one in zip(listed, chosen)}
-            for name, one in own.items():
-                if isinstance(one, str) and (
-                    one.startswith("file://") or own.keys() & adapter.PLACEHOLDER.findall(one)
-                ):
-                    raise ValueError(
-                        f"`{name}` in test {number} of {given['function']} is a file or a template. {advice}"
-                    )
-            stem = re.sub(r"[\W_]+", "-", adapter.printed(about["description"]).lower())[:48].strip("-")
-            columns = {column: adapter.printed(own.get(name)) for name, column in given["printed"].items()}
-            row_id = (stem or f"{base['id']}-{number}") + f"-{count}" * (count > 1)
-            yield {**base, "id": row_id, **columns, "promptfoo_vars": own, "promptfoo_test": about}
-
-
-def _rows() -> list[dict[str, Any]]:
+def _saved() -> list[Row]:
     import yaml
 
-    rows: dict[str, dict[str, Any]] = {}
-    for listed in yaml.safe_load((adapter.HERE / "tests.yaml").read_bytes()):
-        for row in _generated(listed) if "promptfoo_generator" in listed else [listed]:
+    return list(yaml.safe_load((adapter.HERE / "tests.yaml").read_bytes()))
+
+
+def _tests_of(saved: Row) -> list[Row]:
+    """The tests that a row of tests.yaml stands for, each with the default variables."""
+    given = saved.get(STAND_IN, {})
+    tests = _each(given["generator"], "generate_tests", [given["arguments"]])[0] if "generator" in given else [{}]
+    if not (isinstance(tests, list) and all(isinstance(test, dict) for test in tests)):
+        raise TypeError(f"{given['generator']} must give a list of tests.")
+    return [{**test, "vars": {**given.get("vars", {}), **(test.get("vars") or {})}} for test in tests]
+
+
+def _rows() -> list[Row]:
+    listed = [(saved, number, test) for saved in _saved() for number, test in enumerate(_tests_of(saved), 1)]
+    links = [saved.get(STAND_IN, {}).get("transform") for saved, _, _ in listed]
+    for link in filter(None, dict.fromkeys(links)):
+        chosen = [test for (_, _, test), own in zip(listed, links) if own == link]
+        calls = [[test["vars"], {"prompt": {}, "uuid": str(uuid.uuid4())}] for test in chosen]
+        for test, changed in zip(chosen, _each(link, "get_transform", calls)):
+            test["vars"].update(changed)
+    rows: dict[str, Row] = {}
+    for saved, number, test in listed:
+        for row in promptfoo_tests.rows(saved, number, test) if STAND_IN in saved else [saved]:
             while row["id"] in rows:
                 row["id"] += f"-{len(rows) + 1}"
             rows[row["id"]] = row
     return list(rows.values())
+
+
+@cache
+def _code() -> dict[str, Row]:
+    listed = (one for saved in _saved() for test in _tests_of(saved) for one in test.get("assert") or ())
+    return {promptfoo_tests.digest(one): one for one in listed}
+
+
+def generated() -> adapter.Function:
+    """Runs the code assertions of a generated test. A case has only their digests, so that it carries no code."""
+
+    def scorer(output: Any, case: Row, messages: Any, trial: Row) -> Row:
+        if not all(key in _code() for key in case["promptfoo_code"]):
+            raise LookupError("The generator no longer gives this case's assertions. It must give the same each time.")
+        checks = [promptfoo_tests.code_of(_code()[key]) for key in case["promptfoo_code"]]
+        extras = {"messages": messages, "trial": {"metadata": trial["metadata"]}}
+        calls = [[options, output, case, extras] for language, options in checks if language == "javascript"]
+        from_node = iter(_each("from_promptfoo.cjs:generated", "", calls) if calls else ())
+        verdicts = [
+            adapter.assertion(**options)(output, case, messages, trial) if language == "python" else next(from_node)
+            for language, options in checks
+        ]
+        return promptfoo_tests.joined([_code()[key] for key in case["promptfoo_code"]], verdicts)
+
+    return scorer
 
 
 def load(

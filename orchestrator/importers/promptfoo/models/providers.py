@@ -254,14 +254,14 @@ class ModelWriter:
             )
 
 
-def transform_code(suite: SuiteFiles, given: Any, place: Place) -> CodeFile | Inline:
+def transform_code(suite: SuiteFiles, given: Any, place: Place, of: str = "output") -> CodeFile | Inline:
     """A transform of one line is an expression."""
     if not isinstance(given, str):
         raise Unsupported("A transform must be JavaScript, or name a file.", place)
     if is_file_link(given) and not suite.code(given):
         raise Unsupported("A transform's file must be Python or JavaScript.", place)
     body = given.rstrip() if "\n" in given else f"return {given}"
-    return suite.code(given) or Inline("javascript", "output, context", body, place)
+    return suite.code(given) or Inline("javascript", f"{of}, context", body, place)
 
 
 def chosen_by(references: Any, names: Sequence[str]) -> bool:
