@@ -9,7 +9,7 @@ import msgspec
 from evalsweep.orchestrator.importers.draft import unused
 from evalsweep.orchestrator.importers.promptfoo import nunjucks, values
 from evalsweep.orchestrator.importers.promptfoo.adapters.from_promptfoo import body_of
-from evalsweep.orchestrator.importers.promptfoo.checks import ALWAYS, CHECKS, Assertion, NeverPasses, schema_of
+from evalsweep.orchestrator.importers.promptfoo.checks import ALWAYS, CHECKS, Assertion, Breaks, NeverPasses, schema_of
 from evalsweep.orchestrator.importers.promptfoo.code import Inline, python_fault
 from evalsweep.orchestrator.importers.promptfoo.graders import GRADED, JudgeWriter
 from evalsweep.orchestrator.importers.promptfoo.models.providers import ModelWriter, SuiteProvider, transform_code
@@ -90,6 +90,11 @@ class AssertionWriter:
             found = (
                 self._set(one, group, has_mark) if given["type"] == "assert-set" else self._plain(one, group, has_mark)
             )
+        except Breaks as cause:
+            if has_mark:
+                raise
+            one.change(f"{cause} Its test fails for every output, as it does in promptfoo.")
+            return [_NEVER | {"weight": 0}]  # a check, which makes the score 0
         except NeverPasses as cause:
             one.change(f"`{given['type']}` fails for every output, as it does in promptfoo: {cause}.")
             found = [dict(_NEVER)]
@@ -131,6 +136,8 @@ class AssertionWriter:
             if has_mark:
                 one.change("A score from code counts as at most 1 and at least 0 towards a threshold.")
             return [self._code(one) | self._chain(one)]
+        if one.kind == "skill-used":
+            return [self._skills(one)]
         if one.kind == "contains-json":
             function = self.code.add(
                 "checks", "", "contains_json", "python", None, one.given.place, schema=schema_of(one)
@@ -179,6 +186,19 @@ class AssertionWriter:
             "type": language,
             "function": self.code.add("checks", name, "assertion", language, code, place, **options),
         }
+
+    def _skills(self, one: Assertion) -> Json:
+        """All of the skills were used, or under `not-` none."""
+        names, place = list(_listed(one.value())), one.given.place
+        if not (names and all(isinstance(name, str) for name in names)):
+            raise Unsupported("`skill-used` is brought over only with a name, or a list of names.")
+        wanted = values.stringified([str(name).strip() for name in names])
+        body = (
+            "const used = (context.metadata?.skillCalls ?? []).map((call) => !call.is_error && call.name);\n"
+            f"return {wanted}.every((name) => {'!' * one.is_negated}used.includes(name));"
+        )
+        code, name = Inline("javascript", "output, context", body, place), f"{one.given['type']} {names[0]}"
+        return {"type": "javascript", "function": self.code.add("checks", name, "assertion", "javascript", code, place)}
 
     def _chain(self, one: Assertion) -> Json:
         """The provider's transforms come first, then the test's, then the assertion's."""

@@ -22,6 +22,10 @@ class NeverPasses(Exception):
     """promptfoo fails this assertion whatever the output, even under `not-`."""
 
 
+class Breaks(Unsupported):
+    """promptfoo ends the whole test with an error at this assertion, whatever the output."""
+
+
 @dataclass
 class Assertion:
     """One assertion, as it applies to one test."""
@@ -43,7 +47,7 @@ class Assertion:
 
     def threshold(self, default: float | None = None) -> float:
         if (found := self.given.number("threshold")) is None and default is None:
-            raise Unsupported(f"`{self.kind}` needs a `threshold`.")
+            raise Breaks(f"`{self.kind}` needs a `threshold`.")
         return default if found is None else found  # type: ignore[return-value]
 
     def value(self, marked: bool = False) -> Any:
@@ -70,7 +74,7 @@ class Assertion:
 
     def text(self, marked: bool = False) -> str:
         if not isinstance(found := self.value(marked), str):
-            raise Unsupported(f"`{self.kind}` needs a text as its `value`.")
+            raise Breaks(f"`{self.kind}` needs a text as its `value`.")
         return found
 
 
@@ -87,10 +91,10 @@ def _contains(one: Assertion) -> Json:
     value = one.value(marked=isinstance(given, list) or not is_list)
     if is_list and isinstance(value, str):
         value = tables.split_list(value)
-    if is_list != isinstance(value, list) or value is None or isinstance(value, dict | bool):
-        raise Unsupported(f"`{one.kind}` needs {'a list' if is_list else 'one text'} as its `value`.")
-    if value == "":
-        raise NeverPasses("its value is empty")
+    if is_list != isinstance(value, list) or value in (None, "") or isinstance(value, dict | bool):
+        raise Breaks(f"`{one.kind}` needs {'a list' if is_list else 'one text'} as its `value`.")
+    if (one.test.computed or one.test.is_stand_in) and "{{" in str(given):
+        one.change(f"If code gives the `value` of `{one.kind}` as a JSON list, each of its items is looked for.")
     texts = list(map(values.to_text, value)) if is_list else [values.to_text(value)]
     if one.kind.endswith("-any") and not (texts and all(texts)):
         return ALWAYS | {"negate": not texts}
@@ -116,7 +120,7 @@ def _levenshtein(one: Assertion) -> Json:
 
 def _regex(one: Assertion) -> Json:
     if not (pattern := one.text()):
-        raise NeverPasses("its value is empty")
+        raise Breaks(f"`{one.kind}` needs a `value`.")
     if one.kind == "starts-with":
         pattern = starting_with(pattern)
     try:

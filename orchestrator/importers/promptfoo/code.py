@@ -162,11 +162,17 @@ class CodeWriter:
             text = self._python(job, exports) if language == "python" else self._javascript(job, exports)
             self.draft.add(f"suite-{job}{ENDINGS[language]}", text)
             for name in _CASE_ADAPTERS if job == "cases" else ["from_promptfoo" + ENDINGS[language]]:
-                self.draft.add(name, resources.files(__package__).joinpath("adapters", name).read_text("utf-8"))
+                self.copy(name)
             if language == "javascript" and not shutil.which("node"):
                 self.remarks.change(
                     None, "Its JavaScript needs Node.js to run, and was not checked, as there is none on PATH."
                 )
+
+    def copy(self, adapter: str) -> Path:
+        """Puts one of our adapters in the use case."""
+        self.draft.add(adapter, resources.files(__package__).joinpath("adapters", adapter).read_text("utf-8"))
+        self._seen.add(CodeFile(self._here / adapter, None))
+        return self._here / adapter
 
     def from_workspace(self, path: str) -> str:
         """For a program whose path is from the suite's folder."""

@@ -22,6 +22,7 @@ from evalsweep.providers.records import Json
 Getenv = Callable[[str], Any]
 TAG = re.compile(r"\{%-?\s*raw\s*-?%\}.*?\{%-?\s*endraw\s*-?%\}|\{#.*?#\}|(\{\{.*?\}\}|\{%.*?%\})", re.DOTALL)
 PLACEHOLDER = re.compile(r"\{\{\s*([A-Za-z_]\w*)\s*\}\}", re.ASCII)
+DUMPED = re.compile(r"\{\{\s*(\w+)\s*\|\s*dump\s*(?:\|\s*safe\s*)?\}\}")
 MOST_STEPS = 1_000_000
 _STRING = r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"""
 _RETURN = "\ue00d"  # stands for a carriage return, which Jinja would turn into a line feed

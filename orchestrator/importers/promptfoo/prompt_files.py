@@ -11,7 +11,7 @@ from typing import Any
 from evalsweep.orchestrator.errors import EvalsError
 from evalsweep.orchestrator.importers.draft import slug, unused
 from evalsweep.orchestrator.importers.promptfoo import values
-from evalsweep.orchestrator.importers.promptfoo.suite import DATA, FILE, CodeFile, Section, SuiteFiles
+from evalsweep.orchestrator.importers.promptfoo.suite import DATA, FILE, CodeFile, Section, SuiteFiles, is_code
 from evalsweep.orchestrator.importers.remarks import Place, Unsupported
 
 _PATH = re.compile(r"\S*\.(txt|md|j2|jsonl?|ya?ml|csv|py|[cm]?[jt]s)(:[\w$]+)?")
@@ -54,7 +54,8 @@ def _prompts(suite: SuiteFiles, given: Section) -> Iterator[SuitePrompt]:
         raise Unsupported(f"A prompt from `{raw.partition(':')[0]}` can't be brought over. Save it as a file.")
     if not (raw.startswith(FILE) or _PATH.fullmatch(raw)):
         yield replace(prompt, source=raw, labels=labels or [raw])
-    elif (code := suite.code(FILE + raw.removeprefix(FILE))) and "*" not in raw:
+    elif is_code(raw) and "*" not in raw:
+        code = suite.function(raw)
         yield replace(prompt, version=name or slug(code.title), function=code)
     else:
         for path in suite.paths(raw):

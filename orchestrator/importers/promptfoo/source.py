@@ -32,7 +32,7 @@ class SourceWriter:
         self.code, self.suite, self.remarks, self.draft = code, code.suite, code.remarks, code.draft
 
     def stand_in(self, test: SuiteTest, providers: Sequence[SuiteProvider], prompts: Sequence[SuitePrompt]) -> None:
-        """Makes a test stand for those that code makes of it. Their values are not known, so they can only be printed."""
+        """Makes a test stand for those that code makes of it, whose values are unknown and can only be printed."""
         requests = [one.given for one in providers if one.kind == "http"]
         used = [[one.source for one in prompts], self.suite.loaded([test.defaults, test.own, test.options, requests])]
         texts = [ENV.sub("", text) for text in values.texts_in(used)]

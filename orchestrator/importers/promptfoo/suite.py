@@ -74,6 +74,10 @@ def is_file_link(value: Any) -> bool:
     return isinstance(value, str) and value.startswith(FILE)
 
 
+def is_code(link: str) -> bool:
+    return bool(_CODE.fullmatch(link.strip()))
+
+
 def is_secret(name: str, value: Any) -> bool:
     return bool(SECRET_NAME.search(name)) or (isinstance(value, str) and redacted(value) != value)
 
@@ -123,9 +127,12 @@ class SuiteFiles:
 
     def code(self, link: Any) -> CodeFile | None:
         """The function that a link names, or None if it is to no Python or JavaScript file."""
-        if not (is_file_link(link) and (found := _CODE.fullmatch(link.strip()))):
-            return None
-        return CodeFile(self.paths(found[1])[0], found[2])
+        return self.function(link) if is_file_link(link) and is_code(link) else None
+
+    def function(self, link: str) -> CodeFile:
+        """For a link that `is_code`, with or without file://."""
+        file, name = _CODE.findall(link.strip())[0]
+        return CodeFile(self.paths(file)[0], name or None)
 
     def content(self, path: Path) -> bytes:
         if re.fullmatch(r"\.env(\..*)?|.*\.env", path.name):
@@ -216,7 +223,7 @@ class SuiteFiles:
             return value | {key: self.loaded(item) for key, item in value.items() if key != "vars"}
         if isinstance(value, list):
             return list(map(self.loaded, value))
-        if not is_file_link(value) or _CODE.fullmatch(value):
+        if not is_file_link(value) or is_code(value):
             return value
         found = [self.data(path) if path.suffix in DATA else self.text(path) for path in self.paths(value)]
         if self.path(value).is_file():

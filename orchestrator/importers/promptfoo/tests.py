@@ -13,7 +13,15 @@ from typing import Any
 from evalsweep.orchestrator.errors import EvalsError
 from evalsweep.orchestrator.importers.draft import slug
 from evalsweep.orchestrator.importers.promptfoo import tables, values
-from evalsweep.orchestrator.importers.promptfoo.suite import DATA, FILE, CodeFile, Section, SuiteFiles, is_file_link
+from evalsweep.orchestrator.importers.promptfoo.suite import (
+    DATA,
+    FILE,
+    CodeFile,
+    Section,
+    SuiteFiles,
+    is_code,
+    is_file_link,
+)
 from evalsweep.orchestrator.importers.remarks import Place, Unsupported
 from evalsweep.orchestrator.templates import fold
 from evalsweep.orchestrator.workspace.columns import RESERVED
@@ -133,10 +141,16 @@ class TestReader:
                     yield self._test(item, None)
                 elif "://" in link.removeprefix(FILE):
                     raise Unsupported("Tests at an address are not fetched. Download them as a CSV file.")
-                elif code := self.suite.code(FILE + link.removeprefix(FILE)):
+                elif is_code(link):
                     if owner is not self.suite.config:
                         raise Unsupported("A scenario's tests can't be generated. Save them as a JSON file.")
-                    yield Section(place, {_GENERATOR: code, "config": item.get("config") if item is not link else None})
+                    yield Section(
+                        place,
+                        {
+                            _GENERATOR: self.suite.function(link),
+                            "config": item.get("config") if item is not link else None,
+                        },
+                    )
                 else:
                     yield from self._in_files(link)
 

@@ -84,7 +84,7 @@ def test_what_cannot_be_brought_over_is_refused_with_its_place_or_left_out(evals
 prompts: ['{{ q }}']
 providers:
   - echo
-  - anthropic:claude-agent-sdk
+  - openai:codex-sdk
 tests:
   - vars: {q: a}
     assert:
@@ -114,6 +114,8 @@ tests:
         ({"redteam": {"plugins": ["pii"]}}, "red-team"),
         ({"tests": [{"assert": [{"type": "promptfoo:redteam:pii"}]}]}, "red-team"),
         ({"extensions": ["file://hooks.js:all"]}, "extensions"),
+        ({"providers": [{"id": "anthropic:claude-agent-sdk", "config": {"settings": "deny.json"}}]}, "`settings`"),
+        ({"tests": [{"threshold": 0.5, "assert": [CONTAINS, {"type": "cost"}]}]}, "needs a `threshold`"),
         ({"prompts": ["{{ q | shout }}"]}, "shout"),
         ({"prompts": ["{{ env.MY_TOKEN }}"]}, "key"),
         ({"prompts": ["file://missing.txt"]}, "missing.txt"),

@@ -25,7 +25,8 @@ _NODE = """
 const fs = require("fs"), [file, name, answers] = process.argv.slice(1), results = [];
 (async () => {
   for (const given of JSON.parse(fs.readFileSync(0, "utf8"))) results.push(await require(file)[name](...given));
-  fs.writeFileSync(answers, JSON.stringify(results, (_, one) => (typeof one === "function" ? { function: true } : one)));
+  const kept = (_, one) => (typeof one === "function" ? { function: true } : one); // to be refused, and not dropped
+  fs.writeFileSync(answers, JSON.stringify(results, kept));
   process.exit();
 })();"""
 

@@ -112,7 +112,7 @@ def _add_scorers(row: Row, test: Row, given: Row) -> None:
 
 
 def _weight(assertion: Row) -> float:
-    return 1 if assertion.get("weight") is None else assertion["weight"]  # type: ignore[no-any-return]
+    return 1 if assertion.get("weight") is None else assertion["weight"]
 
 
 def _weighted(weight: float) -> Row:

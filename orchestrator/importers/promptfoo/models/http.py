@@ -19,7 +19,6 @@ _KEYS = ("url", "method", "headers", "body", "queryParams", "transformResponse",
 _REFUSED = ("request", "transformRequest", "signatureAuth", "session", "sessionParser", "multipart", "tls", "tools")
 _STEP = re.compile(r"""\??\.(?!length\b)([A-Za-z_]\w*)|(?:\?\.)?\[(?:(\d+)|["']([^"'\\]*)["'])\]""", re.ASCII)
 _PROMPT_OR_MESSAGES = "{{ (length(messages) > `1` && messages) || prompt }}"
-_DUMPED = re.compile(r"\{\{\s*(\w+)\s*\|\s*dump\s*(?:\|\s*safe\s*)?\}\}")
 
 
 def selector_for(parser: str) -> str | None:
@@ -90,7 +89,7 @@ class RequestWriter:
             return {"form": {key: self._text(self.lifter.lift_data(name, key, text), key) for key, text in pairs}}
         data = values.parsed(body) if isinstance(body, str) else body
         if data is values.UNDEFINED and isinstance(
-            data := values.parsed(_DUMPED.sub(r'"{{ \1 | dump }}"', body)), dict | list
+            data := values.parsed(nunjucks.DUMPED.sub(r'"{{ \1 | dump }}"', body)), dict | list
         ):
             return {"json": self._data(self.lifter.lift_data(name, "", data), "body", is_nested=False)}
         if isinstance(data, dict | list):
@@ -116,7 +115,7 @@ class RequestWriter:
             return [self._data(item, key, is_nested) for item in value]
         if not isinstance(value, str):
             return value
-        dumped, alone = _DUMPED.fullmatch(value), nunjucks.PLACEHOLDER.fullmatch(value)
+        dumped, alone = nunjucks.DUMPED.fullmatch(value), nunjucks.PLACEHOLDER.fullmatch(value)
         if dumped and not is_nested:
             return self._column(value, key, self._whole) if dumped[1] != "prompt" else self._text("{{ prompt }}", key)
         if alone and alone[1] == "prompt" and any(prompt.is_chat for prompt in self.prompts):

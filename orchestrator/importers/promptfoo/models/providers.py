@@ -10,11 +10,11 @@ from evalsweep.orchestrator.errors import EvalsError
 from evalsweep.orchestrator.importers.draft import UseCaseDraft, as_yaml, slug, unused
 from evalsweep.orchestrator.importers.promptfoo import values
 from evalsweep.orchestrator.importers.promptfoo.code import CodeWriter, Inline
-from evalsweep.orchestrator.importers.promptfoo.models import http
+from evalsweep.orchestrator.importers.promptfoo.models import agents, http
 from evalsweep.orchestrator.importers.promptfoo.models.credentials import KeyLifter
 from evalsweep.orchestrator.importers.promptfoo.models.vendors import Hosted, HostedModel
 from evalsweep.orchestrator.importers.promptfoo.prompts import SentPrompt
-from evalsweep.orchestrator.importers.promptfoo.suite import DATA, FILE, CodeFile, Section, SuiteFiles, is_file_link
+from evalsweep.orchestrator.importers.promptfoo.suite import DATA, CodeFile, Section, SuiteFiles, is_file_link
 from evalsweep.orchestrator.importers.promptfoo.tests import SuiteTest
 from evalsweep.orchestrator.importers.remarks import Place, Unsupported
 from evalsweep.orchestrator.workspace import adapters
@@ -23,6 +23,7 @@ from evalsweep.providers.secrets.credentials import is_credential
 from evalsweep.providers.secrets.keys import REFERENCE
 
 _KEYS = ("id", "label", "config", "transform", "prompts", "env", "delay")
+_OWN_CODE = re.compile(r"((file://|python:).*|[^:]*)\.(py|[cm]?[jt]s)(:[\w.$]+)?")
 _WORD = re.compile(r"""[^\s"']+|"([^"]*)"|'([^']*)'""")
 
 
@@ -65,9 +66,7 @@ def providers_in(suite: SuiteFiles, item: Any, place: Place) -> Iterator[SuitePr
     name = suite.filled(name).strip()
     if name == "echo" or name.startswith("exec:"):
         yield SuiteProvider(given, name, name[:4])
-    elif re.fullmatch(r"(file://|python:|[^:]*$|[^:]*\.py:).*", name) and re.search(
-        r"\.(py|[cm]?[jt]s)(:[\w.$]+)?$", name
-    ):
+    elif _OWN_CODE.fullmatch(name) or agents.ID.fullmatch(name):
         yield SuiteProvider(given, name, "code")
     else:
         yield SuiteProvider(given, name, Hosted.of(name).provider)
@@ -173,8 +172,11 @@ class ModelWriter:
             self.code.reads_test = True
             function = self.code.add("models", name, "command", language, None, place, words=words, id=provider.id)
         else:
-            code = self.suite.code(FILE + re.sub(r"^(file://|python:)", "", provider.id))
-            assert code
+            if agents.ID.fullmatch(provider.id):
+                agents.check(self.suite, config)
+                code, label = CodeFile(self.code.copy("promptfoo_agent.cjs"), None), label or "agent"
+            else:
+                code = self.suite.function(re.sub(r"^python:", "", provider.id))
             name, language = label or slug(code.path.stem) or "app", code.language
             options = {"id": provider.id} | (
                 {"label": provider.label} if language == "javascript" and provider.label else {}
