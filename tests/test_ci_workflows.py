@@ -13,7 +13,7 @@ from tests.support.shell import bash
 from tests.test_docs import BLOCK, ROOT
 
 BLOCKS = BLOCK.findall((ROOT / "docs" / "ci.md").read_text(encoding="utf-8"))
-WORKFLOWS = {Path(path).name: text for _, path, text in BLOCKS if path.startswith(".github/")}
+WORKFLOWS = {Path(path).name: text for path, _, text in BLOCKS if path.startswith(".github/")}
 
 
 def job(evals, workflow, name, **variables):

@@ -1,5 +1,5 @@
 """Runs the manual. Each page starts in the workspace of `evals demo`, and its fenced blocks are taken in order:
-`sh` and `py` are run, one marked `file=PATH` is written there, and `bash` and `python` are left alone."""
+`sh` and `py` are run, one under the line "In `PATH`:" is written there, and any other is left alone."""
 
 import re
 from pathlib import Path
@@ -10,7 +10,7 @@ from tests.support.shell import bash
 
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
-BLOCK = re.compile(r"^```(\w+)(?: file=(\S+))?\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+BLOCK = re.compile(r"^(?:In `(\S+)`:\n)?```(\w+)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 RUNNABLE = [page for page in PAGES if "```sh\n" in page.read_text(encoding="utf-8")]
 
 
@@ -18,7 +18,7 @@ RUNNABLE = [page for page in PAGES if "```sh\n" in page.read_text(encoding="utf-
 def test_the_examples_run(evals, page):
     evals("demo --dir .")
     names = {}
-    for language, path, text in BLOCK.findall(page.read_text(encoding="utf-8")):
+    for path, language, text in BLOCK.findall(page.read_text(encoding="utf-8")):
         if path:
             evals.write(path, text)
         elif language == "py":

@@ -16,7 +16,7 @@ BLOCKS = BLOCK.findall((ROOT / "docs/recipes.md").read_text(encoding="utf-8"))
 def follow(evals, server):
     """Writes the page's files and the given data, and runs the command of one use case."""
     evals.models(MODEL=server.model(), JUDGE=server.model("judge"))
-    for _, path, text in BLOCKS:
+    for path, _, text in BLOCKS:
         if path:
             evals.write(path, text)
 
@@ -24,7 +24,7 @@ def follow(evals, server):
         for name, content in data.items():
             text = content if isinstance(content, str) else "".join(json.dumps(row) + "\n" for row in content)
             evals.write(f"data/{name}", gzip.compress(text.encode()) if name.endswith(".gz") else text)
-        (command,) = (text for language, _, text in BLOCKS if language == "bash" and f" {use_case} " in text)
+        (command,) = (text for _, language, text in BLOCKS if language == "bash" and f" {use_case} " in text)
         return evals(command.removeprefix("evals "), status=status).run
 
     return follow

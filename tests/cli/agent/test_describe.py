@@ -100,7 +100,7 @@ def test_the_files_of_the_demo_the_commands_and_the_manual_fit_their_schemas(eva
     evals("adapter create --name a --url http://127.0.0.1:1/ask")
     files = [(path, path.read_text(encoding="utf-8")) for root in (FILES, evals.root) for path in root.rglob("*.yaml")]
     for page in PAGES:
-        files += [(Path(path), text) for _, path, text in BLOCK.findall(page.read_text(encoding="utf-8")) if path]
+        files += [(Path(path), text) for path, _, text in BLOCK.findall(page.read_text(encoding="utf-8")) if path]
     for name, pattern in {"evals": "evals.yaml", "config": "config.yaml", "adapter": "adapters/*.yaml"}.items():
         found = [yaml.safe_load(text) for path, text in files if path.match(pattern)]
         assert found
@@ -159,7 +159,7 @@ def test_the_commands_of_the_skill_run(evals):
     evals("demo --dir .")
     settings = evals.root / "evals.yaml"
     settings.write_text(re.sub(r"latency: \S+", "latency: 0", settings.read_text()))
-    script = "".join(text for language, _, text in BLOCK.findall(evals("skill").out) if language == "sh")
+    script = "".join(text for _, language, text in BLOCK.findall(evals("skill").out) if language == "sh")
     status, printed = bash(evals, script)
     assert status == 0, printed[-1500:]
     assert '"verdict":"better"' in printed
