@@ -111,7 +111,7 @@ class AssertionWriter:
         """The one scorer that runs all the code assertions of a generated test."""
         given = Section(test.given.place, {"type": "python"})
         function = self.code.add("cases", "code", "generated", "python", None, given.place)
-        return {"type": "python", "function": function, "within": "code"} | self._chain(
+        return {"type": "python", "function": function, "in_mean": "code"} | self._chain(
             Assertion(self.suite, given, test)
         )
 
