@@ -1,9 +1,11 @@
 """The commands as data, for `evals describe` and the reference."""
 
+import re
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Any
 
+from evalsweep.cli.agent import topics
 from evalsweep.cli.framework import helptext, registry, tree
 from evalsweep.cli.framework.app import App
 from evalsweep.cli.framework.registry import Command
@@ -81,6 +83,7 @@ def index(schemas: Sequence[str]) -> Json:
     return {
         "commands": [command.name for command in originals()],
         "schemas": schemas,
+        "topics": "evals describe topics",
         "next": "evals describe run",
     }
 
@@ -94,7 +97,9 @@ def everything() -> Json:
 
 
 def named(words: Sequence[str]) -> Json:
-    """A command in full, or a group in brief. An envelope's `action` names its command too."""
+    """A command in full, a group in brief, a topic or a type of scorer.
+
+    An envelope's `action` names its command too."""
     name = " ".join(" ".join(words).replace(".", " ").split()).removeprefix("evals ")
     if name in registry.commands():
         return entry(registry.commands()[name])
@@ -102,6 +107,15 @@ def named(words: Sequence[str]) -> Json:
         rows = [{"command": member.name, "summary": member.summary} for member in members.values()]
         return {"command": name, "summary": registry.entries("")[name].summary, "commands": rows}
 
-    from evalsweep.orchestrator.errors import not_found
+    if name == "topics":
+        return topics.listing()
+    if name in (texts := topics.texts()):
+        return {"topic": name, "content": texts[name]}
 
-    raise not_found("command", name, registry.commands(), "Find it with `evals search WORDS`, or see `evals describe`.")
+    from evalsweep.orchestrator.errors import not_found
+    from evalsweep.orchestrator.scoring.registry import TYPES
+
+    if (kind := re.sub(r"^scorers? (add )?", "", name)) in TYPES:
+        return topics.scorer(kind)
+    known = [*registry.commands(), *texts, *(f"scorer {kind}" for kind in TYPES)]
+    raise not_found("command", name, known, "Find it with `evals search WORDS`, or see `evals describe`.")

@@ -26,7 +26,27 @@ def _scorer(wish: str, flags: str, keywords: str) -> Intent:
     return Intent(wish, flags, keywords, "scorer add", TRIAGE)
 
 
-BY_TOPIC = {
+def _topic(wish: str, name: str, keywords: str) -> Intent:
+    return Intent(wish, name, f"{name} {keywords}", "describe", "")
+
+
+TOPICS = (
+    _topic("Case files, columns and prompts", "cases", "columns format image attachment multimodal jinja variables"),
+    _topic(
+        "Data where it lies, few-shot examples",
+        "sources",
+        "headerless nested gzip join shot fewshot shuffle choices mmlu huggingface published",
+    ),
+    _topic("Scorers' settings, your own scorer", "scorers", "weight weighted signature custom function"),
+    _topic("An agent with tools", "tools", "agent toolloop mcp steps mock stub"),
+    _topic("Later turns, a simulated user", "conversation", "persona turns scripted"),
+    _topic("Your own code as the model, RAG", "app", "python function code callable local langchain llamaindex"),
+    _topic("Metrics and gates on them", "metrics", "passk names available"),
+    _topic("Grids and splits", "grid", "splits holdout dev overfit overfitting train"),
+    _topic("pytest and the Python API", "pytest", "python fixture library sdk notebook jupyter unittest programmatic"),
+)
+BY_HEADING = {
+    "File formats": TOPICS,
     "How much to run": (
         Intent("Quick check on a sample", "--fast", "smoke sanity few subset try"),
         Intent("Thorough check", "--thorough", "careful rigorous reliable deep exhaustive"),
@@ -35,7 +55,8 @@ BY_TOPIC = {
         Intent("Only cases with a tag", "--tag easy", "category subset slice filter tagged"),
         Intent("Only one case", "--test-case t01", "single specific particular"),
         Intent("Retry only what failed", "--only-failed latest", "rerun redo again failing", needs=""),
-        Intent("Every model and prompt", "--all-models --all-prompts", "matrix grid combination", needs=TRIAGE),
+        Intent("Every model and prompt", "--all-models --all-prompts", "matrix combination", needs=TRIAGE),
+        Intent("Try several settings", "--param max_tokens=2,50", "grid vary temperature values hyperparameter effort"),
         Intent("Every use case", "--all-use-cases", "everything whole entire full", needs="--model sim-large"),
     ),
     "Money and pace": (
@@ -61,28 +82,8 @@ BY_TOPIC = {
         _scorer("Compare LaTeX by value", "--type math", "formula equation fraction symbolic boxed"),
         _scorer("Accept a near match", "--type similarity", "semantic fuzzy rouge embedding cosine f1 close"),
     ),
-    "Data": (
-        Intent(
-            "Read files in place: `sources`", "--schema config", "headerless nested gzip parquet join", "describe", ""
-        ),
-        Intent("Few-shot `examples`, or `shuffle`", "--schema config", "shot fewshot shuffle choices", "describe", ""),
-    ),
-    "Agents and conversations": (
+    "Agents and RAG": (
         Intent("Start from an example", "--example rag", "rag classifier template starter scaffold", "init", ""),
-        Intent(
-            "Set `tools`, `max_steps` or a simulated `user`",
-            "--schema config",
-            "agent toolloop mcp conversation persona turns steps",
-            "describe",
-            "",
-        ),
-        Intent(
-            "Give a case later user turns",
-            "--var input=Hi --var later@turns=Thanks",
-            "conversation turns scripted",
-            "test-case add",
-            f"{TRIAGE} --id talk",
-        ),
         _scorer("Check the tool calls", "--type tool-call", "agent toolloop trajectory order arguments"),
         _scorer("Score the final state", "--type json --of state", "jmespath part field nested database metadata"),
         _scorer("Allow few steps", "--type steps --set max=5", "efficiency efficient iterations loops count number"),
@@ -109,6 +110,7 @@ BY_TOPIC = {
             "--metric macro_f1",
             "precision recall classifier confusion matrix imbalanced",
         ),
+        Intent("Do all of K tries pass", "--repeat 3 --metric 'pass^3'", "passk reliability"),
         Intent("Fail CI on a metric", "--at-most latency_p95_ms=2000", "slo percentile p95 slow limit gate"),
         Intent("Fail CI on a regression", "--baseline latest", "gate worse drops guard catch block"),
         Intent("Stop a gate once it is clear", "--baseline latest --stop-early", "early verdict certain sooner fewer"),
@@ -131,4 +133,4 @@ BY_TOPIC = {
         Intent("Get a file's JSON Schema", "--schema config", "editor yaml keys format vscode", "describe", ""),
     ),
 }
-INTENTS = [intent for intents in BY_TOPIC.values() for intent in intents]
+INTENTS = [intent for intents in BY_HEADING.values() for intent in intents]

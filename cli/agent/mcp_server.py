@@ -54,7 +54,7 @@ def serve(workspace: Path | None) -> None:
 
     @server.tool(annotations=LOOKS_ONLY)
     async def describe(command: str = "") -> CallToolResult:
-        """A command's arguments, output fields and errors, and whether it writes or spends. With none, all names."""
+        """A command's flags, fields and errors, and if it writes or spends. With none, all names. Or `topics`."""
         return await call(["describe", "--", *command.split()])
 
     @server.tool()

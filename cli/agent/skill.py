@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from evalsweep.cli.agent import catalogue
-from evalsweep.cli.agent.intents import BY_TOPIC
+from evalsweep.cli.agent.intents import BY_HEADING
 from evalsweep.cli.framework import registry
 from evalsweep.orchestrator.errors import conflict
 from evalsweep.orchestrator.files import write_atomic
@@ -12,9 +12,9 @@ from evalsweep.orchestrator.files import write_atomic
 
 def _intents() -> str:
     tables = []
-    for topic, intents in BY_TOPIC.items():
+    for heading, intents in BY_HEADING.items():
         rows = [f"| {intent.wish} | `{intent.command} {intent.flags}` |" for intent in intents]
-        tables.append("\n".join([f"| {topic} | `evals …` |", "|---|---|", *rows]))
+        tables.append("\n".join([f"| {heading} | `evals …` |", "|---|---|", *rows]))
     return "\n\n".join(tables)
 
 

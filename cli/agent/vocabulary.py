@@ -34,6 +34,8 @@ PHRASES = {
     r"side[ -]by[ -]side|head[ -]to[ -]head|a/b": "compare",
     r"(?:not|\w+n't|cannot) (?:work|connect|reach|respond)\w*": "broken connect",
     r"rate[ -]limit\w*|too many requests": "ratelimit",
+    r"pass ?(?:[@^]|at|hat) ?(?:k|\d+)": "passk",
+    r"unit tests?": "unittest",
     r"pull requests?": "pr",
     r"(?<=--)of|^of$|of(?= (?:setting|flag|option))": "jmespath",
     r"dry[ -]run": "preview",
@@ -219,7 +221,7 @@ BY_COMMAND = {
     ),
     "run": Words(
         "evaluate execute start launch test benchmark sweep continue retry estimate quick budget background",
-        "try score measure accuracy perform well good against grid vary temperatures split holdout",
+        "try score measure accuracy perform well good against split holdout",
     ),
     "sweep": Words(related="job run evaluation batch experiment"),
     "sweep list": Words(

@@ -37,21 +37,23 @@ def search(
 @command(
     "describe",
     "evals describe golden add",
+    "evals describe tools",
+    "evals describe scorer judge",
     "evals describe",
     "evals describe --schema config --raw",
     output="command alias_of summary writes spends prints arguments output errors examples commands schemas next"
-    " global_flags common_errors name schema",
+    " global_flags common_errors name schema topics topic content type settings",
     errors="command_not_found",
     section=AGENTS,
 )
 def describe(
     app: App,
-    words: Annotated[list[str] | None, Argument(help="A command or a group.", metavar="[COMMAND...]")] = None,
+    words: Annotated[list[str] | None, Argument(help="A command, a group, a topic, or `scorer TYPE`.", metavar="[COMMAND...]")] = None,
     everything: Annotated[bool, flags.switch("--all", "Every command in full.")] = False,
     schema: Annotated[str | None, flags.choice("The JSON Schema of a file or a line.", SCHEMAS)] = None,
     raw: Annotated[bool, flags.switch("--raw", "Print the schema with no envelope, for an editor.")] = False,
 ) -> Any:
-    """Give a command's arguments, fields and errors, or a JSON Schema."""
+    """Give a command's arguments, fields and errors, a file's format, or a JSON Schema."""
     import json
 
     from evalsweep.cli.agent import catalogue
@@ -67,7 +69,8 @@ def describe(
         as_text = raw or app.style == "table"
         return Text(json.dumps(found, indent=2) + "\n") if as_text else {"name": schema, "schema": found}
     if words:
-        return catalogue.named(words)
+        named = catalogue.named(words)
+        return Text(named["content"]) if "content" in named and app.style == "table" else named
     return catalogue.everything() if everything else catalogue.index(SCHEMAS.split())
 
 
