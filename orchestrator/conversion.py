@@ -128,7 +128,7 @@ def _struct(value: dict[str, Any], cls: Any, line: int | None) -> Any:
         if key == cls.__struct_config__.tag_field:
             continue
         if key not in fields:
-            names = near(key, fields)
+            names = near(key, fields, len(fields))
             advice = f"Use one of: {', '.join(names)}."
             unknown = UnknownKey("unknown_key", f"Unknown key '{key}'.", advice, alternatives=names, line=where)
             unknown.key = key

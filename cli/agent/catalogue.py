@@ -83,8 +83,8 @@ def index(schemas: Sequence[str]) -> Json:
     return {
         "commands": [command.name for command in originals()],
         "schemas": schemas,
-        "topics": "evals describe topics",
         "next": "evals describe run",
+        "then": ["evals describe topics"],
     }
 
 

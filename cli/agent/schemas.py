@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from evalsweep.orchestrator.records.results import Result
+from evalsweep.orchestrator.scoring.base import Scorer
 from evalsweep.orchestrator.scoring.registry import TYPES
 from evalsweep.orchestrator.store.state import SweepSummary
 from evalsweep.orchestrator.workspace.config import Settings, UseCaseConfig
@@ -17,14 +18,37 @@ TEXT, COUNT, SWITCH = {"type": "string"}, {"type": "integer", "minimum": 0}, {"t
 _SWITCH_WORDS = [
     spelt for word in ("true", "false", "yes", "no", "on", "off") for spelt in (word, word.title(), word.upper())
 ]
+_NUMERAL = r"^-?[0-9]+(\.[0-9]+)?([eE][-+]?[0-9]+)?$"  # a quoted number, or 1e3, which YAML 1.1 takes for text
+_SCALARS: dict[str, Json] = {  # what `orchestrator.conversion` reads as each type
+    "string": {"type": ["string", "number", "boolean"]},
+    "boolean": {"enum": [True, False, *_SWITCH_WORDS, 0, 1]},
+    "integer": {"type": ["integer", "string"], "pattern": _NUMERAL},
+    "number": {"type": ["number", "string"], "pattern": _NUMERAL},
+}
+_TEXTS = {"anyOf": [{"type": "array", "items": _SCALARS["string"]}, _SCALARS["string"]]}
+_NULL = {"type": "null"}
 
 
 def _derived(*kinds: Any) -> tuple[list[Json], Json]:
+    """Without what says nothing: a title that is the definition's name, an empty default, no required field."""
     roots, definitions = msgspec.json.schema_components(kinds)
+    for definition in definitions.values():
+        del definition["title"]
+        if not definition.get("required"):
+            definition.pop("required", None)
+        for name, field in definition.get("properties", {}).items():
+            if field.get("default") in (None, "", [], {}):
+                field.pop("default", None)
+            if len(options := field.get("anyOf", ())) == 2 and options[1] == _NULL and "type" in options[0]:
+                definition["properties"][name] = options[0] | {"type": [options[0]["type"], "null"]}
     return list(roots), definitions
 
 
-def _as_written(node: Json) -> Json:
+def _ref(name: str) -> Json:
+    return {"$ref": f"#/$defs/{name}"}
+
+
+def _as_written(node: Json, may_be_blank: bool = False) -> Json:
     """Widens a type's schema to what `orchestrator.conversion` reads as that type, and closes it to unknown keys."""
     node = dict(node)
     for key in ("items", "additionalProperties"):
@@ -34,31 +58,36 @@ def _as_written(node: Json) -> Json:
         node[key] = [_as_written(option) for option in node[key]]
     if "properties" in node:
         node["additionalProperties"] = False
-        fields = {name: _as_written(field) for name, field in node["properties"].items()}
         required = node.get("required", ())
-        node["properties"] = {name: one if name in required else _or_blank(one) for name, one in fields.items()}
-    match node.get("type"):
-        case "array" if "items" in node:
-            return {"anyOf": [node, node["items"]]}
-        case "string":
-            return node | {"type": ["string", "number", "boolean"]}
-        case "boolean":
-            return {"anyOf": [node, {"enum": [*_SWITCH_WORDS, 0, 1]}]}
-        case "integer" | "number":  # a quoted number, or 1e3, which YAML 1.1 takes for text
-            return node | {"type": [node["type"], "string"], "pattern": r"^-?[0-9]+(\.[0-9]+)?([eE][-+]?[0-9]+)?$"}
-    return node
+        node["properties"] = {name: _as_written(one, name not in required) for name, one in node["properties"].items()}
+    if isinstance(kind := node.get("type"), list):
+        kind = node["type"] = kind[0]
+        may_be_blank = True
+    if kind in _SCALARS and may_be_blank:  # most fields are such, so each type is spelt out once
+        return _ref(kind) | {key: value for key, value in node.items() if key != "type"}
+    if kind in _SCALARS:
+        return node | _SCALARS[kind] if kind != "boolean" else _SCALARS[kind]
+    if kind == "array" and "items" in node:
+        node = {"anyOf": [node, node["items"]]}
+    if node == _TEXTS and may_be_blank:
+        return _ref("strings")
+    return _or_blank(node) if may_be_blank else node
 
 
 def _or_blank(node: Json) -> Json:
-    blank = {"type": "null"}
-    if not node or blank in node.get("anyOf", ()):
+    if not node or _NULL in node.get("anyOf", ()):
         return node
-    return node | {"anyOf": [*node["anyOf"], blank]} if "anyOf" in node else {"anyOf": [node, blank]}
+    if "enum" in node:
+        return node | {"enum": [*node["enum"], None]}
+    if "type" in node:
+        return node | {"type": [*([node["type"]] if isinstance(node["type"], str) else node["type"]), "null"]}
+    return node | {"anyOf": [*node["anyOf"], _NULL]} if "anyOf" in node else {"anyOf": [node, _NULL]}
 
 
 def _file(kind: Any, *others: Any) -> Json:
     roots, definitions = _derived(kind, *others)
-    return _or_blank(roots[0]) | {"$defs": {name: _as_written(node) for name, node in definitions.items()}}
+    shared = {name: _or_blank(node) for name, node in (_SCALARS | {"strings": _TEXTS}).items()}
+    return _or_blank(roots[0]) | {"$defs": {name: _as_written(node) for name, node in definitions.items()} | shared}
 
 
 def _settings() -> Json:
@@ -68,18 +97,20 @@ def _settings() -> Json:
 
 
 def _config() -> Json:
-    schema = _file(UseCaseConfig, *TYPES.values())
+    schema = _file(UseCaseConfig, Scorer, *TYPES.values())
     definitions = schema["$defs"]
+    common = definitions.pop("Scorer")["properties"] | {"type": {"enum": list(TYPES)}}
+    for kind in TYPES.values():  # the settings of every scorer are checked once, and only allowed here
+        own = definitions[kind.__name__]["properties"]
+        own |= {name: {} for name in common if own[name] == common[name]}
     # `if` and `then`, so that an editor reports the faults of the type that was named, and not of every type.
     by_type = [
-        {"if": {"properties": {"type": {"const": name}}}, "then": {"$ref": f"#/$defs/{kind.__name__}"}}
-        for name, kind in TYPES.items()
+        {"if": {"properties": {"type": {"const": name}}}, "then": _ref(kind.__name__)} for name, kind in TYPES.items()
     ]
-    in_full = {"type": "object", "required": ["type"], "properties": {"type": {"enum": list(TYPES)}}, "allOf": by_type}
+    in_full = {"type": "object", "required": ["type"], "properties": common, "allOf": by_type}
     bare = [name for name, kind in TYPES.items() if definitions[kind.__name__]["required"] == ["type"]]
     definitions["scorer"] = {"anyOf": [in_full, {"enum": bare}]}
-    listed = _as_written({"type": "array", "items": {"$ref": "#/$defs/scorer"}})
-    definitions["UseCaseConfig"]["properties"]["scorers"] = _or_blank(listed)
+    definitions["UseCaseConfig"]["properties"]["scorers"] = _as_written({"type": "array", "items": _ref("scorer")}, True)
     return schema
 
 

@@ -41,7 +41,7 @@ def search(
     "evals describe scorer judge",
     "evals describe",
     "evals describe --schema config --raw",
-    output="command alias_of summary writes spends prints arguments output errors examples commands schemas next"
+    output="command alias_of summary writes spends prints arguments output errors examples commands schemas next then"
     " global_flags common_errors name schema topics topic content type settings",
     errors="command_not_found",
     section=AGENTS,

@@ -26,7 +26,7 @@ NoCache = Annotated[bool, switch("--no-cache", "Call afresh, and store nothing i
 class WhatFlags:
     """The use cases, models and prompt versions to run, or the sweep to resume."""
 
-    use_case: Annotated[list[str] | None, text("The use cases.", "NAME", panel=WHAT)] = None
+    use_case: Annotated[list[str] | None, text("By default the only one.", "NAME", panel=WHAT)] = None
     all_use_cases: Annotated[bool, switch("--all-use-cases", "Every use case.", WHAT)] = False
     model: Annotated[list[str] | None, text("A name in evals.yaml, or PROVIDER:MODEL.", "MODEL", panel=WHAT)] = None
     all_models: Annotated[bool, switch("--all-models", "Every model in evals.yaml.", WHAT)] = False

@@ -22,7 +22,7 @@ def use_case_names(workspace: Workspace, options: RunOptions) -> list[str]:
     if not known:
         advice = "Run `evals use-case create --name NAME`, or `evals demo`, or name another --workspace."
         raise EvalsError("use_case_not_found", "This workspace has no use case.", advice)
-    if not options.all_use_cases:
+    if len(known) > 1 and not options.all_use_cases:
         error = usage("Say which use case to run.", f"Add `--use-case {known[0]}`, or --all-use-cases.")
         error.alternatives = known[:10]
         raise error
