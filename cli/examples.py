@@ -38,10 +38,9 @@ def write(app: App, workspace: Workspace, name: str, model: str | None, force: b
     added = _add_models(workspace, settings, force) if model is None else config_edits.init(workspace)
     for part in changed:
         workspace.write(folder / part, files[part])
-    place = f" --workspace {shlex.quote(app.workspace_path)}" if app.workspace_path else ""
-    first, *later = (line + place for line in _COMMAND.findall(files[CONFIG]))
+    first, *later = map(app.with_workspace, _COMMAND.findall(files[CONFIG]))
     data = {"created": added or bool(changed), "use_case": name, "simulated": is_simulated, "next": first}
-    real = {"real": f"evals init --example {name}{place} --model claude-haiku-4-5"} if model is None else {}
+    real = {"real": app.again("init", "--example", name, "--model", "claude-haiku-4-5")} if model is None else {}
     return data | {"then": later} | real
 
 

@@ -27,23 +27,29 @@ def _scorer(wish: str, flags: str, keywords: str) -> Intent:
 
 
 def _topic(wish: str, name: str, keywords: str) -> Intent:
-    return Intent(wish, name, f"{name} {keywords}", "describe", "")
+    return Intent(wish, name, keywords, "describe", "")
 
 
 TOPICS = (
-    _topic("Case files, columns and prompts", "cases", "columns format image attachment multimodal jinja variables"),
+    _topic(
+        "Case files, columns and prompts",
+        "cases",
+        "columns format image attachment multimodal jinja variables alternatives",
+    ),
     _topic(
         "Data where it lies, few-shot examples",
         "sources",
         "headerless nested gzip join shot fewshot shuffle choices mmlu huggingface published",
     ),
-    _topic("Scorers' settings, your own scorer", "scorers", "weight weighted signature custom function"),
+    _topic("Scorers' settings, your own scorer", "scorers", "weight weighted signature custom function settings"),
     _topic("An agent with tools", "tools", "agent toolloop mcp steps mock stub"),
     _topic("Later turns, a simulated user", "conversation", "persona turns scripted"),
-    _topic("Your own code as the model, RAG", "app", "python function code callable local langchain llamaindex"),
+    _topic("Your own code as the model", "app", "rag python function code callable langchain llamaindex"),
     _topic("Metrics and gates on them", "metrics", "passk names available"),
     _topic("Grids and splits", "grid", "splits holdout dev overfit overfitting train"),
-    _topic("pytest and the Python API", "pytest", "python fixture library sdk notebook jupyter unittest programmatic"),
+    _topic(
+        "pytest and the Python API", "pytest", "python fixture library sdk notebook unittest programmatic assert gate"
+    ),
 )
 BY_HEADING = {
     "File formats": TOPICS,
@@ -56,7 +62,7 @@ BY_HEADING = {
         Intent("Only one case", "--test-case t01", "single specific particular"),
         Intent("Retry only what failed", "--only-failed latest", "rerun redo again failing", needs=""),
         Intent("Every model and prompt", "--all-models --all-prompts", "matrix combination", needs=TRIAGE),
-        Intent("Try several settings", "--param max_tokens=2,50", "grid vary temperature values hyperparameter effort"),
+        Intent("Try several settings", "--param max_tokens=2,50", "grid vary temperature values hyperparameter"),
         Intent("Every use case", "--all-use-cases", "everything whole entire full", needs="--model sim-large"),
     ),
     "Money and pace": (
@@ -80,11 +86,11 @@ BY_HEADING = {
         _scorer("Must be valid JSON", "--type json", "output structured parses schema"),
         _scorer("Compare numbers by value", "--type number", "numeric arithmetic tolerance"),
         _scorer("Compare LaTeX by value", "--type math", "formula equation fraction symbolic boxed"),
-        _scorer("Accept a near match", "--type similarity", "semantic fuzzy rouge embedding cosine f1 close"),
+        _scorer("Accept a near match", "--type similarity", "semantic fuzzy rouge embedding cosine close"),
     ),
     "Agents and RAG": (
         Intent("Start from an example", "--example rag", "rag classifier template starter scaffold", "init", ""),
-        _scorer("Check the tool calls", "--type tool-call", "agent toolloop trajectory order arguments"),
+        _scorer("Check the tool calls", "--type tool-call", "agent toolloop toolcall trajectory order arguments"),
         _scorer("Score the final state", "--type json --of state", "jmespath part field nested database metadata"),
         _scorer("Allow few steps", "--type steps --set max=5", "efficiency efficient iterations loops count number"),
         _scorer(
@@ -108,7 +114,7 @@ BY_HEADING = {
         Intent(
             "Report F1 or another metric",
             "--metric macro_f1",
-            "precision recall classifier confusion matrix imbalanced",
+            "precision recall classifier confusion matrix imbalanced macro f1",
         ),
         Intent("Do all of K tries pass", "--repeat 3 --metric 'pass^3'", "passk reliability"),
         Intent("Fail CI on a metric", "--at-most latency_p95_ms=2000", "slo percentile p95 slow limit gate"),
@@ -129,6 +135,7 @@ BY_HEADING = {
         Intent("See what failed, and why", "--status fail", "cases answers reason", "query results", "--run latest"),
         Intent("Read what the model said", "--fields case,output", "raw actual", "query results", "--run latest"),
         Intent("See the calls that errored", "--status error", "exceptions timed", "query results", "--run latest"),
+        Intent("Keep failures as cases", "--from-run latest --status fail", "copy hard", "test-case add", TRIAGE),
         Intent("Find recent runs", "--since 7d", "today yesterday week date history", "query runs", ""),
         Intent("Get a file's JSON Schema", "--schema config", "editor yaml keys format vscode", "describe", ""),
     ),

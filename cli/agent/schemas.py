@@ -92,7 +92,9 @@ def _file(kind: Any, *others: Any) -> Json:
 
 def _settings() -> Json:
     schema = _file(Settings)
-    schema["$defs"]["ModelSpec"]["properties"]["provider"] = {"enum": sorted(PROVIDERS)}
+    keys = schema["$defs"]["ModelSpec"]["properties"]
+    keys["provider"] = {"enum": sorted(PROVIDERS)}
+    del keys["definition"], keys["variant_of"]  # a plan fills these in
     return schema
 
 
@@ -110,7 +112,9 @@ def _config() -> Json:
     in_full = {"type": "object", "required": ["type"], "properties": common, "allOf": by_type}
     bare = [name for name, kind in TYPES.items() if definitions[kind.__name__]["required"] == ["type"]]
     definitions["scorer"] = {"anyOf": [in_full, {"enum": bare}]}
-    definitions["UseCaseConfig"]["properties"]["scorers"] = _as_written({"type": "array", "items": _ref("scorer")}, True)
+    definitions["UseCaseConfig"]["properties"]["scorers"] = _as_written(
+        {"type": "array", "items": _ref("scorer")}, True
+    )
     return schema
 
 

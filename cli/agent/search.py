@@ -75,7 +75,7 @@ def _entries() -> list[SearchEntry]:
         row = {"command": command.name, "summary": command.summary, "example": command.examples[0]}
         entries.append(SearchEntry(row, _terms(command.name), _weights(*places, (TOPIC, related))))
     for intent in INTENTS:
-        flags = " ".join(re.findall(r"--(?:type|status) \S+|--\S+", intent.flags))  # other values are only samples
+        flags = " ".join(re.findall(r"^\w+|--(?:type|status) \S+|--\S+", intent.flags))  # other values are samples
         places = (NAME, flags), (KEYWORD, intent.keywords), (TOPIC, intent.wish), (TOPIC, intent.command)
         row = {"command": intent.command, "summary": f"{intent.wish}: {intent.flags}", "example": intent.example}
         entries.append(SearchEntry(row, [], _weights(*places)))

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 PHRASES = {
     r"use[ -]?cases?": "usecase",
     r"test[ -]?cases?|data ?sets?|test (?:sets?|data)": "testcase",
+    r"(?:several|multiple|many) (?:correct|right|valid|accepted|acceptable) answers": "alternatives",
     r"ground[ -]truth|gold standard|answer keys?|(?:expected|correct|right|reference|ideal|model) answers?": "golden",
     r"(?:expected|correct|reference|desired) (?:outputs?|results?|responses?|values?|labels?)": "golden",
     r"system (?:messages?|prompts?)": "prompt",
@@ -35,13 +36,19 @@ PHRASES = {
     r"(?:not|\w+n't|cannot) (?:work|connect|reach|respond)\w*": "broken connect",
     r"rate[ -]limit\w*|too many requests": "ratelimit",
     r"pass ?(?:[@^]|at|hat) ?(?:k|\d+)": "passk",
+    r"python (?:api|script|package|module)|from python": "pytest",
     r"unit tests?": "unittest",
     r"pull requests?": "pr",
     r"(?<=--)of|^of$|of(?= (?:setting|flag|option))": "jmespath",
     r"dry[ -]run": "preview",
     r"api[ -]keys?": "credentials",
     r"multi[ -]?turn|follow[ -]up (?:questions?|messages?)": "conversation",
-    r"(?:tool|function)[ -]calls?": "toolcall",
+    r"(?:tool|function)[ -]calls?|(?:call|invok|pick|us)\w* (?:\w+ ){1,2}(?:tools?|functions?)": "toolcall",
+    r"(?:supported|backed) by|stick\w* to|mak\w+ (?:things|stuff|facts) up": "faithful",
+    r"top[_ -][pk]|max[_ -]tokens|(?:reasoning|thinking)[_ -](?:effort|budget)": "hyperparameter",
+    r"(?:no|without an?|without) headers?(?: row)?": "headerless",
+    r"(?:cost|price) per \w+": "slo",
+    r"for (?:the|my|your) (?:money|price|buck)|cost[ -]effective|trade[ -]?offs?": "pareto",
     r"multi[ -]?step|agentic|(?:tool|function)[ -](?:loops?|use|using|calling)": "toolloop",
     r"(?:simulat\w+|fake|synthetic|play\w*) (?:an? |the )?(?:users?|customers?)|user simulat\w+": "persona",
 }
@@ -166,7 +173,7 @@ BY_COMMAND = {
     "model": Words(related="llm sonnet haiku opus deepseek qwen bedrock deployment engine"),
     "model add": Words(
         "configure register connect llm endpoint server openai anthropic claude gpt ollama local temperature",
-        "point switch support enable hosted self url temperature parameters price lmstudio together",
+        "point switch support enable hosted self url temperature parameters price lmstudio together stream ttft",
     ),
     "model list": Words("llms endpoints configured which available", "registered known choose"),
     "model delete": Words("remove llm endpoint"),
@@ -281,7 +288,7 @@ BY_COMMAND = {
     ),
     "compare grid": Words(
         "temperature params settings variants combinations effect pareto frontier ablation",
-        "hyperparameter tradeoff reasoning effort shots matters",
+        "hyperparameter shots matters",
     ),
     "compare prompts": Words(
         "rank ranking best which prompt version wording choose pick winner tied",

@@ -48,7 +48,7 @@ def list_(app: App) -> Any:
 @command(
     "adapter test",
     "evals adapter test --name helpdesk --input 'Where is my parcel?'",
-    output="name model output reasoning usage cost_usd latency_ms steps",
+    output="name model output reasoning tool_calls context messages state metadata usage cost_usd latency_ms steps",
     errors="adapter_not_found invalid_adapter missing_argument missing_key undefined_variable selector_failed"
     " poll_timeout host_not_allowed unsafe_value not_found auth_failed unreachable timeout",
     spends=True,
@@ -58,7 +58,7 @@ def test(
     name: Name,
     model: Annotated[str | None, flags.text("The model whose args to use, if several use it.", "MODEL")] = None,
     arg: Annotated[list[str] | None, flags.text("A value for one of its args.", "NAME=VALUE")] = None,
-    timeout: Annotated[float, flags.positive("Seconds for all the steps; by default 60.", "S")] = 60.0,
+    timeout: Annotated[float, flags.positive("Seconds for all the steps.", "S")] = 60.0,
     text: Annotated[str | None, flags.text("The prompt; by default Hello.", "TEXT", "--input", panel=CASE)] = None,
     var: Annotated[list[str] | None, flags.text("A variable of the case.", "NAME=VALUE", panel=CASE)] = None,
     use_case: Annotated[str | None, flags.text("Send this use case's first case.", "NAME", panel=CASE)] = None,

@@ -48,7 +48,9 @@ def search(
 )
 def describe(
     app: App,
-    words: Annotated[list[str] | None, Argument(help="A command, a group, a topic, or `scorer TYPE`.", metavar="[COMMAND...]")] = None,
+    words: Annotated[
+        list[str] | None, Argument(help="A command, a group, a topic, or `scorer TYPE`.", metavar="[COMMAND...]")
+    ] = None,
     everything: Annotated[bool, flags.switch("--all", "Every command in full.")] = False,
     schema: Annotated[str | None, flags.choice("The JSON Schema of a file or a line.", SCHEMAS)] = None,
     raw: Annotated[bool, flags.switch("--raw", "Print the schema with no envelope, for an editor.")] = False,

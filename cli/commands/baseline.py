@@ -16,7 +16,7 @@ FIELDS = "name use_case score cases partial split run model prompt variant start
     "baseline set",
     "evals baseline set --run sim-large/v2 --name main",
     output=f"{FIELDS} created",
-    errors="run_not_found ambiguous_id use_case_not_found invalid_name partial_run no_score already_exists"
+    errors="use_case_not_found invalid_name partial_run no_score already_exists"
     " invalid_baseline newer_format unknown_metric no_value",
     writes=True,
 )
@@ -38,7 +38,7 @@ def set_(
     "baseline list",
     "evals baseline list",
     output=FIELDS,
-    errors="use_case_not_found invalid_baseline newer_format",
+    errors="invalid_baseline newer_format",
     columns="name use_case score cases model prompt run started_at",
 )
 def list_(app: App, use_case: Owner = None) -> Any:
@@ -52,7 +52,7 @@ def list_(app: App, use_case: Owner = None) -> Any:
     "baseline delete",
     "evals baseline set --run latest --name main && evals baseline delete --name main --yes",
     output="name use_case deleted",
-    errors="baseline_not_found use_case_not_found confirmation_required",
+    errors="baseline_not_found confirmation_required",
     writes=True,
 )
 def delete(app: App, name: Name, use_case: Owner = None, yes: flags.Yes = False) -> Any:

@@ -16,7 +16,6 @@ MOST_IDS = 20  # likewise
 @command(
     "test-case add",
     "evals test-case add --use-case triage --id late-parcel --var input='Where is my parcel?' --expected shipping",
-    "evals use-case create --name hard && evals test-case add --use-case hard --from-run sim-small/v1 --status fail",
     output="created added replaced unchanged ids clipped",
     errors="already_exists duplicate_id invalid_case invalid_table invalid_json invalid_yaml not_utf8 "
     "file_not_found unknown_format column_not_found outside_workspace limit_exceeded cannot_edit no_cases "
@@ -40,7 +39,7 @@ def add(
 ) -> Any:
     """Add the cases of a file or a run, or one case from flags.
 
-    It gives their first 20 `ids`, or all if --fields names them."""
+    `ids` stops at 20, unless --fields names it."""
     from evalsweep.orchestrator.errors import usage
     from evalsweep.orchestrator.workspace import goldens
     from evalsweep.orchestrator.workspace.edits import case_edits
@@ -85,7 +84,7 @@ def _of_run(app: App, owner: Any, name: str, status: str | None, case_id: str | 
     "test-case list",
     "evals test-case list --use-case triage",
     output=FIELDS,
-    errors="use_case_not_found split_not_found",
+    errors="split_not_found",
     columns="id vars expected tags group",
 )
 def list_(

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from evalsweep.cli.framework import flags
 from evalsweep.cli.framework.app import App
 from evalsweep.cli.framework.registry import RESULTS, command, group
-from evalsweep.cli.output import compare_views, grid_view, label_views
+from evalsweep.cli.output import compare_views, footers, grid_view, label_views
 
 group("compare", "Say whether a difference is real.", RESULTS)
 Partial = Annotated[bool, flags.switch("--partial", "Also rank the runs that are otherwise `not_ranked`.")]
@@ -18,7 +18,7 @@ RANKING_FIELDS = (
     " cost_usd latency_ms k pass_at_k pass_all_k flaky delta p_holm tied_with_best"
     " user_cost_usd max_steps_reached max_turns_reached tool_errors"
 )
-RANKING_ERRORS = "use_case_not_found run_not_found split_not_found no_whole_run no_common_cases unknown_metric no_value"
+RANKING_ERRORS = "run_not_found split_not_found no_whole_run no_common_cases unknown_metric no_value"
 
 
 def _show_comparison(data: Any) -> None:
@@ -33,12 +33,12 @@ def _show_comparison(data: Any) -> None:
     " left_out differs a b by_scorer by_tag flaky_cases omitted differences regressions"
     " case score_a score_b expected output_a output_b reason clipped judge judge_cost_usd inconsistent calls"
     " steps_a steps_b stop_reason_a stop_reason_b corrected uncorrected",
-    errors="run_not_found ambiguous_id split_not_found no_common_cases unknown_metric no_value"
-    " model_not_found judge_errors max_cost_reached",
+    errors="split_not_found no_common_cases unknown_metric no_value model_not_found judge_errors max_cost_reached",
     writes=True,
     spends=True,
     rows="regressions",
     view=_show_comparison,
+    footer=footers.comparison,
 )
 def runs(
     app: App,
@@ -114,14 +114,14 @@ def _warned(app: App, record: Any) -> Any:
     data = msgspec.to_builtins(record)
     for warning in data.pop("warnings", ()):
         app.warn(warning)
-    return data
+    return data | {"note": app.in_workspace(data["note"])}
 
 
 @command(
     "compare labels",
     "evals label add --run latest --test-case t01 --label fail --by ann && evals compare labels --run latest --cases",
     output=label_views.CHECK_FIELDS,
-    errors="run_not_found ambiguous_id scorer_not_found labeller_not_found invalid_label",
+    errors="scorer_not_found labeller_not_found invalid_label",
     rows="disagreements",
     view=label_views.check,
 )
@@ -166,7 +166,7 @@ def _ranked(
 def _use_case(app: App, use_case: str | None) -> str:
     from evalsweep.orchestrator.store.queries import RunFilter
 
-    name = app.workspace.only_use_case() if use_case is None else use_case
+    name = app.use_case_name(use_case)
     if not app.store.runs(RunFilter(name), limit=1)[0]:
         app.workspace.use_case(name)  # a misspelt name gets the near ones; imported runs need no folder
     return name
@@ -179,6 +179,7 @@ def _use_case(app: App, use_case: str | None) -> str:
     errors=f"{RANKING_ERRORS} prompt_not_found",
     rows="ranking",
     view=compare_views.ranking,
+    footer=footers.comparison,
 )
 def models(
     app: App,
@@ -199,6 +200,7 @@ def models(
     errors=f"{RANKING_ERRORS} model_not_found",
     rows="ranking",
     view=compare_views.ranking,
+    footer=footers.comparison,
 )
 def prompts(
     app: App,
@@ -218,9 +220,10 @@ def prompts(
     "compare grid",
     "evals compare grid --use-case triage",
     output=f"{RANKING_FIELDS} effects pareto",
-    errors=f"{RANKING_ERRORS} sweep_not_found",
+    errors=RANKING_ERRORS,
     rows="ranking",
     view=grid_view.show,
+    footer=footers.comparison,
 )
 def grid(
     app: App,

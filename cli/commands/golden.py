@@ -71,7 +71,6 @@ def update(
     "golden list",
     "evals golden list --use-case triage",
     output="test_id expected file",
-    errors="use_case_not_found",
 )
 def list_(app: App, use_case: flags.UseCaseName = None) -> Any:
     """List the expected outputs, and the file that each comes from."""

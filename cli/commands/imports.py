@@ -30,4 +30,6 @@ def promptfoo(
     `changes` lists all that will behave differently. If something can't be brought over, nothing is written."""
     from evalsweep.orchestrator.importers.promptfoo.importing import import_suite
 
-    return import_suite(app.workspace, file, name, partial, force)
+    imported = import_suite(app.workspace, file, name, partial, force)
+    imported.next = app.with_workspace(imported.next)
+    return imported

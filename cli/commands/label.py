@@ -4,10 +4,10 @@ from typing import Annotated, Any
 
 from evalsweep.cli.framework import flags
 from evalsweep.cli.framework.app import App
+from evalsweep.cli.framework.paging import PageFlags
 from evalsweep.cli.framework.registry import RESULTS, command, group
 
 group("label", "Label outputs, to check a judge.", RESULTS)
-PAGE = 20
 CaseId = Annotated[str | None, flags.text("One case's id.", "ID")]
 Repeat = Annotated[int | None, flags.count("Which of its repeats, from 0, if their outputs differ.", least=0)]
 OfRun = Annotated[str | None, flags.text("Only the labels of this run's outputs.", "RUN")]
@@ -19,7 +19,7 @@ ADD_ONE = "evals label add --run sim-large/v2 --test-case t01 --label pass --by 
     "label sample",
     "evals label sample --run sim-large/v2 --count 20 --output labels.csv",
     output="run count results path next",
-    errors="run_not_found ambiguous_id no_output",
+    errors="no_output",
     writes=True,
 )
 def sample(
@@ -54,7 +54,7 @@ def sample(
     "label add",
     ADD_ONE,
     output="run created added replaced unchanged drawn skipped path next",
-    errors="run_not_found ambiguous_id test_case_not_found no_output other_output invalid_label column_not_found",
+    errors="test_case_not_found no_output other_output invalid_label column_not_found",
     writes=True,
 )
 def add(
@@ -63,7 +63,9 @@ def add(
     run: flags.RunId,
     by: Annotated[str, flags.text("Who made the labels.", "NAME")],
     by_model: Annotated[bool, flags.switch("--by-model", "That is a model or an agent, not a person.")] = False,
-    file: Annotated[str | None, flags.text("A sheet with `label` filled in, or - for standard input.", "FILE")] = None,
+    file: Annotated[
+        str | None, flags.text("Rows with `label` (pass or fail), and `key` or `case`; or -.", "FILE")
+    ] = None,
     column: Annotated[str | None, flags.text("Or the cases' NAME@meta column that holds labels.", "NAME")] = None,
     test_case: CaseId = None,
     repeat: Repeat = None,
@@ -119,7 +121,7 @@ def _chosen(
         return labelling.files, labelling.listed(by, case, repeat)
     if repeat is not None:
         raise usage("A repeat is one of a run's.", "Add `--run RUN`.")
-    files = LabelFiles(app.workspace, app.workspace.only_use_case() if use_case is None else use_case)
+    files = LabelFiles(app.workspace, app.use_case_name(use_case))
     if use_case is not None and not files.folder.exists():
         app.workspace.use_case(use_case)  # a misspelt name gets the near ones
     labels = (label for label in files.labels() if label.is_by(by) and case in (None, label.case))
@@ -130,7 +132,7 @@ def _chosen(
     "label list",
     f"{ADD_ONE} && evals label list --use-case triage",
     output="case output_hash label by by_model note at drawn",
-    errors="use_case_not_found run_not_found ambiguous_id invalid_label",
+    errors="invalid_label",
     columns="case label by by_model drawn note output_hash",
 )
 def list_(
@@ -140,25 +142,21 @@ def list_(
     run: OfRun = None,
     by: OnlyBy = None,
     test_case: CaseId = None,
-    limit: Annotated[int | None, flags.count(f"Rows on a page; by default {PAGE}.")] = None,
-    offset: Annotated[int, flags.count("Rows to pass over.", least=0)] = 0,
-    everything: Annotated[bool, flags.switch("--all", "Every row.")] = False,
+    page: PageFlags,
 ) -> Any:
     """List a use case's labels, by case."""
-    from evalsweep.cli.commands.query import paged
-
     _, labels = _chosen(app, use_case, run, by, test_case, None)
     fields = ("case", "output_hash", "label", "by", "by_model", "note", "at")
-    shown = labels[offset:][: limit or (None if everything else PAGE)]
+    shown = labels[page.offset :][: page.most]
     rows = [{name: getattr(label, name) for name in fields} | {"drawn": bool(label.draw)} for label in shown]
-    return paged(app, rows, len(labels), offset, use_case=use_case, run=run, by=by, test_case=test_case, limit=limit)
+    return page.of(app, rows, len(labels), use_case=use_case, run=run, by=by, test_case=test_case)
 
 
 @command(
     "label delete",
     f"{ADD_ONE} && evals label delete --use-case triage --test-case t01 --by ann --yes",
     output="deleted",
-    errors="use_case_not_found run_not_found ambiguous_id label_not_found confirmation_required",
+    errors="label_not_found confirmation_required",
     writes=True,
 )
 def delete(
@@ -179,7 +177,9 @@ def delete(
         raise usage("Say which labels to delete.", "Use any of `--test-case ID`, `--by NAME` and `--run RUN`.")
     files, labels = _chosen(app, use_case, run, by, test_case, repeat)
     if not labels:
-        raise EvalsError("label_not_found", "No label fits.", "See `evals label list`.")
+        raise EvalsError(
+            "label_not_found", "No label fits.", f"See `evals label list --use-case {files.folder.parent.name}`."
+        )
     app.confirm(counted(len(labels), "label"), yes)
     with app.workspace.editing():
         files.delete(labels)

@@ -97,7 +97,6 @@ def optimize(
     "prompt list",
     "evals prompt list --use-case triage",
     output="version default file",
-    errors="use_case_not_found",
 )
 def list_(app: App, use_case: flags.UseCaseName = None) -> Any:
     """List a use case's prompt versions, lowest first."""

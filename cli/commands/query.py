@@ -3,30 +3,13 @@
 from typing import Annotated, Any
 
 from evalsweep.cli.framework import flags
-from evalsweep.cli.framework.app import App, Page
+from evalsweep.cli.framework.app import App
+from evalsweep.cli.framework.paging import PageFlags
 from evalsweep.cli.framework.registry import RESULTS, command, group
 from evalsweep.cli.output import views
 
 group("query", "Find stored runs and results.", RESULTS)
-PAGE = 20
-Limit = Annotated[int | None, flags.count(f"Rows on a page; by default {PAGE}.")]
-Offset = Annotated[int, flags.count("Rows to pass over.", least=0)]
 Since = Annotated[str | None, flags.text("A date, or an age such as 7d.", "DATE")]
-Everything = Annotated[bool, flags.switch("--all", "Every row, with nothing clipped.")]
-
-
-def paged(app: App, rows: list[Any], total: int, offset: int, **asked: Any) -> Page:
-    if offset + len(rows) >= total:
-        return Page(rows, total, None)
-    style = {"fields": ",".join(app.fields) or None, "format": app.format, "json": app.json and not app.format}
-    asked = flags.given(**asked, **style, offset=offset + len(rows))
-    words = [
-        word
-        for name, value in asked.items()
-        for word in (f"--{name.replace('_', '-')}", *(value if isinstance(value, list) else [value]))
-        if value is not False
-    ]
-    return Page(rows, total, app.again(*app.level.split(), *(str(word) for word in words if word is not True)))
 
 
 def _lean(result: Any) -> Any:
@@ -51,7 +34,6 @@ def _lean(result: Any) -> Any:
     "query runs",
     "evals query runs --use-case triage --score-min 0.8",
     output=views.RUN_FIELDS,
-    columns="id use_case model prompt variant score status ci started_at gate cost_usd",
     view=views.runs,
 )
 def runs(
@@ -67,9 +49,8 @@ def runs(
     ] = None,
     sweep: Annotated[str | None, flags.text("Only this sweep.", "SWEEP", "--sweep")] = None,
     split: Annotated[str | None, flags.text("Only runs of this split.", "NAME")] = None,
-    limit: Limit = None,
-    offset: Offset = 0,
-    everything: Everything = False,
+    *,
+    page: PageFlags,
 ) -> Any:
     """List stored runs, newest first."""
     from dataclasses import asdict
@@ -82,19 +63,17 @@ def runs(
     wanted = RunFilter(
         use_case, model, prompt, status, sweep and app.store.sweep(sweep).id, score_min, score_max, start, split
     )
-    found, total = app.store.runs(wanted, limit or (None if everything else PAGE), offset)
-    rows = found if everything or app.fields else [replace(run.brief(), gate_detail=None) for run in found]
-    return paged(app, rows, total, offset, **asdict(wanted), limit=limit, all=everything)
+    found, total = app.store.runs(wanted, page.most, page.offset)
+    rows = found if page.everything or app.fields else [replace(run.brief(), gate_detail=None) for run in found]
+    return page.of(app, rows, total, **asdict(wanted))
 
 
 @command(
     "query results",
     "evals query results --run latest --status fail",
-    "evals query results --sweep latest --scorer exact --status fail --fields model,vars,expected,output",
-    output=f"{views.RESULT_FIELDS} messages state context metadata clipped"
+    output=f"{views.RESULT_FIELDS} clipped messages state context metadata"
     " vars expected expected_any tags group meta rendered_prompt",
-    errors="run_not_found ambiguous_id split_not_found test_case_not_found tag_not_found scorer_not_found",
-    columns="case status score output reason",
+    errors="split_not_found test_case_not_found tag_not_found scorer_not_found",
     view=views.results,
 )
 def results(
@@ -106,13 +85,12 @@ def results(
     tag: Annotated[list[str] | None, flags.text("Only cases with one of these tags.", "TAG")] = None,
     scorer: Annotated[str | None, flags.text("Only what it scored; --status is then its own.", "NAME")] = None,
     split: flags.SplitName = None,
-    limit: Limit = None,
-    offset: Offset = 0,
-    everything: Everything = False,
+    *,
+    page: PageFlags,
 ) -> Any:
-    """List the results of a run or a sweep, in the cases' order.
+    """List a run's results, in the cases' order.
 
-    --fields also takes the case's `vars` and `expected`, and the `rendered_prompt`."""
+    Fields from `messages` on need --fields."""
     from evalsweep.orchestrator.errors import usage
     from evalsweep.orchestrator.store.queries import RunFilter
     from evalsweep.orchestrator.store.result_search import ResultFilter, ResultSearch
@@ -127,10 +105,10 @@ def results(
         raise usage("Say whose results to list.", "Give one of `--run RUN` and `--sweep SWEEP`; either takes `latest`.")
     search = ResultSearch(app.store, ResultFilter(status, test_case, tag or (), scorer))
     cut = [(one, _cut(app, one, split)) for one in stored]
-    found, total = search.page(cut, limit or (None if everything else PAGE), offset)
-    rows = [row for one, entries in found for row in _rows(app, one, entries, everything, bool(test_case))]
+    found, total = search.page(cut, page.most, page.offset)
+    rows = [row for one, entries in found for row in _rows(app, one, entries, page.everything, bool(test_case))]
     asked = {"status": status, "test_case": test_case, "tag": tag, "scorer": scorer, "split": split}
-    return paged(app, rows, total, offset, run=run, sweep=sweep, **asked, limit=limit, all=everything)
+    return page.of(app, rows, total, run=run, sweep=sweep, **asked)
 
 
 def _cut(app: App, run: Any, split: str | None) -> Any:
@@ -182,7 +160,7 @@ def cases(
     from evalsweep.orchestrator.diagnostics.hard_cases import CaseHistory
     from evalsweep.orchestrator.store.queries import RunFilter
 
-    name = app.workspace.only_use_case() if use_case is None else use_case
+    name = app.use_case_name(use_case)
     wanted = RunFilter(name, model, prompt, since=since and flags.moment("--since", since))
     return CaseHistory(app.store, wanted, split, app.warn).findings(limit)
 

@@ -18,7 +18,7 @@ SUFFIXES = {".html": "html", ".htm": "html", ".md": "markdown", ".markdown": "ma
     "evals report --sweep latest --format html --output report.html",
     "evals report --output junit.xml",
     output="sweep format runs results path bytes content",
-    errors="sweep_not_found ambiguous_id bad_path",
+    errors="bad_path",
     writes=True,
     section=RESULTS,
 )

@@ -23,7 +23,7 @@ from evalsweep.cli.framework import flags
 from evalsweep.cli.framework.app import App
 from evalsweep.cli.framework.flags import text
 from evalsweep.cli.framework.registry import RUN, command
-from evalsweep.cli.output import tryout_views, views
+from evalsweep.cli.output import footers, tryout_views, views
 
 ERRORS = "split_not_found trial_errors max_cost_reached unknown_price unknown_metric no_value gate_failed interrupted"
 
@@ -32,16 +32,16 @@ ERRORS = "split_not_found trial_errors max_cost_reached unknown_price unknown_me
     "run",
     "evals run --use-case triage --all-models --all-prompts",
     "evals run --use-case triage --model sim-large --fast --summary --quiet",
-    "evals run --use-case triage --model sim-large --param max_tokens=1,50 --summary",
     "evals run --resume latest",
     output=f"{views.STREAM_FIELDS} {views.PREVIEW_FIELDS} next",
-    errors="use_case_not_found model_not_found missing_key key_command_failed auth_failed unreachable"
+    errors="model_not_found missing_key key_command_failed auth_failed unreachable"
     f" idle_setting quota_exhausted {ERRORS}",
     writes=True,
     spends=True,
     section=RUN,
     rows="runs",
     view=views.sweep,
+    footer=footers.sweep,
 )
 def run(
     app: App,
@@ -75,6 +75,7 @@ def run(
     section=RUN,
     rows="runs",
     view=views.sweep,
+    footer=footers.sweep,
 )
 def rescore(
     app: App,

@@ -37,23 +37,20 @@ def add(
     ignore_case: Annotated[bool, flags.switch("--ignore-case", "For exact, contains and regex.")] = False,
     tolerance: Annotated[float | None, flags.text("number: the difference to allow.", "X")] = None,
     schema: Annotated[str | None, flags.text("json: a JSON Schema file to copy in.", "FILE", "--schema")] = None,
-    metric: Annotated[
-        str | None,
-        flags.text(
-            "similarity: edit-distance, token-f1, rouge-l or embedding. retrieval: recall, precision, mrr or ndcg.",
-            "NAME",
-        ),
-    ] = None,
+    metric: Annotated[str | None, flags.text("For similarity and retrieval.", "NAME")] = None,
     tool: Annotated[str | None, flags.text("tool-call: the tool's name.", "NAME")] = None,
     model: Annotated[str | None, flags.text("The model that judges, or embeds.", "MODEL", "--model")] = None,
     rubric: Annotated[str | None, flags.text("judge: what a good output does; a template.", "TEXT")] = None,
     preset: Annotated[str | None, flags.text("judge: faithfulness, relevance or agreement.", "NAME")] = None,
     function: Annotated[str | None, flags.text("python, javascript: the function.", "FILE:NAME")] = None,
     program: Annotated[str | None, flags.text("exec: the command, which no shell runs.", "WORDS", "--command")] = None,
-    setting: Annotated[list[str] | None, flags.text("Any other setting: max_ms=800.", "KEY=VALUE", "--set")] = None,
+    setting: Annotated[
+        list[str] | None, flags.text("Others: see `describe scorer TYPE`.", "KEY=VALUE", "--set")
+    ] = None,
     force: Annotated[bool, flags.switch("--force", "Replace the scorer of this name, or else of this type.")] = False,
 ) -> Any:
     """Add a scorer to a use case's config.yaml."""
+    from evalsweep.orchestrator.errors import EvalsError
     from evalsweep.orchestrator.workspace.edits import config_edits
     from evalsweep.orchestrator.workspace.formats import parsing
 
@@ -79,10 +76,13 @@ def add(
         function=function,
         command=program,
     )
-    return {
-        "type": kind,
-        "created": config_edits.add_scorer(app.workspace, app.use_case(use_case).name, settings, force),
-    }
+    try:
+        created = config_edits.add_scorer(app.workspace, app.use_case(use_case).name, settings, force)
+    except EvalsError as error:
+        if error.code in ("unknown_key", "invalid_config") and error.path is None:
+            error.suggestion += f" `evals describe scorer {kind}` lists what --set KEY=VALUE takes."
+        raise
+    return {"type": kind, "created": created}
 
 
 @command(
@@ -137,7 +137,6 @@ def test(
     "scorer list",
     "evals scorer list --use-case triage",
     output="name type settings",
-    errors="use_case_not_found",
 )
 def list_(app: App, use_case: flags.UseCaseName = None) -> Any:
     """List a use case's scorers."""

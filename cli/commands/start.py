@@ -95,7 +95,7 @@ def doctor(
     app: App,
     ping: Annotated[bool, flags.switch("--ping", "Ask each model one short question, which is billed.")] = False,
     model: Annotated[list[str] | None, flags.text("These models, in place of those in evals.yaml.", "MODEL")] = None,
-    timeout: Annotated[float, flags.positive("Seconds to wait for an answer; by default 30.", "S")] = 30.0,
+    timeout: Annotated[float, flags.positive("Seconds to wait for an answer.", "S")] = 30.0,
 ) -> Any:
     """Show which keys were found where, and what is missing.
 

@@ -9,7 +9,7 @@ from evalsweep.cli.commands.run_flags import GateFlags
 from evalsweep.cli.framework import flags
 from evalsweep.cli.framework.app import App
 from evalsweep.cli.framework.registry import RUN, command, group
-from evalsweep.cli.output import views
+from evalsweep.cli.output import footers, views
 
 group("sweep", "Follow, stop, move and delete sweeps.", RUN)
 
@@ -44,9 +44,9 @@ def list_(app: App) -> Any:
     "sweep show",
     "evals sweep show --id latest",
     output=f"{views.SWEEP_FIELDS} {views.RUN_FIELDS} done total git_commit git_dirty shard error next",
-    errors="sweep_not_found",
     rows="runs",
     view=views.sweep,
+    footer=footers.sweep,
 )
 def show(app: App, sweep_id: flags.SweepId = "latest") -> Any:
     """Show a sweep's progress and scores, running or not."""
@@ -61,10 +61,10 @@ def show(app: App, sweep_id: flags.SweepId = "latest") -> Any:
     "sweep wait",
     "evals sweep wait --id latest --timeout 60",
     output=f"{views.SWEEP_FIELDS} {views.RUN_FIELDS}",
-    errors="sweep_not_found wait_timeout damaged_journal interrupted cancelled"
-    " trial_errors max_cost_reached batch_pending gate_failed",
+    errors="wait_timeout damaged_journal interrupted cancelled trial_errors max_cost_reached batch_pending gate_failed",
     rows="runs",
     view=views.sweep,
+    footer=footers.sweep,
 )
 def wait(
     app: App,
@@ -83,7 +83,6 @@ def wait(
     "sweep logs",
     "evals sweep logs --id latest",
     output="event sweep status total done failed errors models variants model job count code message resume",
-    errors="sweep_not_found",
     columns="event model count status done total message",
 )
 def logs(
@@ -94,14 +93,13 @@ def logs(
 
     from evalsweep.orchestrator.sweeps import background
 
-    return list(deque(background.logged_events(app.store.sweep(sweep_id)), tail))
+    return list(map(app.event_in_workspace, deque(background.logged_events(app.store.sweep(sweep_id)), tail)))
 
 
 @command(
     "sweep note",
     "evals sweep note --id latest --text 'Shorter system prompt'",
     output="sweep note",
-    errors="sweep_not_found",
     writes=True,
 )
 def note(
@@ -123,7 +121,7 @@ def note(
     "sweep cancel",
     "evals sweep cancel --id latest",
     output="sweep cancelled status",
-    errors="sweep_not_found wait_timeout batch_unconfirmed",
+    errors="wait_timeout batch_unconfirmed",
     writes=True,
 )
 def cancel(app: App, sweep_id: flags.SweepId) -> Any:
@@ -139,7 +137,7 @@ def cancel(app: App, sweep_id: flags.SweepId) -> Any:
     "sweep delete",
     "evals sweep delete --id latest --yes",
     output="sweep deleted",
-    errors="sweep_not_found sweep_running confirmation_required",
+    errors="sweep_running confirmation_required",
     writes=True,
 )
 def delete(app: App, sweep_id: flags.SweepId, yes: flags.Yes = False) -> Any:
@@ -192,7 +190,7 @@ def prune(
     "sweep export",
     "evals sweep export --id latest --output sweep.ndjson",
     output="sweep output status shard done total",
-    errors="sweep_not_found bad_path",
+    errors="bad_path",
     writes=True,
 )
 def export(
@@ -227,6 +225,7 @@ def export(
     writes=True,
     rows="runs",
     view=views.sweep,
+    footer=footers.sweep,
 )
 def merge(
     app: App,

@@ -51,7 +51,7 @@ def list_(app: App) -> Any:
     "use-case show",
     "evals use-case show --name triage",
     output="name description cases prompts goldens models prompt sources columns examples shuffle "
-    "scorers case_scorers tools max_steps user schema gate splits grid",
+    "scorers case_scorers transforms metrics tools max_steps user schema gate splits grid",
     errors="use_case_not_found",
 )
 def show(app: App, name: Name) -> Any:

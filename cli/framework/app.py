@@ -1,6 +1,7 @@
 """What a command is given: the global flags, and the workspace and store that they lead to."""
 
 import re
+import shlex
 import sys
 from collections.abc import Coroutine
 from contextlib import suppress
@@ -18,15 +19,6 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 _SUGGESTED = re.compile(r"`(evals (?!demo|describe|search)(?:(?!--workspace|--help)[^`])+)`")
-
-
-@dataclass
-class Page:
-    """Part of a long list, with the length of the whole and the command that prints the next part."""
-
-    rows: list[Any]
-    total: int
-    next: str | None
 
 
 @dataclass
@@ -79,11 +71,14 @@ class App:
 
         return Store(self.workspace.root, self.warn)
 
+    def use_case_name(self, name: str | None) -> str:
+        """With no name, that of the only one there is."""
+        return self.workspace.only_use_case() if name is None else name
+
     def use_case(self, name: str | None) -> "UseCase":
-        """With no name, the only one there is."""
         from evalsweep.orchestrator.workspace.config import UseCase
 
-        return UseCase(self.workspace, self.workspace.only_use_case() if name is None else name)
+        return UseCase(self.workspace, self.use_case_name(name))
 
     def wait(self, work: Coroutine[Any, Any, T]) -> T:
         """Runs a command's asynchronous part. This is the only place where the command line starts an event loop."""
@@ -116,20 +111,26 @@ class App:
 
     def again(self, *words: str) -> str:
         """A command to suggest, in the same workspace."""
-        import shlex
+        return self.with_workspace(shlex.join(["evals", *words]))
 
-        return shlex.join(["evals", *words, *(["--workspace", self.workspace_path] if self.workspace_path else [])])
+    def with_workspace(self, line: str) -> str:
+        """With our --workspace, if we were given one, after each of the commands that `&&` joins."""
+        flag = f" --workspace {shlex.quote(self.workspace_path)}" if self.workspace_path else ""
+        return re.sub(r"(?= && evals )|\Z", lambda _: flag, line)
 
     def in_workspace(self, advice: str) -> str:
         """The advice with --workspace added to its commands, if they would otherwise act on another one."""
         if not (self.workspace_path and _SUGGESTED.search(advice)):
             return advice
-        import shlex
-
         from evalsweep.orchestrator.workspace.root import Workspace
 
         with suppress(OSError, RuntimeError):  # the current folder is gone, or the path has no meaning
             if Workspace.find(self.workspace_path) == Workspace.find(None):
                 return advice
-        flag = shlex.join(["--workspace", self.workspace_path])
-        return _SUGGESTED.sub(lambda command: f"`{command[1]} {flag}`", advice)
+        return _SUGGESTED.sub(lambda command: f"`{self.with_workspace(command[1])}`", advice)
+
+    def event_in_workspace(self, event: dict[str, Any]) -> dict[str, Any]:
+        """Likewise for the commands in a sweep's event."""
+        if event["event"] == "warning":
+            return event | {"message": self.in_workspace(event["message"])}
+        return event | {"resume": self.with_workspace(event["resume"])} if "resume" in event else event

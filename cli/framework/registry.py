@@ -29,6 +29,7 @@ class Command:
     columns: tuple[str, ...]  # those that a terminal shows; none means all
     rows: str | None  # the field of `data` that holds its table, if `data` is an object
     view: Callable[[Any], None] | None  # shows `data` on a terminal, in place of the general table
+    footer: Callable[[Any, Any], None] | None  # takes the `App` and `data`, and adds to the view, but for a dry run
     prints: Prints  # what a pipe gets when it succeeds
     serves: bool = False  # it goes on after its envelope, until it is stopped
     alias_of: str | None = None
@@ -99,6 +100,7 @@ def command(
     columns: str = "",
     rows: str | None = None,
     view: Callable[[Any], None] | None = None,
+    footer: Callable[[Any, Any], None] | None = None,
     prints: Prints = "envelope",
     serves: bool = False,
 ) -> Callable[[F], F]:
@@ -117,6 +119,7 @@ def command(
             tuple(columns.split()),
             rows,
             view,
+            footer,
             prints,
             serves,
         )

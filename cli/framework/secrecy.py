@@ -11,6 +11,7 @@ _STORED = ("--api-key-env", "--base-url", "--url", "--set", "--param", "--arg")
 
 
 def check_flags(app: App) -> None:
+    """Before the command acts, so that a key in a flag is not stored."""
     for flag, value in _flag_values(app.argv):
         if flag in _STORED:
             from evalsweep.orchestrator.workspace import key_checks

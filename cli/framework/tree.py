@@ -69,9 +69,9 @@ class CommandParser(TyperCommand):
         return super().parse_args(ctx, self._named(self._spread(args)))
 
     def _named(self, args: list[str]) -> list[str]:
-        """Rewrites `use-case create bar` as `use-case create --name bar`, and likewise for an --id."""
-        needed = [param.opts[0] for param in self.params if param.required or param.metavar == "SWEEP"]
-        flag = next((flag for flag in ("--name", "--id") if flag in needed), None)
+        """Rewrites `use-case create bar` as `use-case create --name bar`, and likewise for an --id or a --file."""
+        needed = [param.opts[0] for param in self.params if param.required or isinstance(param.default, str)]
+        flag = next((flag for flag in ("--name", "--id", "--file") if flag in needed), None)
         if flag is None or any(word.partition("=")[0] == flag for word in args):
             return args
         take_values = {name for param in self.params if not getattr(param, "is_flag", False) for name in param.opts}
@@ -96,8 +96,10 @@ class CommandParser(TyperCommand):
 
 def command_parser(command: Command, app: App) -> CommandParser:
     def call(**flags: Any) -> Any:
+        from evalsweep.cli.framework import secrecy
         from evalsweep.cli.output import printing
 
+        secrecy.check_flags(app)
         printing.check_fields(app)
         if not (app.verbose and command.spends):
             return command.call(app, flags)

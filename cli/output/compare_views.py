@@ -1,6 +1,5 @@
 """How comparisons and rankings are printed: cut to size as JSON, and laid out for a terminal."""
 
-import shlex
 from itertools import islice
 from typing import Any
 
@@ -65,6 +64,15 @@ def _metric(row: Any) -> dict[str, str]:
     return {} if "score" in found else found
 
 
+def signed(*figures: float) -> str:
+    """A change, or the two ends of its interval."""
+    return " to ".join(f"{one:+,.0f}" if abs(one) >= 100 else f"{one:+.3g}" for one in figures)
+
+
+def change(outcome: Any) -> str:
+    return f"{signed(outcome['delta'])} (95% interval {signed(*outcome['ci'])})"
+
+
 def which_cases(data: Any) -> None:
     from evalsweep.cli.output import terminal
     from evalsweep.orchestrator.analysis.pairing import listed_reasons
@@ -78,8 +86,7 @@ def verdict(data: Any) -> None:
     from evalsweep.cli.output import terminal
     from evalsweep.orchestrator.analysis.rounding import ALPHA, beside, counted
 
-    delta, low, high = (f"{one:+,.0f}" if abs(one) >= 100 else f"{one:+.3g}" for one in (data["delta"], *data["ci"]))
-    figures = f"{delta} (95% interval {low} to {high}), p = {beside(data['p_value'], ALPHA, 2)}"
+    figures = f"{change(data)}, p = {beside(data['p_value'], ALPHA, 2)}"
     on = f" on {data['metric']}" if "metric" in data else ""
     terminal.say(f"{VERDICTS[data['verdict']]}{on}: {figures}", f"bold {terminal.COLOURS.get(data['verdict'], '')}")
     terminal.say(f"{counted(data['cases'], 'case')}: {data['improved']:,} improved, {data['regressed']:,} regressed")
@@ -97,8 +104,7 @@ def optimization(data: Any) -> None:
         terminal.say(f"{data['content'].rstrip()}\n")
     headline = data["verdict"].capitalize()
     if data["ci"]:
-        low, high = data["ci"]
-        headline += f": {data['delta']:+.3g} (95% interval {low:+.3g} to {high:+.3g}) on {data['cases']:,} test cases"
+        headline += f": {change(data)} on {data['cases']:,} test cases"
     terminal.say(headline, f"bold {terminal.COLOURS.get(data['verdict'], '')}")
     for name in ("score", "dev_score", "cost_per_call_usd", "tokens_per_call"):
         if figure := data.get(name):
@@ -148,9 +154,6 @@ def _details(data: Any) -> None:
         terminal.say("\nRegressions", "bold")
         rows = [row | _endings(row) for row in data["regressions"]]
         terminal.table(rows, ("case", "output_a", "output_b", "expected", "reason"))
-        if first := next((row for row in rows if "steps_a" in row), None):
-            words = ["query", "results", "--run", data["b"]["id"], "--test-case", first["case"]]
-            terminal.say(f"These are last answers. For a transcript: evals {shlex.join(words)}", "dim")
     elif data["regressed"]:
         terminal.say("Add --cases to see the regressions.", "dim")
 

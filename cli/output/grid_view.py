@@ -3,6 +3,7 @@
 from typing import Any
 
 from evalsweep.cli.output import compare_views
+from evalsweep.cli.output.compare_views import signed
 
 
 def show(data: Any) -> None:
@@ -24,9 +25,6 @@ def _effect(effect: dict[str, Any]) -> dict[str, Any]:
     from evalsweep.cli.output import terminal
     from evalsweep.orchestrator.analysis.rounding import ALPHA, beside
     from evalsweep.orchestrator.records.variants import value_text
-
-    def signed(*figures: float) -> str:
-        return " to ".join(f"{one:+,.0f}" if abs(one) >= 100 else f"{one:+.3g}" for one in figures)
 
     cost = effect.get("cost_delta_usd")
     return effect | {

@@ -2,9 +2,7 @@
 
 from typing import Any
 
-from evalsweep.cli.framework.app import App
-from evalsweep.cli.output import views
-from evalsweep.cli.output.compare_views import VERDICTS, which_cases
+from evalsweep.cli.output.compare_views import VERDICTS, change, which_cases
 
 CHECK_FIELDS = (
     "run scorer labels agreement agreement_ci kappa kappa_ci true_positive_rate true_positive_rate_ci"
@@ -18,29 +16,6 @@ _MEASURES = {
     "true_negative_rate": "fails bad outputs",
 }
 _CHANGES = {"better": "The judge got better", "worse": "The judge got worse", "inconclusive": "No clear change"}
-
-
-def judges(app: App, data: Any) -> None:
-    """Below a sweep's summary, a comparison or a ranking of scores. Other data gets nothing."""
-    from evalsweep.cli.output import terminal
-    from evalsweep.orchestrator.reports.judges import standing, standing_of
-
-    if not app.command or app.dry_run:
-        return
-    if app.command.view is views.sweep and "runs" in data:
-        scored = [run["id"] for run in data["runs"] if run["score"] is not None]
-        found = standing(app.store, app.store.sweep(data["sweep"]), scored)
-    elif app.command.name.startswith("compare") and not data.keys() & {"corrected", "judge", "metric"}:
-        runs = [*data.get("ranking", ()), *(data[side] for side in "ab" if side in data)]
-        found = standing_of(app.store, [run["id"] for run in runs if "id" in run])
-    else:
-        return
-    for notice in found.notices():
-        terminal.say(notice, "yellow")
-
-
-def _change(outcome: Any) -> str:
-    return f"{outcome['delta']:+.3g} (95% interval {outcome['ci'][0]:+.3g} to {outcome['ci'][1]:+.3g})"
 
 
 def _figure(value: float | None) -> str:
@@ -66,7 +41,7 @@ def check(data: Any) -> None:
         terminal.say(f"{pair['a']} with {pair['b']}, on {counted(pair['labels'], 'output')}: {figures}")
     if before := data.get("previous"):
         style = f"bold {terminal.COLOURS.get(before['verdict'], '')}"
-        terminal.say(f"\n{_CHANGES[before['verdict']]} since run {before['run']}: agreement {_change(before)}", style)
+        terminal.say(f"\n{_CHANGES[before['verdict']]} since run {before['run']}: agreement {change(before)}", style)
         counts = f"{before['improved']:,} verdicts became right, and {before['regressed']:,} wrong"
         terminal.say(f"{counts}. Kappa was {_figure(before['kappa'])}.")
     if score := data["corrected"]:
@@ -86,11 +61,11 @@ def corrected(data: Any) -> None:
 
     if data["verdict"]:
         style = f"bold {terminal.COLOURS.get(data['verdict'], '')}"
-        terminal.say(f"{VERDICTS[data['verdict']]}, corrected by labels: {_change(data)}", style)
+        terminal.say(f"{VERDICTS[data['verdict']]}, corrected by labels: {change(data)}", style)
     else:
         terminal.say("No corrected verdict.", "bold")
     terminal.say(data["note"])
-    terminal.say(f"By the scorers alone: {data['uncorrected']['verdict']}, {_change(data['uncorrected'])}")
+    terminal.say(f"By the scorers alone: {data['uncorrected']['verdict']}, {change(data['uncorrected'])}")
     which_cases(data)
     terminal.say("")
     terminal.table([{"run": side.upper(), **data[side]} for side in "ab"])

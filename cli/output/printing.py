@@ -5,17 +5,17 @@ import io
 import sys
 import traceback
 from collections.abc import Iterable, Sequence
-from difflib import get_close_matches
 from typing import Any
 
 import msgspec
 
 from evalsweep.cli.framework import secrecy
-from evalsweep.cli.framework.app import App, Page
+from evalsweep.cli.framework.app import App
+from evalsweep.cli.framework.paging import Page
 from evalsweep.cli.output import views
 from evalsweep.cli.output.events import write_lines
 from evalsweep.orchestrator import escaping
-from evalsweep.orchestrator.errors import EvalsError, Exit
+from evalsweep.orchestrator.errors import EvalsError, Exit, near
 from evalsweep.orchestrator.records.summaries import BREAKDOWNS
 from evalsweep.orchestrator.reports.outcomes import for_people
 from evalsweep.providers.records import Json
@@ -26,14 +26,13 @@ _TRANSCRIBED = ("messages", "context")  # a terminal shows these fields of a res
 
 
 def check_fields(app: App) -> None:
-    """Before the command acts, so that a misspelt field costs nothing and a key in a flag is not stored."""
-    secrecy.check_flags(app)
+    """Before the command acts, so that a misspelt field costs nothing."""
     known = app.command.output if app.command else ()
     for name in app.fields:
         if name.partition(".")[0] not in known:
-            close = get_close_matches(name.lower(), known, 3)
-            advice = f"Use one of: {', '.join(dict.fromkeys([*close, *known]))}."
-            raise EvalsError("unknown_field", f"There is no field '{name}'.", advice, alternatives=close or known)
+            error = EvalsError("unknown_field", f"There is no field '{name}'.", f"Use one of: {', '.join(known)}.")
+            error.alternatives = near(name, known)
+            raise error
 
 
 def pick(row: Json, fields: Sequence[str]) -> Json:
@@ -94,6 +93,8 @@ def success(app: App, outcome: Any) -> None:
     data = msgspec.to_builtins(page.rows if page else outcome)
     if app.dry_run and isinstance(data, dict):
         data["dry_run"] = True
+    if isinstance(data, dict) and "warnings" in data:
+        data["warnings"] = list(map(app.in_workspace, data["warnings"]))
     envelope = _envelope(app, ok=True) | {"data": _narrowed(app, data)}
     if page:
         envelope |= {"total": page.total, "next": page.next}
@@ -149,13 +150,12 @@ def _as_text(app: App, data: Any) -> None:
     command = app.command
     assert command
     if app.style == "table":
-        from evalsweep.cli.output import label_views, terminal
+        from evalsweep.cli.output import terminal
 
         if command.view and not app.fields:
             command.view(data)
-            if command.view is views.sweep:
-                views.next_step(app, data)
-            label_views.judges(app, data)
+            if command.footer and not data.get("dry_run"):
+                command.footer(app, data)
         else:
             terminal.show(data, () if app.fields else command.columns, command.rows, whole=bool(app.fields))
         return

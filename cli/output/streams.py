@@ -58,9 +58,7 @@ class SweepPrinter:
             stack.callback(self.bars.close)
 
     def emit(self, items: list[Result | Json]) -> None:
-        for item in items:
-            if not isinstance(item, dict):
-                continue
+        for item in (self.app.event_in_workspace(item) for item in items if isinstance(item, dict)):
             self._is_grid |= "variants" in item
             if self.bars:
                 self.bars.show(item)

@@ -2,8 +2,6 @@
 
 from typing import Any
 
-from evalsweep.cli.framework.app import App
-
 RUN_FIELDS = (
     "id use_case model prompt variant"
     " status score ci passed failed errors unscored cached cost_usd judge_cost_usd pending"
@@ -86,21 +84,6 @@ def without_reasons(message: str, data: Any) -> str:
         if reason := run.get("gate_detail", {}).get("reason"):
             message = message.replace(f" {reason}", "")
     return message
-
-
-def next_step(app: App, data: Any) -> None:
-    """Below a sweep's summary."""
-    from evalsweep.cli.output import terminal
-
-    runs = () if data.get("dry_run") else data.get("runs", ())
-    if runs and data.get("next"):
-        terminal.say(f"Next: {data['next']}", "dim")
-    elif any(run["status"] == "stopped" for run in runs):
-        terminal.say(f"Finish what was stopped: {app.again('run', '--resume', data['sweep'])}", "dim")
-    elif failing := next((run for run in runs if run["failed"]), None):
-        terminal.say(
-            f"See failures: {app.again('query', 'results', '--run', failing['id'], '--status', 'fail')}", "dim"
-        )
 
 
 def _is_eventful(run: Any) -> bool:

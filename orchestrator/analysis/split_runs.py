@@ -23,7 +23,8 @@ def cut_for(store: Store, run: RunSummary, split: str | None) -> CaseSplit | Non
 def check_fits(run: RunSummary, split: str) -> None:
     if run.split not in (None, split):
         message = f"Run {run.id} is of the split '{run.split}', so it has no case of '{split}'."
-        raise usage(message, f"See `evals query runs --split {split}`, or make one with `evals run --split {split}`.")
+        run_it = f"evals run --use-case {run.use_case} --split {split}"
+        raise usage(message, f"See `evals query runs --split {split}`, or make one with `{run_it}`.")
 
 
 def to_rank(newest_first: Sequence[RunSummary], asked: str | None) -> str | None:

@@ -91,6 +91,7 @@ async def _once(spec: ModelSpec, keys: Keys, request: Request, seconds: float) -
             is_deadline = error.code == "timeout" and error.path is None  # the adapter's own errors have a place
             raise pipeline.overdue(pipeline.job, seconds) if is_deadline else error from None
     extras = {name: getattr(answer.reply, name) for name in ("reasoning", "usage", "cost_usd")}
+    extras |= {"tool_calls": answer.reply.tool_calls or None, **msgspec.to_builtins(answer.reply.report or {})}
     return {
         "output": answer.reply.text,
         **{name: value for name, value in extras.items() if value is not None},

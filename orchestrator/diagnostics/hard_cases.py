@@ -107,7 +107,9 @@ class CaseHistory:
             warn(f"Left out: {other} of the runs, with other scorers than the newest. `evals rescore` brings one in.")
         self.sums = [_Sums(case.id) for case in self._today()]
         if not found:
-            advice = f"See `evals query runs --use-case {self.name}`, or start one with `evals run`."
+            advice = (
+                f"See `evals query runs --use-case {self.name}`, or start one with `evals run --use-case {self.name}`."
+            )
             raise EvalsError("run_not_found", f"Use case '{self.name}' has no such run.", advice)
         self._places: dict[str, array[int]] = {}
 

@@ -107,7 +107,8 @@ def chosen(use_case: UseCase, case: Case, name: str | None) -> tuple[str, Scorer
         raise not_found("scorer", name, known, f"See `evals scorer list --use-case {use_case.name}`.")
     if isinstance(scorer := known[name], Mean):
         raise usage(
-            f"'{name}' is a mean of other scorers.", "Test one of those, or see it with `evals rescore --limit 1`."
+            f"'{name}' is a mean of other scorers.",
+            "Test one of those, or see it with `evals rescore --run RUN --limit 1`.",
         )
     if not (variants := scorer.applies(case) and scorer.variants(case)):
         message = f"Scorer '{name}' skips case '{case.id}', which has nothing for it to compare with."

@@ -30,7 +30,8 @@ class Checker:
         self.labelling, self.outputs, self.evidence = labelling, labelling.outputs, Evidence(labelling, scorer, by)
         self.served, self.verdicts = self.evidence.served, self.evidence.verdicts
         if by is not None and not any(label.is_by(by) for label in labelling.files.labels()):
-            raise not_found("labeller", by, {label.by for label in labelling.files.labels()}, "See `evals label list`.")
+            advice = f"See `evals label list --use-case {self.outputs.use_case.name}`."
+            raise not_found("labeller", by, {label.by for label in labelling.files.labels()}, advice)
         self.labelled = labelling.distinct(sorted(self.served, key=lambda at: (self.verdicts[at] == NO_VERDICT, at)))
         self.judged = [trial for trial in self.labelled if self.verdicts[trial] != NO_VERDICT]
         self.truths = {at: bool(truth) for at in self.judged if (truth := consensus(self.served[at])) != 0.5}

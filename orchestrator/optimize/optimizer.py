@@ -59,6 +59,7 @@ class Optimizer:
                 if setup.makes_splits:
                     self.notes.append(f"'{self.options.use_case}' gets `splits: {{dev: 0.6, test: 0.4}}`.")
                 if self.workspace.dry_run:
+                    session.check_previewable(plan, plan.pace, setup.keys, setup.run_options, self.notes)
                     return self._preview(plan)
                 session.check_runnable(plan, plan.pace, setup.keys, setup.run_options)
                 if folder.is_running():

@@ -198,10 +198,14 @@ class Planner:
 
     def check_reports_context(self, use_case: str, model: str) -> None:
         """Or every trial would be paid for, and then be an error."""
-        if (scorer := self._needs_context.get(use_case)) and self.plan.models[model].provider not in APPS:
-            message = f"Scorer '{scorer}' of '{use_case}' reads `context`, which model '{model}' can't report."
+        scorer, spec = self._needs_context.get(use_case), self.plan.models[model]
+        message = f"Scorer '{scorer}' of '{use_case}' reads `context`, which model '{model}' can't report."
+        if scorer and spec.provider not in APPS:
             advice = "Run your own app as the model, or give the tool that searches `retrieves: true`."
             raise EvalsError("invalid_config", message, advice)
+        if scorer and (found := spec.definition) and not _selects_context(found["adapter"]["output"]):
+            advice = "Select it from the reply, as in `output: {text: answer, context: sources}`."
+            raise EvalsError("invalid_config", message, advice, path=found["path"], line=found["lines"].get("output"))
 
     def _retry_of_failures(self) -> tuple[RunOptions, set[str]]:
         options = self.options
@@ -273,3 +277,7 @@ def _git_state(root: Path) -> tuple[str | None, bool]:
     lines = done.stdout.decode(errors="replace").splitlines()
     commit = lines[0].removeprefix("# branch.oid ") if lines else ""
     return commit if commit.isalnum() else None, any(not line.startswith("#") for line in lines)
+
+
+def _selects_context(output: str | Json) -> bool:
+    return isinstance(output, dict) and "context" in output

@@ -25,6 +25,7 @@ from evalsweep.providers.records import Json, NonNegative, Reply, Request, as_te
 
 T = TypeVar("T")
 THRESHOLD = 0.5
+BLANK = r"\{\{\s*[^\W\d][\w.]*\s*\}\}"  # of a template, such as {{ name }}
 LONG_OUTPUT = 10_000  # characters
 
 
@@ -287,7 +288,7 @@ def golden_items(case: Case) -> list[str]:
 
 def check_literal(value: str) -> None:
     """Other tools fill in a `value`. Left as it is, it would fail every case, or under `negate` pass every one."""
-    if not isinstance(value, _Filled) and (found := re.search(r"\{\{\s*[^\W\d][\w.]*\s*\}\}", value)):
+    if not isinstance(value, _Filled) and (found := re.search(BLANK, value)):
         raise ValueError(
             f"`value` is not a template, so {found[0]} would not be filled in. Add `template: true`, "
             "or use a regex with escaped braces to look for the braces themselves."

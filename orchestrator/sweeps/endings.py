@@ -16,6 +16,7 @@ from evalsweep.orchestrator.store import journal
 from evalsweep.orchestrator.store.folders import SweepFolder
 from evalsweep.orchestrator.store.state import SweepState, SweepSummary
 from evalsweep.orchestrator.sweeps import adapter_advice
+from evalsweep.providers.vendors import APPS
 
 if TYPE_CHECKING:
     from evalsweep.orchestrator.execution.scheduler import Scheduler
@@ -102,6 +103,8 @@ def shortfall(scheduler: "Scheduler") -> EvalsError | None:
         return EvalsError("trial_errors", message, advice, Exit.UNFINISHED)
     if last and last.code == "scorer_error":
         advice = "After changing a scorer's or a judge's settings, use `evals rescore --run RUN`."
+        if any(spec.provider in APPS for spec in state.plan.models.values()):
+            advice += " If your app's replies were at fault, start a new run, as this one keeps them."
     error = EvalsError("trial_errors", message, advice, Exit.UNFINISHED, retryable=True)
     for cause in filter(None, (client.last_error for client in scheduler.engine.clients.values())):
         if last and cause.code == last.code and adapter_advice.may_need_edit(cause):

@@ -96,12 +96,7 @@ async def estimate(state: SweepState, keys: Keys, options: RunOptions, sources: 
     state.pace = session.limits_for(state, options)
     for reopened in state.reopenings():
         state.apply(reopened)
-    try:
-        session.check_runnable(plan, state.pace, keys, options)
-    except EvalsError as error:
-        if error.code != "missing_key":  # an estimate is of use before there is a key
-            raise
-        notes.append(error.message)
+    session.check_previewable(plan, state.pace, keys, options, notes)
     engine = Engine(state.sweep.root, state.pace, Events(on_warning=notes.append))
     async with engine, aclosing(Resources(keys.root, keys)) as resources:
         engine.cache.dry_run = True

@@ -64,6 +64,16 @@ def check_runnable(plan: Plan, limits: RunLimits, keys: Keys, options: RunOption
     choice.check(plan, keys, options)
 
 
+def check_previewable(plan: Plan, limits: RunLimits, keys: Keys, options: RunOptions, notes: list[str]) -> None:
+    """As `check_runnable`, but a missing key is only noted, since a dry run is of use before there is one."""
+    try:
+        check_runnable(plan, limits, keys, options)
+    except EvalsError as error:
+        if error.code != "missing_key":
+            raise
+        notes.append(error.message)
+
+
 class JournalLedger(Ledger):
     """Counts spending in the journal, so that a cap holds across resumes."""
 

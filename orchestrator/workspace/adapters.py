@@ -41,6 +41,8 @@ _TAIL = """\
   # For a service that starts a job:
   # - poll: {url: "{{ args.url }}/{{ reply.id }}", until: "status == 'done'"}
 output: answer
+# For a RAG app, in its place:
+# output: {text: answer, context: 'sources[].{id: id, text: text}'}
 errors:
   # An error inside a success. Without `status`, this would also claim a 404, or a 503 that is worth a retry.
   - {status: [200, 201, 202], when: error, code: app_error}

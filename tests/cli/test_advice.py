@@ -36,7 +36,11 @@ def all_texts():
     """The source's strings, the pages' scripts and templates, the examples' files, the manual and the skill."""
     found = [(path, text) for path in SOURCE for text in texts_in(ast.parse(path.read_bytes()))]
     assets = [path for folder in ("cli", "orchestrator") for path in (ROOT / folder).rglob("*.*")]
-    files = [*PAGES, *(path for path in assets if path.suffix in (".js", ".html", ".yaml"))]
+    files = [
+        *PAGES,
+        ROOT / "cli/agent/topics.md",
+        *(path for path in assets if path.suffix in (".js", ".html", ".yaml")),
+    ]
     found += [(path, re.sub(r"\$\{.*?\}", BLANK, path.read_text(encoding="utf-8"))) for path in files]
     return [*((path.relative_to(ROOT).as_posix(), text) for path, text in found), ("skill", skill.guide())]
 
@@ -132,7 +136,7 @@ def test_an_empty_folder_is_led_to_a_run_by_suggestions_alone(evals, monkeypatch
 @pytest.mark.parametrize(
     ("line", "code"),
     [
-        ("run", "usage"),
+        ("run", "model_required"),
         ("run --use-case u", "model_required"),
         ("run --use-case uu", "use_case_not_found"),
         ("run --use-case u --model a --prompt v9", "prompt_not_found"),
@@ -239,3 +243,54 @@ def test_a_section_of_the_key_file_that_is_not_read_is_named_unless_it_is_a_key(
     assert evals("validate").data["warnings"] == evals("run --use-case u --model echo").warnings == warnings
     evals.models(m={"provider": "openai", "base_url": "http://127.0.0.1:9", "api_key_env": "OPENAI_API_KEY"})
     assert "`openai`" in evals.fails("run --use-case u", code="missing_key")["error"]
+
+
+def test_commands_in_answers_and_events_name_the_workspace(evals, server, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "suite.yaml").write_text("prompts: ['{{a}}']\nproviders: [echo]\ntests: [{vars: {a: x}}]")
+    line = evals("import promptfoo suite.yaml --name p --workspace workspace").data["next"]
+    assert evals(line.removeprefix("evals "), status=None).run["use_case"] == "p"
+    evals.models(m=server.model())
+    evals.use_case(2)
+    server.respond = lambda request: Response(400)
+    end = evals("run --use-case u --workspace workspace", status=2).events[-1]
+    assert evals("sweep logs --workspace workspace").data[-1]["resume"] == end["resume"]
+    server.respond = lambda request: request.prompt
+    evals(end["resume"].removeprefix("evals "))
+    (sample,) = suggested({"suggestion": evals("compare labels --run latest --workspace workspace").data["note"]})
+    assert evals(sample).data["count"] == 2
+    app = App([], workspace_path="a b")
+    assert app.with_workspace("evals x && evals y") == "evals x --workspace 'a b' && evals y --workspace 'a b'"
+
+
+def test_a_bare_run_takes_the_only_use_case(evals):
+    evals.use_case(1)
+    assert evals("run --model echo").run["use_case"] == "u"
+    evals.use_case(1, name="v")
+    assert evals.fails("run --model echo", code="usage")["alternatives"] == ["u", "v"]
+
+
+def test_an_adapter_that_selects_no_context_is_refused_before_any_call(evals, server):
+    server.respond = lambda request: {"answer": "a", "sources": [{"id": "d", "text": "t"}]}
+    evals.use_case([{"input": "q", "docs": ["d"]}])
+    evals("scorer add --type retrieval --set relevant=docs")
+    evals(f"adapter create app --url {server.url}/ask")
+    error = evals.fails("run --model adapter:app", code="invalid_config")
+    lines = (evals.root / error["path"]).read_text().splitlines()
+    assert (lines[error["line"] - 1], server.seen) == ("output: answer", [])
+    (lines[error["line"] - 1],) = QUOTED.findall(error["suggestion"])
+    evals.write(error["path"], "\n".join(lines))
+    assert evals("adapter test app").data["context"] == [{"id": "d", "text": "t"}]
+    assert evals("run --model adapter:app").run["score"] == 1
+
+
+def test_a_blank_in_a_tools_expected_arguments_is_warned_of(evals):
+    evals.use_case(1)
+    evals("scorer add --type tool-call --tool a --set", 'arguments={id: "{{ input }}"}')
+    assert "{{ input }} stays" in evals("validate").data["warnings"][0]
+
+
+def test_a_dry_search_for_a_prompt_names_a_missing_price(evals, served):
+    evals.use_case(60)
+    line = "prompt optimize --model m --reflect-with m --version v9 --max-cost 1"
+    assert evals.fails(f"{line} --dry-run", code="unknown_price") == evals.fails(line, code="unknown_price")

@@ -11,7 +11,7 @@ from evalsweep.orchestrator.errors import EvalsError
 from evalsweep.orchestrator.records.agents import ToolSpec
 from evalsweep.orchestrator.records.cases import Case
 from evalsweep.orchestrator.scoring import parts
-from evalsweep.orchestrator.scoring.base import Scorer, ScorerError, ScoringContext, Verdict, quoted
+from evalsweep.orchestrator.scoring.base import BLANK, Scorer, ScorerError, ScoringContext, Verdict, quoted
 from evalsweep.orchestrator.scoring.scorers.structured import parse, same, shown, unfenced
 from evalsweep.providers.records import Json, ToolCall
 
@@ -82,6 +82,8 @@ class ToolCalled(Scorer, tag="tool-call", kw_only=True):
                 _check_options(wanted.arguments)
 
     def check_tools(self, case: Case, tools: Sequence[ToolSpec]) -> str | None:
+        if blank := re.search(BLANK, str(self.arguments)):
+            return f"`arguments` is no template, so {blank[0]} stays as it is. Put each case's calls in its `expected`."
         if self.calls == "all":
             return None
         named, label = {tool.name: tool for tool in tools}, self.name or self.type

@@ -140,7 +140,7 @@ def test_the_skill_has_its_sections_and_can_be_installed_again(evals):
         *("Overview", "Prerequisites", "Workflows", "Scenarios", "From", "Reference", "Output", "Errors", "With")
     ]
     assert "| Quick check on a sample | `run --fast` |" in text
-    assert len(text.encode()) < 13_600
+    assert len(text.encode()) < 12_500
     for command in catalogue.originals():
         (marks,) = re.findall(
             rf"[:,] `{command.name}`([*$]*)[,\n]", text.partition("## Reference")[2].partition("## Output")[0]

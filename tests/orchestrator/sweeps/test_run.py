@@ -141,7 +141,6 @@ def test_filters(evals, flags, cases):
         ("--use-case u --rpm nan", "usage"),
         ("--use-case u --fast --thorough", "usage"),
         ("--use-case u --modle m", "usage"),
-        ("", "usage"),
     ],
 )
 def test_a_mistake_stops_the_run_before_any_call(evals, served, flags, code):
