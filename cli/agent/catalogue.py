@@ -1,6 +1,5 @@
 """The commands as data, for `evals describe` and the reference."""
 
-import re
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Any
@@ -115,7 +114,8 @@ def named(words: Sequence[str]) -> Json:
     from evalsweep.orchestrator.errors import not_found
     from evalsweep.orchestrator.scoring.registry import TYPES
 
-    if (kind := re.sub(r"^scorers? (add )?", "", name)) in TYPES:
+    level, _, kind = name.rpartition(" ")
+    if level in ("scorer", "scorer add") and kind in TYPES:
         return topics.scorer(kind)
     known = [*registry.commands(), *texts, *(f"scorer {kind}" for kind in TYPES)]
     raise not_found("command", name, known, "Find it with `evals search WORDS`, or see `evals describe`.")
