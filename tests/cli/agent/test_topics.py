@@ -19,7 +19,7 @@ def follow(evals, topic):
     settings.write_text(re.sub(r"latency: \S+", "latency: 0", settings.read_text()))
     done = evals("describe", topic)
     assert len(done.out.encode()) < 1200
-    for _, path, text in BLOCK.findall(done.data["content"]):
+    for path, _, text in BLOCK.findall(done.data["content"]):
         if path:
             evals.write(path, text)
         for line in () if path else text.splitlines():
