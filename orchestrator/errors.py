@@ -1,5 +1,6 @@
 """Every failure that a user can meet, as data for the envelope."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import astuple, dataclass
 from difflib import get_close_matches
@@ -57,6 +58,10 @@ def near(name: str, known: Iterable[str], most: int = 5) -> list[str]:
     names = {candidate.casefold(): candidate for candidate in known}
     close = get_close_matches(name.casefold(), names, most, 0.6)
     return [names[match] for match in close] or sorted(names.values())[: 2 * most]
+
+
+def first_repeated(names: Iterable[str]) -> str | None:
+    return next((name for name, count in Counter(names).items() if count > 1), None)
 
 
 def not_found(kind: str, name: str, known: Iterable[str], suggestion: str) -> EvalsError:

@@ -16,7 +16,7 @@ from jinja2.utils import missing
 
 from evalsweep.orchestrator import sandbox
 from evalsweep.orchestrator.errors import EvalsError, near
-from evalsweep.orchestrator.records.cases import Case, Examples, Prompt, digest
+from evalsweep.orchestrator.records.cases import RESERVED, Case, Examples, Prompt, digest
 from evalsweep.providers.records import ImagePart, Json, Message, TextPart
 
 LIMIT = "template_limit"  # the code of the error for a template that runs away
@@ -295,7 +295,7 @@ def _column_for(name: str, known: Json, case: Case) -> str | None:
 def _undefined(source: str, case: Case, cause: str, name: str) -> UndefinedVariable:
     lines = (n for n, text in enumerate(source.split("\n"), 1) if name and re.search(rf"{{.*\b{name}\b", text))
     advice = "Use a variable that the case has, or add this one to the case."
-    if name in ("expected", "tags", "group", "scorers"):
+    if name in RESERVED:
         advice = f"`{name}` is reserved, and is not a variable. Put the value in a column of another name."
     elif name == EXAMPLES:
         advice = "Give config.yaml a source of `examples`, which prompts alone can read."

@@ -15,15 +15,15 @@ class Stopwatch:
     is_under_way: bool = False
 
 
-current: ContextVar[Stopwatch] = ContextVar("preparation")
+current: ContextVar[Stopwatch] = ContextVar("stopwatch")
 
 
 @contextmanager
 def preparing() -> Iterator[None]:
-    preparation, began = current.get(Stopwatch()), time.monotonic()
-    preparation.is_under_way = True
+    watch, began = current.get(Stopwatch()), time.monotonic()
+    watch.is_under_way = True
     try:
         yield
     finally:
-        preparation.is_under_way = False
-        preparation.seconds += time.monotonic() - began
+        watch.is_under_way = False
+        watch.seconds += time.monotonic() - began

@@ -10,7 +10,7 @@ from typing import Any, Literal, TypedDict
 import msgspec
 
 from evalsweep.orchestrator import conversion
-from evalsweep.orchestrator.errors import EvalsError, near, usage
+from evalsweep.orchestrator.errors import EvalsError, first_repeated, near, usage
 from evalsweep.orchestrator.planning.options import RunOptions
 from evalsweep.orchestrator.planning.planner import Planner
 from evalsweep.orchestrator.records.cases import Prompt, digest
@@ -153,7 +153,7 @@ class Inputs:
     def _built(self, scorers: list[Any]) -> list[Scorer]:
         built = [self._scorer({"function": one} if callable(one) else one) for one in scorers]
         names = [scorer.name for scorer in built if scorer.name]
-        if repeated := next((name for name in names if names.count(name) > 1), None):
+        if repeated := first_repeated(names):
             raise EvalsError("invalid_config", f"Two scorers are named '{repeated}'.", "Rename one.")
         return built
 

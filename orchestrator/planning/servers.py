@@ -4,7 +4,7 @@ from contextlib import aclosing
 
 from msgspec.structs import replace
 
-from evalsweep.orchestrator.errors import EvalsError, from_code, near
+from evalsweep.orchestrator.errors import EvalsError, first_repeated, from_code, near
 from evalsweep.orchestrator.planning.planner import Planner
 from evalsweep.orchestrator.records.agents import ToolSpec
 from evalsweep.orchestrator.workspace import agents
@@ -19,7 +19,7 @@ async def list_tools(planner: Planner) -> None:
         async with aclosing(Launcher(planner.workspace.root, planner.models.keys)) as launcher:
             specs = [one for spec in use_case.tool_specs for one in (await _expanded(spec, launcher))]
         names = [spec.name for spec in specs]
-        if twice := next((name for name in names if names.count(name) > 1), None):
+        if twice := first_repeated(names):
             advice = "Rename one, or leave one of them out of `tools`."
             raise EvalsError("invalid_config", f"Two tools of '{use_case.name}' are named '{twice}'.", advice)
         for _, case in planner.draft.cases(position):

@@ -11,6 +11,8 @@ from msgspec import Struct
 from evalsweep.orchestrator.records.agents import ToolSpec
 from evalsweep.providers.records import ImagePart, Json
 
+RESERVED = ("id", "expected", "tags", "group", "scorers")  # the keys of a row that are no variables
+
 
 def digest(value: Any, length: int = 12) -> str:
     """A name for some content, the same on every machine."""

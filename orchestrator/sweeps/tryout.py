@@ -11,6 +11,7 @@ from msgspec import Struct
 from evalsweep.orchestrator.errors import EvalsError
 from evalsweep.orchestrator.planning.options import RunOptions
 from evalsweep.orchestrator.planning.planner import Planner
+from evalsweep.orchestrator.records.cases import RESERVED
 from evalsweep.orchestrator.records.results import Result
 from evalsweep.orchestrator.scoring import registry
 from evalsweep.orchestrator.scoring.grader import variables_read
@@ -20,7 +21,6 @@ from evalsweep.orchestrator.sweeps.estimate import Estimate
 from evalsweep.orchestrator.sweeps.launch import Launch
 from evalsweep.orchestrator.templates import EXAMPLES, UndefinedVariable, identifier
 from evalsweep.orchestrator.workspace import cases, checks
-from evalsweep.orchestrator.workspace.columns import RESERVED
 from evalsweep.orchestrator.workspace.config import UseCase
 from evalsweep.orchestrator.workspace.edits.case_copies import row_of
 from evalsweep.orchestrator.workspace.formats.parsing import parse_json

@@ -1,19 +1,17 @@
 """Reads and checks what a trial of many steps needs: tools, and the columns NAME@state, NAME@turns and NAME@tools."""
 
-import ast
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from evalsweep.orchestrator import conversion, json_schema, templates
-from evalsweep.orchestrator.errors import EvalsError, from_code, near, require_extra
+from evalsweep.orchestrator.errors import EvalsError, first_repeated, from_code, near, require_extra
 from evalsweep.orchestrator.records.agents import SimulatedUser, ToolSpec, texts_in
 from evalsweep.orchestrator.records.cases import Case
-from evalsweep.providers.usercode import locate, sources
+from evalsweep.providers.usercode import locate, workspace_files
 from evalsweep.providers.usercode.processes import CodeError
 
 _CASE_TOOL_KEYS = {"name", "description", "parameters", "returns", "writes"}
@@ -22,7 +20,7 @@ _CASE_TOOL_KEYS = {"name", "description", "parameters", "returns", "writes"}
 def check_tools(tools: Sequence[ToolSpec]) -> None:
     """Raises `EvalsError` for what could never work, whatever the case."""
     names = [tool.name for tool in tools if not tool.mcp]
-    if any(tool.is_answered for tool in tools) and (twice := next((n for n in names if names.count(n) > 1), None)):
+    if any(tool.is_answered for tool in tools) and (twice := first_repeated(names)):
         raise EvalsError("invalid_config", f"Two tools are named '{twice}'.", "Rename one.")
     for tool in tools:
         try:
@@ -40,23 +38,14 @@ def code_files(tools: Sequence[ToolSpec], root: Path, callables: Sequence[str] =
             if tool.mcp:
                 require_extra("mcp", "mcp", "A tool from an MCP server")
                 locate.check_command(tool.mcp.command, root)
-                yield from sources.of_command(tool.mcp.command, root)
+                yield from workspace_files.of_command(tool.mcp.command, root)
             elif tool.function and tool.function not in callables:
                 locate.check_function(tool.function, tool.python, root)
-                check_first_parameter(tool.name, tool.parameters, _first_parameter(tool.function, root))
-                yield from sources.of_function(tool.function, root)
+                names = locate.parameters_of(tool.function, root)
+                check_first_parameter(tool.name, tool.parameters, names[0] if names else None)
+                yield from workspace_files.of_function(tool.function, root)
     except CodeError as error:
         raise from_code(error) from None
-
-
-def _first_parameter(function: str, root: Path) -> str | None:
-    """None where the source can't tell, as under a decorator."""
-    file, name = locate.split_function(function)
-    with suppress(SyntaxError, ValueError):  # the tool's own Python may be newer
-        for node in locate.parse(root / file).body:
-            if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and node.name == name:
-                return None if node.decorator_list or not node.args.args else node.args.args[0].arg
-    return None
 
 
 def check_first_parameter(tool: str, schema: Any, parameter: str | None) -> None:

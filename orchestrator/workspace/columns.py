@@ -7,7 +7,7 @@ from typing import Any
 
 from evalsweep.orchestrator.conversion import Plain, as_text, native
 from evalsweep.orchestrator.errors import EvalsError, near
-from evalsweep.orchestrator.records.cases import Case, digest
+from evalsweep.orchestrator.records.cases import RESERVED, Case, digest
 from evalsweep.orchestrator.scoring import registry
 from evalsweep.orchestrator.scoring.base import Scorer
 from evalsweep.orchestrator.templates import fold
@@ -18,8 +18,6 @@ from evalsweep.orchestrator.workspace.formats import foreign, headers, limits
 from evalsweep.orchestrator.workspace.formats.parsing import parse_json, parse_yaml
 from evalsweep.orchestrator.workspace.formats.readers import Clues
 from evalsweep.providers.records import Json
-
-RESERVED = ("id", "expected", "tags", "group", "scorers")
 
 
 @dataclass(slots=True)

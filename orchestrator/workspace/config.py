@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal, TypeVar
 from msgspec import Meta, Struct
 
 from evalsweep.orchestrator import conversion
-from evalsweep.orchestrator.errors import EvalsError, near
+from evalsweep.orchestrator.errors import EvalsError, first_repeated, near
 from evalsweep.orchestrator.records.agents import SimulatedUser, ToolSpec
 from evalsweep.orchestrator.records.cases import Prompt
 from evalsweep.orchestrator.records.splits import CaseSplit, check_shares, divide
@@ -121,8 +121,7 @@ def parse_config(text: str) -> tuple[UseCaseConfig, list[Scorer]]:
     line = conversion.line_of(raw, "scorers")
     scorers = [registry.build(one, line) for one in (listed if isinstance(listed, list) else [listed])]
     scorers = [registry.with_transforms(scorer, config.transforms) for scorer in scorers]
-    names = [scorer.name for scorer in scorers if scorer.name]
-    if repeated := next((name for name in names if names.count(name) > 1), None):
+    if repeated := first_repeated(scorer.name for scorer in scorers if scorer.name):
         raise EvalsError("invalid_config", f"Two scorers are named '{repeated}'.", "Rename one.", line=line)
     try:
         agents.check_tools(config.tools)

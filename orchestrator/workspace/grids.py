@@ -11,8 +11,9 @@ from msgspec import Struct
 
 from evalsweep.orchestrator import conversion
 from evalsweep.orchestrator.conversion import Plain
-from evalsweep.orchestrator.errors import EvalsError, usage
+from evalsweep.orchestrator.errors import EvalsError, first_repeated, usage
 from evalsweep.orchestrator.records import variants
+from evalsweep.orchestrator.records.cases import RESERVED
 from evalsweep.orchestrator.templates import identifier
 from evalsweep.orchestrator.workspace.formats.parsing import parse_yaml
 from evalsweep.providers.records import CAP_NAMES, Json
@@ -22,7 +23,6 @@ LONGEST_VALUE = 10_000  # bytes of JSON; every result repeats it
 NUMERIC_PARAMS = (*CAP_NAMES, "temperature", "top_p", "top_k", "seed", "frequency_penalty", "presence_penalty")
 _USUAL_PARAMS = (*NUMERIC_PARAMS, "min_p", "stop", "reasoning_effort", "thinking", "verbosity")
 _SECTIONS = {"params": "params", "param": "params", "vars": "vars", "var": "vars"}
-_RESERVED = ("id", "expected", "tags", "group", "scorers")
 _NAME = re.compile(r"[^\W\d][\w-]{0,63}")
 Axes = dict[str, list[Any]]
 
@@ -36,10 +36,9 @@ class Grid(Struct, frozen=True):
     def __post_init__(self) -> None:
         for name, values in (*self.params.items(), *self.vars.items()):
             _check_axis(name, values)
-        spelt = [*self.params, *map(identifier, self.vars)]
-        if twice := next((name for name in spelt if spelt.count(name) > 1), None):
+        if twice := first_repeated([*self.params, *map(identifier, self.vars)]):
             raise usage(f"The grid has two settings named `{twice}`.", "Leave one out, or rename the variable.")
-        if reserved := [name for name in self.vars if identifier(name) in _RESERVED]:
+        if reserved := [name for name in self.vars if identifier(name) in RESERVED]:
             raise usage(f"`{reserved[0]}` is reserved, and can't be a variable of a grid.", "Give it another name.")
         for name in self.params.keys() & NUMERIC_PARAMS:
             if others := [

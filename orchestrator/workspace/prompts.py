@@ -19,7 +19,7 @@ CHAT_SUFFIXES = (".yaml", ".yml")
 
 
 class PromptMessage(Struct):
-    """One message of a chat prompt, or of a case's conversation."""
+    """One message of a chat prompt."""
 
     role: Literal["system", "user", "assistant"]
     content: str

@@ -18,7 +18,7 @@ from evalsweep.providers.http import key_command, rate_headers
 from evalsweep.providers.http.error_responses import classify
 from evalsweep.providers.http.key_command import KeyCommand, Token
 from evalsweep.providers.http.transport import HttpClient, HttpRequest, HttpResponse
-from evalsweep.providers.records import Json, ModelSpec, Quota, Reply, Request, plain_messages
+from evalsweep.providers.records import Json, ModelSpec, Quota, Reply, Request, plain_messages, system_of
 from evalsweep.providers.secrets.keys import Keys, variables_in
 
 MOST_MISSES = 8  # replies that a selector may fail on, with none that worked, before the model is stopped
@@ -80,12 +80,9 @@ class Pipeline:
             error.message = f"{error.path}:{error.line}, step {error.step}: {error.message}"
 
     def start(self, request: Request) -> Job:
-        def texts(role: str) -> list[str]:
-            return [message.text for message in request.messages if message.role == role]
-
         inputs = self.program.settings | {
-            "prompt": "".join(texts("user")[-1:]),
-            "system": "\n\n".join(texts("system")),
+            "prompt": next((one.text for one in reversed(request.messages) if one.role == "user"), ""),
+            "system": system_of(request),
             "messages": plain_messages(request.messages),
             "case": request.case or {},
             "tools": msgspec.to_builtins(request.tools),

@@ -70,7 +70,7 @@ class UrlTemplate:
         try:
             return to_url(text, previous if self.from_reply else None)
         except ValueError as error:
-            advice = "ErrorCheck the value. Send long text under `json`."
+            advice = "Check the value. Send long text under `json`."
             raise self.location.mark(_unsafe(f"The URL can't be used: {error}", advice)) from None
 
 

@@ -22,7 +22,7 @@ from evalsweep.providers.records import (
     plain_messages,
 )
 from evalsweep.providers.secrets.keys import Keys
-from evalsweep.providers.usercode import javascript, locate, sources
+from evalsweep.providers.usercode import javascript, locate, workspace_files
 from evalsweep.providers.usercode.callables import UserCallable
 from evalsweep.providers.usercode.pool import CommandPool, FunctionPool, session_lost
 from evalsweep.providers.usercode.processes import CodeError, Launcher
@@ -54,11 +54,11 @@ def files_of(spec: ModelSpec, root: Path) -> list[str]:
     """The workspace files that define a model, with those that they import, for a plan to record."""
     with suppress(CodeError):  # `connect_app` reports it
         if spec.provider == "python" and spec.function:
-            return sources.of_function(spec.function, root)
+            return workspace_files.of_function(spec.function, root)
         if spec.provider == "javascript" and spec.function:
             return javascript.files_of(spec.function, root)
         if spec.provider == "exec" and spec.command:
-            return sources.of_command(spec.command, root)
+            return workspace_files.of_command(spec.command, root)
     return []
 
 

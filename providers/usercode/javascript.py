@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import Path
 
-from evalsweep.providers.usercode import locate, sources
+from evalsweep.providers.usercode import locate, workspace_files
 from evalsweep.providers.usercode.processes import CodeError
 
 CHILD = Path(__file__).with_name("child.mjs")
@@ -51,7 +51,7 @@ def _check_syntax(program: str, root: Path, file: str, source: bytes) -> None:
 def files_of(function: str, root: Path) -> list[str]:
     """Its file and the workspace's scripts that it imports, with each package.json that says how to read them."""
     root = Path(os.path.abspath(root))
-    return sources.reachable([root / locate.split_function(function, "javascript")[0]], root, _needed)
+    return workspace_files.reachable([root / locate.split_function(function, "javascript")[0]], root, _needed)
 
 
 def _needed(path: Path) -> Iterator[Path]:

@@ -103,18 +103,26 @@ def check_function(function: str, python: str | None, root: Path) -> None:
 
 def may_take(function: str, parameter: str, root: Path) -> bool:
     """False only if its file shows that the function does not name the parameter."""
+    names = parameters_of(function, root)
+    return names is None or parameter in names
+
+
+def parameters_of(function: str, root: Path) -> list[str] | None:
+    """None where its file can't tell, as under a decorator."""
     with suppress(CodeError, OSError, SyntaxError, ValueError):  # `check_function` tells of these
         file, name = split_function(function)
         for node in reversed(parse(root / file).body):
             if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and node.name == name:
-                named = [argument.arg for argument in (*node.args.args, *node.args.kwonlyargs)]
-                return parameter in named or bool(node.decorator_list)
-    return True
+                return None if node.decorator_list else [one.arg for one in (*node.args.args, *node.args.kwonlyargs)]
+    return None
 
 
 def parse(path: Path) -> ast.Module:
     with warnings.catch_warnings(action="ignore"):  # about escapes in the user's strings
-        return ast.parse(path.read_bytes(), path.name)
+        try:
+            return ast.parse(path.read_bytes(), path.name)
+        except RecursionError:
+            raise ValueError("it is nested too deeply") from None
 
 
 def no_file(name: str) -> CodeError:
@@ -129,5 +137,5 @@ def _defined(parent: ast.AST) -> Iterator[str]:
             yield node.asname or node.name
         elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
             yield node.id
-        else:
+        elif not isinstance(node, ast.BinOp | ast.Call):  # which may be chained to any depth
             yield from _defined(node)

@@ -23,8 +23,8 @@ from evalsweep.orchestrator.importers.promptfoo.suite import (
     is_file_link,
 )
 from evalsweep.orchestrator.importers.remarks import Place, Unsupported
+from evalsweep.orchestrator.records.cases import RESERVED
 from evalsweep.orchestrator.templates import fold
-from evalsweep.orchestrator.workspace.columns import RESERVED
 from evalsweep.providers.records import Json
 from evalsweep.providers.secrets.credentials import SECRET_NAME, is_credential
 

@@ -16,7 +16,7 @@ from evalsweep.orchestrator.errors import EvalsError, from_code
 from evalsweep.orchestrator.records.cases import Case
 from evalsweep.orchestrator.scoring.base import Scorer, ScorerError, ScoringContext, Verdict, quoted
 from evalsweep.providers.records import CALLABLE, Count, Positive
-from evalsweep.providers.usercode import javascript, locate, sources
+from evalsweep.providers.usercode import javascript, locate, workspace_files
 from evalsweep.providers.usercode.pool import CommandPool, FunctionPool
 from evalsweep.providers.usercode.processes import CodeError
 
@@ -89,7 +89,7 @@ class Python(OwnFunction, tag="python", kw_only=True):
 
     def find_sources(self, root: Path) -> list[str]:
         locate.check_function(self.function, self.python, root)
-        return sources.of_function(self.function, root)
+        return workspace_files.of_function(self.function, root)
 
 
 class JavaScript(OwnFunction, tag="javascript", kw_only=True):
@@ -114,7 +114,7 @@ class Exec(OwnCode, tag="exec", kw_only=True):
 
     def find_sources(self, root: Path) -> list[str]:
         locate.check_command(self.command, root)
-        return sources.of_command(self.command, root)
+        return workspace_files.of_command(self.command, root)
 
     async def measure(self, context: ScoringContext) -> Verdict:
         pool = context.resources.pool(CommandPool, self.command, self.concurrency or CHILDREN, self.timeout)

@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 
 from evalsweep.orchestrator.conversion import as_json, as_text
 from evalsweep.orchestrator.errors import EvalsError, conflict
-from evalsweep.orchestrator.records.cases import Case, digest
+from evalsweep.orchestrator.records.cases import RESERVED, Case, digest
 from evalsweep.orchestrator.scoring import registry
 from evalsweep.orchestrator.templates import fold
 from evalsweep.orchestrator.workspace import cases, goldens
 from evalsweep.orchestrator.workspace.cases import Located
-from evalsweep.orchestrator.workspace.columns import RESERVED, Columns
+from evalsweep.orchestrator.workspace.columns import Columns
 from evalsweep.orchestrator.workspace.config import UseCase
 from evalsweep.orchestrator.workspace.edits import yaml_edits
 from evalsweep.orchestrator.workspace.formats import gzipped, limits, readers

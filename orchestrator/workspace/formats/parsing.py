@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import IO, Any, NoReturn
 
 from evalsweep.orchestrator.conversion import Plain, as_json
-from evalsweep.orchestrator.errors import EvalsError
+from evalsweep.orchestrator.errors import EvalsError, first_repeated, usage
 from evalsweep.orchestrator.workspace.formats import gzipped, limits, yaml_values
 
 ENCODING = "utf-8-sig"
@@ -75,7 +75,7 @@ def read_lines(path: Path) -> Generator[str, None, None]:
 
 def standard_input() -> IO[bytes]:
     if sys.stdin is None or sys.stdin.isatty():
-        raise EvalsError("usage", "Nothing is piped to standard input.", "Pipe the text in, or name a file.")
+        raise usage("Nothing is piped to standard input.", "Pipe the text in, or name a file.")
     return sys.stdin.buffer
 
 
@@ -94,7 +94,7 @@ def parse_yaml(text: str) -> Any:
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(found := dict(pairs)) < len(pairs):
-        key = next(key for (key, _), unique in zip(pairs, [*found, None], strict=False) if key != unique)
+        key = first_repeated(key for key, _ in pairs)
         raise EvalsError("invalid_json", f"'{key}' is given twice.", "Remove one.")
     return found
 

@@ -8,7 +8,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from evalsweep.orchestrator.errors import EvalsError
+from evalsweep.orchestrator.errors import EvalsError, first_repeated
 from evalsweep.orchestrator.templates import fold
 from evalsweep.orchestrator.workspace.formats import limits
 from evalsweep.orchestrator.workspace.formats.parsing import not_utf8, read_lines
@@ -87,10 +87,7 @@ def under_header(header: Sequence[str], records: Iterator[Record], sheet: str | 
 def to_rows(header: Record, records: Iterable[Record], sheet: str | None = None) -> Iterator[Row]:
     names = [name_of(cell) for cell in header[0]]
     named = [name for name in names if name]
-    if len(set(named)) < len(named):
-        repeated = next(
-            name for name, unique in zip(named, [*dict.fromkeys(named), ""], strict=False) if name != unique
-        )
+    if repeated := first_repeated(named):
         advice = "Rename one. If this line is not the header, add one above it, or give its source a `header`."
         raise EvalsError("invalid_table", f"Two columns are named '{repeated[:60]}'.", advice, line=header[1] or None)
     width, is_plain, titles = len(names), len(named) == len(names), header[0][1:]
