@@ -144,6 +144,28 @@ class Engine:
             answer.price_usd = pricing.repriced(spec.price, answer)
         return found
 
+    async def look_up(self, model: str, key: str, own: bool = False) -> Answer | None:
+        return (await self.cached(self.clients[model].spec, [key], own)).get(key)
+
+    def remember(self, model: str, key: str, answer: Answer) -> None:
+        self.cache.put(key, self.clients[model].spec.variant_of or model, answer)
+
+    async def answer(
+        self, model: str, call: Call, key: str | None, hit: Answer | None, usable: Usable | None = None
+    ) -> Answer:
+        """What the cache had under `key`, or else the model's reply, as it came. Only a `usable` one counts as a hit
+        or is cached. The call's `keep` gets either."""
+        client = self.clients[model]
+        if hit and (not usable or usable(answer_only(hit.reply, client.spec))):
+            client.rejections.is_cleared = True
+            if call.keep:
+                call.keep(hit)
+            return hit
+        answer = await client.ask(call)
+        if key and (not usable or usable(answer_only(answer.reply, client.spec))):
+            self.remember(model, key, answer)
+        return answer
+
     async def ask(
         self,
         model: str,
@@ -152,22 +174,11 @@ class Engine:
         keep: Callable[[Answer], None] | None = None,
         abandon: Abandon | None = None,
     ) -> Answer:
-        """From the cache, or else from the model. Only a `usable` reply is cached. `keep` gets it as it arrives."""
-        client = self.clients[model]
-        key = self.key_for(client.spec, request)
-        hit = (await self.cached(client.spec, [key], own=True)).get(key) if key else None
-        if hit and usable((hit := readable(hit, client.spec)).reply):
-            client.rejections.is_cleared = True
-            if keep:
-                keep(hit)
-            return hit
-        answer = await client.ask(
-            Call(request, keep and (lambda answer: keep(readable(answer, client.spec))), abandon=abandon)
-        )
-        read = readable(answer, client.spec)
-        if key and usable(read.reply):
-            self.cache.put(key, model, answer)
-        return read
+        """As `answer`, for a question that is no step of a trial. Both `keep` and the caller get it `readable`."""
+        spec = self.clients[model].spec
+        hit = await self.look_up(model, key, own=True) if (key := self.key_for(spec, request)) else None
+        call = Call(request, keep and (lambda answer: keep(readable(answer, spec))), abandon=abandon)
+        return readable(await self.answer(model, call, key, hit, usable), spec)
 
     async def ask_all(self, model: str, requests: Iterable[Request], usable: Usable) -> list[Answer | CallError]:
         """For many questions outside a sweep. Raises `EvalsError` if the model is stopped or the cap is reached."""

@@ -53,7 +53,7 @@ class Budget:
     def __init__(self, cap: float | None, ledger: Ledger) -> None:
         self.cap, self.ledger = cap, ledger
         self.on_run_out: list[Callable[[], None]] = []
-        self.has_run_out = self.has_reserved = False
+        self.has_run_out = False
         self.held_usd = self.largest_hold = 0.0  # of the calls in flight, and of any one call so far
         self.changed = Signal()
         self.drafted = 0.0  # for batch jobs that are being put together
@@ -94,7 +94,7 @@ class Budget:
                 self.run_out()
             check()
             await self.changed.wait()
-        self.has_reserved, self.largest_hold = True, max(self.largest_hold, worst)
+        self.largest_hold = max(self.largest_hold, worst)
         if worst:
             self.held_usd += worst
             self.ledger.hold(worst)

@@ -15,6 +15,7 @@ from evalsweep.orchestrator.analysis.gating.references import Reference
 from evalsweep.orchestrator.analysis.rounding import NOISE, rounded
 from evalsweep.orchestrator.analysis.significance import Floats
 from evalsweep.orchestrator.execution.ordering import CaseWatch, Lead, Progress, case_order
+from evalsweep.orchestrator.execution.steps import Trial
 from evalsweep.orchestrator.intervals import cluster_numbers
 from evalsweep.orchestrator.records.summaries import Gate, GateDetail, GateForecast
 from evalsweep.orchestrator.store.journal import Stopped
@@ -127,11 +128,11 @@ class EarlyStop:
         paired = set(ids)
         return np.array([known[case].score if case in paired else np.nan for case in own]), left_out
 
-    def may_start(self, run: str, trial: int) -> bool:
-        if run not in self._runs:
+    def may_start(self, trial: Trial) -> bool:
+        if trial.run.id not in self._runs:
             return True
-        gated, watch, _ = self._runs[run]
-        return watch.place(trial) < gated.limit
+        gated, watch, _ = self._runs[trial.run.id]
+        return watch.place(trial.number) < gated.limit
 
     def observe(self, run: str, trial: int) -> list[Stopped]:
         if run not in self._runs:

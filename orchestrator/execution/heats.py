@@ -243,3 +243,47 @@ class WithinHeat(Heat):
             if self._may_drop(heir, run) and all(bet.won or bet.wealth >= SAFE for bet in bets):
                 return heir
         return None
+
+
+class InStep:
+    """Gives a heat its evidence a case at a time, once every run has that case. Which runs are dropped, and so which
+    are gated, then depends on the scores alone. The price is that the slowest run sets the pace."""
+
+    def __init__(self, heat: Heat) -> None:
+        self.heat, self.live, self.unmeasured = heat, heat.live, heat.unmeasured
+        self._arrived = {run: Progress(heat.cases, progress.lead) for run, progress in heat.live.items()}
+        self._given = 0
+
+    @property
+    def winner(self) -> str | None:
+        return self.heat.winner
+
+    @property
+    def is_decided(self) -> bool:
+        return self.heat.is_decided
+
+    def limit(self, run: str) -> int:
+        """The last case waits for as long as the run may be dropped, so that a dropped run is never whole."""
+        if self.is_decided or len(self.live) < 2:
+            return self.heat.cases
+        reach = min(self._arrived[one].reach for one in self.live)
+        return reach if self.live[run].reach >= self.heat.cases else min(reach, self.heat.cases - 1)
+
+    def finish(self, run: str, place: int, score: float) -> None:
+        self._arrived[run].finish(place, score)
+
+    def remove(self, run: str) -> None:
+        arrived = self._arrived[run]
+        for place in range(self._given, arrived.unbroken):  # its scores may still matter
+            self.heat.finish(run, place, arrived.scores[place])
+        self.heat.remove(run)
+
+    def drops(self, started: Mapping[str, int]) -> list[Pair]:
+        """In place of what has `started`, it goes by what would have, had the replies come in order."""
+        found: list[Pair] = []
+        while not self.is_decided and all(self._arrived[run].unbroken > self._given for run in self.live):
+            for run in self.live:
+                self.heat.finish(run, self._given, self._arrived[run].scores[self._given])
+            self._given += 1
+            found += self.heat.drops({run: progress.reach for run, progress in self.live.items()})
+        return found

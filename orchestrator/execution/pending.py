@@ -39,7 +39,7 @@ class PendingTrials:
             client.rejections.is_cleared = True
         async with aclosing(self._looked_up(model, self._unfinished(model))) as trials:
             async for trial in trials:
-                if client and trial.hit:
+                if client and trial.hit:  # at once, as calls that are under way may be rejected before its turn
                     client.rejections.is_cleared = True
                 while client and client.is_in_doubt and not self.order and (scout := next(scouts, None)):
                     if self._place(scout) > self._place(trial):

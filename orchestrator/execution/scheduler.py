@@ -25,8 +25,8 @@ MOST_WAITING = 2000  # trials of one model that wait for a retry or a scorer, an
 class StopRule(Protocol):
     """Watches results as they come, and may hold a run back or end it early."""
 
-    def may_start(self, run: str, trial: int) -> bool:
-        """If not, it is asked again after each result."""
+    def may_start(self, trial: Trial) -> bool:
+        """Asked once the trial has room, and no earlier rule holds it. If not, it is asked again as trials end."""
 
     def observe(self, run: str, trial: int) -> Sequence[journal.Entry]:
         """Called once the trial's result is in the state. Returns what it has decided, to be journaled."""
@@ -89,18 +89,19 @@ class Scheduler:
 
     async def _turn(self, trial: Trial) -> bool:
         """Waits until the trial may start. False if it never will."""
-        needs_call, tally = trial.needs_call, self.state.tallies[trial.run.id]
-        while not self._is_stopping:
-            is_held = bool(self.rules) and tally.to_do(trial.number) and self._is_held(trial)
-            if self.halted_by and (needs_call or is_held):
-                break
-            if not is_held and self._has_room(trial.run.model, needs_call):
-                return True
+        needs_call = trial.needs_call
+        while not (self._is_stopping or (self.halted_by and needs_call)):
+            if self._has_room(trial.run.model, needs_call):
+                if not (self.rules and self._is_held(trial)):
+                    return True
+                if self.halted_by:
+                    break
             await self._room[trial.run.model].wait()
         return False
 
     def _is_held(self, trial: Trial) -> bool:
-        return not all(rule.may_start(trial.run.id, trial.number) for rule in self.rules)
+        is_wanted = self.state.tallies[trial.run.id].to_do(trial.number)
+        return is_wanted and not all(rule.may_start(trial) for rule in self.rules)
 
     def _has_room(self, model: str, needs_call: bool) -> bool:
         if len(self.events.outbox) > MOST_WAITING or not self._memory.fits(model):
@@ -119,9 +120,11 @@ class Scheduler:
             for rule in self.rules:
                 for decision in rule.observe(trial.run.id, trial.number):
                     self.runner.record(decision)
-                self.wake()
         except Halted:
             pass
         finally:
             self._memory.end(trial.run.model, size)
-            self._room[trial.run.model].fire()
+            if self.rules:
+                self.wake()
+            else:
+                self._room[trial.run.model].fire()

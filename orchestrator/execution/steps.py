@@ -30,7 +30,7 @@ class Trial:
     failure: Failure | None = None  # why it can't go on
     attempts: int = 0  # that led to `failure`
     done: int = 0  # how many of `steps` have been gone through
-    is_fresh: bool = False  # a reply was just bought, so the cache can't have what follows it
+    is_fresh: bool = False  # a reply that could be cached was just bought, so the cache can't have what follows it
     has_failed: bool = False  # it was sent before this resume, and ended in an error
 
     @property

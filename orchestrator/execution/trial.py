@@ -127,39 +127,35 @@ class TrialRunner:
         return "max_steps"
 
     async def _reply(self, trial: Trial, request: Request | None) -> Answer:
-        model, key, hit = trial.run.model, trial.key, trial.hit
+        model, key = trial.run.model, trial.key
         spec = self.plan.models[model]
-        if trial.done and request and key:  # only first steps can be looked up ahead
-            key, hit = self.engine.key_for(spec, request, trial.number % self.plan.repeat), None
+        if trial.done and request and key:
+            key = self.engine.key_for(spec, request, trial.number % self.plan.repeat)
 
         def keep(answer: Answer) -> None:
-            if key and not answer.cached:
-                self.engine.cache.put(key, spec.variant_of or model, answer)
             self._add(trial, Replied(trial.run.id, trial.number, answer, trial.done))
             self.memory.replied(model, answer.reply)
 
         if stored := trial.replayed(Replied):
             answer = stored.answer
             if key and not answer.cached:  # bought earlier, and perhaps never cached
-                self.engine.cache.put(key, spec.variant_of or model, answer)
-        elif found := hit or (await self._cached(trial, model, key) if trial.done else None):
-            keep(answer := found)
+                self.engine.remember(model, key, answer)
         else:
             assert request
-            call = self._call(trial, request, keep, key)
+            hit = await self._look_up(trial, model, key) if trial.done else trial.hit  # first steps are looked up ahead
+            call = self._call(trial, request, keep, "model")
             try:
-                answer = await self.engine.clients[model].ask(call)
+                answer = await self.engine.answer(model, call, key, hit)
             except CallError as error:
                 trial.failure, trial.attempts = Failure(error.code, error.message), call.attempts
                 raise _Failed from None
+            trial.is_fresh |= bool(key and not hit)
         for ignored in answer.reply.report.ignored_keys if answer.reply.report else ():
             self.engine.events.warn(f"Model '{model}' returned `{ignored}`, which is not stored. Put it in `metadata`.")
         return readable(answer, spec)
 
-    async def _cached(self, trial: Trial, model: str, key: str | None) -> Answer | None:
-        if not key or trial.is_fresh:
-            return None
-        return (await self.engine.cached(self.plan.models[model], [key])).get(key)
+    async def _look_up(self, trial: Trial, model: str, key: str | None) -> Answer | None:
+        return await self.engine.look_up(model, key) if key and not trial.is_fresh else None
 
     def _add(self, trial: Trial, step: Step) -> None:
         self.record(step)
@@ -186,12 +182,10 @@ class TrialRunner:
         spec = self.plan.models[user.model]
 
         def keep(answer: Answer) -> None:
-            if not _is_a_turn(readable(answer, spec).reply, talk):
+            if _is_a_turn(talk, readable(answer, spec).reply):
+                self._add(trial, UserSaid(trial.run.id, trial.number, answer, trial.done))
+            else:
                 self.record(UserSaid(trial.run.id, trial.number, answer, None))  # for its cost
-                return
-            if key and not answer.cached:
-                self.engine.cache.put(key, user.model, answer)
-            self._add(trial, UserSaid(trial.run.id, trial.number, answer, trial.done))
 
         try:
             request = talk.request_for_user(user)
@@ -200,29 +194,21 @@ class TrialRunner:
             key = self.engine.key_for(spec, request, int(own[:12], 16))
             if stored := trial.replayed(UserSaid):
                 answer = stored.answer
-            elif hit := await self._cached(trial, user.model, key):
-                keep(answer := hit)
             else:
-                answer = await self.engine.clients[user.model].ask(self._call(trial, request, keep, key, "user"))
+                call, hit = self._call(trial, request, keep, "user"), await self._look_up(trial, user.model, key)
+                answer = await self.engine.answer(user.model, call, key, hit, partial(_is_a_turn, talk))
+                trial.is_fresh |= bool(key and not answer.cached)
         except (CallError, EvalsError) as error:
             trial.failure = Failure("user_error", f"The simulated user, '{user.model}': {error.message}")
             raise _Failed from None
-        if not _is_a_turn(reply := readable(answer, spec).reply, talk):
+        if not _is_a_turn(talk, reply := readable(answer, spec).reply):
             cause = "was cut off; raise its max_tokens" if reply.finish_reason == "length" else "said nothing of use"
             trial.failure = Failure("user_error", f"The simulated user, '{user.model}', {cause}.")
             raise _Failed
         return reply.text.strip()
 
-    def _call(
-        self,
-        trial: Trial,
-        request: Request,
-        keep: Callable[[Answer], None],
-        key: str | None,
-        role: journal.Role = "model",
-    ) -> Call:
+    def _call(self, trial: Trial, request: Request, keep: Callable[[Answer], None], role: journal.Role) -> Call:
         tally = self.state.tallies[trial.run.id]
-        trial.is_fresh |= key is not None  # a model that is never cached may well say what it said before
         call = Call(request, keep, partial(tally.to_do, trial.number), partial(self._abandon, trial, role))
         call.history.is_suspect = trial.has_failed
         return call
@@ -240,7 +226,7 @@ class TrialRunner:
         return stored or await self.engine.ask(model, request, usable, keep, partial(self._abandon, trial, "judge"))
 
 
-def _is_a_turn(reply: Reply, talk: Conversation) -> bool:
+def _is_a_turn(talk: Conversation, reply: Reply) -> bool:
     """Ending a conversation in which the model has yet to speak would leave nothing to score."""
     is_whole = reply.finish_reason not in ("length", "content_filter") and not reply.refusal
     return is_whole and bool(reply.text.strip()) and (talk.steps > 0 or END not in reply.text)

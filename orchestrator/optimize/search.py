@@ -7,24 +7,23 @@ from typing import cast
 
 from evalsweep.orchestrator.calls import pricing
 from evalsweep.orchestrator.calls.client import Halted
-from evalsweep.orchestrator.calls.requests import cache_key, request_for
-from evalsweep.orchestrator.engine import Engine
+from evalsweep.orchestrator.calls.requests import cache_key
 from evalsweep.orchestrator.errors import EvalsError, Exit, from_call
 from evalsweep.orchestrator.events import Emit
+from evalsweep.orchestrator.execution.admission import first_request
 from evalsweep.orchestrator.execution.pending import PendingTrials
 from evalsweep.orchestrator.execution.scheduler import Scheduler
 from evalsweep.orchestrator.execution.steps import Trial
-from evalsweep.orchestrator.execution.tools import Toolbox
+from evalsweep.orchestrator.execution.trial import TrialRunner
 from evalsweep.orchestrator.optimize import candidates, reflection
 from evalsweep.orchestrator.optimize.allowance import PILOT, Allowance, Outlay, Sizes, calls_made
 from evalsweep.orchestrator.optimize.record import SearchEnd, read_record
 from evalsweep.orchestrator.optimize.rounds import Evaluate, Propose, Rounds
 from evalsweep.orchestrator.optimize.setup import Setup
 from evalsweep.orchestrator.records.results import Answer, Result
-from evalsweep.orchestrator.scoring.grader import Grader
 from evalsweep.orchestrator.store import journal
 from evalsweep.orchestrator.store.folders import SweepFolder
-from evalsweep.orchestrator.store.plan import RunPlan, now
+from evalsweep.orchestrator.store.plan import RunPlan
 from evalsweep.orchestrator.store.searches import REFLECTING
 from evalsweep.orchestrator.store.tally import ERROR, PENDING, Tally
 from evalsweep.orchestrator.sweeps import endings
@@ -42,20 +41,21 @@ class _Over(Exception):
     """The search has ended as it should. Its text says why."""
 
 
-class Search(Session):
+class Search:
     """Hold the folder's claim while it runs. The cases are in a random order, and the first of them validate."""
 
     def __init__(self, folder: SweepFolder, setup: Setup, emit: Emit, interrupts: Interrupts) -> None:
-        super().__init__(folder, setup.keys, setup.run_options, self._pass_on, interrupts)
+        self.session = session = Session(folder, setup.keys, setup.run_options, self._pass_on, interrupts)
+        self.sweep, self.state, self.plan, self.events = folder, session.state, session.plan, session.events
         self.setup, self.record, self._emit = setup, read_record(folder), emit
-        self.limits.max_cost = setup.max_cost  # today's, even if that is none
+        session.limits.max_cost = setup.max_cost  # today's, even if that is none
         self.cases = [case for _, case in folder.cases(0)]
         self.first = self.state.tallies[self.plan.runs[0].id]
         prompt = self.plan.use_cases[0].prompts[self.first.run.prompt]
         self.rules = candidates.Rules(prompt, setup.position, setup.options.max_chars, self.cases)
-        request = request_for(self.plan, self.first.run, self.cases[0]) or Request([])
+        request = first_request(self.state, self.first.run)
         worst = max(pricing.worst_cost(self.plan.models[name], request) or 0.0 for name in setup.tested_with(self.plan))
-        self.allowance = Allowance(self.state, setup.options.max_calls, self.limits.max_cost, worst)
+        self.allowance = Allowance(self.state, setup.options.max_calls, setup.max_cost, worst)
         self._tried: set[tuple[str, int]] = set()  # an error gets one more try in each process
         self._proposals = self._refused = self._best_at = 0
         self._refusal: str | None = None
@@ -64,19 +64,17 @@ class Search(Session):
 
     async def choose(self) -> SearchEnd:
         """Raises `EvalsError` if it was stopped first."""
-        with closing(self.writer):
+        with closing(self.session):
             if self.record.choice:
                 return self.record.choice
-            self._write(journal.Began(now(), self.limits, self.state.damaged_lines))
-            self.writer.reserve()
-            cause = await self._work()
+            self.session.begin()
+            cause = await self.session.work(self._scheduler)
             try:
-                self._write_last()
-                self.writer.sync()
+                self.session.save()
             except OSError as error:
                 cause = endings.store_failure(error)
         self.events.fold(final=True)
-        self.emit(self.events.take())
+        self._pass_on(self.events.take())
         if not self.record.choice:
             raise self._failure or cause or endings.interrupted(Exit.INTERRUPTED)
         return self.record.choice
@@ -88,11 +86,12 @@ class Search(Session):
         progress = counts | {"models": {self.first.run.model: counts}}
         self._emit([one | progress if one["event"] == "progress" else one for one in items if isinstance(one, dict)])
 
-    def _scheduler(self, engine: Engine, grader: Grader, toolbox: Toolbox) -> Scheduler:
-        scheduler = super()._scheduler(engine, grader, toolbox)
-        engine.clients[self.first.run.model].rejections.is_cleared = bool(self.record.sizes)  # it has answered before
-        self.engine, self.pending, scheduler.source = engine, PendingTrials(self.state, engine), self._trials
-        return scheduler
+    def _scheduler(self, runner: TrialRunner) -> Scheduler:
+        self.engine, self.pending = runner.engine, PendingTrials(self.state, runner.engine)
+        client = self.engine.clients[self.first.run.model]
+        client.rejections.is_cleared = bool(self.record.sizes)  # it has answered before
+        self.scheduler = Scheduler(self._trials, runner)
+        return self.scheduler
 
     async def _trials(self, model: str) -> AsyncGenerator[Trial]:
         if model != self.first.run.model:
@@ -240,10 +239,10 @@ class Search(Session):
         self._afford(sizes.batch + sizes.validation, sizes, parent, proposal)  # or it could not be tried
 
         def keep(answer: Answer) -> None:
-            self._record(journal.Judged(REFLECTING, 0, key, answer))
+            self.session.record(journal.Judged(REFLECTING, 0, key, answer))
 
         def abandon(usd: float | None) -> None:
-            self._record(journal.Abandoned(REFLECTING, usd, "judge"))
+            self.session.record(journal.Abandoned(REFLECTING, usd, "judge"))
 
         try:
             return (await self.engine.ask(model, request, lambda reply: True, keep, abandon)).reply

@@ -2,7 +2,7 @@
 
 import sqlite3
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AsyncExitStack, aclosing, closing, suppress
 from functools import partial
 from typing import TYPE_CHECKING
@@ -19,7 +19,6 @@ from evalsweep.orchestrator.calls.client import Halted
 from evalsweep.orchestrator.engine import Engine
 from evalsweep.orchestrator.errors import EvalsError, Exit
 from evalsweep.orchestrator.events import Emit, Events
-from evalsweep.orchestrator.execution.admission import FinishFirst
 from evalsweep.orchestrator.execution.pending import PendingTrials
 from evalsweep.orchestrator.execution.scheduler import Scheduler, StopRule, TrialSource
 from evalsweep.orchestrator.execution.tools import Toolbox
@@ -27,8 +26,6 @@ from evalsweep.orchestrator.execution.trial import Record, TrialRunner
 from evalsweep.orchestrator.files import DISK_FULL
 from evalsweep.orchestrator.planning import settings
 from evalsweep.orchestrator.planning.options import RunOptions
-from evalsweep.orchestrator.records.agents import MAX_STEPS
-from evalsweep.orchestrator.scoring.grader import Grader
 from evalsweep.orchestrator.scoring.version import SCORING_VERSION
 from evalsweep.orchestrator.store import journal
 from evalsweep.orchestrator.store.folders import SweepFolder
@@ -92,7 +89,9 @@ class JournalLedger(Ledger):
 
 
 class Session:
-    """Runs a sweep until it is whole or stopped. Hold the sweep's claim while it does."""
+    """Runs a sweep until it is whole or stopped. Hold the sweep's claim while it does.
+
+    `run` does it all. One who brings trials of their own calls `begin`, `work`, `save` and `close`."""
 
     scheduler: Scheduler
 
@@ -106,9 +105,9 @@ class Session:
         self._unwritten: list[journal.Entry] = []  # what was paid for after the disk filled
 
     async def run(self, warnings: list[str]) -> Ending:
-        with closing(self.writer):
-            self._begin(warnings)
-            error = (cause := await self._work()) and endings.resumable(cause, self.sweep)
+        with closing(self):
+            self._start(warnings)
+            error = (cause := await self.work(self._scheduler)) and endings.resumable(cause, self.sweep)
             try:
                 self._write_last()
                 error = endings.conclude(self.state, error, self.events.warn, self._write, now())
@@ -122,14 +121,21 @@ class Session:
                 Index(self.sweep.root, self.events.warn).add(self.state)
         return ending
 
-    def _begin(self, warnings: list[str]) -> None:
+    def begin(self) -> None:
+        """Journals that this process has taken the sweep up."""
+        self._write(journal.Began(now(), self.limits, self.state.damaged_lines))
+        self.writer.reserve()
+
+    def close(self) -> None:
+        self.writer.close()
+
+    def _start(self, warnings: list[str]) -> None:
         self.sweep.cancel_marker.unlink(missing_ok=True)
         if damaged := self.state.summary().damaged_lines if self.state.damaged_lines else 0:
             warnings = [*warnings, f"Damaged lines in the journal: {damaged}. What they held is done again."]
         for reopened in self.state.reopenings():
             self._write(reopened)
-        self._write(journal.Began(now(), self.limits, self.state.damaged_lines))
-        self.writer.reserve()
+        self.begin()
         counts = self.state.progress()
         self.events.post(
             "start",
@@ -161,7 +167,7 @@ class Session:
                     f" were. Once it ends, `evals rescore --run {run.id}` scores them all alike."
                 )
 
-    async def _work(self) -> EvalsError | None:
+    async def work(self, schedule: Callable[[TrialRunner], Scheduler]) -> EvalsError | None:
         """Returns why the sweep is not whole, if it is not."""
         plan, stop_reason = self.plan, partial(self.interrupts.reason, self.sweep)
         async with AsyncExitStack() as stack:
@@ -171,16 +177,16 @@ class Session:
                 )
             except EvalsError as failure:
                 return failure
-            ledger = JournalLedger(self.state, self._record)
+            ledger = JournalLedger(self.state, self.record)
             engine = Engine(self.sweep.root, self.limits, self.events, ledger, plan.shards)
             await stack.enter_async_context(engine)
             engine.shipped_files = {} if self.options.cluster in (None, LOCAL) else plan.files
             engine.add({name: plan.models[name] for name in plan.called_models()}, backend.connect)
-            self.scheduler = self._scheduler(
-                engine, backend.grader, await stack.enter_async_context(aclosing(Toolbox(backend.grader.resources)))
-            )
+            toolbox = await stack.enter_async_context(aclosing(Toolbox(backend.grader.resources)))
+            self.scheduler = schedule(TrialRunner(self.state, engine, backend.grader, toolbox, self.record))
+            engine.budget.on_run_out.append(lambda: self.scheduler.stop_calling(endings.over_budget(self.state)))
             async with anyio.create_task_group() as chores:
-                for chore in (self._watch, self._show, self._save):
+                for chore in (self._watch, self._show, self._keep_saving):
                     chores.start_soon(chore)
                 await self.scheduler.run()
                 chores.cancel_scope.cancel()
@@ -191,28 +197,22 @@ class Session:
                 return failure
         return endings.shortfall(self.scheduler)
 
-    def _scheduler(self, engine: Engine, grader: Grader, toolbox: Toolbox) -> Scheduler:
-        """Where each way of running plugs in: batch jobs as the source, early ends as rules, the cap as a stop."""
-        early = self._early_end()
+    def _scheduler(self, runner: TrialRunner) -> Scheduler:
+        """Where each way of running plugs in: batch jobs as the source, and early ends and the cap as rules."""
+        plan, engine, early = self.plan, runner.engine, self._early_end()
         for decision in early.overdue() if early else ():
             self._write(decision)
         source: TrialSource = PendingTrials(self.state, engine, early.order if early else None)
-        if self.plan.batch:
+        rules: list[StopRule] = [early] if early else []
+        if plan.batch:
             from evalsweep.orchestrator.backends.batch.jobs import BatchedTrials
 
-            source = BatchedTrials(source, self.state, engine, self.keys, self._record, wait=not self.options.no_wait)
-        runner = TrialRunner(self.state, engine, grader, toolbox, self._record)
-        rules: list[StopRule] = [early] if early else []
-        if engine.budget.cap and (stepping := [one for one in self.plan.use_cases if one.multi_step]):
-            rules.insert(
-                0,
-                FinishFirst(
-                    self.state, engine.budget, runner.memory, max(one.max_steps or MAX_STEPS for one in stepping)
-                ),
-            )
-        scheduler = Scheduler(source, runner, rules)
-        engine.budget.on_run_out.append(lambda: scheduler.stop_calling(endings.over_budget(self.state)))
-        return scheduler
+            source = BatchedTrials(source, self.state, engine, self.keys, self.record, wait=not self.options.no_wait)
+        elif engine.budget.cap and (len(plan.models) > 1 or any(one.multi_step for one in plan.use_cases)):
+            from evalsweep.orchestrator.execution.admission import CapRule
+
+            rules.append(CapRule(self.state, engine.budget, runner.memory.active))
+        return Scheduler(source, runner, rules)
 
     def _early_end(self) -> "Race | EarlyStop | None":
         """The rule that may end runs before their last case. It also sets the order of the cases."""
@@ -229,14 +229,19 @@ class Session:
     def _write(self, entry: journal.Entry) -> None:
         self.state.apply(entry, self.writer.append(entry))
 
+    def save(self) -> None:
+        """Puts all that `work` did on the disk, or raises `OSError`."""
+        self._write_last()
+        self.writer.sync()
+
     def _write_last(self) -> None:
         """Frees the reserve, and writes there what a full disk had no room for."""
         self.writer.use_reserve()
         for entry in self._unwritten:
             self._write(entry)
 
-    def _record(self, entry: journal.Entry) -> None:
-        """As `_write`, for work under way: a journal that can't be written stops the sweep.
+    def record(self, entry: journal.Entry) -> None:
+        """Journals work under way. A journal that can't be written stops the sweep.
         Replies in flight are still waited for, and go into the reserve when nothing else is competing for it."""
         try:
             self._write(entry)
@@ -275,7 +280,7 @@ class Session:
                 self.events.waiting_characters -= size
                 self.scheduler.wake()
 
-    async def _save(self) -> None:
+    async def _keep_saving(self) -> None:
         cache, saved_at = self.scheduler.engine.cache, time.monotonic()
         while True:
             await anyio.sleep(TICK)

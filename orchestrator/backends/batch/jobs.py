@@ -21,6 +21,7 @@ from evalsweep.orchestrator.backends.batch.support import api_for
 from evalsweep.orchestrator.calls import pricing
 from evalsweep.orchestrator.calls.client import Halted, ModelClient, warn_of_ending
 from evalsweep.orchestrator.engine import Engine
+from evalsweep.orchestrator.execution.admission import Levels, first_request
 from evalsweep.orchestrator.execution.scheduler import TrialSource
 from evalsweep.orchestrator.execution.steps import Trial
 from evalsweep.orchestrator.execution.trial import Record
@@ -31,7 +32,7 @@ from evalsweep.orchestrator.store.plan import now
 from evalsweep.orchestrator.store.state import SweepState
 from evalsweep.providers.batches.base import BatchApi, Status, Undecided
 from evalsweep.providers.errors import CallError, Fault
-from evalsweep.providers.records import Reply
+from evalsweep.providers.records import ModelSpec, Reply
 from evalsweep.providers.secrets.keys import Keys
 
 T = TypeVar("T")
@@ -49,6 +50,33 @@ class Draft:
     size: int = 0
 
 
+def _in_batch(spec: ModelSpec) -> ModelSpec:
+    return replace(spec, price=spec.price and pricing.in_batch(spec.price))
+
+
+class CapShares:
+    """Keeps one model's jobs from taking the part of a cost cap that would bring the others to the same cases."""
+
+    def __init__(self, state: SweepState) -> None:
+        self.levels = Levels(state)
+        self._finished = dict(self.levels.begun)
+        self._usd = {
+            run.model: pricing.worst_cost(_in_batch(state.plan.models[run.model]), first_request(state, run)) or 0.0
+            for run in state.plan.runs
+        }
+
+    def reach(self, run: str, passed: int) -> None:
+        """So many of the run's unfinished trials have a reply, or are in a job."""
+        self.levels.begun[run] = max(self.levels.begun[run], self._finished[run] + passed)
+
+    def leave(self, model: str) -> None:
+        """It will send no more jobs."""
+        self._usd[model] = 0.0
+
+    def owed(self, model: str) -> float:
+        return self.levels.owed(model, self._usd.__getitem__)
+
+
 class BatchedTrials:
     """A `TrialSource` that yields a model's trials once batch jobs have answered them, or have given up on them.
     Without `wait`, it only sends the jobs and collects those that are done."""
@@ -58,11 +86,13 @@ class BatchedTrials:
     ) -> None:
         self.pending, self.state, self.engine = pending, state, engine
         self.keys, self.record, self.wait = keys, record, wait
+        self.shares = CapShares(state)
 
     async def __call__(self, model: str) -> AsyncGenerator[Trial]:
         client = self.engine.clients[model]
-        jobs = BatchJobs(self.state, client, api_for(client.spec, self.keys), self.pending, self.record)
+        jobs = BatchJobs(self.state, client, api_for(client.spec, self.keys), self.pending, self.record, self.shares)
         await jobs.fill(self.wait)
+        self.shares.leave(model)
         async with aclosing(self.pending(model)) as trials:
             async for trial in trials:
                 if not trial.needs_call or jobs.gave_up(trial):
@@ -73,9 +103,16 @@ class BatchJobs:
     """Sends, polls and collects the jobs of one model."""
 
     def __init__(
-        self, state: SweepState, client: ModelClient, api: BatchApi, pending: TrialSource, record: Record
+        self,
+        state: SweepState,
+        client: ModelClient,
+        api: BatchApi,
+        pending: TrialSource,
+        record: Record,
+        shares: CapShares,
     ) -> None:
         self.state, self.client, self.api, self.pending, self.record = state, client, api, pending, record
+        self.shares = shares
         self.failures: dict[Key, CallError] = {}  # of trials that are given up
         self.attempts: Counter[Key] = Counter()
         self._most = api.MOST_REQUESTS
@@ -99,17 +136,20 @@ class BatchJobs:
 
     async def fill(self, wait: bool) -> None:
         """Returns when every trial has a reply or is given up, or, without `wait`, once all are sent."""
-        client, pause = self.client, FIRST_POLL
+        client, pause, paid = self.client, FIRST_POLL, self._paid()
         async with aclosing(self.api):
             try:
                 while not client.is_over:
                     with client.budget.expecting(refund=True):
                         await self._step()
-                    if self._starved and not client.budget.is_open and not self.state.open_batches():
+                    is_last_hope = self._starved and not self._owed()  # or one that is behind may use what is left
+                    if is_last_hope and not client.budget.is_open and not self.state.open_batches():
                         client.budget.run_out()
                     unsettled = self._unsent or not all(job.id for job in self.jobs())
                     if not (unsettled or (wait and (self.jobs() or self._starved))) or (not wait and pause > SETTLING):
                         return
+                    if self._starved and paid < (paid := self._paid()):  # a cap takes many rounds of jobs
+                        pause = FIRST_POLL
                     with client.budget.expecting(refund=bool(self.jobs())):
                         await client.sleep(pause)
                     pause = min(SLOWEST_POLL, pause * 1.3)
@@ -121,10 +161,17 @@ class BatchJobs:
     async def _step(self) -> None:
         for job in self.jobs():
             await self._check(job)
-        has_room = self._starved and self.client.budget.left > self._starved
+        has_room = self._starved and self.client.budget.left > self._starved + self._owed()
         if (self._unsent or has_room) and not (self._queue_is_small and self.jobs()):
             self._unsent, self._starved = False, 0.0
             await self._send_the_rest()
+
+    def _paid(self) -> int:
+        """How many replies the sweep has, of any model."""
+        return sum(tally.spend.calls for tally in self.state.tallies.values())
+
+    def _owed(self) -> float:
+        return self.shares.owed(self.client.name)
 
     async def _persist(self, step: Callable[[], Awaitable[T]]) -> T:
         """Retries a step that is safe to repeat. Only a service that has taken a job is waited for."""
@@ -136,28 +183,30 @@ class BatchJobs:
         raise CallError(Fault.OVERLOADED, "timeout", "The batch API did not answer in time.", maybe_billed=True)
 
     async def _send_the_rest(self) -> None:
-        spec, budget = self.client.spec, self.client.budget
-        spec = replace(spec, price=spec.price and pricing.in_batch(spec.price))
+        spec, budget, passed = _in_batch(self.client.spec), self.client.budget, Counter[str]()
         draft, taken = self._draft(), self._in_jobs() | self.failures.keys()
         async with aclosing(self.pending(self.client.name)) as trials:
             async for trial in trials:
-                if not (trial.request and trial.needs_call) or (trial.run.id, trial.number) in taken:
+                passed[run := trial.run.id] += 1
+                if not (trial.request and trial.needs_call) or (run, trial.number) in taken:
+                    self.shares.reach(run, passed[run])
                     continue
-                line = self.api.line(f"{draft.job.token}-{trial.run.id}-{trial.number}", trial.request)
+                line = self.api.line(f"{draft.job.token}-{run}-{trial.number}", trial.request)
                 if draft.lines and (len(draft.lines) >= self._most or draft.size + len(line) >= self.api.MOST_BYTES):
                     await self._send(draft)
                     if self._queue_is_small or self.client.is_over:
                         return None
                     draft = self._draft()
-                    line = self.api.line(f"{draft.job.token}-{trial.run.id}-{trial.number}", trial.request)
+                    line = self.api.line(f"{draft.job.token}-{run}-{trial.number}", trial.request)
                 worst = (budget.cap is not None and pricing.worst_cost(spec, trial.request)) or 0.0
-                if worst and worst > budget.left:
+                if worst and worst + self._owed() > budget.left:
                     self._starved = worst
                     return await self._send(draft)
                 # Held at once: other models draw on the budget while this one reads the cache.
                 draft.job.held_usd += worst
                 budget.drafted += worst
-                draft.job.trials.setdefault(trial.run.id, []).append(trial.number)
+                self.shares.reach(run, passed[run])
+                draft.job.trials.setdefault(run, []).append(trial.number)
                 draft.lines.append(line)
                 draft.size += len(line) + 1
         return await self._send(draft)

@@ -156,6 +156,12 @@ def test_the_cap_holds_across_jobs(evals, batches):
     assert evals("run --resume latest --max-cost 5").run["passed"] == len(batches.billed) == 20
 
 
+def test_a_cap_is_shared_by_the_jobs_of_a_grid(evals, batches):
+    evals.use_case(20)
+    runs = evals(f"{RUN} --param temperature=0,0.5,1 --max-cost 0.2", status=2).data["runs"]
+    assert 3 <= max(run["passed"] for run in runs) <= min(run["passed"] for run in runs) + 1
+
+
 def test_a_refused_key_or_a_service_with_no_batches_is_named(evals, server, batches):
     server.respond = lambda request: refusal(401)
     evals.fails(RUN, code="auth_failed")

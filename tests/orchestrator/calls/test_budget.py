@@ -1,3 +1,5 @@
+import time
+
 import pytest
 
 from tests.support.driver import until
@@ -19,6 +21,20 @@ def test_the_cap_holds_for_the_whole_sweep_is_nearly_used_and_can_be_raised(eval
     evals.fails("run --resume latest", code="max_cost_reached", status=2)
     assert len(server.seen) == calls
     assert evals("run --resume latest --max-cost 2").data["cost_usd"] == pytest.approx(200 * CALL)
+
+
+@pytest.mark.parametrize("scorer", [{"type": "exact"}, {"type": "judge", "model": "quick", "rubric": "Is fine"}])
+def test_a_cap_stops_quick_and_slow_runs_of_a_grid_at_the_same_cases(evals, server, scorer):
+    def respond(request):
+        time.sleep(0.03 * (request.body["model"] == "slow"))
+        return '{"reason": "fine", "pass": true, "score": 1}'
+
+    server.respond = respond
+    evals.models(quick=server.model("quick", **PRICED), slow=server.model("slow", **PRICED))
+    evals.use_case(60, scorers=[scorer])
+    data = evals(f"{RUN} --param temperature=0,1 --max-cost 0.4", status=2).data
+    done = [run["passed"] + run["failed"] for run in data["runs"]]
+    assert (max(done) - min(done) <= 1, 0.36 <= data["cost_usd"] <= 0.4) == (True, True), done
 
 
 def test_a_judge_draws_on_the_same_cap(evals, server):

@@ -1,11 +1,12 @@
 import math
 import random
 import threading
+import time
 
 import numpy as np
 import pytest
 
-from evalsweep.orchestrator.execution.heats import PlainHeat, WithinHeat
+from evalsweep.orchestrator.execution.heats import InStep, PlainHeat, WithinHeat
 from evalsweep.orchestrator.execution.ordering import case_order
 from tests.support.driver import until
 from tests.support.scripted import compare, rows, run_all, script
@@ -125,6 +126,37 @@ def test_the_race_ends_in_whatever_order_replies_come(seed):
             heat.finish(run, place, float(chance.random() < skill[run]))
             heat.drops(started)
     assert "a" in heat.live
+
+
+@pytest.mark.parametrize("margin", [None, 0.05])
+@pytest.mark.parametrize("seed", range(6))
+def test_a_gated_race_drops_the_same_runs_in_whatever_order_replies_come(seed, margin):
+    chance, cases, outcomes = random.Random(seed), 60 + 30 * seed, []
+    skills = {"a": 0.9, "b": 0.7, "c": 0.45}
+    scores = {run: [float(chance.random() < skill) for _ in range(cases)] for run, skill in skills.items()}
+    for slow in skills:
+        heat = InStep(WithinHeat([*skills], cases, margin) if margin else PlainHeat([*skills], [None] * cases))
+        started, in_flight, drops = dict.fromkeys(skills, 0), [], []
+        while in_flight or any(started[run] < cases for run in heat.live):
+            for run in heat.live:
+                in_flight += [(run, place) for place in range(started[run], min(heat.limit(run), cases))]
+                started[run] = max(started[run], min(heat.limit(run), cases))
+            in_flight.sort(key=lambda call: (call[0] != slow, chance.random()))
+            run, place = in_flight.pop()
+            heat.finish(run, place, scores[run][place])
+            drops += heat.drops(started)
+        assert all(started[loser] < cases for loser, _ in drops)
+        outcomes.append((drops, heat.winner))
+    assert outcomes == outcomes[:1] * 3
+
+
+def test_speed_does_not_decide_whether_a_loser_is_gated(evals, server):
+    """The case that shows it to be beaten comes last, by when it could have started all the others."""
+    evals.use_case(70)
+    script(evals, server, good=[], bad=ALL)
+    answer, late = server.respond, f"q{case_order(70)[3]}"
+    server.respond = lambda seen: (seen.prompt == late and time.sleep(0.7), answer(seen))[1]
+    assert run_all(evals, "--race --fail-under 0.9")["bad"]["status"] == "dropped"
 
 
 def test_eight_models_take_under_30_per_cent_of_the_calls():
