@@ -15,6 +15,8 @@ from evalsweep.cli.framework.app import App, Text
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
 
+FIRST_COLLECTION, LATER_COLLECTIONS = 200_000, 20_000  # new objects
+
 
 class _Unfailing(FileIO):
     """Standard error. What can't be written there is dropped, since no work depends on anyone reading it."""
@@ -28,7 +30,9 @@ class _Unfailing(FileIO):
 
 def start() -> None:
     """The entry point of the `evals` program."""
-    gc.set_threshold(20_000)  # calls in flight are not garbage, and the default would scan them again and again
+    # Neither imports nor calls in flight are garbage, and the default would scan them again and again.
+    gc.set_threshold(FIRST_COLLECTION)
+    gc.callbacks.append(lambda *_: gc.set_threshold(LATER_COLLECTIONS))
     if sys.stderr and isinstance(getattr(sys.stderr.buffer, "raw", sys.stderr.buffer), FileIO):  # not Windows' console
         sys.stderr = TextIOWrapper(BufferedWriter(_Unfailing(2, "w", closefd=False)), line_buffering=True)
     if sys.stdout and isinstance(sys.stdout.buffer, FileIO):  # unbuffered, where a signal would cut a write short

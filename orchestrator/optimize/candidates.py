@@ -49,7 +49,7 @@ class Rules:
     def __init__(self, first: Prompt, position: int, most_chars: int | None, cases: Sequence[Case]) -> None:
         self.first, self.position, self.cases = first, position, cases
         self.text = first.messages[position]["content"]
-        self.variables = sorted(templates.compiled(self.text).names)
+        self.variables = sorted(templates.variables_in(self.text))
         self.most_chars = most_chars or max(LEAST_CAP, 2 * len(self.text))
         self._own = _folded(" ".join(message["content"] for message in first.messages))
         self._texts = Counter(_texts_of(cases))

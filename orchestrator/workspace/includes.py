@@ -73,5 +73,5 @@ class Includes:
             message = f"The prompt includes over {MOST:,} files or {limits.CASE // 10**6} MB, or over {DEEPEST} deep."
             raise EvalsError(limits.CODE, message, "Include less.")
         with reading(name):
-            templates.compiled(text)
+            templates.variables_in(text)
             return self.expanded(text, (*within, path))

@@ -67,7 +67,7 @@ def parse(version: str, text: str, chat: bool) -> Prompt:
     if not text.strip():
         raise EvalsError("invalid_template", "The prompt is empty.", "Write one, such as {{ input }}.", line=1)
     if not chat:
-        templates.compiled(text)
+        templates.variables_in(text)
         return Prompt(version, [{"role": "user", "content": text}])
     raw = parse_yaml(text)
     if not isinstance(raw, list) or not raw:
@@ -76,7 +76,7 @@ def parse(version: str, text: str, chat: bool) -> Prompt:
     turns = [conversion.convert(item, PromptMessage, conversion.line_of(item) or 1) for item in raw]
     for item, turn in zip(raw, turns, strict=True):
         try:
-            templates.compiled(turn.content)
+            templates.variables_in(turn.content)
         except EvalsError as error:
             error.line = conversion.line_of(item, "content")
             raise
@@ -102,7 +102,7 @@ def with_includes(use_case: UseCase, prompt: Prompt, path: Path | None = None) -
 
             try:
                 turn["content"] = Includes(use_case).expanded(turn["content"])
-                templates.compiled(turn["content"])
+                templates.variables_in(turn["content"])
             except EvalsError as error:
                 if not error.path and path and path.suffix.lower() in CHAT_SUFFIXES:
                     error.line = conversion.line_of(parse_yaml(read(use_case, path))[position], "content")

@@ -1,9 +1,12 @@
+import random
+
 import jinja2
 import pytest
 
-from evalsweep.orchestrator import sandbox, templates
+from evalsweep.orchestrator import templates
 from evalsweep.orchestrator.errors import EvalsError
 from evalsweep.orchestrator.records.cases import Case
+from evalsweep.orchestrator.templates import jinja, sandbox
 
 VALUES = {"s": "a b\nc", "n": 3, "items": ["x", "y"], "order": {"items": 2}, "rows": [{"k": 1}, {"k": 2}]}
 
@@ -145,3 +148,21 @@ def test_a_template_spells_punctuation_as_an_underscore(evals):
     prompt.write_text("{{ a_b }}")
     evals.write("use-cases/u/cases/c.csv", "a-b,a.b\n1,2\n")
     assert evals.fails("validate", code="invalid_case")["alternatives"] == ["a-b", "a.b"]
+
+
+def test_a_template_that_only_prints_variables_is_filled_as_jinja_would():
+    rng = random.Random(0)
+    names = ["s", "S", "n", "gone", "id", "true", "None", "not", "if", "self", "loop", "range", "caller", "kwargs"]
+    bits = [*"{}%#- x\n\n\r\u2028", "{{", "}}", "{{s}}", "{{ s }}", "{{ s }}", *(f"{{{{ {one} }}}}" for one in names)]
+    case = Case("a", dict.fromkeys(names[5:], "v") | {"s": "{{ n }}\r\n", "n": 1.1}, written={"n": "1.10"})
+
+    def outcome(function, *arguments):
+        try:
+            return function(*arguments)
+        except EvalsError as error:
+            return error.code
+
+    for _ in range(1500):
+        source = "".join(rng.choices(bits, k=rng.randrange(5)))
+        assert outcome(templates.render, source, case) == outcome(jinja.fill, source, case, {}), source
+        assert outcome(templates.variables_in, source) == outcome(lambda one: jinja.compiled(one).names, source), source

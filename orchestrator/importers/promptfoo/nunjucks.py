@@ -13,10 +13,10 @@ from urllib.parse import quote
 import jinja2
 from jinja2 import nodes
 
-from evalsweep.orchestrator import sandbox
 from evalsweep.orchestrator.importers.promptfoo import values
 from evalsweep.orchestrator.importers.promptfoo.values import SPACE, UNDEFINED, is_true, printed, to_number, to_text
 from evalsweep.orchestrator.importers.remarks import Unsupported
+from evalsweep.orchestrator.templates import sandbox
 from evalsweep.providers.records import Json
 
 Getenv = Callable[[str], Any]

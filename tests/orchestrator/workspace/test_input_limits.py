@@ -27,7 +27,8 @@ for name in json.load(sys.stdin):
     main(["validate", "--use-case", name])
 """
 RENDER = """
-from evalsweep.orchestrator import sandbox, templates
+from evalsweep.orchestrator import templates
+from evalsweep.orchestrator.templates import sandbox
 from evalsweep.orchestrator.errors import EvalsError
 from evalsweep.orchestrator.records.cases import Case
 sandbox.SECONDS = 0.1

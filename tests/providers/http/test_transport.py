@@ -79,11 +79,11 @@ def test_events_are_the_same_wherever_the_bytes_are_cut(end):
         assert [*parser.feed(raw[:cut]), *parser.feed(raw[cut:])] == [("", "a\u2028é\n b"), ("error", "")]
 
 
-def test_only_a_live_call_loads_an_http_library(evals, served):
+def test_a_plain_run_loads_no_jinja_and_only_a_live_call_loads_an_http_library(evals, served):
     evals.use_case(1)
     script = (
         "import sys; from evalsweep.cli.main import main; main(['run', '--use-case', 'u']); "
-        "print(sorted({'aiohttp', 'httpx', 'httpx._main'} & sys.modules.keys()))"
+        "print(sorted({'aiohttp', 'httpx', 'jinja2'} & sys.modules.keys()))"
     )
     runs = [subprocess.check_output([sys.executable, "-c", script], cwd=evals.root, text=True) for _ in range(2)]
     assert [printed.splitlines()[-1] for printed in runs] == ["['aiohttp']", "[]"]

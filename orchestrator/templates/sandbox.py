@@ -17,7 +17,8 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.utils import Namespace
 from jinja2.visitor import NodeTransformer
 
-MOST_CHARACTERS = 32_000_000
+from evalsweep.orchestrator.templates.errors import MOST_CHARACTERS
+
 SECONDS = 1.0  # of processor time, so that a busy machine fails no template
 STRIKES, HURRIED_SECONDS = 3, 0.01
 _MOST_BITS = 100_000
