@@ -1,3 +1,4 @@
+import gc
 import os
 import re
 import sys
@@ -28,6 +29,12 @@ os.environ.update(
     GCE_METADATA_HOST="127.0.0.1:9",
     GCE_METADATA_IP="127.0.0.1:9",
 )
+
+gc.set_threshold(20_000)  # as the program does
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection would search every library that some test imports
 
 
 @pytest.fixture

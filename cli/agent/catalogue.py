@@ -6,7 +6,6 @@ from typing import Any
 
 from evalsweep.cli.agent import topics
 from evalsweep.cli.framework import helptext, registry, tree
-from evalsweep.cli.framework.app import App
 from evalsweep.cli.framework.registry import Command
 
 Json = dict[str, Any]
@@ -36,7 +35,7 @@ def by_section() -> Iterator[tuple[str, Iterator[Command]]]:
 
 
 def own_params(command: Command) -> list[Any]:
-    params: list[Any] = tree.command_parser(command, App([])).params
+    params: list[Any] = tree.command_parser(command).params
     return [param for param in params if param.rich_help_panel != helptext.GLOBAL]
 
 

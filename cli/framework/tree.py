@@ -1,6 +1,7 @@
 """Turns the registry into typer's commands, building only those on the path that was typed."""
 
 import inspect
+from functools import cache
 from typing import Any, cast
 
 import typer
@@ -94,11 +95,13 @@ class CommandParser(TyperCommand):
         helptext.for_command(self.command, self.params, formatter)
 
 
-def command_parser(command: Command, app: App) -> CommandParser:
-    def call(**flags: Any) -> Any:
+@cache
+def command_parser(command: Command) -> CommandParser:
+    def call(ctx: Context, **flags: Any) -> Any:
         from evalsweep.cli.framework import secrecy
         from evalsweep.cli.output import printing
 
+        app: App = ctx.obj
         secrecy.check_flags(app)
         printing.check_fields(app)
         if not (app.verbose and command.spends):
@@ -108,7 +111,7 @@ def command_parser(command: Command, app: App) -> CommandParser:
         with call_log.shown(app.watched):
             return command.call(app, flags)
 
-    parameters = command.flags()
+    parameters = [inspect.Parameter("ctx", inspect.Parameter.KEYWORD_ONLY, annotation=Context), *command.flags()]
     cast(Any, call).__signature__ = inspect.Signature(parameters)
     call.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     builder = typer.Typer(add_completion=False, rich_markup_mode=None)
@@ -144,7 +147,7 @@ class GroupParser(TyperGroup):
     def get_command(self, ctx: Context, cmd_name: str) -> CommandParser | TyperGroup | None:
         entry = registry.entries(self.level).get(cmd_name)
         if isinstance(entry, Command):
-            return command_parser(entry, self.app)
+            return command_parser(entry)
         return GroupParser(entry.name, self.app) if entry else None
 
     def parse_args(self, ctx: Context, args: list[str]) -> list[str]:

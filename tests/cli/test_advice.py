@@ -58,7 +58,7 @@ def commands_in(text):
 @cache
 def flags_of(name):
     command = registry.commands().get(name)
-    parser = tree.command_parser(command, App([])) if command else tree.GroupParser(name, App([]))
+    parser = tree.command_parser(command) if command else tree.GroupParser(name, App([]))
     return {flag: param for param in parser.params for flag in param.opts} | dict.fromkeys(("--help", "-h"))
 
 
