@@ -58,7 +58,7 @@ def test(
     name: Name,
     model: Annotated[str | None, flags.text("The model whose args to use, if several use it.", "MODEL")] = None,
     arg: Annotated[list[str] | None, flags.text("A value for one of its args.", "NAME=VALUE")] = None,
-    timeout: Annotated[float, flags.positive("Seconds for all the steps.", "S")] = 60.0,
+    timeout: Annotated[float, flags.positive("Seconds for all the steps.", "SECONDS")] = 60.0,
     text: Annotated[str | None, flags.text("The prompt; by default Hello.", "TEXT", "--input", panel=CASE)] = None,
     var: Annotated[list[str] | None, flags.text("A variable of the case.", "NAME=VALUE", panel=CASE)] = None,
     use_case: Annotated[str | None, flags.text("Send this use case's first case.", "NAME", panel=CASE)] = None,

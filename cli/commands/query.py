@@ -168,13 +168,13 @@ def cases(
 @command(
     "query spend",
     "evals query spend",
-    "evals query spend --by model --since 30d",
+    "evals query spend --per model --since 30d",
     output="month model use_case cost_usd known_cost_usd sweeps abandoned_calls",
     view=views.spending,
 )
 def spend(
     app: App,
-    by: Annotated[str | None, flags.choice("Add up by this alone.", "month model use-case")] = None,
+    per: Annotated[str | None, flags.choice("Add up by this alone.", "month model use-case")] = None,
     use_case: Annotated[str | None, flags.text("Only this use case.", "NAME")] = None,
     since: Since = None,
 ) -> Any:
@@ -184,7 +184,7 @@ def spend(
     and `compare runs --judge` are left out."""
     from evalsweep.orchestrator.store import spending
 
-    fields = [by.replace("-", "_")] if by else ["month", "model"]
+    fields = [per.replace("-", "_")] if per else ["month", "model"]
     return spending.grouped(app.store.index, fields, use_case, since and flags.moment("--since", since))
 
 

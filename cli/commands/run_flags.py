@@ -62,7 +62,7 @@ class PaceFlags:
     rpm: Annotated[float | None, positive("The most requests a minute to a model.", "N", PACE)] = None
     tpm: Annotated[float | None, positive("The most tokens a minute to a model.", "N", PACE)] = None
     retries: Annotated[int | None, count("Retries of a failed call; by default 8.", PACE, least=0)] = None
-    timeout: Annotated[float | None, positive("Seconds for one attempt; by default 600.", "S", PACE)] = None
+    timeout: Annotated[float | None, positive("Seconds for one attempt; by default 600.", "SECONDS", PACE)] = None
     patience: Annotated[float | None, seconds("How long to wait out an outage; by default 600.", PACE)] = None
     max_cost: MaxCost = None
     no_cache: NoCache = False

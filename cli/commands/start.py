@@ -95,7 +95,7 @@ def doctor(
     app: App,
     ping: Annotated[bool, flags.switch("--ping", "Ask each model one short question, which is billed.")] = False,
     model: Annotated[list[str] | None, flags.text("These models, in place of those in evals.yaml.", "MODEL")] = None,
-    timeout: Annotated[float, flags.positive("Seconds to wait for an answer.", "S")] = 30.0,
+    timeout: Annotated[float, flags.positive("Seconds to wait for an answer.", "SECONDS")] = 30.0,
 ) -> Any:
     """Show which keys were found where, and what is missing.
 
@@ -103,4 +103,7 @@ def doctor(
     """
     from evalsweep.orchestrator.diagnostics.doctor import Doctor
 
-    return app.wait(Doctor(app.workspace).examine(flags.split(model), timeout if ping else None))
+    found = app.wait(Doctor(app.workspace).examine(flags.split(model), timeout if ping else None))
+    return found | {
+        "problems": [one | {"suggestion": app.in_workspace(one["suggestion"])} for one in found["problems"]]
+    }

@@ -69,7 +69,7 @@ def show(app: App, sweep_id: flags.SweepId = "latest") -> Any:
 def wait(
     app: App,
     sweep_id: flags.SweepId = "latest",
-    timeout: Annotated[float | None, flags.positive("Give up after this long, with exit 2.", "S")] = None,
+    timeout: Annotated[float | None, flags.positive("Give up after this long, with exit 2.", "SECONDS")] = None,
 ) -> Any:
     """Wait for a sweep to end, and exit as its run would have."""
     from evalsweep.orchestrator.sweeps import background

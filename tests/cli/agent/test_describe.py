@@ -11,7 +11,12 @@ import yaml
 from evalsweep.cli.agent import catalogue, reference
 from evalsweep.cli.demo import FILES
 from evalsweep.cli.framework import registry
+from evalsweep.orchestrator.records.results import Result
+from evalsweep.orchestrator.records.summaries import RunSummary
 from evalsweep.orchestrator.scoring.registry import TYPES
+from evalsweep.orchestrator.store.state import SweepSummary
+from evalsweep.orchestrator.sweeps.estimate import Estimate
+from evalsweep.orchestrator.workspace.config import UseCaseConfig
 from tests.support.agents import troubled
 from tests.support.server import refusal
 from tests.support.shell import bash
@@ -41,6 +46,20 @@ def test_a_command_is_described_with_types_fields_errors_and_effects(evals):
     assert (results["writes"], results["spends"]) == (False, False)
     assert evals("describe sweep delete").data["arguments"][0]["required"] is True
     assert (arguments["--status"]["choices"][0], arguments["--offset"]["default"]) == ("pass", 0)
+
+
+@pytest.mark.parametrize(
+    ("name", "records"),
+    [("run", (Result, RunSummary, SweepSummary, Estimate)), ("use-case show", (UseCaseConfig,))],
+)
+def test_each_field_of_an_answer_can_be_asked_for(name, records):
+    assert {field for record in records for field in record.__struct_encode_fields__} <= {
+        *registry.commands()[name].output
+    }
+
+
+def test_a_files_schema_stays_small(evals):
+    assert len(evals("describe --schema config").out) < 21_600
 
 
 def test_the_whole_catalogue_comes_only_on_request(evals):

@@ -81,7 +81,7 @@ def test_a_better_prompt_is_found_without_the_test_cases_and_written(evals, worl
     assert evals(f"{OPTIMIZE} --max-calls 300").data == found
     assert evals("run --use-case u --model m --split test").run["cached"] == len(test)
     assert len(world.seen) == found["calls"]
-    spent = {row["model"]: row["cost_usd"] for row in evals("query spend --by model").data}
+    spent = {row["model"]: row["cost_usd"] for row in evals("query spend --per model").data}
     assert (sum(spent.values()), spent["r"] > 0) == (pytest.approx(found["cost_usd"]), True)
     assert evals("sweep prune --before 2100-01-01 --yes").data["deleted"] == 3
 

@@ -84,12 +84,12 @@ def test_spend_counts_each_call_once_under_the_model_that_was_paid(evals, server
     def spent(flags, *fields):
         return [tuple(row.get(name) for name in (*fields, "cost_usd")) for row in evals(f"query spend {flags}").data]
 
-    assert spent("--by model", "model") == [("m", 0.03), ("j", 0.006), ("unpriced", None)]
-    assert spent("--by month", "known_cost_usd") == [(0.014, None), (None, 0.022)]
+    assert spent("--per model", "model") == [("m", 0.03), ("j", 0.006), ("unpriced", None)]
+    assert spent("--per month", "known_cost_usd") == [(0.014, None), (None, 0.022)]
     assert spent("", "month", "model")[-2:] == [("2020-03", "m", 0.02), ("2020-03", "j", 0.002)]
-    assert spent("--by model --since 7d", "model")[0] == ("m", 0.01)
+    assert spent("--per model --since 7d", "model")[0] == ("m", 0.01)
     evals(f"sweep delete --id {old} --yes")
-    assert len(spent("--by month")) == 1
+    assert len(spent("--per month")) == 1
 
 
 def test_merged_shards_count_once_and_a_grid_as_its_model(evals, server):
@@ -100,10 +100,10 @@ def test_merged_shards_count_once_and_a_grid_as_its_model(evals, server):
         evals(f"run --use-case u --model m --param temperature=0,1 --shard {shard}/2")
         evals(f"sweep export --id latest --output {shard}.ndjson")
     merged = evals("sweep merge --file 1.ndjson 2.ndjson").data["sweep"]
-    assert evals("query spend --by model").data == [{"model": "m", "cost_usd": 0.12, "sweeps": 1}]
+    assert evals("query spend --per model").data == [{"model": "m", "cost_usd": 0.12, "sweeps": 1}]
     assert evals("query cases").data["hardest"][0]["trials"] == 2
     evals(f"sweep delete --id {merged} --yes")
-    assert evals("query spend --by model").data == [{"model": "m", "cost_usd": 0.12, "sweeps": 2}]
+    assert evals("query spend --per model").data == [{"model": "m", "cost_usd": 0.12, "sweeps": 2}]
 
 
 def test_a_scorers_results_are_those_of_its_mean(evals):
