@@ -21,6 +21,7 @@ from tests.support.server import Server, chat_reply, refusal
 SUITES = Path(__file__).parents[1] / "fixtures" / "promptfoo"
 OFF = ("TELEMETRY", "UPDATE", "SHARING", "REMOTE_GENERATION", "REDTEAM_REMOTE_GENERATION")
 IDLE = [("stream", False), ("store", False), ("text", {"format": {"type": "text"}})]  # which change no reply
+SPELLINGS = {"max_completion_tokens": "max_tokens", "system_instruction": "systemInstruction"}
 KEYS = ("OPENAI", "ANTHROPIC", "GOOGLE", "AZURE", "MISTRAL", "GROQ", "OPENROUTER", "DEEPSEEK", "TOGETHER", "APP")
 
 
@@ -61,7 +62,7 @@ def _plain(value):
             return list(map(_plain, value))
         case dict():
             kept = (pair for pair in value.items() if pair[1] is not None and pair not in IDLE)
-            return {key.replace("max_completion", "max"): _plain(item) for key, item in kept}
+            return {SPELLINGS.get(key, key): _plain(item) for key, item in kept}
     return value
 
 

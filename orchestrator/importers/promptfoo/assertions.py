@@ -10,7 +10,7 @@ from evalsweep.orchestrator.importers.draft import unused
 from evalsweep.orchestrator.importers.promptfoo import nunjucks, values
 from evalsweep.orchestrator.importers.promptfoo.adapters.from_promptfoo import body_of
 from evalsweep.orchestrator.importers.promptfoo.checks import ALWAYS, CHECKS, Assertion, Breaks, NeverPasses, schema_of
-from evalsweep.orchestrator.importers.promptfoo.code import Inline, python_fault
+from evalsweep.orchestrator.importers.promptfoo.code import Code, Inline, Template, python_fault
 from evalsweep.orchestrator.importers.promptfoo.graders import GRADED, JudgeWriter
 from evalsweep.orchestrator.importers.promptfoo.models.providers import ModelWriter, SuiteProvider, transform_code
 from evalsweep.orchestrator.importers.promptfoo.suite import CodeFile, Section, is_file_link
@@ -110,7 +110,7 @@ class AssertionWriter:
     def for_generated_code(self, test: SuiteTest) -> Json:
         """The one scorer that runs all the code assertions of a generated test."""
         given = Section(test.given.place, {"type": "python"})
-        function = self.code.add("cases", "code", "generated", "python", None, given.place)
+        function = self.code.add("cases", "code", "generated", None, given.place)
         return {"type": "python", "function": function, "in_mean": "code"} | self._chain(
             Assertion(self.suite, given, test)
         )
@@ -139,9 +139,7 @@ class AssertionWriter:
         if one.kind == "skill-used":
             return [self._skills(one)]
         if one.kind == "contains-json":
-            function = self.code.add(
-                "checks", "", "contains_json", "python", None, one.given.place, schema=schema_of(one)
-            )
+            function = self.code.add("checks", "", "contains_json", None, one.given.place, schema=schema_of(one))
             found: list[Json] = [{"type": "python", "function": function}]
         elif one.kind == _VALID_CALLS:
             found = [{"type": "exact", "value": "valid"}]  # which its last transform gives
@@ -166,14 +164,11 @@ class AssertionWriter:
         language, source, place = one.kind, one.given.get("value"), one.given.place
         if not isinstance(source, str):
             raise Unsupported(f"`{language}` needs code, or a file, as its `value`.")
-        code: Inline | CodeFile | str | None = self.suite.code(source)
-        name = values.printed(one.given.get("metric")) or _gist(source)
-        if isinstance(code, CodeFile):
-            language, name = code.language, code.title
-        elif nunjucks.PLACEHOLDER.search(source) and is_plain(source) and not is_file_link(source):
-            code = body_of(language, source)  # the adapter fills it in, so that one function serves every case
-            code = Inline(language, "output, context", code, place).python("check") if language == "python" else code
-        else:
+        code: Code | None = self.suite.code(source)
+        name = code.title if isinstance(code, CodeFile) else values.printed(one.given.get("metric")) or _gist(source)
+        if not code and nunjucks.PLACEHOLDER.search(source) and is_plain(source) and not is_file_link(source):
+            code = Template(language, body_of(language, source))
+        elif not code:
             code = Inline(language, "output, context", body_of(language, one.text()), place)
             if language == "python" and (fault := python_fault(code.python("check"))):
                 raise NeverPasses(f"it is not Python ({fault})")
@@ -183,8 +178,8 @@ class AssertionWriter:
             "config": one.given.get("config"),
         }
         return {
-            "type": language,
-            "function": self.code.add("checks", name, "assertion", language, code, place, **options),
+            "type": code.language,
+            "function": self.code.add("checks", name, "assertion", code, place, **options),
         }
 
     def _skills(self, one: Assertion) -> Json:
@@ -198,7 +193,7 @@ class AssertionWriter:
             f"return {wanted}.every((name) => {'!' * one.is_negated}used.includes(name));"
         )
         code, name = Inline("javascript", "output, context", body, place), f"{one.given['type']} {names[0]}"
-        return {"type": "javascript", "function": self.code.add("checks", name, "assertion", "javascript", code, place)}
+        return {"type": "javascript", "function": self.code.add("checks", name, "assertion", code, place)}
 
     def _chain(self, one: Assertion) -> Json:
         """The provider's transforms come first, then the test's, then the assertion's."""
@@ -212,10 +207,10 @@ class AssertionWriter:
         functions += later
         if one.kind == _VALID_CALLS:
             tools = self.replies.as_tool_calls
-            functions.append(self.code.add("checks", "", "valid_calls", "python", None, one.given.place, tools=tools))
+            functions.append(self.code.add("checks", "", "valid_calls", None, one.given.place, tools=tools))
         if self._needs_reply(one, bool(functions)):
             models = {"json_models": self.replies.as_json or None, "tool_models": [*self.replies.as_tool_calls] or None}
-            functions.insert(0, self.code.add("checks", "as data", "reply", "python", None, one.given.place, **models))
+            functions.insert(0, self.code.add("checks", "as data", "reply", None, one.given.place, **models))
         return {"transform": list(map(self._name_of, functions))} if functions else {}
 
     def _needs_reply(self, one: Assertion, is_transformed: bool) -> bool:
@@ -234,7 +229,7 @@ class AssertionWriter:
     def _transform(self, given: object, place: Place) -> str:
         code = transform_code(self.suite, given, place)
         name = code.title if isinstance(code, CodeFile) else _gist(code.body)
-        return self.code.add("checks", name, "transform", code.language, code, place)
+        return self.code.add("checks", name, "transform", code, place)
 
     def _with_context(self, one: Assertion, transforms: list[object]) -> str:
         """One transform that gives the judge both the context and the answer."""
@@ -256,7 +251,6 @@ class AssertionWriter:
             "checks",
             "with context",
             "transform",
-            "javascript",
             Inline("javascript", "output, context", "\n".join(lines), place),
             place,
         )

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from evalsweep.orchestrator.importers.draft import UseCaseDraft, slug, unused
+from evalsweep.orchestrator.importers.promptfoo.adapters.from_promptfoo import python_function
 from evalsweep.orchestrator.importers.promptfoo.suite import CodeFile, SuiteFiles
 from evalsweep.orchestrator.importers.remarks import Place, Unsupported
 from evalsweep.providers.secrets.credentials import is_vendor_key
@@ -81,17 +82,26 @@ class Inline:
         return f"function ({self.parameters}) {{\n{body}\n}}"
 
     def python(self, name: str) -> str:
-        indent = found[0] if '"""' in self.body and (found := re.search(r"(?m)^[ \t]+(?=\S)", self.body)) else "    "
-        return f"def {name}({self.parameters}):\n{textwrap.indent(self.body, indent).rstrip()}"
+        return python_function(name, self.body)
+
+
+@dataclass(frozen=True)
+class Template:
+    """Inline code with tags such as `{{ name }}`, which the adapter fills in, so one function serves every case."""
+
+    language: str
+    body: str
+
+
+Code = Inline | Template | CodeFile
 
 
 @dataclass(frozen=True)
 class Wrapped:
     """One function of a file: an adapter's `wrapper` around the suite's code, with these options."""
 
-    language: str
     wrapper: str
-    code: Inline | CodeFile | str | None  # a text is a template of inline code
+    code: Code | None  # none where the adapter does it all
     options: str  # as JSON
 
 
@@ -103,37 +113,25 @@ class CodeWriter:
         self.reads_test = False  # some code may read `context.test`
         self._files: dict[tuple[str, str], dict[Wrapped, str]] = {}
         self._names: set[str] = set()
-        self._seen: set[Inline | CodeFile | str] = set()
+        self._seen: set[Code] = set()
         self._here = draft.workspace.root / draft.folder
 
-    def add(
-        self,
-        job: str,
-        name: str,
-        wrapper: str,
-        language: str,
-        code: Inline | CodeFile | str | None,
-        place: Place,
-        /,
-        **options: Any,
-    ) -> str:
+    def add(self, job: str, name: str, wrapper: str, code: Code | None, place: Place, /, **options: Any) -> str:
         """Returns the function as FILE:NAME. Asking for the same again gives the same."""
-        if code is not None and code not in self._seen:
+        if code and code not in self._seen:
             self.look_at(code, place)
             self._seen.add(code)
+        language = code.language if code else "python"
         given = {key: value for key, value in options.items() if value is not None and value is not False}
-        exports, export = (
-            self._files.setdefault((job, language), {}),
-            Wrapped(language, wrapper, code, json.dumps(given)),
-        )
+        exports, export = self._files.setdefault((job, language), {}), Wrapped(wrapper, code, json.dumps(given))
         if export not in exports:
             own = slug(name.encode("ascii", "ignore").decode(), 30).replace("-", "_") or len(self._names) + 1
             exports[export] = unused(f"{wrapper}_{own}", self._names, "_")
             self._names.add(exports[export])
         return f"{self.draft.folder}/suite-{job}{ENDINGS[language]}:{exports[export]}"
 
-    def look_at(self, code: Inline | CodeFile | str, place: Place) -> None:
-        text = code if isinstance(code, str) else code.body if isinstance(code, Inline) else self.suite.text(code.path)
+    def look_at(self, code: Code, place: Place) -> None:
+        text = self.suite.text(code.path) if isinstance(code, CodeFile) else code.body
         if not isinstance(code, CodeFile) and any(map(is_vendor_key, re.findall(r"[\w-]{32,}", text))):
             raise Unsupported("Its code holds a key, and no key is copied. Read it from the environment.", place)
         self.reads_test |= bool(_READS_TEST.search(text))
@@ -211,7 +209,7 @@ class CodeWriter:
             if isinstance(code, CodeFile):
                 options.insert(0, f"file={self.from_suite(code)!r}")
             elif code:
-                options.insert(0, f"template={code!r}")
+                options.insert(0, f"template={code.body!r}")
             blocks.append(f"{name} = {_adapter(job)}.{export.wrapper}({', '.join(options)})")
         return "\n\n\n".join(blocks) + "\n"
 
@@ -233,8 +231,8 @@ class CodeWriter:
                     if fault
                     else code.javascript()
                 )
-            else:
-                given = f"promptfoo.template({as_literal('javascript', code)})"
+            elif code:
+                given = f"promptfoo.template({as_literal('javascript', code.body)})"
             options = f", {as_literal('javascript', json.loads(export.options))}" * (export.options != "{}")
             blocks.append(f"exports.{name} = promptfoo.{export.wrapper}({given}{options});")
         return "\n\n".join(blocks) + "\n"

@@ -152,14 +152,11 @@ class SuiteImport:
         for prompt in prompts if tests else ():
             with self.remarks.part(prompt.place):
                 sent[prompt.version] = writer.write(prompt)
-        lifter = KeyLifter(self.suite)
-        models = ModelWriter(
-            self.suite, self.draft, self.code, lifter, RequestWriter(self.suite, lifter, tests, list(sent.values()))
-        )
+        models = ModelWriter(self.code, RequestWriter(KeyLifter(self.suite), tests, list(sent.values())), listed)
         models.has_costs = any(
             test.generator or 'cost"' in values.stringified([test.defaults, test.own]) for test in tests
         )
-        models.listed, names = listed, dict[SuiteProvider, str]()
+        names: dict[SuiteProvider, str] = {}
         for provider in providers:
             with self.remarks.part(provider.given.place):
                 names[provider] = models.add(provider, overrides, limits)

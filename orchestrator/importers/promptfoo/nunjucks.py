@@ -166,6 +166,10 @@ def tree_of(source: str) -> nodes.Template:
         raise Unsupported(f"Its template can't be read: {error}.") from None
 
 
+def names_in(source: str) -> set[str]:
+    return {name.name for name in tree_of(source).find_all(nodes.Name)}
+
+
 def has_tags(text: str) -> bool:
     return bool(re.search(r"\{[{%#]", text))
 

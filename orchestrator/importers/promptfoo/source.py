@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from evalsweep.orchestrator.importers.draft import as_yaml, slug, unused
 from evalsweep.orchestrator.importers.promptfoo import nunjucks, tables, values
+from evalsweep.orchestrator.importers.promptfoo.adapters.from_promptfoo import put
 from evalsweep.orchestrator.importers.promptfoo.assertions import LANGUAGES, AssertionWriter
 from evalsweep.orchestrator.importers.promptfoo.checks import CHECKS
 from evalsweep.orchestrator.importers.promptfoo.code import CodeWriter, Inline
@@ -14,7 +15,6 @@ from evalsweep.orchestrator.importers.promptfoo.models.providers import SuitePro
 from evalsweep.orchestrator.importers.promptfoo.prompt_files import SuitePrompt
 from evalsweep.orchestrator.importers.promptfoo.prompts import PromptWriter
 from evalsweep.orchestrator.importers.promptfoo.suite import CodeFile, Section
-from evalsweep.orchestrator.importers.promptfoo.templating import is_plain
 from evalsweep.orchestrator.importers.promptfoo.tests import OURS, SuiteTest, column_of, mark
 from evalsweep.orchestrator.importers.remarks import Unsupported
 from evalsweep.providers.records import Json
@@ -23,6 +23,22 @@ _STAND_IN = f"{OURS}stand_in"
 _TEXT_CHECKS = (*(kind for kind in CHECKS if "contains" in kind), "equals", "regex", "is-json")
 _IF_NAMED = ("llm-rubric", "latency", "cost")  # each brings a change, and the first a model
 _NAMED = re.compile(rf"""\btype["']?\s*[:=]\s*["'`](?:not-)?({tables.TYPES}|assert-set)["'`]""")
+_PATH = re.compile(r"\{\{\s*([A-Za-z_]\w*(?:\.(?!length\b)[A-Za-z_]\w*)*)\s*\}\}", re.ASCII)
+
+
+def _column(path: str) -> str:
+    name, dot, rest = path.partition(".")
+    return column_of(name) + dot + rest
+
+
+def _marks(paths: list[str]) -> Json:
+    """Variables in which each path, such as `a.b`, leads to its mark."""
+    found: Json = {}
+    for path in paths:
+        if any(other.startswith(f"{path}.") for other in paths):
+            raise Unsupported(f"`{path}`, which code gives, can't be printed both whole and by its fields.")
+        put(found, path, mark(_column(path)))
+    return found
 
 
 class SourceWriter:
@@ -36,14 +52,14 @@ class SourceWriter:
         requests = [one.given for one in providers if one.kind == "http"]
         used = [[one.source for one in prompts], self.suite.loaded([test.defaults, test.own, test.options, requests])]
         texts = [ENV.sub("", text) for text in values.texts_in(used)]
-        if any(map(self.suite.code, test.vars.values())) or not all(map(is_plain, texts)):
+        if any(map(self.suite.code, test.vars.values())) or any(nunjucks.has_tags(_PATH.sub("", one)) for one in texts):
             raise Unsupported(
-                "Where code makes tests or changes their variables, those can only be printed, as in {{ name }}, "
+                "Where code makes tests or changes their variables, those can only be printed, as in {{ a.b }}, "
                 "and can't be functions. Save the tests as they come out in a JSON file, and name that."
             )
-        names = [name for text in texts for name in nunjucks.PLACEHOLDER.findall(text)]
-        names += ["context", "query"] * any(re.match("(not-)?context-", text) for text in texts)
-        given: Json = {"vars": test.vars, "printed": {name: column_of(name) for name in names}}
+        paths = [path for text in texts for path in _PATH.findall(text)]
+        paths += ["context", "query"] * any(re.match("(not-)?context-", text) for text in texts)
+        given: Json = {"vars": test.vars, "printed": {path: _column(path) for path in paths}}
         given |= {key: test.given[key] for key in ("description", "metadata") if test.given.get(key)}
         given["expands"] = not test.options.get("disableVarExpansion")
         if change := test.options.get("transformVars"):
@@ -55,7 +71,7 @@ class SourceWriter:
             given["generator"] = self._link(test.generator)
             given["arguments"] = [] if config is None else [nunjucks.render_all(config, {}, self.suite.getenv)]
             given["threshold"] = test.given.pop("threshold", None)  # each of its tests may have its own
-        test.extra[_STAND_IN], test.vars = given, {name: mark(column_of(name)) for name in names}
+        test.extra[_STAND_IN], test.vars = given, _marks(paths)
         what = (
             "Its code is called whenever the cases are read, so `cases` lacks the tests that it adds. Their values are "
             "plain text or text files. A test with what can't be brought over then stops a run before any call."
@@ -121,7 +137,7 @@ class SourceWriter:
             "provider": provider,
         }
         return self.code.add(
-            "cases", "cases", "load", "python", None, self.suite.config.place, **options, prompt=prompts.first_source
+            "cases", "cases", "load", None, self.suite.config.place, **options, prompt=prompts.first_source
         )
 
     def _link(self, code: CodeFile | Inline) -> str:
@@ -129,6 +145,6 @@ class SourceWriter:
         place = self.suite.config.place
         if isinstance(code, Inline) or code.language == "javascript":
             name = code.title if isinstance(code, CodeFile) else "vars"
-            return self.code.add("cases", name, "loader", "javascript", code, place).rpartition("/")[2]
+            return self.code.add("cases", name, "loader", code, place).rpartition("/")[2]
         self.code.look_at(code, place)
         return self.code.from_suite(code)

@@ -123,7 +123,7 @@ class SuiteFiles:
         names = {name for pattern in patterns for name in glob.glob(pattern, root_dir=base, recursive=True)}
         if files := [file for name in sorted(names) if (file := Path(os.path.abspath(base / name))).is_file()]:
             return files
-        raise Unsupported(f"There is no file {self.name_of(path)}.")
+        raise Unsupported(f"There is no file {path if os.path.isabs(patterns[0]) else self.name_of(path)}.")
 
     def code(self, link: Any) -> CodeFile | None:
         """The function that a link names, or None if it is to no Python or JavaScript file."""

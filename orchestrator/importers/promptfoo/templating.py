@@ -102,7 +102,7 @@ class Rewriter:
         if not (parts := _TAG.fullmatch(re.sub(r"^(\{%-?\s*)elseif", r"\1elif", tag))):
             return _in_jinja(tag)
         opening, expression, closing = parts.groups()
-        names = {name.name for name in nunjucks.tree_of(f"{{{{ {expression} }}}}").find_all(nodes.Name)}
+        names = nunjucks.names_in(f"{{{{ {expression} }}}}")
         probe, ways = _PRINT if opening.startswith("{{") else _FOR if re.match(r"\W*for", opening) else _IF
         ours = _in_jinja(expression)
         try:

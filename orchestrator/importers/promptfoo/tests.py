@@ -52,7 +52,7 @@ _REFERENCE = re.compile(r"\{\{\s*(\w+)\s*\}\}", re.ASCII)
 
 def column_of(variable: str) -> str:
     """A variable keeps its name, unless that is reserved here."""
-    return f"var_{variable}" if fold(variable) in RESERVED else variable
+    return f"var_{variable}" if fold(variable) in RESERVED or variable.startswith(OURS) else variable
 
 
 def mark(column: str) -> str:
@@ -172,6 +172,8 @@ class TestReader:
         """With the variables of any files that its `vars` names."""
         if not isinstance(test, Section):
             raise Unsupported("A test must be a mapping, with `vars` and `assert`.")
+        if "tests" in test:
+            raise Unsupported("It is a config, with `tests` of its own, and no test. Import it by itself.")
         if test and not test.keys() & {*_KEYS, *_REFUSED}:
             raise Unsupported(f"It has none of a test's keys, such as `vars` and `assert`, but `{next(iter(test))}`.")
         self.suite.pass_over(test, (*_KEYS, *_REFUSED), "a test")
@@ -258,7 +260,7 @@ class TestReader:
         return value if isinstance(value, list) and value and isinstance(value[0], str) else [value]
 
     def _check(self, name: str, value: Any) -> None:
-        if "@" in name or name != name.strip() or not name or name.startswith(OURS):
+        if "@" in name or name != name.strip() or not name:
             raise Unsupported(f"A variable can't be named '{name}' here. Rename it.")
         if isinstance(value, str) and SECRET_NAME.search(name) and len(value) >= 20 and is_credential("key", value):
             raise Unsupported(f"The variable '{name}' holds a key, and no key is copied. Read it from the environment.")

@@ -57,7 +57,7 @@ const found = (code, vars) => (code.find ? code.find(vars) : code);
 function variables(row) {
   if (row.promptfoo_vars) return row.promptfoo_vars; // of a generated test
   const own = Object.entries(row).filter(([name]) => !/^(id|expected|tags|group|promptfoo_.*)$/.test(name));
-  return Object.fromEntries(own.map(([name, value]) => [name.replace(/^var_(?=(id|expected|tags|group|scorers)$)/i, ""), value]));
+  return Object.fromEntries(own.map(([name, value]) => [name.replace(/^var_(?=(id|expected|tags|group|scorers|promptfoo_.*)$)/i, ""), value]));
 }
 
 /** promptfoo hands on a conversation as its JSON. */
@@ -66,9 +66,11 @@ function promptOf(messages) {
   return isText ? messages[0].content : JSON.stringify(messages, null, 2);
 }
 
-function contextOf(row, output, { messages, trial }) {
+const parsers = new Map(); // by adapter, what makes promptfoo's response of an HTTP service's
+
+async function contextOf(row, output, { messages, trial }) {
   const vars = variables(row);
-  const providerResponse = { ...trial.metadata, output };
+  const providerResponse = { ...trial.metadata, ...(await parsers.get(trial.metadata?.adapter)?.(trial.output)), output };
   const test = { ...row.promptfoo_test, vars };
   return { vars, test, prompt: promptOf(messages), providerResponse, metadata: providerResponse.metadata };
 }
@@ -91,7 +93,7 @@ function verdictOf(result, threshold, negate) {
 /** A number passes above 0, or at `threshold`. What throws is a fail, even under `negate`. */
 exports.assertion = (code, { threshold, negate = false, config } = {}) =>
   async (output, row, extras) => {
-    const context = { ...contextOf(row, output, extras), config: structuredClone(config) };
+    const context = { ...(await contextOf(row, output, extras)), config: structuredClone(config) };
     const check = await found(code, context.vars);
     try {
       return verdictOf(await check(output, context), threshold, negate);
@@ -107,26 +109,27 @@ exports.generated = ({ file, template, ...options }, ...given) => {
   return exports.assertion(file ? exports.from(path.resolve(link), name) : exports.template(template), options)(...given);
 };
 
-/** With `models`, the output of any other is left as it is. */
-exports.transform = (code, { models } = {}) =>
+/** With `only`, the output of any other model is left as it is. */
+exports.transform = (code, { only } = {}) =>
   async (output, row, extras) => {
-    if (models && !models.includes(extras.model)) return output;
-    const { vars, prompt, metadata } = contextOf(row, output, extras);
+    if (only && only !== extras.model) return output;
+    const { vars, prompt, metadata } = await contextOf(row, output, extras);
     return (await found(code))(output, { vars, prompt: { label: prompt, raw: prompt }, metadata });
   };
 
 /** An HTTP provider's `transformResponse`. */
-exports.response = (code, { models }) =>
-  async (text, row, extras) => {
-    if (!models.includes(extras.model)) return text;
+exports.response = (code, { adapter }) => {
+  parsers.set(adapter, async (text) => {
     let json = null;
     try {
       json = JSON.parse(text);
     } catch {}
     const result = await (await found(code))(json, text, { response: { data: text, status: 200, headers: {} } });
     if (result?.error) throw new Error(result.error);
-    return result && typeof result === "object" && ("output" in result || "error" in result) ? result.output : result;
-  };
+    return result && typeof result === "object" && ("output" in result || "error" in result) ? result : { output: result };
+  });
+  return async (text, row, extras) => (extras.trial.metadata?.adapter === adapter ? (await parsers.get(adapter)(text)).output : text);
+};
 
 const withEnv = (settings) =>
   JSON.parse(JSON.stringify(settings), (_, value) =>

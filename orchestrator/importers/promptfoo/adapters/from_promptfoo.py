@@ -14,6 +14,7 @@ import os
 import re
 import subprocess
 import sys
+import textwrap
 from collections.abc import Callable, Iterator
 from functools import cache, reduce
 from pathlib import Path
@@ -94,16 +95,28 @@ def body_of(language: str, code: str) -> str:
     return f"{code[: ends[-1]]} return {code[ends[-1] :].strip()};" if ends else code
 
 
+def python_function(name: str, body: str) -> str:
+    """promptfoo indents a body as it is indented inside, which shows only in a string of several lines."""
+    indent = found[0] if '"""' in body and (found := re.search(r"(?m)^[ \t]+(?=\S)", body)) else "    "
+    return f"def {name}(output, context):\n{textwrap.indent(body, indent).rstrip()}"
+
+
 def starting_with(text: str) -> str:
     """The JavaScript pattern for `starts-with`."""
     return "^" + re.sub(r"[\\^$.|?*+()\[\]{}]", r"\\\g<0>", text)
+
+
+def put(data: dict[str, Any], path: str, value: Any) -> None:
+    """Sets the value at a path such as `a.b`."""
+    *owners, key = path.split(".")
+    reduce(lambda owner, step: owner.setdefault(step, {}), owners, data)[key] = value
 
 
 def variables_of(row: dict[str, Any]) -> dict[str, Any]:
     if "promptfoo_vars" in row:  # of a generated test
         return dict(row["promptfoo_vars"])
     own = (name for name in row if not re.fullmatch(r"id|expected|tags|group|scorers|promptfoo_.*|.*@meta", name))
-    return {re.sub(r"(?i)^var_(?=(id|expected|tags|group|scorers)$)", "", name): row[name] for name in own}
+    return {re.sub(r"(?i)^var_(?=(id|expected|tags|group|scorers|promptfoo_.*)$)", "", name): row[name] for name in own}
 
 
 def _prompt(messages: list[dict[str, Any]]) -> str:
@@ -150,7 +163,7 @@ def assertion(
 
     def from_template(output: Any, context: dict[str, Any]) -> Any:
         names: dict[str, Any] = {"json": json}
-        exec(filled(template, context["vars"]), names)
+        exec(python_function("check", filled(template, context["vars"])), names)
         return names["check"](output, context)
 
     def wrapped(inline: Function | None) -> Function:
@@ -228,11 +241,11 @@ def valid_calls(tools: dict[str, list[Any]]) -> Function:
     return step
 
 
-def transform(file: str, models: list[str] | None = None) -> Function:
-    """With `models`, the output of any other is left as it is."""
+def transform(file: str, only: str | None = None) -> Function:
+    """With `only`, the output of any other model is left as it is."""
 
     def step(output: Any, case: dict[str, Any], messages: Any, trial: dict[str, Any], model: str) -> Any:
-        if models and model not in models:
+        if only and model != only:
             return output
         prompt, metadata = _prompt(messages), (trial["metadata"] or {}).get("metadata")
         return called(

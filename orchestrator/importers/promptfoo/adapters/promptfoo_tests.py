@@ -6,7 +6,6 @@ import hashlib
 import json
 import re
 import shutil
-import textwrap
 from collections.abc import Iterator
 from itertools import product
 from pathlib import Path
@@ -57,7 +56,11 @@ def _rows(saved: Row, number: int, test: Row) -> Iterator[Row]:
     for count, chosen in enumerate(product(*choices), 1):
         variables = _variables(dict(zip(test["vars"], chosen)))
         row = {key: value for key, value in saved.items() if key != STAND_IN}
-        row.update({column: adapter.printed(variables.get(name)) for name, column in given["printed"].items()})
+        for path, column in given["printed"].items():
+            value: Any = variables
+            for key in path.split("."):
+                value = value.get(key) if isinstance(value, dict) else None
+            adapter.put(row, column, adapter.printed(value))
         row.update(id=stem + f"-{count}" * (count > 1), promptfoo_vars=variables, promptfoo_test=about)
         _add_scorers(row, test, given)
         yield row
@@ -166,10 +169,7 @@ def code_of(assertion: Row) -> tuple[str, Row]:
         raise Unread("code that is neither a text nor a file")
     if source.startswith("file://"):
         return "python" if re.search(r"\.py(:|$)", source) else "javascript", {**options, "file": source[7:]}
-    body = adapter.body_of(language, source)
-    if language == "python":
-        body = "def check(output, context):\n" + textwrap.indent(body, "    ")
-    return language, {**options, "template": body}
+    return language, {**options, "template": adapter.body_of(language, source)}
 
 
 def joined(assertions: list[Row], verdicts: list[Row]) -> Row:

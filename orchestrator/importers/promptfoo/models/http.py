@@ -7,12 +7,13 @@ from typing import Any
 from urllib.parse import parse_qsl
 
 from evalsweep.orchestrator.importers.promptfoo import nunjucks, values
+from evalsweep.orchestrator.importers.promptfoo.code import Inline
 from evalsweep.orchestrator.importers.promptfoo.models.credentials import KeyLifter
 from evalsweep.orchestrator.importers.promptfoo.prompts import SentPrompt
-from evalsweep.orchestrator.importers.promptfoo.suite import Section, SuiteFiles
+from evalsweep.orchestrator.importers.promptfoo.suite import CodeFile, Section, SuiteFiles
 from evalsweep.orchestrator.importers.promptfoo.templating import add_column, is_plain
 from evalsweep.orchestrator.importers.promptfoo.tests import SuiteTest, column_of, mark
-from evalsweep.orchestrator.importers.remarks import Unsupported
+from evalsweep.orchestrator.importers.remarks import Place, Unsupported
 from evalsweep.providers.records import Json
 
 _KEYS = ("url", "method", "headers", "body", "queryParams", "transformResponse", "responseParser", "auth")
@@ -30,6 +31,21 @@ def selector_for(parser: str) -> str | None:
     return "".join(steps).removeprefix(".") or "@"
 
 
+def parser_code(suite: SuiteFiles, parser: str, place: Place) -> CodeFile | Inline:
+    """Any other `transformResponse`: an expression, a function or a file."""
+    is_function = re.match(r"\(.*?\)\s*=>|function\s*\(.*?\)", parser)
+    body = f"return ({parser}){'(json, text, context)' * bool(is_function)};"
+    code = suite.code(parser) or Inline("javascript", "json, text, context", body, place)
+    if code.language != "javascript":
+        raise Unsupported("`transformResponse` must be JavaScript.")
+    what = (
+        "Results keep the whole response. `transformResponse` runs when it is scored, with no status or headers. "
+        "Only JavaScript gets its `metadata`."
+    )
+    suite.remarks.change(place, what)
+    return code
+
+
 def _nested(value: Any) -> Any:
     """In a JSON body, promptfoo sends a text that is a JSON list or object as that data."""
     if isinstance(value, dict):
@@ -42,10 +58,9 @@ def _nested(value: Any) -> Any:
 class RequestWriter:
     """Makes the `request` of one provider's adapter."""
 
-    def __init__(
-        self, suite: SuiteFiles, lifter: KeyLifter, tests: Sequence[SuiteTest], prompts: Sequence[SentPrompt]
-    ) -> None:
-        self.suite, self.remarks, self.lifter, self.tests, self.prompts = suite, suite.remarks, lifter, tests, prompts
+    def __init__(self, lifter: KeyLifter, tests: Sequence[SuiteTest], prompts: Sequence[SentPrompt]) -> None:
+        self.suite, self.remarks = lifter.suite, lifter.suite.remarks
+        self.lifter, self.tests, self.prompts = lifter, tests, prompts
 
     def request(self, name: str, url: str, config: Section) -> Json:
         for key in config.keys() & _REFUSED:

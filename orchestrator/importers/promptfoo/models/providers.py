@@ -4,14 +4,14 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
+from pathlib import Path
 from typing import Any
 
 from evalsweep.orchestrator.errors import EvalsError
-from evalsweep.orchestrator.importers.draft import UseCaseDraft, as_yaml, slug, unused
+from evalsweep.orchestrator.importers.draft import as_yaml, slug, unused
 from evalsweep.orchestrator.importers.promptfoo import values
 from evalsweep.orchestrator.importers.promptfoo.code import CodeWriter, Inline
 from evalsweep.orchestrator.importers.promptfoo.models import agents, http
-from evalsweep.orchestrator.importers.promptfoo.models.credentials import KeyLifter
 from evalsweep.orchestrator.importers.promptfoo.models.vendors import Hosted, HostedModel
 from evalsweep.orchestrator.importers.promptfoo.prompts import SentPrompt
 from evalsweep.orchestrator.importers.promptfoo.suite import DATA, CodeFile, Section, SuiteFiles, is_file_link
@@ -87,13 +87,11 @@ class Replies:
 class ModelWriter:
     """Adds providers to the draft as models. `requests` makes those of the adapters."""
 
-    def __init__(
-        self, suite: SuiteFiles, draft: UseCaseDraft, code: CodeWriter, lifter: KeyLifter, requests: http.RequestWriter
-    ) -> None:
-        self.suite, self.remarks, self.draft, self.code = suite, suite.remarks, draft, code
-        self.lifter, self.requests, self.replies = lifter, requests, Replies()
+    def __init__(self, code: CodeWriter, requests: http.RequestWriter, listed: Sequence[SuiteProvider]) -> None:
+        self.suite, self.remarks, self.draft, self.code = code.suite, code.remarks, code.draft, code
+        self.lifter, self.requests, self.replies = requests.lifter, requests, Replies()
         self.has_costs = False  # an assertion reads the cost, which our own `echo` does not state
-        self.listed: Sequence[SuiteProvider] = ()  # the config's `providers`
+        self.listed = listed  # the config's `providers`
         self._graders: dict[str, str] = {}
 
     def add(self, provider: SuiteProvider, overrides: Section, limits: Json) -> str:
@@ -109,13 +107,10 @@ class ModelWriter:
             self.remarks.change(given.at("delay"), "`delay` is left out, as the pace is learned. `rpm` sets a ceiling.")
         step = given.get("transform") and transform_code(self.suite, given["transform"], given.at("transform"))
         name, settings = self._model(provider, config)
-        parser = settings.pop("parser", None)
         name = self.draft.add_model(name, settings | limits)
         self._note_replies(provider, name, settings, config)
-        for wrapper, code in (("response", parser), ("transform", step)):
-            if code:
-                function = self.code.add("checks", name, wrapper, code.language, code, given.place, models=[name])
-                self.replies.transforms.append(function)
+        if step:
+            self.replies.transforms.append(self.code.add("checks", name, "transform", step, given.place, only=name))
         return name
 
     def configured(self, item: Any) -> Any:
@@ -131,8 +126,6 @@ class ModelWriter:
             if not provider or provider.given.get("transform"):
                 raise Unsupported("A grader must be one provider, with no `transform`.", place)
             name, settings = self._model(provider, provider.given.section("config"), is_grader=True)
-            if settings.get("parser"):
-                raise Unsupported("A grader's `transformResponse` can only pick a field.", place)
             self._graders[key] = self.draft.add_model(f"{role}-{name}", settings)
         return self._graders[key]
 
@@ -142,17 +135,17 @@ class ModelWriter:
         if provider.kind == "echo":
             if not (is_grader or self.has_costs or any(prompt.is_chat for prompt in self.requests.prompts)):
                 return label or "echo", {"provider": "echo"}
-            function = self.code.add("models", "model", "echo", "python", None, place)
+            function = self.code.add("models", "model", "echo", None, place)
             return label or f"{self.draft.name}-echo", {"provider": "python", "function": function}
         if provider.kind == "recorded":
-            function = self.code.add("models", "output", "recorded", "python", None, place)
+            function = self.code.add("models", "output", "recorded", None, place)
             return f"{self.draft.name}-recorded", {"provider": "python", "function": function}
         if provider.kind == "http":
             return label or "http", self._adapter(label or "http", provider, config, is_grader)
         if provider.takes == "text":
             return self._own_code(label, provider, config)
         env = self.suite.env | provider.given.section("env")
-        model = HostedModel(self.suite, self.lifter, Hosted.of(provider.id), config, env, place)
+        model = HostedModel(self.lifter, Hosted.of(provider.id), config, env, place)
         settings = model.settings()
         return label or re.sub(r"[\s,]+", "-", model.model), settings
 
@@ -170,7 +163,7 @@ class ModelWriter:
                 raise Unsupported("It names no command.")
             name, language = label or slug(re.sub(r".*/|\.\w+$", "", words[:2][-1])) or "command", "python"
             self.code.reads_test = True
-            function = self.code.add("models", name, "command", language, None, place, words=words, id=provider.id)
+            function = self.code.add("models", name, "command", None, place, words=words, id=provider.id)
         else:
             if agents.ID.fullmatch(provider.id):
                 agents.check(self.suite, config)
@@ -181,7 +174,7 @@ class ModelWriter:
             options = {"id": provider.id} | (
                 {"label": provider.label} if language == "javascript" and provider.label else {}
             )
-            function = self.code.add("models", name, "provider", language, code, place, **options)
+            function = self.code.add("models", name, "provider", code, place, **options)
             if language == "python":
                 config, settings["python"] = self.suite.loaded(config), self._interpreter(config)
         self.lifter.place = config.place
@@ -196,48 +189,34 @@ class ModelWriter:
         return self.code.from_workspace(given) if "/" in given else given or None
 
     def _adapter(self, name: str, provider: SuiteProvider, config: Section, is_grader: bool) -> Json:
-        requests = self.requests
+        requests, place = self.requests, provider.given.place
         if is_grader:  # which is sent messages, and no test's variables
-            requests = http.RequestWriter(
-                self.suite, self.lifter, [SuiteTest("", config, [], [])], [SentPrompt([""], True)]
-            )
+            requests = http.RequestWriter(self.lifter, [SuiteTest("", config, [], [])], [SentPrompt([""], True)])
         request = requests.request(name, provider.id, config)
         if is_grader and requests.tests[0].extra:
             raise Unsupported("A grader's request can only have `{{ prompt }}` as a whole value.")
-        parser = values.printed(config.get("transformResponse") or config.get("responseParser"))
-        selector = http.selector_for(parser) if parser else "@"
-        output: Any = "@"
+        file = unused(slug(f"{self.draft.name}-{name}", 80), {Path(path).stem for path in self.draft.files})
+        parser = values.printed(config.get("transformResponse") or config.get("responseParser")).strip()
+        selector, metadata = http.selector_for(parser or "json"), f"adapter: '{file}'"
         if selector:
-            kind = f"output_type: type({selector})" + ", is_response: `true`" * bool(parser)
-            output = {"text": selector, "metadata": f"{{{kind}}}"}
-        adapter = {"pipeline": [{"request": request}], "output": output}
-        file = unused(slug(f"{self.draft.name}-{name}", 80), {path[9:-5] for path in self.draft.files})
+            metadata = f"output_type: type({selector})" + ", is_response: `true`" * bool(parser)
+            self.replies.whole |= selector == "@" and not is_grader
+            self.replies.fields |= not is_grader
+        elif parser == "text":
+            self.remarks.change(config.place, "If the response is JSON, its text is scored with other spacing.")
+        elif is_grader:
+            raise Unsupported("A grader's `transformResponse` can only pick a field.")
+        else:
+            code = http.parser_code(self.suite, parser, config.place)
+            self.replies.transforms.append(self.code.add("checks", name, "response", code, place, adapter=file))
+        output = {"text": selector or "@", "metadata": f"{{{metadata}}}"}
         try:
-            adapters.parse(text := as_yaml(adapter), "", self.suite.keys)
+            adapters.parse(text := as_yaml({"pipeline": [{"request": request}], "output": output}), "", self.suite.keys)
         except EvalsError as error:
             raise Unsupported(f"It makes no valid adapter: {error}") from None
         self.draft.files[f"adapters/{file}.yaml"] = text
-        self.remarks.change(provider.given.place, "An HTTP error is retried or is an error. promptfoo scores its body.")
-        settings: Json = {"provider": "adapter", "adapter": file}
-        if parser.strip() == "text":
-            self.remarks.change(config.place, "If the response is JSON, its text is scored with other spacing.")
-        elif not selector:
-            what = (
-                "Results keep the whole response. "
-                "`transformResponse` runs when it is scored, with no status or headers."
-            )
-            self.remarks.change(config.place, what)
-            is_function = re.match(r"\(.*?\)\s*=>|function\s*\(.*?\)", parser.strip())
-            body = f"return ({parser.strip()}){'(json, text, context)' * bool(is_function)};"
-            settings["parser"] = self.suite.code(parser) or Inline(
-                "javascript", "json, text, context", body, config.place
-            )
-            if settings["parser"].language != "javascript":
-                raise Unsupported("`transformResponse` must be JavaScript.")
-        if not is_grader and selector:
-            self.replies.whole |= selector == "@"
-            self.replies.fields = True
-        return settings
+        self.remarks.change(place, "An HTTP error is retried or is an error. promptfoo scores its body.")
+        return {"provider": "adapter", "adapter": file}
 
     def _note_replies(self, provider: SuiteProvider, name: str, settings: Json, config: Section) -> None:
         params, place = settings.get("params", {}), provider.given.place

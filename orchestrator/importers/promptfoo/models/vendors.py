@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from evalsweep.orchestrator.importers.promptfoo import nunjucks, values
-from evalsweep.orchestrator.importers.promptfoo.models.credentials import KeyLifter
-from evalsweep.orchestrator.importers.promptfoo.suite import Section, SuiteFiles
+from evalsweep.orchestrator.importers.promptfoo.models.credentials import ENV, KeyLifter
+from evalsweep.orchestrator.importers.promptfoo.suite import Section
 from evalsweep.orchestrator.importers.remarks import Place, Unsupported
 from evalsweep.providers.records import Json
 from evalsweep.providers.secrets.credentials import is_credential
@@ -86,6 +86,7 @@ class Hosted:
             raise Unsupported("Its id is empty. If a variable gives it, set that and import again.")
         if _OURS.get(vendor, vendor) not in (*VENDORS, *_COMPATIBLE) or _NO_MODEL.match(rest):
             shown = f"{vendor}:{rest.partition(':')[0]}" if _NO_MODEL.match(rest) else vendor[:40]
+            shown = name[:80] if vendor == "file" else shown
             raise Unsupported(
                 f"The provider `{shown}` can't be brought over. Wrap it in a Python function or an adapter."
             )
@@ -100,12 +101,11 @@ class Hosted:
 class HostedModel:
     """Makes the entry of evals.yaml for one provider."""
 
-    def __init__(
-        self, suite: SuiteFiles, lifter: KeyLifter, hosted: Hosted, config: Section, env: Json, place: Place
-    ) -> None:
-        self.suite, self.remarks, self.lifter, self.hosted, self.place = suite, suite.remarks, lifter, hosted, place
+    def __init__(self, lifter: KeyLifter, hosted: Hosted, config: Section, env: Json, place: Place) -> None:
+        self.suite, self.remarks = lifter.suite, lifter.suite.remarks
+        self.lifter, self.hosted, self.place = lifter, hosted, place
         self.config, self.env, self.read = config, env, {*_CONNECTION, "passthrough"}
-        self.model = hosted.model or suite.filled(values.printed(config.get("model")))
+        self.model = hosted.model or self.suite.filled(values.printed(config.get("model")))
 
     def settings(self) -> Json:
         if not self.model:
@@ -197,11 +197,14 @@ class HostedModel:
             if re.search(r'"file://[^"]*\.(py|[cm]?[jt]s)\b', values.stringified(value)):
                 raise Unsupported(f"`{key}` comes from code, which is not run. Write it out.", self.config.at(key))
             loaded = self.suite.loaded(value)
-            if re.search(r"\{\{(?!\s*env\b)", text := values.stringified(loaded)) and key != "passthrough":
+            templates = [text for text in values.texts_in(loaded) if "{{" in text]
+            if key == "passthrough":
+                templates = list(filter(ENV.search, templates))
+            elif any(nunjucks.names_in(text) - {"env"} for text in templates):
                 raise Unsupported(
                     f"`{key}` is filled in for each test, but a model has one value.", self.config.at(key)
                 )
-            found[key] = nunjucks.render_all(loaded, {}, self.suite.getenv) if "env" in text else loaded
+            found[key] = nunjucks.render_all(loaded, {}, self.suite.getenv) if templates else loaded
             if key in ("passthrough", "extra_body", "reasoning", "response_format") and not isinstance(
                 found[key], dict
             ):
