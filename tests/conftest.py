@@ -11,6 +11,7 @@ from tests.support.browser import CHROMIUM, Browser
 from tests.support.driver import Driver
 from tests.support.server import Server
 
+pytest.register_assert_rewrite("tests.support.crossing")
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
 )
