@@ -39,8 +39,8 @@ def add(
         if file is not None or content is not None or (force and only_missing):
             raise usage("These flags don't go together.", "With --from-run, use --force or --only-missing alone.")
         done = app.wait(promote(app.workspace, app.store, from_run, use_case, test_id or [], force, only_missing))
-        for left in done["skipped"]:
-            app.warn(f"Skipped {left['count']}, such as '{left['test_ids'][0]}': {REASONS[left['reason']]}.")
+        for left in done.skipped:
+            app.warn(f"Skipped {left.count}, such as '{left.test_ids[0]}': {REASONS[left.reason]}.")
         return done
     from evalsweep.orchestrator.workspace.edits import golden_edits
 

@@ -184,6 +184,7 @@ def spend(
     and `compare runs --judge` are left out."""
     from evalsweep.orchestrator.store import spending
 
+    app.warn("This is no bill: it leaves out deleted sweeps, `try`, `scorer test` and `compare runs --judge`.")
     fields = [per.replace("-", "_")] if per else ["month", "model"]
     return spending.grouped(app.store.index, fields, use_case, since and flags.moment("--since", since))
 

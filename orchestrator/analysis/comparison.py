@@ -82,7 +82,7 @@ class PairedRuns:
     def _by_tag(self) -> dict[str, Pairs]:
         found = defaultdict[str, Pairs](Pairs)
         for case in self.ids:
-            tags = (run.tally.labels.tags[run.positions[case]] for run in (self.a, self.b))
+            tags = (run.tally.grouping.tags[run.positions[case]] for run in (self.a, self.b))
             for tag in {tag for some in tags for tag in some}:
                 found[tag].add(*self._pair(case))
         return found

@@ -51,7 +51,7 @@ def case_scores(state: SweepState, run: str, like: Scores | None = None) -> dict
         varied = repeat > 1 and not gap and len(set(tally.scores[trials])) > 1
         repeats = tuple(sorted(tally.scores[trials])) if varied else ()
         content, has_spare = inputs.digests(case)
-        fields = (score, content, tally.labels.groups[position], gap, repeats)
+        fields = (score, content, tally.grouping.groups[position], gap, repeats)
         ours = _WithSpareColumns(*fields, inputs=inputs, position=position) if has_spare else CaseScore(*fields)
         other_id, other = next(others, (None, ours))
         if other.content == content:

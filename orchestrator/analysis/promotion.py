@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import aclosing
 
+from msgspec import Struct
+
 from evalsweep.orchestrator.analysis.identity import Question, RunInputs
 from evalsweep.orchestrator.errors import EvalsError, not_found, usage
 from evalsweep.orchestrator.records.cases import Case
@@ -19,7 +21,6 @@ from evalsweep.orchestrator.workspace import cases
 from evalsweep.orchestrator.workspace.config import UseCase
 from evalsweep.orchestrator.workspace.edits import golden_edits
 from evalsweep.orchestrator.workspace.root import Workspace
-from evalsweep.providers.records import Json
 from evalsweep.providers.secrets.keys import Keys
 
 REASONS = {
@@ -36,6 +37,25 @@ REASONS = {
 }
 
 
+class Skipped(Struct):
+    """The cases whose outputs were not fit to be goldens for one of `REASONS`."""
+
+    reason: str
+    count: int
+    test_ids: list[str]  # the first few
+
+
+class Promotion(Struct):
+    """What became of the goldens."""
+
+    run: str
+    created: bool
+    added: int
+    replaced: int
+    unchanged: int
+    skipped: list[Skipped]
+
+
 class _Skip(Exception):
     """Its argument is one of `REASONS`."""
 
@@ -49,7 +69,7 @@ async def promote(
     force: bool,
     only_missing: bool,
     repeat: int | None = None,
-) -> Json:
+) -> Promotion:
     """All or nothing, apart from the outputs that are not fit to be goldens, which are named. A case's repeats must
     agree, unless one `repeat` is chosen."""
     run = store.run(name)
@@ -65,7 +85,7 @@ async def promote(
     with workspace.editing():
         owner = UseCase(workspace, run.use_case)
         wanted, skipped = await _choose(owner, inputs, asked, only_missing)
-        left = [{"reason": why, "count": len(some), "test_ids": some[:5]} for why, some in skipped.items() if some]
+        left = [Skipped(why, len(some), some[:5]) for why, some in skipped.items() if some]
         if not wanted:
             causes = "; ".join(f"for {len(skipped[why])}, {text}" for why, text in REASONS.items() if skipped[why])
             advice = "Run the cases again, or give a golden with `evals golden add --test-id ID --text TEXT`."
@@ -76,7 +96,7 @@ async def promote(
             if error.code == "already_exists":
                 error.suggestion = "Add --force to replace such goldens, or --only-missing to keep them."
             raise
-    return {"run": run.id, "created": bool(counts["added"] or counts["replaced"]), **counts, "skipped": left}
+    return Promotion(run.id, bool(counts["added"] or counts["replaced"]), **counts, skipped=left)
 
 
 async def _choose(

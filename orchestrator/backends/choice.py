@@ -18,6 +18,8 @@ def check(plan: Plan, keys: Keys, options: RunOptions) -> None:
     """Raises what can be known without contacting anything."""
     _check_callables(plan, options)
     if options.cluster is not None:
+        if plan.batch:  # which only a resume can ask for
+            raise usage("--batch and --cluster don't go together.", f"Continue with {plan.resume_command()}.")
         require_extra("cluster", "distributed", "--cluster")
     if options.cluster in (None, LOCAL):
         for name in plan.called_models():

@@ -26,7 +26,14 @@ from evalsweep.providers.secrets.key_files import DOTENV, ignored_sections
 from evalsweep.providers.secrets.keys import KEY_VARIABLE, Keys, variables_in
 from evalsweep.providers.vendors import VENDORS, host_of, key_name_for
 
-EXTRAS = {"mcp": "mcp", "cluster": "distributed", "aws": "botocore"}  # each extra's module
+EXTRAS = {  # each extra's module
+    "mcp": "mcp",
+    "cluster": "distributed",
+    "aws": "botocore",
+    "math": "math_verify",
+    "optimize": "gepa",
+    "parquet": "pyarrow",
+}
 QUESTION = "Reply with the word OK."
 
 

@@ -43,7 +43,7 @@ class Race:
         tallies, repeat, order = self.state.tallies, self.plan.repeat, self.order(use_case)
         bets: Heat
         if self.plan.within is None:
-            bets = PlainHeat(runs, [tallies[runs[0]].labels.groups[position] for position in order], repeat)
+            bets = PlainHeat(runs, [tallies[runs[0]].grouping.groups[position] for position in order], repeat)
         else:
             bets = WithinHeat(runs, len(order), self.plan.within, repeat)
         heat = InStep(bets) if self.plan.use_cases[use_case].gate else bets

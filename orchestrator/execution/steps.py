@@ -1,13 +1,12 @@
 """A trial's steps so far, and the result that they add up to."""
 
-import math
 from dataclasses import dataclass
 from typing import TypeVar
 
 from msgspec.structs import astuple, replace
 
 from evalsweep.orchestrator.records.cases import Case
-from evalsweep.orchestrator.records.results import Answer, Failure, Result
+from evalsweep.orchestrator.records.results import Answer, Failure, Result, total
 from evalsweep.orchestrator.scoring.grader import Grade
 from evalsweep.orchestrator.store.journal import Replied, Step, UserSaid
 from evalsweep.orchestrator.store.plan import Plan, RunPlan
@@ -87,10 +86,10 @@ def result_of(plan: Plan, trial: Trial, answer: Answer | None, grade: Grade) -> 
     result.cost_usd, result.tool_calls = answer.spent_usd, [call.without_id() for call in reply.tool_calls]
     user_price_usd = answer.user_price_usd
     if trial.is_multi_step:
-        result.cost_usd = _total([step.spent_usd for step in trial.answers(Replied)])
+        result.cost_usd = total([step.spent_usd for step in trial.answers(Replied)])
         if turns := trial.answers(UserSaid):
-            result.user_cost_usd = _total([turn.spent_usd for turn in turns])
-            user_price_usd = _total([turn.price_usd for turn in turns])
+            result.user_cost_usd = total([turn.spent_usd for turn in turns])
+            user_price_usd = total([turn.price_usd for turn in turns])
     if user_price_usd not in (None, result.user_cost_usd):
         result.user_cost_usd, result.original_user_cost_usd = result.user_cost_usd or 0.0, user_price_usd
     if result.cost_usd != answer.price_usd or answer.cached or answer.reused:
@@ -106,16 +105,11 @@ def joined(answers: list[Answer], last: Reply) -> Answer:
     """`last`, with the tokens, time and price of all the `answers`."""
     usages = [astuple(answer.reply.usage) for answer in answers if answer.reply.usage]
     usage = Usage(*map(sum, zip(*usages, strict=True))) if len(usages) == len(answers) else None
-    latency = _total([answer.latency_ms for answer in answers])
+    latency = total([answer.latency_ms for answer in answers])
     return Answer(
         replace(last, usage=usage, ttft_ms=answers[0].reply.ttft_ms),
         latency_ms=None if latency is None else round(latency),
-        price_usd=_total([answer.price_usd for answer in answers]),
+        price_usd=total([answer.price_usd for answer in answers]),
         attempts=sum(answer.attempts for answer in answers),
         cached=all(answer.cached for answer in answers),
     )
-
-
-def _total(parts: list[float | None]) -> float | None:
-    """Unknown if any part is."""
-    return None if None in parts else round(math.fsum(filter(None, parts)), 12)

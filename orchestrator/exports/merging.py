@@ -89,7 +89,7 @@ def _attach_gates(plan: Plan, workspace: Workspace, store: Store, flags: Json) -
 def _fill(draft: SweepFolder, plan: Plan, shards: Shards) -> Importer:
     intake, encode = Importer(draft, plan), msgspec.json.Encoder().encode
     with draft.journal.open("wb") as file:
-        file.write(formats.HEADER_LINE + encode(journal.Began(plan.started_at, plan.pace)) + b"\n")
+        file.write(formats.HEADER_LINE + encode(journal.Began(plan.started_at, plan.limits)) + b"\n")
         for export in shards.exports.values():
             file.writelines(encode(entry) + b"\n" for entry in intake.entries(export))
     draft.save(plan)

@@ -37,7 +37,7 @@ class Checker:
         self.truths = {at: bool(truth) for at in self.judged if (truth := consensus(self.served[at])) != 0.5}
 
     def _cluster(self, trial: int) -> str | None:
-        if group := self.outputs.tally.labels.groups[position := trial // self.outputs.repeat]:
+        if group := self.outputs.tally.grouping.groups[position := trial // self.outputs.repeat]:
             return f"group {group}"
         return f"case {position}" if self.outputs.repeat > 1 else None
 

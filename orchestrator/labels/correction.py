@@ -93,7 +93,7 @@ class Evidence:
         return PartlyLabelled(said[trials], labels[trials], skipped[trials], clusters)
 
     def rates(self, trials: Whole) -> list[Corrected]:
-        clusters = np.array(cluster_numbers(self.outputs.tally.labels.groups))[trials // self.outputs.repeat]
+        clusters = np.array(cluster_numbers(self.outputs.tally.grouping.groups))[trials // self.outputs.repeat]
         return [Corrected.rate(self.judged(verdicts, trials, clusters)) for verdicts in self.judges]
 
     def corrected(self, width: float | None = None) -> tuple[CorrectedScore | None, str]:

@@ -71,9 +71,16 @@ class Rules:
                 raise Refused("it copies from a case or its answer")
             prompt = self.prompt(text, self.first.version)
             for case in self.cases:
-                templates.messages(prompt, case)
+                self._check_filled(prompt, case)
         except EvalsError as error:
             raise Refused(f"it is not a valid template. {error.message[:200].rstrip('.')}") from None
+
+    def _check_filled(self, prompt: Prompt, case: Case) -> None:
+        """A short template can loop, or say a long variable many times. The limit leaves out only what the case and
+        the other messages add to the first prompt."""
+        size, first = (sum(len(one.text) for one in templates.messages(it, case)) for it in (prompt, self.first))
+        if size > (most := self.most_chars + max(0, first - len(self.text))):
+            raise Refused(f"it has {size:,} characters once it is filled in for a case, and the limit is then {most:,}")
 
     def copies_from(self, text: str, others: Iterable[Case]) -> bool:
         """Whether it copies what these cases have, and the dev cases have not."""

@@ -19,6 +19,7 @@ from evalsweep.orchestrator.planning.options import RunOptions
 from evalsweep.orchestrator.planning.planner import Planner
 from evalsweep.orchestrator.records.cases import Prompt, digest
 from evalsweep.orchestrator.records.optimizations import Optimization, OptimizationPlan
+from evalsweep.orchestrator.records.results import total
 from evalsweep.orchestrator.records.splits import TEST
 from evalsweep.orchestrator.store import folders, searches
 from evalsweep.orchestrator.store.folders import SweepFolder
@@ -59,9 +60,9 @@ class Optimizer:
                 if setup.makes_splits:
                     self.notes.append(f"'{self.options.use_case}' gets `splits: {{dev: 0.6, test: 0.4}}`.")
                 if self.workspace.dry_run:
-                    session.check_previewable(plan, plan.pace, setup.keys, setup.run_options, self.notes)
+                    session.check_previewable(plan, plan.limits, setup.keys, setup.run_options, self.notes)
                     return self._preview(plan)
-                session.check_runnable(plan, plan.pace, setup.keys, setup.run_options)
+                session.check_runnable(plan, plan.limits, setup.keys, setup.run_options)
                 if folder.is_running():
                     raise EvalsError("sweep_running", "The same search is running already.", "Wait for it to end.")
                 claim.enter_context(folder.claimed())
@@ -112,48 +113,54 @@ class Optimizer:
     async def _optimize(self, folder: SweepFolder) -> Optimization:
         search = Search(folder, self.setup, self.emit, self.interrupts)
         choice, states = await search.choose(), [search.state]
-        found: Json = {"verdict": "inconclusive", "delta": None, "ci": None, "cost_per_call_usd": None}
-        if choice.text and choice.dev_scores:
-            found["dev_score"] = verdict.change(*choice.dev_scores, 4)
-            found |= await self._test(search, choice.text, states)
-        else:
-            outcome = "beat the first prompt on the dev cases" if choice.proposals else "was made"
-            found["note"] = f"No proposal {outcome}. The search ended as {choice.why}."
-        search.record.finished_under = self.caps
-        search.record.save(folder)
-        text = choice.text and self._file_text(choice.text)
-        is_written = bool(text) and (found["verdict"] == "better" or self.options.force)
-        if text and is_written:
-            prompts.create(self.setup.use_case, self.options.version, text, self.setup.is_chat, force=False)
-        elif text:
-            found["note"] = f"{found['note']} To write it all the same, add --force.".strip()
-        costs = [state.summary().cost_usd for state in states]
-        return Optimization(
+        found = Optimization(
             **self._names(),
-            **found,
-            written=is_written,
-            content=text,
+            verdict="inconclusive",
+            delta=None,
+            ci=None,
+            cost_per_call_usd=None,
+            written=False,
+            content=choice.text and self._file_text(choice.text),
             proposals=choice.proposals,
             refused=choice.refused,
-            calls=sum(map(calls_made, states)),
-            cost_usd=None if None in costs else round(sum(filter(None, costs)), 10),
+            calls=0,
+            cost_usd=None,
+            note="",
         )
+        if choice.text and choice.dev_scores:
+            found.dev_score = verdict.change(*choice.dev_scores, 4)
+            states += await self._test(search, choice.text, found)
+        else:
+            outcome = "beat the first prompt on the dev cases" if choice.proposals else "was made"
+            found.note = f"No proposal {outcome}. The search ended as {choice.why}."
+        search.record.finished_under = self.caps
+        search.record.save(folder)
+        if found.content and (found.verdict == "better" or self.options.force):
+            prompts.create(self.setup.use_case, self.options.version, found.content, self.setup.is_chat, force=False)
+            found.written = True
+        elif found.content:
+            found.note = f"{found.note} To write it all the same, add --force.".strip()
+        found.calls, found.cost_usd = sum(map(calls_made, states)), total([one.summary().cost_usd for one in states])
+        return found
 
-    async def _test(self, search: Search, text: str, states: list[SweepState]) -> Json:
-        """The verdict on a candidate. The state of the test's sweep is added to `states`."""
+    async def _test(self, search: Search, text: str, found: Optimization) -> list[SweepState]:
+        """Puts the verdict on a candidate in `found`. Returns the state of the test's sweep, if there was one."""
         if search.rules.copies_from(text, self.setup.test_cases()):  # a model may know a public suite by heart
-            return {"note": "The candidate copies from a test case or its answer, so it was not tested."}
+            found.note = "The candidate copies from a test case or its answer, so it was not tested."
+            return []
         try:
-            sweep = await self._run_test(search, self._candidate(text))
+            state = SweepState(await self._run_test(search, self._candidate(text)))
         except EvalsError as error:
             if error.path != "prompt":
                 raise
-            return {"note": f"The candidate can't be filled in for a test case. {error.message}"}
-        states.append(state := SweepState(sweep))
-        found, (planned,) = verdict.compared(state), state.plan.use_cases
+            found.note = f"The candidate can't be filled in for a test case. {error.message}"
+            return []
+        verdict.fill_in(found, state)
+        (planned,) = state.plan.use_cases
         if planned.cases < (whole := len(self.setup.test_ids)):
-            found["note"] = f"The cap allowed {planned.cases:,} of the {whole:,} test cases. {found['note']}".strip()
-        return found | {"sweep": state.plan.id, "prompts_tried": planned.prompts_tried}
+            found.note = f"The cap allowed {planned.cases:,} of the {whole:,} test cases. {found.note}".strip()
+        found.sweep, found.prompts_tried = state.plan.id, planned.prompts_tried
+        return [state]
 
     async def _run_test(self, search: Search, candidate: Prompt) -> SweepFolder:
         """Runs both prompts on the test cases, as an ordinary sweep. One that gave its verdict is left as it is."""

@@ -146,7 +146,7 @@ class Search:
         self.plan.use_cases[0].prompts[name] = self.rules.prompt(text, name)
         self.plan.runs.append(run := RunPlan(name, 0, self.first.run.model, name))
         self.sweep.save(self.plan)
-        return self.state.add_run(run, self.first.labels)
+        return self.state.add_run(run, self.first.grouping)
 
     def _candidates(self) -> list[tuple[str, Tally]]:
         """Each with its text, the first prompt first."""

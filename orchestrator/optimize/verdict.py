@@ -7,17 +7,16 @@ from msgspec.structs import replace
 from evalsweep.orchestrator.analysis import pairing
 from evalsweep.orchestrator.analysis.paired import Difference
 from evalsweep.orchestrator.analysis.rounding import counted
-from evalsweep.orchestrator.records.optimizations import Change
+from evalsweep.orchestrator.records.optimizations import Change, Optimization
 from evalsweep.orchestrator.store.state import SweepState
-from evalsweep.providers.records import Json
 
 
 def change(before: float, after: float, digits: int) -> Change:
     return Change(round(before, digits), round(after, digits), round(after - before, digits))
 
 
-def compared(state: SweepState) -> Json:
-    """Fields of an `Optimization`. Where the candidate alone ended in an error it scores 0, as it may be the cause."""
+def fill_in(found: Optimization, state: SweepState) -> None:
+    """Where the candidate alone ended in an error it scores 0, as it may be the cause."""
     runs = [run.id for run in state.plan.runs]
     first, new = (pairing.case_scores(state, run) for run in runs)
     errored = [case for case, score in new.items() if score.gap == "errored" and not first[case].gap]
@@ -33,16 +32,12 @@ def compared(state: SweepState) -> Json:
     ]
     before, after = (sum(scores[case].score for case in ids) / len(ids) for scores in (first, new))
     (usd, tokens), (new_usd, new_tokens) = (_per_call(state, run) for run in runs)
-    return {
-        **{name: value for name, value in difference.fields().items() if name in _FIELDS},
-        "score": change(before, after, 4),
-        "cost_per_call_usd": None if usd is None or new_usd is None else change(usd, new_usd, 10),
-        "tokens_per_call": None if tokens is None or new_tokens is None else change(tokens, new_tokens, 1),
-        "note": " ".join(filter(None, notes)),
-    }
-
-
-_FIELDS = ("verdict", "delta", "ci", "p_value", "cases")
+    figures = difference.fields()
+    found.verdict, found.delta, found.ci = figures["verdict"], figures["delta"], figures["ci"]
+    found.p_value, found.cases, found.score = figures["p_value"], figures["cases"], change(before, after, 4)
+    found.cost_per_call_usd = None if usd is None or new_usd is None else change(usd, new_usd, 10)
+    found.tokens_per_call = None if tokens is None or new_tokens is None else change(tokens, new_tokens, 1)
+    found.note = " ".join(filter(None, notes))
 
 
 def _per_call(state: SweepState, run: str) -> tuple[float | None, float | None]:

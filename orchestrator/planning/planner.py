@@ -61,7 +61,7 @@ class Planner:
             models={},
             runs=[],
             repeat=self.sources["repeat"]["value"],
-            pace=settings.limits(self.models, options),
+            limits=settings.limits(self.models, options),
             race=options.race,
             within=options.within,
             stop_early=options.stop_early,

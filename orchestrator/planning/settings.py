@@ -19,7 +19,7 @@ from evalsweep.providers.adapter.definition import Definition
 from evalsweep.providers.connect import connect
 from evalsweep.providers.records import CAP_NAMES, Json, ModelSpec
 
-LIMITS = ("concurrency", "rpm", "tpm")
+LANE_LIMITS = ("concurrency", "rpm", "tpm")
 THOROUGH_REPEATS = 3
 
 
@@ -49,7 +49,7 @@ def limits(models: Models, options: RunOptions) -> RunLimits:
     settled = with_sources(models, options)
     values: dict[str, Any] = {name: setting["value"] for name, setting in settled.items() if name != "repeat"}
     # A model's own limit beats the file's default, so only a flag goes into the limits.
-    values.update({name: getattr(options, name) for name in LIMITS})
+    values.update({name: getattr(options, name) for name in LANE_LIMITS})
     return RunLimits(**values, last_try=settled["retries"]["source"] == "default")
 
 
@@ -63,7 +63,7 @@ def planned_model(models: Models, name: str, params: Json | None = None) -> Mode
         if mistake := key_checks.mistake_in(spec, models.keys):
             raise mistake[1]
         spec.variant_of = name
-    own = {limit: getattr(spec, limit) or getattr(defaults, limit) for limit in LIMITS}
+    own = {limit: getattr(spec, limit) or getattr(defaults, limit) for limit in LANE_LIMITS}
     return replace(spec, price=spec.price or pricing.listed_price(spec), **own)
 
 

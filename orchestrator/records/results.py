@@ -1,5 +1,7 @@
 """What one trial gave: its reply, its scores and its result."""
 
+import math
+from collections.abc import Sequence
 from typing import Annotated, Literal
 
 import msgspec
@@ -13,6 +15,11 @@ ResultStatus = Literal["pass", "fail", "error", "unscored"]
 # Why a score may say more about the set-up than about the answer: no answer was found in the output, only typography
 # decided it, a list was compared as text, `of` found nothing, or no retrieved id was a relevant one.
 Doubt = Literal["unparsed", "typography", "list_golden", "not_found", "no_overlap"]
+
+
+def total(parts: Sequence[float | None]) -> float | None:
+    """Of costs or times. It is unknown if any part is, or if there is none."""
+    return round(math.fsum(filter(None, parts)), 12) if parts and None not in parts else None
 
 
 class Answer(Struct, omit_defaults=True):

@@ -54,6 +54,7 @@ def _suite(suite: Suite, run: RunSummary, counts: Counter[str], gate: GateLine |
         "score": wording.marked_score(run),
         "ci": wording.interval(run.ci),
     }
+    properties |= {"split": run.split} if run.split else {}
     properties |= {count: str(getattr(run, count)) for count in STEP_COUNTS if getattr(run, count)}
     properties |= {f"metric.{metric}": figure for metric, figure in wording.figures(run).items()}
     if run.confusion:

@@ -10,13 +10,22 @@ import msgspec
 
 from evalsweep.orchestrator.records.results import Answer
 from evalsweep.orchestrator.store.database import Database, is_unwritable
-from evalsweep.providers.records import Json, Reply
+from evalsweep.providers.records import Reply
 
 T = TypeVar("T")
 SCHEMA = "CREATE TABLE replies (key TEXT PRIMARY KEY, model TEXT, stored_at REAL, answer BLOB);"
 DAY = 86400
 SET_ASIDE = "cache.damaged.db"
 _DECODER = msgspec.json.Decoder(Answer)
+
+
+class CacheContents(msgspec.Struct):
+    """How many replies the cache holds, and how large its file is."""
+
+    entries: int
+    expired: int
+    bytes: int
+    models: dict[str, int]
 
 
 class Cache:
@@ -119,16 +128,16 @@ class Cache:
         finally:
             self.unwritten_bytes -= sum(len(row[3]) for row in rows)
 
-    def describe(self) -> Json:
+    def describe(self) -> CacheContents:
         query = "SELECT model, count(*), sum(stored_at < ?) FROM replies GROUP BY model"
         path = self.database.path
         rows = self._read(lambda db: db.execute(query, [self.oldest]).fetchall()) if path.exists() else []
-        return {
-            "entries": sum(row[1] for row in rows),
-            "expired": sum(row[2] for row in rows),
-            "bytes": path.stat().st_size if path.exists() else 0,
-            "models": {row[0]: row[1] for row in rows},
-        }
+        return CacheContents(
+            entries=sum(row[1] for row in rows),
+            expired=sum(row[2] for row in rows),
+            bytes=path.stat().st_size if path.exists() else 0,
+            models={row[0]: row[1] for row in rows},
+        )
 
     def clear(self, model: str | None, only_expired: bool) -> int:
         """Returns how many replies it deleted. Clearing all of them also removes a file that was set aside."""

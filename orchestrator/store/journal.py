@@ -26,7 +26,7 @@ class Began(Struct, tag="began", omit_defaults=True):
     """A process took up the sweep."""
 
     at: str
-    pace: RunLimits
+    limits: RunLimits = msgspec.field(name="pace")
     damaged_lines: int = 0  # that it found, and made up for
 
 

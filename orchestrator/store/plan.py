@@ -4,7 +4,7 @@ import os
 from datetime import UTC, datetime
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import asdict, replace
 
 from evalsweep.orchestrator.records.agents import SimulatedUser, ToolSpec
@@ -132,7 +132,7 @@ class Plan(Struct, omit_defaults=True, kw_only=True):
     models: dict[str, ModelSpec]
     runs: list[RunPlan]
     repeat: int
-    pace: RunLimits
+    limits: RunLimits = field(name="pace")
     files: dict[str, str] = {}  # the text of the scorers' and targets' own files
     judges: list[str] = []  # the models that scorers ask
     race: bool = False

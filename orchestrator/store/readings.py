@@ -52,8 +52,8 @@ class Readings:
     def sample(self, source: str) -> Sample:
         """Of all the run's cases. Raises `NoValue`."""
         if source not in self._samples:
-            labels = self.tally.labels
-            self._samples[source] = found = Sample(self._values(source), labels.groups, labels.tags)
+            grouping = self.tally.grouping
+            self._samples[source] = found = Sample(self._values(source), grouping.groups, grouping.tags)
             if source == "class":
                 found.classes, found.goldens = self._classes.names, np.array(self._classes.goldens, np.intp)
         return self._samples[source]

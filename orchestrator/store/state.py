@@ -9,7 +9,7 @@ from typing import cast
 from msgspec import Struct
 
 from evalsweep.orchestrator.records import variants
-from evalsweep.orchestrator.records.results import Answer, Result
+from evalsweep.orchestrator.records.results import Answer, Result, total
 from evalsweep.orchestrator.records.summaries import GateDetail, Metric, RaceWin, RunStatus, RunSummary
 from evalsweep.orchestrator.store import formats, journal
 from evalsweep.orchestrator.store.folders import SweepFolder
@@ -33,7 +33,7 @@ from evalsweep.orchestrator.store.journal import (
     Won,
 )
 from evalsweep.orchestrator.store.plan import RunPlan
-from evalsweep.orchestrator.store.tally import ELSEWHERE, ERROR, FAIL, PENDING, Labels, Tally, known_part
+from evalsweep.orchestrator.store.tally import ELSEWHERE, ERROR, FAIL, PENDING, Grouping, Tally, known_part
 from evalsweep.providers.records import Json
 
 _WORST_FIRST: tuple[RunStatus, ...] = ("running", "interrupted", "error", "stopped", "failed", "passed", "dropped")
@@ -69,9 +69,9 @@ class SweepState:
 
     def __init__(self, sweep: SweepFolder) -> None:
         self.sweep, self.plan = sweep, sweep.plan
-        labels = [_labels(sweep, position) for position in range(len(self.plan.use_cases))]
+        groupings = [_grouping(sweep, position) for position in range(len(self.plan.use_cases))]
         self.tallies: dict[str, Tally] = {}
-        self.pace = self.plan.pace
+        self.limits = self.plan.limits
         self.held_usd = 0.0
         self.gates: dict[str, Gated] = {}
         self.won: dict[int, Won] = {}  # by use case
@@ -82,7 +82,7 @@ class SweepState:
         self.reply_at: dict[str, array[int]] = {}
         self.result_at: dict[str, array[int]] = {}
         for run in self.plan.runs:
-            self.add_run(run, labels[run.use_case])
+            self.add_run(run, groupings[run.use_case])
         self._steps_at: dict[tuple[str, int], list[int]] = {}  # of unfinished trials that have more than a reply
         self._judged: dict[tuple[str, int], dict[str, Answer]] = {}
         self._measured: dict[str, tuple[dict[str, Metric], dict[str, dict[str, int]]]] = {}  # by run, until a result
@@ -101,9 +101,9 @@ class SweepState:
         except FileNotFoundError:
             raise formats.damaged(str(self.sweep.journal)) from None
 
-    def add_run(self, run: RunPlan, labels: Labels) -> Tally:
+    def add_run(self, run: RunPlan, grouping: Grouping) -> Tally:
         """Makes room for a run of the plan."""
-        tally = self.tallies[run.id] = Tally(self.plan, run, labels)
+        tally = self.tallies[run.id] = Tally(self.plan, run, grouping)
         self.reply_at[run.id], self.result_at[run.id] = (array("q", [0]) * len(tally.status) for _ in range(2))
         return tally
 
@@ -154,7 +154,7 @@ class SweepState:
             case Gated():
                 self.gates[entry.run] = entry
             case Began():
-                self.pace, self.ended, self.gates = entry.pace, None, {}
+                self.limits, self.ended, self.gates = entry.limits, None, {}
                 self._made_up_for = entry.damaged_lines
             case Ended():
                 self.ended = entry
@@ -278,13 +278,13 @@ class SweepState:
         return SweepSummary(
             sweep=self.plan.id,
             status="running" if running else min((run.status for run in runs), key=_WORST_FIRST.index),
-            cost_usd=_total([spend.usd for spend in spends]),
+            cost_usd=total([spend.usd for spend in spends]),
             known_cost_usd=known_part(spends),
-            judge_cost_usd=_total([spend.usd for spend in judges]),
-            user_cost_usd=_total([spend.usd for spend in users]),
+            judge_cost_usd=total([spend.usd for spend in judges]),
+            user_cost_usd=total([spend.usd for spend in users]),
             abandoned_calls=sum(tally.abandoned_calls for tally in self.tallies.values()),
             saved_calls=sum(tally.saved_calls for tally in self.tallies.values()),
-            saved_usd=_total([tally.saved_usd for tally in self.tallies.values() if tally.saved_calls]),
+            saved_usd=total([tally.saved_usd for tally in self.tallies.values() if tally.saved_calls]),
             winner=races[0].winner if races and raced == 1 else None,
             races=races,
             damaged_lines=max(0, self.damaged_lines - self._made_up_for),
@@ -300,18 +300,14 @@ def read(sweep: SweepFolder) -> tuple[SweepState, bool]:
     return state, running and state.ended is None
 
 
-def _total(parts: list[float | None]) -> float | None:
-    return round(sum(filter(None, parts)), 10) if parts and None not in parts else None
-
-
-def _labels(sweep: SweepFolder, use_case: int) -> Labels:
-    labels = Labels()
+def _grouping(sweep: SweepFolder, use_case: int) -> Grouping:
+    grouping = Grouping()
     shared: dict[tuple[str, ...], tuple[str, ...]] = {}
     for position, case in sweep.cases(use_case):
-        labels.groups.append(case.group and sys.intern(case.group))
-        labels.tags.append(shared.setdefault(tuple(case.tags), tuple(case.tags)))
+        grouping.groups.append(case.group and sys.intern(case.group))
+        grouping.tags.append(shared.setdefault(tuple(case.tags), tuple(case.tags)))
         if not sweep.plan.includes(case.id):
-            labels.elsewhere.append(position)
-    if len(labels.groups) != sweep.plan.use_cases[use_case].cases:
+            grouping.elsewhere.append(position)
+    if len(grouping.groups) != sweep.plan.use_cases[use_case].cases:
         raise formats.damaged(str(sweep.folder))
-    return labels
+    return grouping

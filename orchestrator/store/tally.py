@@ -20,7 +20,7 @@ _DOUBTS: dict[Doubt, int] = {doubt: 4 << place for place, doubt in enumerate(get
 
 
 @dataclass
-class Labels:
+class Grouping:
     """The group and tags of each case in a snapshot, and the cases that another shard runs."""
 
     groups: list[str | None] = field(default_factory=list)
@@ -55,8 +55,8 @@ def known_part(spends: list[Spend]) -> float | None:
 class Tally:
     """The status and score of each of a run's trials."""
 
-    def __init__(self, plan: Plan, run: RunPlan, labels: Labels) -> None:
-        self.plan, self.run, self.labels = plan, run, labels
+    def __init__(self, plan: Plan, run: RunPlan, grouping: Grouping) -> None:
+        self.plan, self.run, self.grouping = plan, run, grouping
         size = plan.use_cases[run.use_case].cases * plan.repeat
         self.status = bytearray(size)
         self.scores = array("d", [math.nan]) * size
@@ -75,7 +75,7 @@ class Tally:
         self.failed_calls = 0  # errors with no output, even those that a resume has mended
         self.dropped = self.reopened = False
         self.stop: Stopped | None = None
-        for position in labels.elsewhere:
+        for position in grouping.elsewhere:
             self.status[position * plan.repeat : (position + 1) * plan.repeat] = [ELSEWHERE] * plan.repeat
 
     def add(self, trial: int, result: Result) -> None:
@@ -185,8 +185,8 @@ class Tally:
         by_tag: defaultdict[str, array[float]] = defaultdict(lambda: array("d"))
         for position, mean in self.case_means():
             means.append(mean)
-            groups.append(self.labels.groups[position])
-            for tag in self.labels.tags[position]:
+            groups.append(self.grouping.groups[position])
+            for tag in self.grouping.tags[position]:
                 by_tag[tag].append(mean)
         low, high = score_interval(means, groups) if means else (0.0, 0.0)
         marks, use_case = Counter(self._marks), self.plan.use_cases[self.run.use_case]

@@ -73,7 +73,7 @@ def closed_pipe(error: OSError) -> EvalsError:
 
 
 def over_budget(state: SweepState) -> EvalsError:
-    cap = state.pace.max_cost or 0.0
+    cap = state.limits.max_cost or 0.0
     message = f"Stopped at ${state.spent_usd:.4f}: the next call could pass the cap of ${cap / state.plan.shards:g}."
     advice = f"Raise it with {state.plan.resume_command(2 * cap)}."
     return EvalsError("max_cost_reached", message, advice, Exit.UNFINISHED)

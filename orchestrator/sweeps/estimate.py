@@ -21,6 +21,7 @@ from evalsweep.orchestrator.execution.conversation import Conversation
 from evalsweep.orchestrator.execution.pending import PendingTrials
 from evalsweep.orchestrator.execution.steps import Trial
 from evalsweep.orchestrator.planning.options import RunOptions
+from evalsweep.orchestrator.planning.settings import LANE_LIMITS
 from evalsweep.orchestrator.records.agents import MAX_STEPS
 from evalsweep.orchestrator.records.comparisons import GatePower
 from evalsweep.orchestrator.records.results import Answer
@@ -93,11 +94,11 @@ class Estimate(Struct, omit_defaults=True):
 
 async def estimate(state: SweepState, keys: Keys, options: RunOptions, sources: Json, notes: list[str]) -> Estimate:
     plan = state.plan
-    state.pace = session.limits_for(state, options)
+    state.limits = session.limits_for(state, options)
     for reopened in state.reopenings():
         state.apply(reopened)
-    session.check_previewable(plan, state.pace, keys, options, notes)
-    engine = Engine(state.sweep.root, state.pace, Events(on_warning=notes.append))
+    session.check_previewable(plan, state.limits, keys, options, notes)
+    engine = Engine(state.sweep.root, state.limits, Events(on_warning=notes.append))
     async with engine, aclosing(Resources(keys.root, keys)) as resources:
         engine.cache.dry_run = True
         counter = _CallCounter(state, engine, resources)
@@ -114,7 +115,7 @@ async def estimate(state: SweepState, keys: Keys, options: RunOptions, sources: 
         parts = [getattr(model, name) for model in models.values()]
         return None if None in parts else round(sum(parts), 6)
 
-    if (cap := state.pace.max_cost) is not None and (total("cost_usd") or 0) > cap:
+    if (cap := state.limits.max_cost) is not None and (total("cost_usd") or 0) > cap:
         notes.append(f"This is likely to cost more than the cap of ${cap:g}, and would then stop unfinished.")
     sums = ["calls", "cache_hits", "input_tokens", "output_tokens", "cost_usd", "worst_cost_usd"]
     runs = [(plan.use_cases[run.use_case], run) for run in plan.runs]
@@ -138,7 +139,7 @@ class _Load:
     """Adds up the calls to one model. A cost that can't be known is NaN."""
 
     def __init__(self, state: SweepState, engine: Engine, model: str) -> None:
-        self.spec, self.limits, self.shards = state.plan.models[model], state.pace, state.plan.shards
+        self.spec, self.limits, self.shards = state.plan.models[model], state.limits, state.plan.shards
         recent = engine.cache.recent(self.spec.variant_of or model)
         outputs = [answer.reply.usage.all_output for answer in recent if answer.reply.usage]
         self.output = round(min(fmean(outputs or [ASSUMED_OUTPUT_TOKENS]), self.spec.max_tokens or math.inf))
@@ -291,7 +292,7 @@ def _explanation(state: SweepState, sources: Json) -> Json:
     settings = dict(sources)
     for name, spec in plan.models.items():
         for key, value in msgspec.to_builtins(spec).items():
-            if key not in ("concurrency", "rpm", "tpm") or not getattr(state.pace, key):
+            if key not in LANE_LIMITS or not getattr(state.limits, key):
                 settings[f"{name}.{key}"] = {"value": value, "source": "model"}
     _, case = next(state.sweep.cases(run.use_case))
     request = msgspec.to_builtins(request_for(plan, run, case))

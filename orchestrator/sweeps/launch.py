@@ -78,7 +78,7 @@ class Launch:
                 if known := sweep.folder.exists():
                     self._check_same(sweep.plan, plan)
                 else:
-                    session.check_runnable(plan, plan.pace, keys, options)
+                    session.check_runnable(plan, plan.limits, keys, options)
                 if options.detach:  # still in turn, so that one key starts one worker
                     return await self._attach(sweep) if known else await self._detach(draft.publish())
                 if not known:
@@ -121,8 +121,8 @@ class Launch:
         self.emit([{"event": "warning", "message": note} for note in dict.fromkeys(notes)])
 
     def _check_same(self, stored: Plan, plan: Plan) -> None:
-        pace = replace(plan.pace, last_try=stored.pace.last_try)  # older sweeps have none
-        if (stored.fingerprint(), stored.pace, stored.shard) != (plan.fingerprint(), pace, plan.shard):
+        limits = replace(plan.limits, last_try=stored.limits.last_try)  # older sweeps have none
+        if (stored.fingerprint(), stored.limits, stored.shard) != (plan.fingerprint(), limits, plan.shard):
             message = f"This key started sweep {stored.id}, with other settings or inputs."
             raise EvalsError("idempotency_conflict", message, "Use a new --idempotency-key.")
 

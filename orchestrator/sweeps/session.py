@@ -46,7 +46,7 @@ TICK, PROGRESS_EVERY, SAVE_EVERY = 0.05, 0.55, 0.5  # seconds
 
 def limits_for(state: SweepState, options: RunOptions) -> RunLimits:
     """The limits that the sweep last ran under, with those that the options change."""
-    return msgspec.structs.replace(state.pace, **settings.flagged(options))
+    return msgspec.structs.replace(state.limits, **settings.flagged(options))
 
 
 def check_runnable(plan: Plan, limits: RunLimits, keys: Keys, options: RunOptions) -> None:

@@ -17,7 +17,7 @@ def make_golden(workspace: Workspace, store: Store, run: str, case: str, repeat:
     """Whether anything changed. Without `force`, another golden is `already_exists`."""
     with _or_by_command("golden", "add", "--from-run", run, f"--test-id={case}", "--force"):
         done = asyncio.run(promotion.promote(workspace, store, run, None, [case], force, False, repeat))
-    return bool(done["created"])
+    return done.created
 
 
 def copy_case(workspace: Workspace, store: Store, run: str, case: str, target: str, force: bool) -> bool:

@@ -58,6 +58,6 @@ class Watcher:
 def _progress(state: SweepState) -> SweepProgress:
     spends = [spend for one in state.tallies.values() for spend in one.spends.values()]
     spent = wording.spent(sum(spend.known for spend in spends), is_whole=not any(spend.unpriced for spend in spends))
-    if state.pace.max_cost is not None:
-        spent += f", of at most {wording.money(state.pace.max_cost)}"
+    if state.limits.max_cost is not None:
+        spent += f", of at most {wording.money(state.limits.max_cost)}"
     return SweepProgress(state.plan.id, [one.name for one in state.plan.use_cases], spent, **state.progress())

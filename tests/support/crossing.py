@@ -275,7 +275,7 @@ class Crossing:
     def _chosen(self, place, run):
         if "split" not in self.features:
             return self.cases[run["use_case"]]
-        listed = place(f"test-case list --use-case {run['use_case']} --split dev --limit 1000 --workspace", place.root)
+        listed = place(f"test-case list --use-case {run['use_case']} --split dev --workspace", place.root)
         return [case["id"] for case in listed.data]
 
     def _label(self, place, run, count):

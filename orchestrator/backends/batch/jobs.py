@@ -178,7 +178,7 @@ class BatchJobs:
         return await self.client.retrying(partial(self._once, step), patient=bool(self.state.batch_ids()))
 
     async def _once(self, step: Callable[[], Awaitable[T]]) -> T:
-        with anyio.move_on_after(self.state.pace.timeout), self.api.expecting():
+        with anyio.move_on_after(self.state.limits.timeout), self.api.expecting():
             return await step()
         raise CallError(Fault.OVERLOADED, "timeout", "The batch API did not answer in time.", maybe_billed=True)
 
@@ -252,7 +252,7 @@ class BatchJobs:
     def _missed(self, job: Batched) -> None:
         missed_for = time.monotonic() - self._missed_since.setdefault(job.token, time.monotonic())
         age = (datetime.now(UTC) - datetime.fromisoformat(job.at)).total_seconds()
-        if missed_for >= SETTLING or age >= self.state.pace.timeout + SETTLING:
+        if missed_for >= SETTLING or age >= self.state.limits.timeout + SETTLING:
             self._close(job, {}, CallError(Fault.TRANSIENT, "batch_failed", "The batch job never reached the service."))
 
     async def _collect(self, job: Batched, status: Status) -> dict[Key, CallError]:
@@ -305,7 +305,7 @@ class BatchJobs:
         if job.cancelled:  # by an earlier `sweep cancel`, which this resume overrules
             return
         retry = fault.fault.worth_retrying and fault.code != "batch_cancelled"
-        if retry and self.attempts[key] <= self.state.pace.retries:
+        if retry and self.attempts[key] <= self.state.limits.retries:
             self.client.events.count("retry", job.model, fault)
         else:
             self.failures[key] = fault

@@ -153,6 +153,7 @@ def test_the_cap_holds_across_jobs(evals, batches):
     stopped = evals.fails(f"{RUN} --max-cost 0.15", code="max_cost_reached", status=2)["data"]
     assert 0.05 < stopped["cost_usd"] <= 0.15
     assert stopped["runs"][0]["passed"] == len(batches.billed) == round(stopped["cost_usd"] / 0.01)
+    evals.fails("run --resume latest --cluster local", code="usage")
     assert evals("run --resume latest --max-cost 5").run["passed"] == len(batches.billed) == 20
 
 

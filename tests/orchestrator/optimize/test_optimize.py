@@ -114,6 +114,7 @@ def test_a_proposal_that_breaks_a_rule_is_never_run(evals, world):
         fence(GOOD + "{{ input.nothing }}"): "not a valid template",
         fence(GOOD + "{% include 'notes.txt' %}"): "reads another file",
         fence(GOOD + "x" * 4000): "the limit is 4,000",
+        fence(GOOD + "{% for _ in 'x' * 99 %}{{ input }}{% endfor %}"): "once it is filled in",
         fence(GOOD + copied.upper().replace(" ", "\n")): "copies from a case",
     }
     world.proposals = [*broken, chat_reply(fence(GOOD), finish="length")]

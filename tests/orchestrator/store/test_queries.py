@@ -104,6 +104,7 @@ def test_merged_shards_count_once_and_a_grid_as_its_model(evals, server):
     assert evals("query cases").data["hardest"][0]["trials"] == 2
     evals(f"sweep delete --id {merged} --yes")
     assert evals("query spend --per model").data == [{"model": "m", "cost_usd": 0.12, "sweeps": 2}]
+    assert "`try`" in evals("query spend").warnings[0]
 
 
 def test_a_scorers_results_are_those_of_its_mean(evals):

@@ -154,7 +154,7 @@ class Design:
         runs = [RunPlan(f"r{position}", position, "m", "v1") for position in range(len(planned))]
         about = {"format": formats.FORMAT, "id": name, "started_at": "", "git_commit": None, "scoring": SCORING_VERSION}
         models = {"m": ModelSpec(provider="echo")}
-        sweep.save(Plan(**about, use_cases=planned, models=models, runs=runs, repeat=repeat, pace=RunLimits()))
+        sweep.save(Plan(**about, use_cases=planned, models=models, runs=runs, repeat=repeat, limits=RunLimits()))
         return sweep
 
     def draw(self, random, drop=0.0):
