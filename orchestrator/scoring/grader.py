@@ -72,8 +72,10 @@ def scorers_for(case: Case, configured: list[Json]) -> list[tuple[str, Scorer]]:
 
 
 def _means(scorers: list[tuple[str, Scorer]]) -> list[means.Mean]:
-    is_nested = any(one.in_mean or isinstance(one, means.Mean) for _, one in scorers)
-    return means.inner_first([one for _, one in scorers]) if is_nested else []
+    for _, scorer in scorers:
+        if scorer.in_mean or isinstance(scorer, means.Mean):
+            return means.inner_first([one for _, one in scorers])
+    return []
 
 
 def variables_read(settings: list[Json]) -> frozenset[str] | None:
@@ -154,9 +156,7 @@ class Grader:
                 one.name = f"{label}.{one.name}" if one.name in taken else one.name
                 taken.add(one.name)
                 named.append(one)
-        grade = self._joined(case, configured, self._outside_means(scorers, scores))
-        grade.scores = scores + named
-        return grade
+        return self._joined(case, configured, self._outside_means(scorers, scores), scores + named)
 
     def _outside_means(self, scorers: list[tuple[str, Scorer]], scores: list[Score]) -> list[means.Scored]:
         """Fills in each mean's score, and returns the scores that count for the case themselves."""
@@ -173,19 +173,21 @@ class Grader:
         return left
 
     @staticmethod
-    def _joined(case: Case, configured: list[Json], scored: list[means.Scored]) -> Grade:
-        weights, scores = [scorer.weight for scorer, _ in scored], [score for _, score in scored]
-        if broken := next((score for score in scores if score.score is None), None):
-            return Grade("error", None, scores, Failure("scorer_error", f"{broken.name}: {broken.reason}"))
-        failed = [at for at, (scorer, score) in enumerate(scored) if scorer.required and not score.passed]
-        if not any(weights) and not _has_weights(case, configured):
-            weights = [1.0] * len(weights)
-        if any(not weights[at] for at in failed):
+    def _joined(case: Case, configured: list[Json], counted: list[means.Scored], scores: list[Score]) -> Grade:
+        weights, shares, failed = [], [], []  # the last holds the weights of those that had to pass
+        are_equal = not any(scorer.weight for scorer, _ in counted) and not _has_weights(case, configured)
+        for scorer, score in counted:
+            if score.score is None:
+                return Grade("error", None, scores, Failure("scorer_error", f"{score.name}: {score.reason}"))
+            weights.append(weight := 1.0 if are_equal else scorer.weight)
+            shares.append(weight * score.score)
+            if scorer.required and not score.passed:
+                failed.append(weight)
+        if 0 in failed:
             return Grade("fail", 0.0, scores)  # or no gate, which reads only scores, would see the failed check
         if not any(weights):
             return Grade("unscored", None, scores)
-        total = sum(weight * (score.score or 0.0) for weight, score in zip(weights, scores, strict=True))
-        return Grade("fail" if failed else "pass", min(1.0, total / sum(weights)), scores)
+        return Grade("fail" if failed else "pass", min(1.0, sum(shares) / sum(weights)), scores)
 
     async def score(self, label: str, scorer: Scorer, context: ScoringContext) -> list[Score]:
         """The scorer's score, and then any named ones that it gave."""
@@ -204,8 +206,10 @@ class Grader:
             return [Score(label, None, None, f"the pattern ran for over {patterns.DEADLINE:g} s")]
         except (ScorerError, CallError, CodeError, EvalsError, ValueError, RecursionError) as error:
             return [self.broken(label, error)]
-        named = (self._decided(name, scorer, one, part_of=label) for name, one in verdict.named.items())
-        return [self._decided(label, scorer, verdict), *named]
+        scores = [self._decided(label, scorer, verdict)]
+        for name, one in verdict.named.items():
+            scores.append(self._decided(name, scorer, one, part_of=label))
+        return scores
 
     def broken(self, label: str, error: Exception) -> Score:
         reason, raw = self.keys.scrub([str(error), getattr(error, "raw", None)])
