@@ -50,6 +50,9 @@ class HeaderBucket:
 
     A window gives back later than a bucket, which looks like a neighbour. So nobody is blamed for
     what we spent ourselves, and where that is just what is missing, we count as a sliding window does.
+
+    A window of a second has moved on before its headers arrive, and each refusal costs a second's wait. So once one
+    surprises us, we send evenly at its rate, which any kind of quota takes, unless that is refused too.
     """
 
     MOST_CROWD = 128
@@ -63,6 +66,8 @@ class HeaderBucket:
         self._seen = BucketReading(0.0, 0.0, 0.0, 0.0, 0.0)  # of the newest request that was answered
         self._log: deque[tuple[float, float]] = deque()  # when we spent how much of `_recent`
         self._recent, self._is_sliding, self._is_alone = 0.0, False, False
+        self._counts_requests, self._surprises, self._surprised_at = quota.unit == "requests", 0, now
+        self._is_even, self._even_at = False, now  # and if so, when the next may go
 
     @property
     def _span(self) -> float:
@@ -84,6 +89,9 @@ class HeaderBucket:
 
     def crowded_out(self, amount: float) -> None:
         """A request that seemed to fit was refused. Even so, one goes every few seconds, to see who is left."""
+        has_held = self._is_even and self.filled_at > self._surprised_at + 10
+        self._surprises, self._surprised_at = 1 if has_held else self._surprises + 1, self.filled_at
+        self._is_even = self._counts_requests and 0.8 < self.size / self.rate < 1.2 and self._surprises <= 2
         if not self._is_alone:
             self.crowd = max(self.crowd, min(2 * self.crowd, 4 * self.rate / amount, self.MOST_CROWD))
 
@@ -93,6 +101,8 @@ class HeaderBucket:
 
     def wait(self, now: float, amount: float) -> float:
         self._refill(now)
+        if self._is_even:
+            return self._even_at - now
         if self._is_sliding:
             return self._log[0][0] + self._span - now if self._log and self._recent + amount > self.size else 0.0
         margin = min(self.size, self.rate) * min(self.crowd - 0.8, 0.5)
@@ -101,6 +111,8 @@ class HeaderBucket:
 
     def spend(self, now: float, amount: float) -> BucketReading:
         self._refill(now)
+        if self._is_even:  # a window holds whole requests
+            self._even_at = max(self._even_at, now - LATENESS) + 1.025 / min(self.rate, max(1, int(self.size)))
         expected = self.level - amount - self._corrections
         self._log.append((now, amount))
         self._recent += amount

@@ -34,6 +34,8 @@ SCENARIOS = {  # the world, the least share of its quota to use, and the most 42
     "20 a minute, no headers": ({"calls": 60, "rpm": 20, "headers": False}, 0.8, 0.2),
     "a fixed window, no headers": ({"calls": 4000, **WINDOW, "kind": "fixed", "headers": False}, 0.85, 0.15),
     "a sliding window": ({"calls": 2400, **WINDOW, "kind": "sliding"}, 0.9, 0.1),
+    "a window of a second": ({"calls": 2000, "rpm": 1175, "kind": "fixed", "distance": 0.04}, 0.93, 0.01),
+    "a sliding window of a second": ({"calls": 3000, "rpm": 2900, "kind": "sliding", "latency": 0.08}, 0.93, 0.01),
     "quick and slow cases in blocks": ({"calls": 2000, "latency": 0.2, "blocks": (100, 40)}, 0.85, 0.0),
     "fifty models on one quota": ({"calls": 1500, "rpm": 3000, "clients": 50}, 0.88, 0.45),
     "two models on a low quota": ({"calls": 180, "rpm": 60, "clients": 2}, 0.9, 0.35),
