@@ -1,6 +1,7 @@
 import gc
 import os
 import re
+import signal
 import sys
 from pathlib import Path
 
@@ -31,7 +32,26 @@ os.environ.update(
     GCE_METADATA_IP="127.0.0.1:9",
 )
 
+# Under nohup or `&` these are ignored, and a child would inherit that. It does not inherit a handler.
+for _number in signal.Signals:
+    if _number.name in ("SIGHUP", "SIGINT") and signal.getsignal(_number) is signal.SIG_IGN:
+        signal.signal(_number, lambda *ignored: None)
+
 gc.set_threshold(20_000)  # as the program does
+
+
+@pytest.hookimpl(wrapper=True, optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """Tests wait for about a third of their time, on deadlines, back-off and the disk."""
+    return (yield) + 2
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A group goes to one worker, and before the rest. So one Chromium is started."""
+    for item in items:
+        if "browser" in item.fixturenames:
+            item.add_marker(pytest.mark.xdist_group("browser"))
 
 
 def pytest_collection_finish():

@@ -40,6 +40,7 @@ import cli, evalsweep
 sweep = evalsweep.run(cases=[{"input": "?", "expected": "billing"}], prompt="{{ input }}", models=[cli.answer])
 assert sweep.runs[0].score == 1
 """
+pytestmark = pytest.mark.xdist_group("install")  # a group starts first, and these are the longest
 needs_checkout = pytest.mark.skipif(not (ROOT / ".git").exists(), reason="not a git checkout")
 
 
