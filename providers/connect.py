@@ -63,7 +63,7 @@ class Scrubbed:
 
 
 def scrub_reply(reply: Reply, keys: Keys) -> Reply:
-    for field in ("text", "reasoning", "refusal", "finish_reason", "model"):
+    for field in ("text", "reasoning", "refusal", "finish_reason", "model", "tier"):
         if text := getattr(reply, field):
             setattr(reply, field, keys.scrub(text))
     reply.tool_calls = reply.tool_calls and [
@@ -80,4 +80,5 @@ def scrub_error(error: CallError, keys: Keys) -> CallError:
     error.message = redacted(keys.scrub(error.message))[:LONGEST_MESSAGE]
     error.suggestion = keys.scrub(error.suggestion)
     error.alternatives = keys.scrub(error.alternatives)
+    error.bill = error.bill and scrub_reply(error.bill, keys)
     return error

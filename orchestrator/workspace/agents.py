@@ -11,6 +11,7 @@ from evalsweep.orchestrator import conversion, json_schema, templates
 from evalsweep.orchestrator.errors import EvalsError, first_repeated, from_code, near, require_extra
 from evalsweep.orchestrator.records.agents import SimulatedUser, ToolSpec, texts_in
 from evalsweep.orchestrator.records.cases import Case
+from evalsweep.orchestrator.workspace import key_checks
 from evalsweep.providers.usercode import locate, workspace_files
 from evalsweep.providers.usercode.processes import CodeError
 
@@ -23,6 +24,8 @@ def check_tools(tools: Sequence[ToolSpec]) -> None:
     if any(tool.is_answered for tool in tools) and (twice := first_repeated(names)):
         raise EvalsError("invalid_config", f"Two tools are named '{twice}'.", "Rename one.")
     for tool in tools:
+        if tool.mcp:
+            key_checks.check_command(tool.mcp.command)
         try:
             if tool.is_answered and tool.parameters:
                 json_schema.check(tool.parameters)

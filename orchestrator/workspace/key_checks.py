@@ -1,6 +1,7 @@
 """Refuses a key that was typed where it would be stored or shown, and never repeats it."""
 
 import re
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -43,6 +44,14 @@ def mistake_in(spec: ModelSpec, keys: Keys) -> tuple[str, EvalsError] | None:
         if _holds_key("", value):
             return setting, refusal(f"in `{setting}`", "Have your code read it from the environment.")
     return None
+
+
+def check_command(command: str | list[str]) -> None:
+    """For an MCP server, whose makers often show it with `--token KEY` or `API_KEY=KEY`."""
+    words = re.split(r"""[\s="']+""", command if isinstance(command, str) else " ".join(command))
+    named = ((name, value) for name, value in pairwise(words) if name.startswith("-") or name.isupper())
+    if any(map(is_vendor_key, words)) or any(is_credential(*pair) for pair in named):
+        raise refusal("in `command`", "Put it in the workspace's .env. The server finds those in its environment.")
 
 
 def _holds_key(name: str, value: Any) -> bool:

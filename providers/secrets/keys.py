@@ -115,6 +115,8 @@ class Keys:
             for name, value in values.items():
                 if KEY_VARIABLE.search(name) or is_vendor_key(value):
                     self.hide(value.strip())
+                elif "://" in value and (login := _LOGIN.search(value)) and is_credential("key", login[2]):
+                    self.hide(login[2])  # as in a database's address
 
     def scrub(self, value: Any) -> Any:
         """JSON-like data made fit to store: no secret, and no lone surrogate, which UTF-8 can't hold."""

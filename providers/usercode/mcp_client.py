@@ -16,7 +16,7 @@ from mcp.client.stdio import stdio_client
 
 from evalsweep.providers.records import Json, Tool, as_text
 from evalsweep.providers.usercode import locate
-from evalsweep.providers.usercode.processes import CodeError, Launcher
+from evalsweep.providers.usercode.processes import LARGEST_ANSWER, CodeError, Launcher, too_large
 
 T = TypeVar("T")
 
@@ -46,10 +46,11 @@ class McpConnection:
             found, cursor = list[Tool](), None
             for _ in range(MOST_PAGES):
                 page = await client.list_tools(cursor=cursor)
-                found += [Tool(tool.name, tool.description or "", tool.input_schema) for tool in page.tools]
+                listed = [[tool.name, tool.description or "", tool.input_schema] for tool in page.tools]
+                found += [Tool(*fields) for fields in self.launcher.keys.scrub(listed)]
                 if not (cursor := page.next_cursor):
-                    break
-            return found
+                    return found
+            raise ValueError(f"its list of tools has over {MOST_PAGES} pages")
 
         return await self._ask(list_all, SLOWEST_START)
 
@@ -67,6 +68,8 @@ class McpConnection:
             return "\n".join(texts) or as_text(result.structured_content), bool(result.is_error)
 
         text, is_error = await self._ask(call_tool, timeout)
+        if len(text) > LARGEST_ANSWER:
+            raise too_large(self.name)
         return self.launcher.keys.scrub(text), is_error
 
     async def _ask(self, question: Callable[[Client], Awaitable[T]], timeout: float) -> T:
