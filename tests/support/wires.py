@@ -1,6 +1,8 @@
 """One reply in each wire format, whole and as events, and a way to make one call outside a sweep."""
 
 import json
+import struct
+import zlib
 from pathlib import Path
 
 import anyio
@@ -154,6 +156,52 @@ GEMINI_EVENTS = [
     candidate({"text": " ☃"}),
     candidate(_CALL, finishReason="STOP") | _METADATA,
 ]
+
+BLOCKS = [
+    {"reasoningContent": {"reasoningText": {"text": "Hmm.", "signature": "sig"}}},
+    {"reasoningContent": {"redactedContent": "c2VhbGVk"}},
+    {"text": "Snow ☃"},
+    {"toolUse": {"toolUseId": "t", "name": "look", "input": {"city": "Oslo"}}},
+    {"toolUse": {"toolUseId": "u", "name": "wait", "input": {}}},
+]
+COUNTS = {"usage": {"inputTokens": 100, "cacheReadInputTokens": 900, "outputTokens": 50, "totalTokens": 1050}}
+CONVERSE = {"output": {"message": {"role": "assistant", "content": BLOCKS}}, "stopReason": "tool_use", **COUNTS}
+
+
+def frame(kind, payload, sort="event"):
+    fields = {f":{sort}-type": kind, ":message-type": sort, ":content-type": "application/json"}
+    headers = b"".join(
+        bytes([len(k)]) + k.encode() + struct.pack(">BH", 7, len(v)) + v.encode() for k, v in fields.items()
+    )
+    body = headers + json.dumps(payload).encode()
+    start = struct.pack(">II", len(body) + 16, len(headers))
+    start += zlib.crc32(start).to_bytes(4)
+    return start + body + zlib.crc32(start + body).to_bytes(4)
+
+
+def _delta(index, **piece):
+    return ("contentBlockDelta", {"contentBlockIndex": index, "delta": piece, "p": "padding"})
+
+
+def _start(index, call_id, name):
+    return (
+        "contentBlockStart",
+        {"contentBlockIndex": index, "start": {"toolUse": {"toolUseId": call_id, "name": name}}},
+    )
+
+
+CONVERSE_EVENTS = [
+    ("messageStart", {"role": "assistant"}),
+    *(_delta(0, reasoningContent=piece) for piece in ({"text": "Hm"}, {"text": "m."}, {"signature": "sig"})),
+    _delta(1, reasoningContent={"redactedContent": "c2VhbGVk"}),
+    *(_delta(2, text=piece) for piece in ("Snow", " ☃")),
+    _start(3, "t", "look"),
+    *(_delta(3, toolUse={"input": piece}) for piece in ('{"city"', ': "Oslo"}')),
+    _start(4, "u", "wait"),
+    ("messageStop", {"stopReason": "tool_use"}),
+    ("metadata", COUNTS),
+]
+
 
 BODIES = {"chat": CHAT, "responses": RESPONSES, "messages": MESSAGES, "gemini": GEMINI}
 EVENTS = {"chat": CHAT_EVENTS, "responses": RESPONSES_EVENTS, "messages": MESSAGES_EVENTS, "gemini": GEMINI_EVENTS}

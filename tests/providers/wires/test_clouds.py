@@ -3,9 +3,7 @@
 import base64
 import json
 import socket
-import struct
 import sys
-import zlib
 from contextlib import closing
 from pathlib import Path
 
@@ -28,7 +26,7 @@ from evalsweep.providers.secrets.keys import Keys
 from evalsweep.providers.vendors import pinned
 from evalsweep.providers.wires import converse, endings
 from tests.support.server import Response
-from tests.support.wires import EXPECTED, answering, call
+from tests.support.wires import BLOCKS, CONVERSE, CONVERSE_EVENTS, EXPECTED, answering, call, frame
 
 CLAUDE = "arn:aws:bedrock:us-east-1:1:inference-profile/us.anthropic.claude-x-v1:0"
 AWS = {
@@ -38,15 +36,6 @@ AWS = {
 }
 TOKEN = "made-up-token"
 CITY = {"type": "object", "properties": {"city": {"type": "string"}}, "additionalProperties": False}
-BLOCKS = [
-    {"reasoningContent": {"reasoningText": {"text": "Hmm.", "signature": "sig"}}},
-    {"reasoningContent": {"redactedContent": "c2VhbGVk"}},
-    {"text": "Snow ☃"},
-    {"toolUse": {"toolUseId": "t", "name": "look", "input": {"city": "Oslo"}}},
-    {"toolUse": {"toolUseId": "u", "name": "wait", "input": {}}},
-]
-COUNTS = {"usage": {"inputTokens": 100, "cacheReadInputTokens": 900, "outputTokens": 50, "totalTokens": 1050}}
-CONVERSE = {"output": {"message": {"role": "assistant", "content": BLOCKS}}, "stopReason": "tool_use", **COUNTS}
 
 
 @pytest.fixture(autouse=True)
@@ -71,44 +60,13 @@ def bedrock(server, monkeypatch):
     return {"provider": "bedrock", "model": CLAUDE, "region": "eu-west-1", "base_url": server.url}
 
 
-def frame(kind, payload, sort="event"):
-    fields = {f":{sort}-type": kind, ":message-type": sort, ":content-type": "application/json"}
-    headers = b"".join(
-        bytes([len(k)]) + k.encode() + struct.pack(">BH", 7, len(v)) + v.encode() for k, v in fields.items()
-    )
-    body = headers + json.dumps(payload).encode()
-    start = struct.pack(">II", len(body) + 16, len(headers))
-    start += zlib.crc32(start).to_bytes(4)
-    return start + body + zlib.crc32(start + body).to_bytes(4)
-
-
 def frames(events):
     packed = b"".join(events)
     pieces = (packed[start : start + 7] for start in range(0, len(packed), 7))
     return Response(200, pieces, {"content-type": "application/vnd.amazon.eventstream"})
 
 
-def delta(index, **piece):
-    return frame("contentBlockDelta", {"contentBlockIndex": index, "delta": piece, "p": "padding"})
-
-
-def start(index, call_id, name):
-    return frame(
-        "contentBlockStart", {"contentBlockIndex": index, "start": {"toolUse": {"toolUseId": call_id, "name": name}}}
-    )
-
-
-EVENTS = [
-    frame("messageStart", {"role": "assistant"}),
-    *(delta(0, reasoningContent=piece) for piece in ({"text": "Hm"}, {"text": "m."}, {"signature": "sig"})),
-    delta(1, reasoningContent={"redactedContent": "c2VhbGVk"}),
-    *(delta(2, text=piece) for piece in ("Snow", " ☃")),
-    start(3, "t", "look"),
-    *(delta(3, toolUse={"input": piece}) for piece in ('{"city"', ': "Oslo"}')),
-    start(4, "u", "wait"),
-    frame("messageStop", {"stopReason": "tool_use"}),
-    frame("metadata", COUNTS),
-]
+EVENTS = [frame(*event) for event in CONVERSE_EVENTS]
 
 
 def aws_client(server):

@@ -1,6 +1,5 @@
 """Odd, hostile and huge replies: each is stored whole or refused clearly."""
 
-import copy
 import gzip
 import json
 import os
@@ -12,19 +11,20 @@ from pathlib import Path
 import anyio
 import msgspec
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from evalsweep.providers.connect import scrub_error, scrub_reply
 from evalsweep.providers.errors import CallError, Fault
 from evalsweep.providers.http import streaming
 from evalsweep.providers.http.service import Service
-from evalsweep.providers.records import ModelSpec, Reply, ToolCall, Usage
+from evalsweep.providers.records import Message, ModelSpec, Reply, Request, ToolCall, Usage
 from evalsweep.providers.secrets.keys import Keys
+from tests.support.fuzzing import damaged, spliced, trials
 from tests.support.server import Response, chat_reply, messages_reply, refusal
 from tests.support.wires import (
     BODIES,
     CHAT_EVENTS,
+    CONVERSE,
+    CONVERSE_EVENTS,
     EVENTS,
     EXPECTED,
     HELLO,
@@ -35,6 +35,7 @@ from tests.support.wires import (
     candidate,
     chunk,
     event_bytes,
+    frame,
     model,
     stream_of,
 )
@@ -45,6 +46,7 @@ SPECS = {
     "responses": ModelSpec(provider="openai", api="responses"),
     "messages": ModelSpec(provider="anthropic"),
     "gemini": ModelSpec(provider="gemini"),
+    "converse": ModelSpec(provider="bedrock", model="m"),
 }
 
 
@@ -303,32 +305,6 @@ def test_an_error_body_of_any_depth_is_still_classified(evals, server):
 
 
 WORDS = ["text", "thinking", "tool_use", "message", "refusal", "error", "function_call", "\ud800", "1e999", "٣", ""]
-SCALARS = st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=5) | st.just(10**400)
-VALUES = st.recursive(
-    SCALARS | st.sampled_from(WORDS),
-    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from([*WORDS, "type"]), inner, max_size=3),
-    max_leaves=4,
-)
-
-
-def places(value):
-    for key in list(value) if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ():
-        yield value, key
-        yield from places(value[key])
-
-
-@st.composite
-def damaged(draw, whole):
-    """A copy with up to three of its values replaced or taken out."""
-    holder = [copy.deepcopy(whole)]
-    for _ in range(draw(st.integers(1, 3))):
-        found = list(places(holder))
-        parent, key = found[draw(st.integers(0, len(found) - 1))]
-        if parent is not holder and draw(st.booleans()):
-            del parent[key]
-        else:
-            parent[key] = draw(VALUES)
-    return holder[0]
 
 
 def assert_stored_or_refused(wire, response):
@@ -340,28 +316,43 @@ def assert_stored_or_refused(wire, response):
 
     service.http.open = answer
     try:
-        reply = scrub_reply(anyio.run(service.complete, HELLO), keys)
+        reply = scrub_reply(anyio.run(service.complete, Request(HELLO.messages, multi_step=True)), keys)
     except CallError as error:
         assert scrub_error(error, keys).message.encode()
     else:
-        assert msgspec.json.decode(msgspec.json.encode(reply), type=Reply) == reply
+        stored = msgspec.json.decode(msgspec.json.encode(reply), type=Reply)
+        assert msgspec.json.encode(stored) == msgspec.json.encode(reply)
+        results = [Message("tool", "done", tool_call_id=one.id) for one in reply.tool_calls]
+        assert service.body(Request([*HELLO.messages, stored.as_message(), *results], multi_step=True))
         assert not reply.usage or min(msgspec.structs.astuple(reply.usage)) >= 0
 
 
-@pytest.mark.parametrize("wire", WIRES)
-@given(data=st.data())
-def test_a_damaged_reply_can_be_stored_or_is_a_call_error(wire, data):
-    body = data.draw(damaged(BODIES[wire]))
-    assert_stored_or_refused(wire, Received([json.dumps(body).encode()]))
+@pytest.mark.parametrize("wire", SPECS)
+def test_a_damaged_reply_can_be_stored_and_sent_back_or_is_a_call_error(wire):
+    def check(dice):
+        body = damaged(dice, BODIES.get(wire, CONVERSE), WORDS)
+        assert_stored_or_refused(wire, Received([json.dumps(body).encode()]))
+
+    trials(60, check)
 
 
-@pytest.mark.parametrize("wire", WIRES)
-@given(data=st.data())
-def test_a_damaged_stream_can_be_stored_or_is_a_call_error(wire, data):
-    events = data.draw(damaged(EVENTS[wire]))
-    lines = (one if one == "[DONE]" else json.dumps(one) for one in (events if isinstance(events, list) else [events]))
-    content = "".join(f"data: {line}\n\n" for line in lines)
-    assert_stored_or_refused(wire, Received([content.encode()], "text/event-stream"))
+@pytest.mark.parametrize("wire", SPECS)
+def test_a_damaged_stream_can_be_stored_and_sent_back_or_is_a_call_error(wire):
+    def check(dice):
+        def changed(event):
+            return damaged(dice, event, WORDS) if dice.random() < 0.2 else event
+
+        if wire == "converse":
+            content = b"".join(frame(kind, changed(event)) for kind, event in CONVERSE_EVENTS)
+        else:
+            lines = (one if one == "[DONE]" else json.dumps(changed(one)) for one in EVENTS[wire])
+            content = "".join(f"data: {line}\n\n" for line in lines).encode()
+        content = spliced(dice, content, [b"\n", b"\r", b"\xff", b"data:"]) if dice.random() < 0.3 else content
+        size = dice.choice([7, 100, 10_000])
+        chunks = [content[at : at + size] for at in range(0, len(content), size)]
+        assert_stored_or_refused(wire, Received(chunks, "text/event-stream"))
+
+    trials(60, check)
 
 
 @pytest.mark.parametrize(
