@@ -23,7 +23,8 @@ class ReturnedCall(Struct):
     def as_call(self) -> ToolCall:
         error = as_text(self.error) if self.error else None
         result = UNSET if (error and self.result is None) or is_too_deep(self.result) else self.result
-        return ToolCall(self.name, self.arguments, as_text(self.id) or None, result, error)
+        arguments = as_text(self.arguments) if is_too_deep(self.arguments) else self.arguments
+        return ToolCall(self.name, arguments, as_text(self.id) or None, result, error)
 
 
 def unusable(key: str, value: Any) -> str | None:

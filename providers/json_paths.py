@@ -3,6 +3,7 @@
 This alone reads jmespath's syntax tree, which is no promised interface. So pyproject.toml bounds its version.
 """
 
+import math
 import re
 from collections.abc import Iterator
 from difflib import SequenceMatcher
@@ -17,6 +18,8 @@ from jmespath.visitor import TreeInterpreter
 from evalsweep.providers.records import Json
 
 _CHAINS = ("subexpression", "index_expression", "projection", "value_projection", "filter_projection", "pipe")
+_TAKE_EXPRESSIONS = ("map", "sort_by", "min_by", "max_by")
+MOST_COPIES = 100_000  # of what it reads: each `| [@, @]` doubles them
 
 
 class BadPath(Exception):
@@ -50,11 +53,16 @@ class JsonPath:
         self.source = source.strip()
         try:
             self._tree: Any = jmespath.compile(self.source).parsed
-        except JMESPathError:
+            copies = _copies(self._tree)
+        except RecursionError:
+            raise BadPath(f"`{self.source[:60]}…` is nested too deeply.", "Shorten it.") from None
+        except (JMESPathError, ValueError):
             advice = "Write a path such as choices[0].text, or a test such as status == 'done'."
             if "{{" in source:
                 advice = "Leave out the {{ }} here."
             raise BadPath(f"`{self.source}` is not valid JMESPath.", advice) from None
+        if copies > MOST_COPIES:
+            raise BadPath(f"`{self.source[:60]}…` makes over {MOST_COPIES:,} copies of what it reads.", "Shorten it.")
         nodes = list(_nodes(self._tree))
         known = Functions.FUNCTION_TABLE
         for node in nodes:
@@ -74,7 +82,7 @@ class JsonPath:
         watcher = _Watcher()
         try:
             return watcher.visit(self._tree, value), watcher.missing()
-        except (JMESPathError, TypeError, ValueError):  # a function or a comparison met the wrong type
+        except (JMESPathError, TypeError, ValueError, OverflowError):  # a function or a comparison met the wrong type
             return None, watcher.missing() or [self.source]
 
 
@@ -87,6 +95,19 @@ def _nodes(node: Any) -> Iterator[Json]:
         yield node
         for child in node["children"]:
             yield from _nodes(child)
+
+
+def _copies(node: Any, may_be_expression: bool = False) -> int:
+    """The most times that its result can hold a value. Raises ValueError for an `&` that would be in the result."""
+    if not isinstance(node, dict):
+        return 1
+    if node["type"] == "expref" and not may_be_expression:
+        raise ValueError
+    function = node["value"] if node["type"] == "function_expression" else None
+    each = [_copies(child, function in _TAKE_EXPRESSIONS) for child in node["children"]]
+    if node["type"] in _CHAINS or function == "map":
+        return math.prod(each)
+    return (sum(each) or 1) * (2 if function == "to_string" else 1)  # which escapes the escapes
 
 
 def _stems(node: Any) -> set[tuple[str, ...]]:

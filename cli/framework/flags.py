@@ -52,7 +52,7 @@ def choice(description: str, choices: str, *names: str) -> Any:
 def _within(holds: Callable[[float], bool], bounds: str) -> Callable[[float | None], float | None]:
     def check(value: float | None) -> float | None:
         if value is not None and not holds(value):  # NaN fails every comparison
-            raise BadParameter(f"{value:g} must be {bounds}.")
+            raise BadParameter(f"{str(value).removesuffix('.0')[:30]} must be {bounds}.")
         return value
 
     return check

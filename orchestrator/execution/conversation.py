@@ -15,6 +15,7 @@ from evalsweep.orchestrator.records.traces import Patch, StopReason, Trace
 from evalsweep.providers.records import AppReport, Message, Reply, Request, ToolCall, as_text
 
 END = "###STOP###"
+MOST_CALLS, LONGEST_RESULTS = 10_000, 32_000_000  # of a trial's tools; each request holds all their characters
 USER_RULES = f"""\
 You are playing a user who is talking to an assistant. Who you are, and what you want:
 
@@ -36,7 +37,7 @@ class Conversation:
         self.history = list(first.messages)
         self.state: Any = case.new_state()
         self.calls: list[ToolCall] = []  # all so far, each with its result once it has one
-        self.steps = 0
+        self.steps = self._results_size = 0
         self.user_turns = int(any(message.role != "system" for message in first.messages))
         self._trace, self._retrievers = Trace(context=[] if retrievers else None), retrievers
         self._seen = [  # by the user
@@ -87,9 +88,19 @@ class Conversation:
     def add_result(self, position: int, result: Any, error: str | None, state: Patch) -> None:
         call = replace(self.calls[position], result=result if error is None else UNSET, error=error)
         self.calls[position], self.state = call, traces.patched(self.state, msgspec.to_builtins(state))
-        self._add(_tool_message(call))
+        self._add(message := _tool_message(call))
+        self._results_size += len(message.text)
         if call.name in self._retrievers and error is None and (found := msgspec.to_builtins(result)):
             self._trace.context = [*(self._trace.context or ()), *(found if isinstance(found, list) else [found])]
+
+    @property
+    def excess(self) -> str | None:
+        """The limit that its tool calls have passed."""
+        if len(self.calls) > MOST_CALLS:
+            return f"The model made over {MOST_CALLS:,} tool calls."
+        if self._results_size > LONGEST_RESULTS:
+            return f"The tools' results have over {LONGEST_RESULTS:,} characters."
+        return None
 
     def add_user_turn(self, text: str) -> None:
         self.user_turns += 1

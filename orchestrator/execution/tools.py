@@ -15,6 +15,8 @@ from evalsweep.orchestrator.scoring.resources import Resources
 from evalsweep.orchestrator.scoring.scorers.code import CHILDREN
 from evalsweep.providers.records import Json, ToolCall
 from evalsweep.providers.usercode.pool import FunctionPool
+from evalsweep.providers.usercode.processes import CodeError
+from evalsweep.providers.wires.fields import DEEPEST_REPLY, is_too_deep
 
 if TYPE_CHECKING:
     from evalsweep.providers.usercode.mcp_client import McpConnection
@@ -101,6 +103,8 @@ class TrialTools:
         else:
             pool = resources.pool(FunctionPool, spec.function, spec.python, spec.concurrency or CHILDREN, spec.timeout)
             done = await pool.call(given, as_tool=True)
+        if is_too_deep(done):
+            raise CodeError("limit_exceeded", f"Its result or the state is nested deeper than {DEEPEST_REPLY} levels.")
         is_unused = state is None and not done["state"]
         return ToolOutcome(
             done.get("result"), done.get("error"), [] if is_unused else traces.changes(state, done["state"])

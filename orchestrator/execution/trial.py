@@ -176,6 +176,9 @@ class TrialRunner:
                 raise _Failed from None
             self._add(trial, step := ToolRan(trial.run.id, trial.number, trial.done, *outcome))
         talk.add_result(position, step.result, step.error, step.state)
+        if excess := talk.excess:
+            trial.failure = Failure("limit_exceeded", excess)
+            raise _Failed
 
     async def _users_turn(self, trial: Trial, talk: Conversation, user: SimulatedUser) -> str:
         """What goes wrong here is an error of the trial, and never the model's fail."""

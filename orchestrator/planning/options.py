@@ -104,6 +104,6 @@ class RunOptions(Struct, frozen=True, kw_only=True):
         if self.shard is None:
             return None
         index, _, count = self.shard.partition("/")
-        if not (index.isdecimal() and count.isdecimal() and 1 <= int(index) <= int(count)):
+        if not (index.isdecimal() and count.isdecimal() and len(self.shard) < 40 and 1 <= int(index) <= int(count)):
             raise usage(f"'{self.shard}' is not a shard.", "Write I/N with I from 1 to N, such as --shard 1/4.")
         return int(index), int(count)

@@ -1,12 +1,13 @@
 """What makes a trial of many steps: tools that are run, and a simulated user."""
 
-from typing import Any
+from typing import Annotated, Any
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from evalsweep.providers.records import Count, Json, Positive, Tool
 
 MAX_STEPS = 20  # replies of the model for each turn of the user, unless `max_steps` is set
+StepLimit = Annotated[int, Meta(ge=1, le=1000)]
 
 
 class McpServer(Struct, omit_defaults=True):
@@ -58,7 +59,7 @@ class SimulatedUser(Struct, omit_defaults=True):
 
     model: str
     prompt: str
-    max_turns: Count = 10  # of the user, the first included
+    max_turns: StepLimit = 10  # of the user, the first included
 
 
 def texts_in(value: Any) -> list[str]:

@@ -28,7 +28,8 @@ def check_shares(shares: Mapping[str, float]) -> None:
     """Raises ValueError unless they divide all the cases."""
     if len(shares) > MOST_SPLITS:
         raise ValueError(f"`splits` has more than {MOST_SPLITS} parts.")
-    if shares and (min(shares.values()) <= 0 or abs(math.fsum(shares.values()) - 1) > _ROUNDING):
+    are_shares = all(0 < share <= 1 for share in shares.values())  # NaN is not
+    if shares and not (are_shares and abs(math.fsum(shares.values()) - 1) <= _ROUNDING):
         raise ValueError("The shares of `splits` must be above 0 and add up to 1, as in {dev: 0.6, test: 0.4}.")
 
 

@@ -3,6 +3,9 @@
 import re
 from functools import lru_cache
 
+from evalsweep.orchestrator.errors import first_repeated
+from evalsweep.orchestrator.scoring.patterns import LONGEST
+
 _SPACE = r"\t-\r \xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000\ufeff"
 _CLASSES = {
     "d": "[0-9]",
@@ -16,7 +19,7 @@ _MARKS = {"^": r"\A", "$": r"\Z", ".": r"[^\n\r\u2028\u2029]", r"\b": r"(?a:\b)"
 _ESCAPE = r"\\(?:x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|c[A-Za-z]|[0-3][0-7]{0,2}|[4-7][0-7]?|.)"
 _PIECE = re.compile(
     r"(?P<repeat>(?:[*+?]|\{[0-9]+(?:,[0-9]*)?\})\??)|(?P<group>\((?:\?(?:[:=!]|<[=!]|<\w+>|i:))?)"
-    rf"|(?P<set>\[(?:\\.|[^\]\\])*\])|(?P<back>\\[1-9][0-9]*|\\k<\w+>)|{_ESCAPE}|.",
+    rf"|(?P<set>\[(?:\\.|[^\]\\])*+(?P<closed>\])?)|(?P<back>\\[1-9][0-9]{{0,8}}|\\k<\w+>)|{_ESCAPE}|.",
     re.DOTALL,
 )
 _IN_SET = re.compile(rf"({_ESCAPE}|.)(?:-({_ESCAPE}|.))?", re.DOTALL)
@@ -59,15 +62,17 @@ def _set(piece: str) -> str:
 @lru_cache(maxsize=1024)
 def respelled(pattern: str) -> str:
     """For text that is `in_units`. Raises ValueError for what JavaScript would refuse, such as `(?i)` or `a++`."""
+    if len(pattern) > LONGEST:
+        raise ValueError(f"{pattern[:60]!r} is over the limit of {LONGEST:,} characters.")
     pieces, can_repeat = list(_PIECE.finditer(in_units(pattern))), False
     groups = [piece[0] for piece in pieces if piece["group"] and piece[0][-1] in "(>"]
-    if "|" not in pattern and any(group != "(" and groups.count(group) > 1 for group in groups):
+    if "|" not in pattern and first_repeated(group for group in groups if group != "("):
         raise ValueError(f"Bad regular expression {pattern[:200]!r}: two groups have the same name")
     spelled = ["(?V1-f)"]  # for sets within sets
     for piece in pieces:
         text = piece[0]
-        if (piece["repeat"] and not can_repeat) or text in ("[", "\\"):
-            raise ValueError(f"Bad regular expression {pattern[:200]!r}: JavaScript refuses its {text!r}")
+        if (piece["repeat"] and not can_repeat) or text == "\\" or (piece["set"] and not piece["closed"]):
+            raise ValueError(f"Bad regular expression {pattern[:200]!r}: JavaScript refuses its {text[:20]!r}")
         can_repeat = not (piece["repeat"] or piece["group"] or text in ("^", "$", "|", r"\b", r"\B"))
         if piece["repeat"] or piece["group"] or text in ")|":
             spelled.append(text)

@@ -15,7 +15,7 @@ from evalsweep.orchestrator.errors import EvalsError
 from evalsweep.orchestrator.records.cases import Case
 from evalsweep.orchestrator.templates import sandbox
 from evalsweep.orchestrator.templates.errors import too_much, undefined
-from evalsweep.orchestrator.templates.variables import Printable, Written, column_for, variables_of
+from evalsweep.orchestrator.templates.variables import Printable, Shot, Written, column_for, variables_of
 from evalsweep.providers.records import Json
 
 _VIEWS = (KeysView, ValuesView, ItemsView)
@@ -51,6 +51,8 @@ class _Undefined(jinja2.StrictUndefined):
     def __init__(self, hint: str | None = None, obj: Any = missing, name: Any = None, exc: Any = None) -> None:
         is_variable = obj is missing and isinstance(name, str)
         failure: Any = partial(_MissingName, name if is_variable else "")
+        if isinstance(obj, Shot):
+            hint = f"the example '{obj['id']}' has no '{name}'"
         super().__init__(hint, obj, name, exc or failure)
 
 

@@ -4,6 +4,7 @@ import json
 import re
 from functools import lru_cache
 from typing import Any
+from unicodedata import normalize
 
 import msgspec
 
@@ -50,7 +51,8 @@ def wording(case: Case, columns: list[str]) -> str:
     """The same for cases that differ, in the columns with these identifiers, only in spacing, letter case or order."""
     values = (value for name, value in case.vars.items() if identifier(name) in columns)
     lists = (one.values() if isinstance(one, dict) else one if isinstance(one, list) else [one] for one in values)
-    return digest(sorted("".join(str(item).casefold().split()) for items in lists for item in items))
+    texts = (normalize("NFC", str(item)) for items in lists for item in items)
+    return digest(sorted("".join(text.casefold().split()) for text in texts))
 
 
 class Written(float):

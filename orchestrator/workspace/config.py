@@ -11,7 +11,7 @@ from msgspec import Meta, Struct
 
 from evalsweep.orchestrator import conversion
 from evalsweep.orchestrator.errors import EvalsError, first_repeated, near
-from evalsweep.orchestrator.records.agents import SimulatedUser, ToolSpec
+from evalsweep.orchestrator.records.agents import SimulatedUser, StepLimit, ToolSpec
 from evalsweep.orchestrator.records.cases import Prompt
 from evalsweep.orchestrator.records.splits import CaseSplit, check_shares, divide
 from evalsweep.orchestrator.records.summaries import Gate
@@ -64,7 +64,7 @@ class UseCaseConfig(Struct, omit_defaults=True):
     case_scorers: Literal["replace", "add"] = "replace"  # what a case's own scorers do to these
     transforms: dict[str, str] = {}  # functions that a scorer's `transform` may name
     tools: list[ToolSpec] = []
-    max_steps: Count | None = None
+    max_steps: StepLimit | None = None
     user: SimulatedUser | None = None
     schema: Json | str | None = None  # asks for structured output; text is the path of its file
     metrics: list[str] = []

@@ -15,10 +15,11 @@ from evalsweep.orchestrator.errors import EvalsError, first_repeated, usage
 from evalsweep.orchestrator.records import variants
 from evalsweep.orchestrator.records.cases import RESERVED
 from evalsweep.orchestrator.templates import identifier
+from evalsweep.orchestrator.workspace.formats import limits
 from evalsweep.orchestrator.workspace.formats.parsing import parse_yaml
 from evalsweep.providers.records import CAP_NAMES, Json
 
-MOST_COMBINATIONS = 200
+MOST_COMBINATIONS, MOST_SETTINGS = 200, 50
 LONGEST_VALUE = 10_000  # bytes of JSON; every result repeats it
 NUMERIC_PARAMS = (*CAP_NAMES, "temperature", "top_p", "top_k", "seed", "frequency_penalty", "presence_penalty")
 _USUAL_PARAMS = (*NUMERIC_PARAMS, "min_p", "stop", "reasoning_effort", "thinking", "verbosity")
@@ -34,6 +35,8 @@ class Grid(Struct, frozen=True):
     vars: Axes = {}
 
     def __post_init__(self) -> None:
+        if len(self.params) + len(self.vars) > MOST_SETTINGS:
+            raise EvalsError(limits.CODE, f"The grid has over {MOST_SETTINGS} settings.", "Leave some out.")
         for name, values in (*self.params.items(), *self.vars.items()):
             _check_axis(name, values)
         if twice := first_repeated([*self.params, *map(identifier, self.vars)]):
@@ -50,7 +53,7 @@ class Grid(Struct, frozen=True):
             raise usage(f"`{caps[0]}` and `{caps[1]}` are one setting.", "Leave one of them out.")
         if (count := math.prod(map(len, self.axes().values()))) > MOST_COMBINATIONS:
             message = f"The grid has {count:,} combinations, and the limit is {MOST_COMBINATIONS}."
-            raise EvalsError("limit_exceeded", message, "Try fewer values, or split it over several sweeps.")
+            raise EvalsError(limits.CODE, message, "Try fewer values, or split it over several sweeps.")
 
     def __bool__(self) -> bool:
         return bool(self.params or self.vars)
@@ -90,7 +93,7 @@ def _check_axis(name: str, values: list[Any]) -> None:
         raise usage(f"`{name}` has no value.", "Give it at least one.")
     if any(len(msgspec.json.encode(value)) > LONGEST_VALUE for value in values):
         message = f"A value of `{name}` is over {LONGEST_VALUE:,} bytes."
-        raise EvalsError("limit_exceeded", message, "Put long texts in the prompt, and choose one with {% if %}.")
+        raise EvalsError(limits.CODE, message, "Put long texts in the prompt, and choose one with {% if %}.")
     seen = set()
     for text in map(variants.value_text, values):
         if text in seen:

@@ -97,7 +97,9 @@ class Shuffler:
                 return golden
         elif text in labels:
             return labels[places[labels.index(text)]]
-        elif (letter := find_letter(text)) and (old := ord(letter[1].upper()) - ord("A")) in places:
+        elif (
+            len(places) <= 26 and (letter := find_letter(text)) and (old := ord(letter[1].upper()) - ord("A")) in places
+        ):
             return text[: letter.start(1)] + chr(ord(letter[1]) + places[old] - old) + text[letter.end(1) :]
         message = f"Case '{case.id}': can't tell which of its {len(places)} choices the golden {text[:40]!r} means."
         advice = "Give a letter or an index, with the scorer multiple-choice. Else give the choice's own text."

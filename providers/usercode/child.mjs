@@ -5,6 +5,7 @@ import { isAbsolute, relative, resolve, sep } from "node:path";
 import { createInterface } from "node:readline";
 import { Readable } from "node:stream";
 import { fileURLToPath, pathToFileURL } from "node:url";
+import { inspect } from "node:util";
 
 const LOADED = "evalsweep-loaded";
 const EXTRAS = ["messages", "tool_calls", "trial", "model", "params", "tools", "schema", "session", "state"];
@@ -29,7 +30,8 @@ process.on("uncaughtException", (error) => {
 
 /** The innermost place of the workspace that the error passed through. */
 function placeOf(error) {
-  for (const [, found, line] of String(error?.stack).matchAll(/(file:\/\/\S+?|(?:\/|[A-Z]:\\)[^()\n]*?):(\d+)(?::\d+\)?)?$/gm)) {
+  const stack = String(error?.stack).replace(/^.{2000,}$/gm, ""); // a long message is slow to search
+  for (const [, found, line] of stack.matchAll(/(file:\/\/\S+?|(?:\/|[A-Z]:\\)[^()\n]*?):(\d+)(?::\d+\)?)?$/gm)) {
     if (found === import.meta.url || found.includes("node_modules")) continue;
     const path = relative(root, found.startsWith("file:") ? fileURLToPath(found) : found);
     if (!path.startsWith("..") && !isAbsolute(path)) return { path: path.replaceAll(sep, "/"), line: Number(line) };
@@ -39,7 +41,7 @@ function placeOf(error) {
 
 function failure(error) {
   const status = error?.status_code ?? error?.status ?? error?.statusCode ?? error?.response?.status;
-  const message = error instanceof Error ? String(error) : `it threw ${JSON.stringify(error)}`;
+  const message = error instanceof Error ? String(error) : `it threw ${inspect(error, { breakLength: Infinity })}`;
   const lines = String(error?.stack ?? "").split("\n");
   const traceback = lines.filter((line) => !line.includes(import.meta.url) && !line.includes("node:")).join("\n");
   return { error: message, ...placeOf(error), status: Number.isInteger(status) ? status : null, traceback };
@@ -49,7 +51,9 @@ async function answer(id, work) {
   let line;
   current = id;
   try {
-    line = JSON.stringify({ value: (await origin.run(id, work)) ?? null });
+    const value = (await origin.run(id, work)) ?? null;
+    line = JSON.stringify({ value });
+    if (line === "{}") throw new TypeError(`it returned a ${typeof value}, which is not JSON data`);
   } catch (error) {
     line = JSON.stringify(failure(error));
   }

@@ -5,6 +5,7 @@ A child takes one call at a time, so killing it harms no other call, and the cod
 
 import json
 import os
+import re
 import tempfile
 import threading
 from collections.abc import Callable, Iterator
@@ -23,6 +24,7 @@ from evalsweep.providers.usercode import javascript, locate
 from evalsweep.providers.usercode.processes import LARGEST_ANSWER, Child, CodeError, Launcher, too_large
 
 SHORTEST_LOAD, FAREWELL = 30.0, 2.0  # seconds for imports, and for exit handlers
+_TEXT_OR_NAN = re.compile(r'("(?:[^"\\]++|\\.)*+")|NaN')
 _LOAD_ADVICE = {
     "python": "Correct the file. If it needs your own packages, set `python` to their interpreter.",
     "javascript": "Correct the file, and install the packages that it imports. TypeScript needs Node 22.18 or later.",
@@ -124,7 +126,7 @@ def yielded_by(launcher: Launcher, function: str, python: str | None, timeout: f
         answer_to(worker.load)
         while texts := answer_to(partial(worker.ask, script.NEXT_ROWS)):
             for text in texts:
-                yield json.dumps(json.loads(text, parse_constant=lambda _: None)) if "NaN" in text else text
+                yield _TEXT_OR_NAN.sub(lambda found: found[1] or "null", text) if "NaN" in text else text
     finally:
         worker.child.end()
 

@@ -162,7 +162,8 @@ def refused_call(error: Any) -> Json | None:
     if not isinstance(error, dict) or error.get("code") != "tool_use_failed":
         return None
     written = as_text(error.get("failed_generation")).strip()
-    if tagged := re.fullmatch(r"<function=([\w.-]+)[>=\s]*(.*?)>?(?:\s*</function>)?", written, re.DOTALL):  # Llama's
+    inside = written.removesuffix("</function>").rstrip()
+    if tagged := re.fullmatch(r"<function=([\w.-]+)[>=\s]*(.*?)>?", inside, re.DOTALL):  # Llama's
         function = {"name": tagged[1], "arguments": tagged[2]}
     elif named := re.match(r'\{\s*"name":\s*"([^"]+)",\s*"(?:arguments|parameters)":\s*(.*?)\}?$', written, re.DOTALL):
         function = {"name": named[1], "arguments": named[2]}

@@ -25,9 +25,13 @@ def decode(written: str) -> Any:
         value = json.loads(written)  # msgspec would refuse a lone surrogate, and with it a reply that was paid for
     except RecursionError:
         raise TooDeep from None
-    if written.count("{") + written.count("[") > DEEPEST_REPLY and is_too_deep(value):
+    if may_be_too_deep(written) and is_too_deep(value):
         raise TooDeep
     return value
+
+
+def may_be_too_deep(written: str) -> bool:
+    return written.count("{") + written.count("[") > DEEPEST_REPLY
 
 
 def is_too_deep(value: Any) -> bool:

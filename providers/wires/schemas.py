@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from itertools import count
 from typing import Any
 
 from evalsweep.providers.records import Json, ModelSpec, Tool
@@ -26,7 +27,7 @@ _OPENAI_FORMATS = ("date-time", "time", "date", "duration", "email", "hostname",
 _ANTHROPIC = _SHAPE | {*_NAMED, *_LISTED}
 _ANTHROPIC_FORMATS = (*_OPENAI_FORMATS, "uri")
 _SCALARS = ["string", "number", "boolean", "null"]
-_DEEPEST_INLINING = 5  # each level can multiply a schema's size
+_DEEPEST_INLINING, _MOST_INLINED = 5, 2000  # each level can multiply a schema's size
 
 
 def parameters_of(tool: Tool) -> Json:
@@ -58,7 +59,7 @@ def for_openai(schema: Json, losses: list[str] | None = None) -> Json:
 
     The vendor's SDK also closes objects and requires all their properties. That would ask for other answers than the
     schema does, so such a schema is sent as it is."""
-    faults, unenforced = list[str](), list[str]()
+    faults, unenforced, inlined = list[str](), list[str](), count(1)
 
     def fit(node: Json, inlining: tuple[str, ...] = ()) -> Json:
         node = {
@@ -70,7 +71,8 @@ def for_openai(schema: Json, losses: list[str] | None = None) -> Json:
             node = only[0] | {key: value for key, value in node.items() if key != "allOf"}
         if isinstance(reference := node.get("$ref"), str) and len(node) > 1:  # nothing may stand beside a $ref
             path = (*inlining, reference)
-            if reference not in inlining and len(path) <= _DEEPEST_INLINING and (target := _target(schema, reference)):
+            has_room = len(path) <= _DEEPEST_INLINING and next(inlined) <= _MOST_INLINED
+            if reference not in inlining and has_room and (target := referred_to(schema, reference)):
                 del node["$ref"]
                 node = _each(target, lambda inner: fit(inner, path)) | node
             elif node.keys() <= {"$ref", "title", "description"}:
@@ -105,7 +107,7 @@ def _against_strict(node: Json) -> list[str]:
     return faults
 
 
-def _target(schema: Json, reference: str) -> Json | None:
+def referred_to(schema: Json, reference: str) -> Json | None:
     found: Any = schema if reference.startswith("#/") else None
     for name in reference.split("/")[1:]:
         found = found.get(name.replace("~1", "/").replace("~0", "~")) if isinstance(found, dict) else None

@@ -28,7 +28,7 @@ _NOUN = r"(?i: (?:the\ )? (?:option|choice|letter|answer|la|opción|选项) \ ? 
 _OPTIONS = rf"""{_NOUN} (?P<options> {_OPTION} (?:
     (?: ,?\ (?:or|and)\ (?:maybe\ |possibly\ |perhaps\ )? | ,\ ? | \ ?[/&]\ ? | [或和、] ) {_NOUN} {_OPTION} (?!\ [a-z])
     | \ (?:or|and)\ {_NOUN} {_OPTION} (?!\ (?:is|are)\b)
-)* )"""
+){{0,25}} )"""  # bounded, as a model may repeat a letter without end
 _ADVERB = r"(?i: (?: (?:[a-z]+ly|therefore|thus|indeed|then|still|most|either|both) ,?\ ){0,2} )"
 _AT_MARK = re.compile(rf"[\s>,:-]* {_ADVERB} (?: {_OPTIONS} | (?P<small>[b-z]) (?=[.,]\s|\ because) )", _FLAGS)
 _BRACKETED = re.compile(r"\((?:[Oo]ption |[Cc]hoice )?([A-Z])\)|\b(?:[Oo]ption|[Cc]hoice) ([A-Z])\b")

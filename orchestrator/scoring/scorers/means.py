@@ -9,6 +9,7 @@ from evalsweep.orchestrator.records.results import Score, Share
 from evalsweep.orchestrator.scoring.base import Scorer, Verdict
 
 Scored = tuple[Scorer, Score]
+DEEPEST = 16  # means within each other
 
 
 class Mean(Scorer, tag="mean", kw_only=True):
@@ -49,13 +50,13 @@ def inner_first(scorers: Sequence[Scorer]) -> list[Mean]:
         return EvalsError("invalid_config", message, "Give each mean a name of its own, and name it as `in_mean`.")
 
     def depth(scorer: Scorer) -> int:
-        for count in range(len(scorers)):
+        for count in range(DEEPEST + 1):
             if (parent := parent_of(scorer, scorers)) is None:
                 if scorer.in_mean:
                     raise refuse(f"A scorer has `in_mean: {scorer.in_mean}`, but the case has no mean of that name.")
                 return count
             scorer = parent
-        raise refuse("Two means are within each other, or both have no name.")
+        raise refuse(f"Two means are within each other or both have no name, or means are over {DEEPEST} deep.")
 
     depths = [(depth(scorer), scorer) for scorer in scorers]
     means = [one for _, one in sorted(depths, key=lambda pair: -pair[0]) if isinstance(one, Mean)]

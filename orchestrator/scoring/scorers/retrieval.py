@@ -132,7 +132,10 @@ def _parsed(text: str) -> Any:
         return json.loads(text, parse_int=str, parse_float=str)
     except (ValueError, RecursionError):
         try:
-            return yaml.load(text, yaml.BaseLoader)
+            value = yaml.load(text, yaml.BaseLoader)
+            if any(isinstance(token, yaml.AliasToken) for token in yaml.scan(text)):  # which may stand for any amount
+                raise yaml.YAMLError
+            return value
         except (yaml.YAMLError, RecursionError):
             raise ValueError(f"{shown(text)} is no list") from None
 

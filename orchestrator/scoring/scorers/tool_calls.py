@@ -130,7 +130,7 @@ class ToolCalled(Scorer, tag="tool-call", kw_only=True):
         owners: dict[int, WantedCall] = {}
 
         def place(one: WantedCall, tried: set[int]) -> bool:
-            for position, call in enumerate(calls):
+            for position, call in sorted(enumerate(calls), key=lambda pair: pair[0] in owners):  # free ones first
                 if position not in tried and self._fits(call, one):
                     tried.add(position)
                     if position not in owners or place(owners[position], tried):

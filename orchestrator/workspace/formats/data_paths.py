@@ -68,6 +68,10 @@ class DataPath:
             advice = "Select a list of objects. `[]` flattens a list of lists, as in data[].questions[]."
             raise EvalsError("invalid_case", f"`rows: {self.path.source}` selects something that is no object.", advice)
         around = _surroundings(document, set(map(id, items)))
+        texts = (value for plain in around.values() for value in plain.values() if isinstance(value, str))
+        if sum(map(len, texts)) > limits.UNPACKED:
+            what = f"With the texts around each row, what `rows: {self.path.source}` selects"
+            raise limits.too_large(what, limits.UNPACKED, "Select fewer rows, or only their own keys: `[].{id: id}`.")
         for item in items:
             own = set(map(fold, item))
             yield {key: value for key, value in around.get(id(item), {}).items() if fold(key) not in own} | item

@@ -13,6 +13,7 @@ from typing import IO, Any, NoReturn
 from evalsweep.orchestrator.conversion import Plain, as_json
 from evalsweep.orchestrator.errors import EvalsError, first_repeated, usage
 from evalsweep.orchestrator.workspace.formats import gzipped, limits, yaml_values
+from evalsweep.providers.wires.fields import is_too_deep, may_be_too_deep
 
 ENCODING = "utf-8-sig"
 _BAD_PATHS = (errno.ENOENT, errno.EISDIR, errno.ENOTDIR, errno.EACCES, errno.EPERM, errno.ELOOP, errno.ENAMETOOLONG)
@@ -116,6 +117,8 @@ def json_at(text: str, start: int, line: int) -> tuple[Any, int]:
         value, end = _JSON.raw_decode(text, start)
         if _SURROGATE.search(text, start, end):
             as_json(value)  # fails for one that has no partner
+        if may_be_too_deep(text[start:end]) and is_too_deep(value):  # what reads it next may recurse
+            raise limits.too_deep()
         return value, end
     except json.JSONDecodeError as error:
         found = text[error.pos : error.pos + 1]

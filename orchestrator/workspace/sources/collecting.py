@@ -10,13 +10,14 @@ from evalsweep.orchestrator.conversion import as_json
 from evalsweep.orchestrator.errors import EvalsError, near
 from evalsweep.orchestrator.templates import fold
 from evalsweep.orchestrator.workspace.columns import Columns
+from evalsweep.orchestrator.workspace.formats import limits
 from evalsweep.orchestrator.workspace.formats.parsing import parse_json, reading
 from evalsweep.orchestrator.workspace.formats.tables import Row
 from evalsweep.orchestrator.workspace.sources.files import SourceFile
 from evalsweep.orchestrator.workspace.sources.joins import RowIds
 
 _BY_FIRST_ROW = """
-SELECT first.file, first.line, later.columns
+SELECT first.file, id, first.line, later.columns
 FROM (SELECT id, min(rowid) AS position, file, line FROM rows GROUP BY id) AS first JOIN rows AS later USING (id)
 ORDER BY first.position, later.rowid"""
 
@@ -32,9 +33,17 @@ def collected(columns: Columns, found: Iterator[SourceFile], names: list[str]) -
                 records = ((ids.of(row)[1], number, row.line, as_json(row.values)) for row in file.rows)
                 database.executemany("INSERT INTO rows VALUES (?, ?, ?, ?)", records)
         for number, stored in groupby(database.execute(_BY_FIRST_ROW), key=lambda record: record[0]):
-            rows = (Row(parse_json(text), line) for _, line, text in stored)
-            merged = (_merged(list(alike), key, names) for key, alike in groupby(rows, lambda row: ids.of(row)[1]))
+            merged = (_merged(_rows(alike), key, names) for key, alike in groupby(stored, lambda record: record[1]))
             yield SourceFile(files[number].path, merged, files[number].tags)
+
+
+def _rows(records: Iterator[tuple[int, str, int, str]]) -> list[Row]:
+    rows, size = [], 0
+    for _, _, line, text in records:
+        if (size := size + len(text)) > limits.CASE:
+            raise limits.case_too_large(line)
+        rows.append(Row(parse_json(text), line))
+    return rows
 
 
 def _merged(rows: list[Row], key: str, names: list[str]) -> Row:

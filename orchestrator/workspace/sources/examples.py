@@ -14,10 +14,9 @@ from evalsweep.orchestrator.workspace import cases
 from evalsweep.orchestrator.workspace.columns import Columns
 from evalsweep.orchestrator.workspace.config import UseCase
 from evalsweep.orchestrator.workspace.formats import limits
-from evalsweep.orchestrator.workspace.sources.settings import ExampleSource
+from evalsweep.orchestrator.workspace.sources.settings import MOST_EXAMPLES, ExampleSource
 
 MOST_UNCOUNTED = 100  # for one case, where `count` is not given
-MOST = 10_000
 SPARE = 3  # for a case that is among them by its id, its group and its text
 
 
@@ -51,8 +50,8 @@ def _pool(use_case: UseCase, source: ExampleSource) -> list[Case]:
         if example.images:
             raise EvalsError("invalid_config", "An example can't hold an image.", "Leave that column out of its file.")
         size += len(str(example.vars)) + len(example.expected or "")
-        if len(pool) >= MOST or size > limits.CASE:
-            message = f"The examples are over the limit of {MOST:,}, or of {limits.CASE // 10**6} MB."
+        if len(pool) >= MOST_EXAMPLES or size > limits.CASE:
+            message = f"The examples are over the limit of {MOST_EXAMPLES:,}, or of {limits.CASE // 10**6} MB."
             raise EvalsError(limits.CODE, message, "Lower `count`, or give the examples fewer tags.")
         pool.append(example)
     if use_case.config.shuffle:

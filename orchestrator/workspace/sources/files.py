@@ -9,12 +9,12 @@ from pathlib import Path
 
 from evalsweep.orchestrator.errors import EvalsError
 from evalsweep.orchestrator.workspace import attachments
-from evalsweep.orchestrator.workspace.formats import readers
+from evalsweep.orchestrator.workspace.formats import limits, readers
 from evalsweep.orchestrator.workspace.formats.tables import Row, TableForm
 from evalsweep.orchestrator.workspace.root import Workspace, is_leftover
 from evalsweep.orchestrator.workspace.sources.settings import DataFile
 
-MOST_FILES = 10_000
+MOST_FILES, DEEPEST = 10_000, 30  # that a glob matches, and the folders that it goes down
 
 
 @dataclass
@@ -44,16 +44,28 @@ def _names(workspace: Workspace, pattern: str) -> list[str]:
     if ".." in pattern.split("/"):
         advice = "Copy the files into the workspace, or name a --workspace that holds them."
         raise EvalsError("outside_workspace", f"{pattern} leads out of the workspace.", advice)
+    _check_depth(workspace, pattern)
     names: list[str] = []
     for name in glob.iglob(pattern, root_dir=workspace.root, recursive=True):
         if not (is_leftover(Path(name)) or os.path.isdir(workspace.root / name)):
             names.append(Path(name).as_posix())
         if len(names) > MOST_FILES:
-            raise EvalsError("limit_exceeded", f"{pattern} matches over {MOST_FILES:,} files.", "Narrow it.")
+            raise EvalsError(limits.CODE, f"{pattern} matches over {MOST_FILES:,} files.", "Narrow it.")
     if not names:
         advice = "Write the path from the workspace's folder, such as data/*.csv."
         raise EvalsError("file_not_found", f"No file matches {pattern}.", advice)
     return sorted(names)
+
+
+def _check_depth(workspace: Workspace, pattern: str) -> None:
+    """`**` follows links, which may lead in a circle, and each further one goes through all the folders again."""
+    if pattern.count("**") > 2 or pattern.count("/") > DEEPEST:
+        raise EvalsError(limits.CODE, f"A glob may have two `**` and {DEEPEST} folders.", "Shorten it.")
+    start, stars, _ = pattern.partition("**")
+    for folder in glob.iglob(f"{start}**/", root_dir=workspace.root, recursive=True) if stars else ():
+        if len(Path(folder).parts) > DEEPEST:
+            message = f"{pattern} goes over {DEEPEST} folders deep, in {folder[:60]}…"
+            raise EvalsError(limits.CODE, message, "Narrow it, or remove a link that leads back to a folder above it.")
 
 
 def _wildcard(pattern: str, name: str) -> str:

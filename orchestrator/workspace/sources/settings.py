@@ -1,12 +1,14 @@
 """`sources` and `examples`, as config.yaml spells them."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from evalsweep.orchestrator.errors import EvalsError
 from evalsweep.orchestrator.workspace.formats.data_paths import DataPath
-from evalsweep.providers.records import Count, Positive
+from evalsweep.providers.records import Positive
+
+MOST_EXAMPLES = 10_000
 
 
 class DataFile(Struct, omit_defaults=True, kw_only=True):
@@ -71,5 +73,5 @@ class Source(DataFile, kw_only=True):
 class ExampleSource(Source, kw_only=True):
     """Where the few-shot examples come from, and which of them a case is given."""
 
-    count: Count | None = None
+    count: Annotated[int, Meta(ge=1, le=MOST_EXAMPLES)] | None = None
     same_tag: bool = False
