@@ -7,25 +7,18 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
 import anyio
 
 from evalsweep.providers.secrets.keys import Keys
-from evalsweep.providers.usercode import reaper
+from evalsweep.providers.usercode import reaper, windows_jobs
 
 T = TypeVar("T")
 LARGEST_ANSWER = 32 * 2**20  # bytes
 KEPT_OUTPUT = 2**16
-
-# In a group of its own, a child can be killed with all that it started, and the terminal's Ctrl-C passes it by.
-_APART: dict[str, Any]
-if sys.platform == "win32":
-    _APART = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
-else:
-    _APART = {"start_new_session": True}
 
 
 @dataclass(eq=False)
@@ -55,9 +48,9 @@ class Child:
     It uses plain pipes and threads, since uvloop's pipes are sockets, which a script can't open as /dev/stdin.
     """
 
-    def __init__(self, process: subprocess.Popen[bytes], forget: Callable[[int], None]) -> None:
+    def __init__(self, process: subprocess.Popen[bytes], kill: Callable[[], object]) -> None:
         assert process.stdout
-        self.process, self.stdout, self._forget = process, process.stdout, forget
+        self.process, self.stdout, self._kill = process, process.stdout, kill
         self._printed = b""
         self.output = b""  # all of a command's standard output, once it has been read
         self._drained, self._ended = threading.Event(), threading.Event()
@@ -89,9 +82,7 @@ class Child:
 
     def end(self) -> None:
         if not self._ended.is_set():
-            if sys.platform != "win32" or self.process.poll() is None:
-                reaper.kill_tree(self.process.pid)
-            self._forget(self.process.pid)
+            self._kill()
             self._ended.set()
 
 
@@ -118,18 +109,31 @@ class Launcher:
     def start(self, words: list[str], stdin: int | IO[bytes] = subprocess.PIPE) -> Child:
         pipe = subprocess.PIPE
         try:
-            self._start_reaper()
-            process = subprocess.Popen(
-                words, stdin=stdin, stdout=pipe, stderr=pipe, cwd=self.root, env=self.environment, **_APART
+            start = partial(
+                subprocess.Popen, words, stdin=stdin, stdout=pipe, stderr=pipe, cwd=self.root, env=self.environment
             )
+            child = self._start_apart(start)
         except (OSError, ValueError) as error:
             advice = "Check that it is a program, or a script whose first line names its interpreter."
             raise CodeError("code_not_started", f"Can't start {words[0]}: {error}", advice) from None
-        self._tell_reaper(f"+{process.pid}")
-        child = Child(process, lambda pid: self._tell_reaper(f"-{pid}"))
         if self.started is not None:
             self.started.append(child)
         return child
+
+    def _start_apart(self, start: Callable[..., subprocess.Popen[Any]]) -> Child:
+        """So that it can be killed with all that it starts, and the terminal's Ctrl-C passes it by."""
+        if sys.platform == "win32":
+            process = start(creationflags=windows_jobs.CREATION_FLAGS)
+            return Child(process, windows_jobs.confine(process))
+        self._start_reaper()
+        process = start(start_new_session=True)
+        self._tell_reaper(f"+{process.pid}")
+
+        def kill() -> None:
+            reaper.kill_tree(process.pid)
+            self._tell_reaper(f"-{process.pid}")
+
+        return Child(process, kill)
 
     @contextmanager
     def guarding(self, pid: int) -> Iterator[None]:
@@ -142,9 +146,9 @@ class Launcher:
             self._tell_reaper(f"-{pid}")
 
     def _start_reaper(self) -> None:
-        pipe, nothing = subprocess.PIPE, subprocess.DEVNULL
+        command, nothing = [sys.executable, "-I", "-S", reaper.__file__], subprocess.DEVNULL
         self._reaper = self._reaper or subprocess.Popen(
-            [sys.executable, "-I", "-S", reaper.__file__], 0, stdin=pipe, stdout=nothing, stderr=nothing, **_APART
+            command, 0, stdin=subprocess.PIPE, stdout=nothing, stderr=nothing, start_new_session=True
         )
 
     def _tell_reaper(self, line: str) -> None:
