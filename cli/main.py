@@ -47,7 +47,7 @@ def main(argv: list[str]) -> int:
         if (stream := getattr(sys, name)) is None:  # closed by whoever started us
             setattr(sys, name, open(os.devnull, "w", encoding="utf-8"))  # noqa: SIM115
         elif isinstance(stream, TextIOWrapper):
-            stream.reconfigure(encoding="utf-8", errors="replace")
+            stream.reconfigure(encoding="utf-8", errors="replace", newline="\n")
     # Known before parsing, so that a wrong flag is also answered in JSON.
     as_json = "--format=json" in argv or ("--format", "json") in pairwise(argv)
     app = App(argv, json="--json" in argv or as_json, verbose="--verbose" in argv)

@@ -3,6 +3,8 @@
 import errno
 import os
 import shutil
+import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,6 +12,19 @@ from typing import BinaryIO
 
 DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 UNWRITABLE = (*DISK_FULL, errno.EROFS, errno.EACCES, errno.EPERM)
+IN_USE_FOR = 2.0 if sys.platform == "win32" else 0.0  # seconds
+
+
+def move(source: Path, target: Path) -> None:
+    """Windows refuses while anyone has a file in either open, as a reader or a virus scanner may for a moment."""
+    deadline = time.monotonic() + IN_USE_FOR
+    while True:
+        try:
+            return os.replace(source, target)
+        except PermissionError:
+            if time.monotonic() >= deadline:
+                raise
+            time.sleep(0.02)
 
 
 @contextmanager
@@ -23,7 +38,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             os.fsync(file.fileno())
         if path.exists():
             shutil.copymode(path, draft)
-        draft.replace(path)
+        move(draft, path)
     finally:
         draft.unlink(missing_ok=True)
 

@@ -79,6 +79,5 @@ def _write(path: Path, pieces: Iterable[str], dry_run: bool) -> int:
 def _print(pieces: Iterable[str]) -> Text:
     from evalsweep.orchestrator.escaping import printable
 
-    # As bytes, or Windows would double the CSV's line ends.
-    sys.stdout.buffer.writelines(map(str.encode, map(printable, pieces) if sys.stdout.isatty() else pieces))
+    sys.stdout.writelines(map(printable, pieces) if sys.stdout.isatty() else pieces)
     return Text("")

@@ -173,7 +173,5 @@ def _as_text(app: App, data: Any) -> None:
 def write_csv(rows: Iterable[Iterable[Any]]) -> None:
     text = io.StringIO(newline="")
     csv.writer(text).writerows(map(escaping.for_spreadsheet, row) for row in rows)
-    content = escaping.printable(text.getvalue()) if sys.stdout.isatty() else text.getvalue()
+    sys.stdout.write(escaping.printable(text.getvalue()) if sys.stdout.isatty() else text.getvalue())
     sys.stdout.flush()
-    sys.stdout.buffer.write(content.encode(errors="replace"))  # as bytes, or Windows would double each \r
-    sys.stdout.buffer.flush()

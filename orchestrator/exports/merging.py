@@ -14,6 +14,7 @@ from evalsweep.orchestrator.errors import EvalsError, Exit
 from evalsweep.orchestrator.exports.export_file import Export
 from evalsweep.orchestrator.exports.importing import Importer
 from evalsweep.orchestrator.exports.shards import Shards, same_questions
+from evalsweep.orchestrator.files import move
 from evalsweep.orchestrator.store import folders, formats, journal
 from evalsweep.orchestrator.store.folders import SweepFolder
 from evalsweep.orchestrator.store.plan import Plan
@@ -168,6 +169,6 @@ def _publish(draft: SweepFolder, stored: SweepFolder) -> None:
     if (stored.folder / folders.NOTE).exists():
         draft.set_note(stored.note)
     if stored.folder.exists():
-        stored.folder.rename(replaced)
+        move(stored.folder, replaced)
     draft.publish()
     shutil.rmtree(replaced, ignore_errors=True)

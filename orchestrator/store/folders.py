@@ -12,7 +12,7 @@ import msgspec
 from filelock import FileLock, Timeout
 
 from evalsweep.orchestrator.errors import EvalsError, Exit, usage
-from evalsweep.orchestrator.files import DISK_FULL, UNWRITABLE, store_folder, write_atomic
+from evalsweep.orchestrator.files import DISK_FULL, UNWRITABLE, move, store_folder, write_atomic
 from evalsweep.orchestrator.records.cases import Case
 from evalsweep.orchestrator.store import formats, snapshots
 from evalsweep.orchestrator.store.plan import Plan
@@ -151,14 +151,14 @@ class SweepFolder:
         """Moves a draft into the store in one step."""
         stored = SweepFolder(self.root, self.id)
         snapshots.share_files(self.folder, _shared_files(self.root))
-        self.folder.rename(stored.folder)
+        move(self.folder, stored.folder)
         return stored
 
     def delete(self) -> None:
         with self.claimed():
             doomed = self.folder.with_name(f".deleted-{self.id}")
             try:
-                self.folder.rename(doomed)  # so that no reader finds half a sweep
+                move(self.folder, doomed)  # so that no reader finds half a sweep
             except OSError as error:
                 if error.errno not in DISK_FULL:
                     raise

@@ -6,6 +6,7 @@ many part runs on dev cases stay out of queries, rankings and baselines.
 
 from pathlib import Path
 
+from evalsweep.orchestrator.files import move
 from evalsweep.orchestrator.store.folders import SweepFolder
 
 REFLECTING = "reflection"  # the id of a run that has no trials, and holds the reflecting model's replies as a judge's
@@ -29,4 +30,4 @@ def idle_before(root: Path, moment: str) -> list[SweepFolder]:
 
 def publish(draft: SweepFolder, search: SweepFolder) -> None:
     _parent(draft.root).mkdir(exist_ok=True)
-    draft.folder.rename(search.folder)
+    move(draft.folder, search.folder)
