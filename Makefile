@@ -7,7 +7,7 @@ INSTALL := install --quiet --no-compile -c constraints.txt
 # With this set, each start of pip and of evals would compile its modules again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup demo test test-real lint bench
+.PHONY: setup demo test test-real test-windows lint bench
 
 setup: $(READY)
 
@@ -35,6 +35,9 @@ test: $(READY)
 
 test-real: $(READY)
 	$(BIN)/pytest -q -s -m real
+
+test-windows:
+	.ci/windows -q
 
 lint: $(READY)
 	$(BIN)/ruff check .

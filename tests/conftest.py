@@ -65,7 +65,8 @@ def evals(tmp_path, monkeypatch):
         monkeypatch.delenv(name)
     for folder in ("home", "workspace"):
         (tmp_path / folder).mkdir()
-    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(tmp_path / "home"))
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)  # for a command's `python`
     monkeypatch.chdir(tmp_path / "workspace")
     return Driver(tmp_path / "workspace")

@@ -11,11 +11,11 @@ import pytest
 
 from evalsweep.cli.output import terminal
 from tests.support.driver import PROGRAM
+from tests.support.platforms import needs_sh, needs_signals, needs_terminal
 from tests.support.server import refusal
 
 RUN = "run --use-case u --model echo"
 RESULTS = "query results --run latest"
-on_posix = pytest.mark.skipif(os.name != "posix", reason="needs a pseudo-terminal")
 
 
 def on_terminal(line, typed=b"", columns=80):
@@ -157,7 +157,7 @@ def test_a_small_number_is_not_rounded_to_a_wrong_one():
     assert [terminal.formatted("cost_usd", value) for value in (0.00003, 0, None)] == ["$0.00003", "$0.00", "-"]
 
 
-@on_posix
+@needs_terminal
 def test_a_terminal_gets_tables_and_json_when_asked(evals):
     evals.use_case([{"input": "[red]a\x1b[2J", "expected": "b"}])
     status, shown = on_terminal(RUN)
@@ -167,7 +167,7 @@ def test_a_terminal_gets_tables_and_json_when_asked(evals):
     assert json.loads(on_terminal("query runs --nope --format json")[1])["code"] == "usage"
 
 
-@on_posix
+@needs_terminal
 def test_a_terminal_gets_a_true_bar_and_a_gates_reason_once(evals):
     evals.use_case([{"input": f"q{n}", "expected": "no"} for n in range(7)])
     status, shown = on_terminal(f"{RUN} --fail-under 0.5", columns=200)
@@ -198,7 +198,7 @@ def test_verbose_logs_each_attempt_without_its_texts_or_its_key(evals, server, m
     assert evals("run --use-case u --verbose --fail-under 1", status=3).warnings == []
 
 
-@on_posix
+@needs_terminal
 def test_a_delete_asks_on_a_terminal(evals):
     evals.use_case()
     for typed, status in ((b"\n", 1), (b"y\n", 0)):
@@ -215,7 +215,7 @@ def test_an_ascii_locale_and_the_users_own_modules_change_nothing(evals):
     assert "'😀'" in evals.apart("use-case show --name 😀", env=plain, status=1).envelope["error"]
 
 
-@on_posix
+@needs_sh
 def test_a_closed_standard_error_does_not_stop_a_run(evals):
     evals.use_case(1)
     done = subprocess.run(["sh", "-c", f'"$0" {RUN} --summary 2>&-', PROGRAM], capture_output=True, check=True)
@@ -270,7 +270,7 @@ def test_a_wrong_field_lists_all_the_fields(evals, field):
     assert {name.strip(",.") for name in listed.split()[3:]} == set(evals("describe query results").data["output"])
 
 
-@on_posix
+@needs_signals
 def test_a_pause_in_the_middle_of_unbuffered_output_loses_none_of_it(evals):
     evals.use_case([{"id": "long", "input": "x" * 300_000}])
     process = evals.start("test-case show --id long", env=os.environ | {"PYTHONUNBUFFERED": "1"}, bufsize=0)

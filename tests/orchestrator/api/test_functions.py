@@ -17,6 +17,7 @@ import pytest
 import evalsweep
 from evalsweep.cli.agent import catalogue
 from evalsweep.cli.framework import registry
+from tests.support.platforms import needs_rlimits, needs_signals
 from tests.support.server import refusal
 
 ROWS = [{"id": f"c{n}", "input": f"q{n}", "expected": f"q{n}"} for n in range(8)]
@@ -271,7 +272,7 @@ def test_a_dry_run_a_file_and_a_detached_run(evals, served):
     assert evals(f"sweep wait --id {evalsweep.run('u', detach=True).id}").run["cached"] == 3
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="sends SIGINT")
+@needs_signals
 def test_ctrl_c_keeps_the_calls_in_flight_and_a_resume_makes_the_rest(evals, request):
     before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it
     request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
@@ -327,7 +328,7 @@ assert not (changed := [now for then, now in zip(before, state()) if then != now
 """
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="reads a POSIX limit")
+@needs_rlimits
 def test_importing_changes_nothing_and_prints_nothing(evals):
     done = subprocess.run([sys.executable, "-c", STATE], capture_output=True, text=True, check=False)
     assert (done.returncode, done.stdout, done.stderr) == (0, "", "")

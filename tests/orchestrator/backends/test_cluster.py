@@ -19,6 +19,7 @@ from evalsweep.orchestrator.backends.cluster import scheduler
 from tests.support.agents import REFUNDING, shop
 from tests.support.cluster import cluster as start_cluster
 from tests.support.driver import until
+from tests.support.platforms import needs_signals
 from tests.support.server import refusal
 
 # Dask does not close an attempt to connect that it gave up on, as it does when the machine is busy.
@@ -334,7 +335,7 @@ def test_a_scheduler_that_is_absent_or_silent_does_not_hang(evals, impatient, mo
     assert evals(resume.removeprefix("evals ")).run["passed"] == 1
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="sends a signal")
+@needs_signals
 def test_ctrl_c_ends_the_wait_for_a_scheduler(evals, monkeypatch):
     monkeypatch.setenv("DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT", "600s")
     evals.use_case(1)
@@ -356,7 +357,7 @@ def test_a_bad_address_and_a_missing_extra_are_explained(evals, monkeypatch):
     assert evals("sweep list").data == []
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="signals a process group")
+@needs_signals
 def test_a_local_cluster_keeps_to_loopback_sees_the_keys_and_outlasts_ctrl_c(evals, server):
     release = hold_after(server, 0)
     evals.write(".env", "SERVICE_KEY=key-in-the-workspace")

@@ -2,7 +2,6 @@
 
 import os
 import signal
-import sys
 import threading
 import time
 from collections import Counter
@@ -10,11 +9,11 @@ from collections import Counter
 import pytest
 
 from tests.support.driver import until
+from tests.support.platforms import needs_rlimits, needs_signals
 from tests.support.scripted import rows
 from tests.support.server import Response, refusal
 
 RUN = "run --use-case u"
-posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals and limits")
 pytestmark = pytest.mark.usefixtures("quick")
 
 
@@ -69,7 +68,7 @@ def test_a_retry_after_is_waited_for_within_patience_whatever_the_message_says(e
     evals.fails(f"{RUN} --no-cache --patience 20", code="quota_exhausted", status=2)
 
 
-@posix
+@needs_signals
 @pytest.mark.parametrize("trouble", [refusal(503), refusal(429, retry_after=300)], ids=["503", "429"])
 def test_ctrl_c_ends_a_wait_and_leaves_the_trials_to_do(evals, served, trouble):
     evals.use_case(80)
@@ -170,7 +169,7 @@ def test_our_own_queue_at_a_one_slot_server_causes_no_timeout(evals, served):
     assert (evals(f"{RUN} --timeout 0.7").run["passed"], len(served.seen)) == (12, 12)
 
 
-@posix
+@needs_signals
 def test_a_pause_of_the_process_is_neither_a_timeout_nor_latency(evals, served):
     stopped = threading.Event()
     evals.use_case(4)
@@ -194,7 +193,7 @@ def test_a_python_models_import_is_neither_a_timeout_nor_latency(evals):
     assert (result["attempts"], result["latency_ms"] < 800) == (1, True)
 
 
-@posix
+@needs_rlimits
 def test_a_low_limit_on_open_files_loses_no_trial(evals, served):
     import resource
 

@@ -1,6 +1,5 @@
 import json
 import random
-import resource
 import signal
 import threading
 import time
@@ -10,6 +9,7 @@ import pytest
 
 from tests.support import fake_service
 from tests.support.driver import until
+from tests.support.platforms import KILLED, needs_rlimits, needs_signals
 from tests.support.server import refusal
 
 RUN = "run --use-case u --no-cache"
@@ -47,7 +47,7 @@ def test_kills_at_random_points_under_faults_leave_one_result_a_trial(evals):
             process = evals.start(line)
             until(lambda point=point: service.stats("m")["served"] >= point and journal_of(evals))
             process.kill()
-            evals.finish(process, status=-9)
+            evals.finish(process, status=KILLED)
             assert evals("query runs").data[0]["status"] == "interrupted"
             line = "run --resume latest --summary"
         assert evals(line).run["passed"] == trials
@@ -70,13 +70,14 @@ def test_a_resume_uses_the_saved_plan_and_pays_for_no_stored_reply(evals, served
     evals.fails("run --resume latest --model echo", code="usage")
 
 
-@pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGHUP, 143)])
-def test_the_first_signal_keeps_the_calls_in_flight_and_starts_no_more(evals, served, number, status):
+@needs_signals
+@pytest.mark.parametrize(("name", "status"), [("SIGINT", 130), ("SIGTERM", 143), ("SIGHUP", 143)])
+def test_the_first_signal_keeps_the_calls_in_flight_and_starts_no_more(evals, served, name, status):
     evals.use_case(30)
     release = hold_after(served, 0)
     process = evals.start(f"{RUN} --concurrency 4")
     until(lambda: len(served.seen) == 4)
-    process.send_signal(number)
+    process.send_signal(signal.Signals[name])
     time.sleep(0.5)
     release.set()
     stopped = evals.finish(process, status)
@@ -85,6 +86,7 @@ def test_the_first_signal_keeps_the_calls_in_flight_and_starts_no_more(evals, se
     assert (evals("run --resume latest").run["passed"], len(served.seen)) == (30, 30)
 
 
+@needs_signals
 def test_a_run_under_nohup_or_with_no_reader_of_its_events_goes_on(evals, served):
     evals.use_case(3)
     release = hold_after(served, 0)
@@ -97,6 +99,7 @@ def test_a_run_under_nohup_or_with_no_reader_of_its_events_goes_on(evals, served
         assert (len(process.stdout.readlines()), process.wait()) == (4, 0)
 
 
+@needs_signals
 def test_the_second_signal_leaves_though_calls_hang(evals, served):
     evals.use_case(5)
     hold_after(served, 0)
@@ -108,6 +111,7 @@ def test_the_second_signal_leaves_though_calls_hang(evals, served):
     assert evals.finish(process, 130).run["pending"] == 5
 
 
+@needs_signals
 def test_a_signal_cuts_a_back_off_short(evals, served):
     evals.use_case(1)
     served.respond = lambda request: refusal(503, retry_after=119)
@@ -131,7 +135,10 @@ def test_a_closed_pipe_stops_the_sweep_and_loses_nothing(evals, served):
     assert (evals("run --resume latest --rpm 1000000").run["passed"], len(served.seen)) == (100, 100)
 
 
+@needs_rlimits
 def test_a_full_disk_stops_the_sweep_resumably(evals, served):
+    import resource
+
     evals.use_case(100)
 
     def limit_files():

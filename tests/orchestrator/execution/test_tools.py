@@ -1,7 +1,6 @@
 """The tool loop, and the promises that hold for each of its steps."""
 
 import json
-import signal
 import socket
 import sys
 import threading
@@ -197,7 +196,7 @@ def test_after_a_kill_only_the_step_in_flight_is_bought_again_and_no_tool_runs_t
     agent.respond = lambda request: (step_of(request) < 2 or killed.wait(60)) and REFUNDING(request)
     process = evals.start(f"{RUN} --no-cache")
     until(lambda: len(agent.seen) == 3)
-    process.send_signal(signal.SIGKILL)
+    process.kill()
     process.communicate()
     killed.set()
     assert evals("run --resume latest").results[0]["steps"] == 3

@@ -3,7 +3,6 @@
 import json
 import re
 import signal
-import sys
 import zlib
 from collections import Counter
 
@@ -11,6 +10,7 @@ import pytest
 import yaml
 
 import evalsweep
+from tests.support.platforms import needs_signals
 from tests.support.server import chat_reply, refusal
 
 OPTIMIZE = "prompt optimize --use-case u --model m --reflect-with r --version v2"
@@ -147,7 +147,7 @@ def test_a_cap_covers_the_search_and_the_test(evals, world, cap):
     assert found["cases"] >= 6
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")
+@needs_signals
 def test_a_resume_buys_nothing_twice_and_ends_as_an_unbroken_search(evals, world):
     world.proposals = [fence("Reply.\n{{ input }}"), fence(GOOD), fence("So.\n" + GOOD)]
     line, respond = f"{OPTIMIZE} --max-calls 300", world.respond

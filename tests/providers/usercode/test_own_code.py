@@ -11,8 +11,8 @@ from filelock import FileLock, Timeout
 from evalsweep.providers.records import ModelSpec
 from evalsweep.providers.usercode.apps import files_of
 from tests.support.driver import until
+from tests.support.platforms import needs_fork, needs_sh, needs_signals
 
-posix = pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals, or runs sh")
 PYTHON = {"type": "python", "function": "checks.py:score"}
 EXEC = {"type": "exec", "command": [sys.executable, "check.py"]}
 APP = {"provider": "python", "function": "app.py:call"}
@@ -205,7 +205,7 @@ def test_a_failed_import_stops_a_target_and_a_mended_scorer_resumes_with_no_new_
     assert evals("run --resume latest").run["passed"] == len(served.seen) == 3
 
 
-@posix
+@needs_sh
 def test_the_users_own_interpreter_is_used(evals):
     evals.write("venv/python", f'#!/bin/sh\nMINE=yes exec "{sys.executable}" "$@"\n').chmod(0o755)
     evals.write("checks.py", "import os\ndef score(output, case): return 'MINE' in os.environ")
@@ -240,7 +240,7 @@ def test_an_exec_scorer_prints_its_verdict(evals):
     assert "exited with status 1: broke" in done.by_case["print(1); sys.exit('broke')"]["error"]["message"]
 
 
-@posix
+@needs_sh
 def test_case_text_reaches_a_command_unchanged_and_through_no_shell(evals):
     texts = ["$(touch made) `touch made`; touch made", "'\"\\ 🙂\n\nend", "x" * 300_000]
     evals.models(app={"provider": "exec", "command": "cat /dev/stdin", "args": {"stdin": "text"}})
@@ -389,7 +389,7 @@ def test_children_do_not_outlive_a_killed_parent(evals):
     until(lambda: not is_held(evals.root / "function.lock") and not is_held(evals.root / "command.lock"), 10)
 
 
-@posix
+@needs_signals
 def test_a_call_in_flight_survives_the_terminals_ctrl_c(evals):
     evals.write("app.py", MEET % 2)
     (evals.root / "met").mkdir()
@@ -414,7 +414,7 @@ STRAYS = {
 }
 
 
-@posix
+@needs_fork
 @pytest.mark.parametrize("stray", STRAYS.values(), ids=list(STRAYS))
 def test_each_verdict_goes_to_its_own_case(evals, stray):
     body = f"    right = int(output) % 3 == 0\n    {stray}\n    return right\n"
@@ -423,7 +423,7 @@ def test_each_verdict_goes_to_its_own_case(evals, stray):
     assert field(evals(RUN), "status") == {str(n): "fail" if n % 3 else "pass" for n in range(20)}
 
 
-@posix
+@needs_fork
 def test_a_model_may_fork_while_it_is_imported_and_called(evals):
     call = "async def call(messages, case):\n    return case['input'] if os.fork() else 'a copy'\n"
     evals.write("app.py", f"import os\nos.fork()\n{call}")
@@ -432,7 +432,7 @@ def test_a_model_may_fork_while_it_is_imported_and_called(evals):
     assert evals("run --use-case u --model app").run["passed"] == 20
 
 
-@posix
+@needs_fork
 def test_a_death_is_seen_though_a_copy_lives_on(evals):
     evals.write(
         "checks.py", "import os, time\ndef score(output, case):\n    os._exit(9) if os.fork() else time.sleep(99)\n"
