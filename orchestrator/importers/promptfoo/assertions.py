@@ -1,7 +1,7 @@
 """A test's assertions as scorers, with their weights, sets, transforms and code."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 
 import msgspec
@@ -16,7 +16,7 @@ from evalsweep.orchestrator.importers.promptfoo.models.providers import ModelWri
 from evalsweep.orchestrator.importers.promptfoo.suite import CodeFile, Section, is_file_link
 from evalsweep.orchestrator.importers.promptfoo.templating import is_plain
 from evalsweep.orchestrator.importers.promptfoo.tests import SuiteTest
-from evalsweep.orchestrator.importers.remarks import Place, Unsupported
+from evalsweep.orchestrator.importers.remarks import Unsupported
 from evalsweep.orchestrator.scoring import registry
 from evalsweep.providers.records import Json
 
@@ -34,21 +34,7 @@ _KEYS = (
     "config",
     "assert",
 )
-_COMMON = {
-    "output",
-    "context",
-    "vars",
-    "return",
-    "const",
-    "let",
-    "var",
-    "JSON",
-    "json",
-    "parse",
-    "loads",
-    "typeof",
-    "try",
-}
+_COMMON = re.compile("output|context|vars?|return|const|let|JSON|json|parse|loads|typeof|try")
 _VALID_CALLS = "is-valid-openai-tools-call"
 _NEVER = ALWAYS | {"negate": True}
 
@@ -58,9 +44,11 @@ def _check(settings: bytes) -> None:
     registry.build(msgspec.json.decode(settings))
 
 
-def _gist(code: str) -> str:
-    """The first few telling words of some code, to name it by."""
-    words = (word for word in re.findall(r"[A-Za-z]{3,}|\d+", code) if word not in _COMMON)
+def _title(code: Code) -> str:
+    """What to name some code by: its function or file, or its first few telling words."""
+    if isinstance(code, CodeFile):
+        return code.title
+    words = (word for word in re.findall(r"[A-Za-z]{3,}|\d+", code.body) if not _COMMON.fullmatch(word))
     return " ".join(list(dict.fromkeys(words))[:3])
 
 
@@ -165,26 +153,23 @@ class AssertionWriter:
         if not isinstance(source, str):
             raise Unsupported(f"`{language}` needs code, or a file, as its `value`.")
         code: Code | None = self.suite.code(source)
-        name = code.title if isinstance(code, CodeFile) else values.printed(one.given.get("metric")) or _gist(source)
         if not code and nunjucks.PLACEHOLDER.search(source) and is_plain(source) and not is_file_link(source):
             code = Template(language, body_of(language, source))
         elif not code:
             code = Inline(language, "output, context", body_of(language, one.text()), place)
             if language == "python" and (fault := python_fault(code.python("check"))):
                 raise NeverPasses(f"it is not Python ({fault})")
+        name = values.printed(one.given.get("metric")) or _title(code)
         options = {
             "threshold": one.given.number("threshold"),
             "negate": one.is_negated,
             "config": one.given.get("config"),
         }
-        return {
-            "type": code.language,
-            "function": self.code.add("checks", name, "assertion", code, place, **options),
-        }
+        return {"type": code.language, "function": self.code.add("checks", name, "assertion", code, place, **options)}
 
     def _skills(self, one: Assertion) -> Json:
         """All of the skills were used, or under `not-` none."""
-        names, place = list(_listed(one.value())), one.given.place
+        names, place = values.listed(one.value()), one.given.place
         if not (names and all(isinstance(name, str) for name in names)):
             raise Unsupported("`skill-used` is brought over only with a name, or a list of names.")
         wanted = values.stringified([str(name).strip() for name in names])
@@ -201,10 +186,10 @@ class AssertionWriter:
             return {}
         options, functions = one.test.options, list(self.replies.transforms)
         own = [(options, "transform" if options.get("transform") else "postprocess"), (one.given, "transform")]
-        later = [self._transform(owner[key], owner.at(key)) for owner, key in own if owner.get(key)]
+        steps = [transform_code(self.suite, owner[key], owner.at(key)) for owner, key in own if owner.get(key)]
         if one.given.get("contextTransform") and one.kind.startswith("context-"):
-            later = [self._with_context(one, [owner[key] for owner, key in own if owner.get(key)])]
-        functions += later
+            steps = [self._with_context(one, steps)]
+        functions += [self.code.add("checks", _title(code), "transform", code, one.given.place) for code in steps]
         if one.kind == _VALID_CALLS:
             tools = self.replies.as_tool_calls
             functions.append(self.code.add("checks", "", "valid_calls", None, one.given.place, tools=tools))
@@ -221,39 +206,18 @@ class AssertionWriter:
         if is_transformed or one.kind in LANGUAGES:
             return replies.fields or replies.returned
         if "contains" in one.kind and one.kind != "contains-json":
-            return replies.fields and bool(
-                re.search("[,:]", "".join(map(values.to_text, _listed(one.value(marked=True)))))
-            )
+            return replies.fields and any(re.search("[,:]", text) for text in values.texts_in(one.value(marked=True)))
         return replies.fields and one.kind in ("equals", "regex", "starts-with", "levenshtein", "word-count")
 
-    def _transform(self, given: object, place: Place) -> str:
-        code = transform_code(self.suite, given, place)
-        name = code.title if isinstance(code, CodeFile) else _gist(code.body)
-        return self.code.add("checks", name, "transform", code, place)
-
-    def _with_context(self, one: Assertion, transforms: list[object]) -> str:
+    def _with_context(self, one: Assertion, steps: list[CodeFile | Inline]) -> Inline:
         """One transform that gives the judge both the context and the answer."""
         place = one.given.at("contextTransform")
-        context, *steps = (
-            transform_code(self.suite, given, place) for given in (one.given["contextTransform"], *transforms)
-        )
-        if not all(isinstance(code, Inline) for code in (context, *steps)):
-            raise Unsupported(
-                "`contextTransform` is brought over only if it and the test's transforms are inline.", place
-            )
-        calls = [f"({code.javascript()})(output, context)" for code in (context, *steps) if isinstance(code, Inline)]
-        lines = [
-            f"const found = {calls[0]};",
-            *(f"output = {call};" for call in calls[1:]),
-            "return { context: found, output };",
-        ]
-        return self.code.add(
-            "checks",
-            "with context",
-            "transform",
-            Inline("javascript", "output, context", "\n".join(lines), place),
-            place,
-        )
+        every = [transform_code(self.suite, one.given["contextTransform"], place), *steps]
+        calls = [f"({code.javascript()})(output, context)" for code in every if isinstance(code, Inline)]
+        if len(calls) < len(every):
+            raise Unsupported("`contextTransform` can be brought over only if all its transforms are inline.", place)
+        lines = [f"const found = {calls[0]};", *(f"output = {call};" for call in calls[1:])]
+        return Inline("javascript", "output, context", "\n".join([*lines, "return { context: found, output };"]), place)
 
     def _name_of(self, function: str) -> str:
         for name, known in self.transforms.items():
@@ -266,10 +230,6 @@ class AssertionWriter:
 def short_name(function: str) -> str:
     """`answer` for FILE:transform_answer. One that has only a number keeps its first word."""
     return re.sub(r"^(assertion|transform)_(?!\d)", "", function.rpartition(":")[2]).replace("_", "-")
-
-
-def _listed(value: object) -> Iterator[object]:
-    yield from value if isinstance(value, list) else [value]
 
 
 def pass_mark(scorers: Sequence[Json], threshold: float | None) -> Json:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from evalsweep.orchestrator.importers.promptfoo import nunjucks, tables, values
-from evalsweep.orchestrator.importers.promptfoo.adapters.from_promptfoo import starting_with
+from evalsweep.orchestrator.importers.promptfoo.adapters.promptfoo_tests import starting_with
 from evalsweep.orchestrator.importers.promptfoo.suite import DATA, Section, SuiteFiles, is_file_link
 from evalsweep.orchestrator.importers.promptfoo.templating import as_template, with_marks
 from evalsweep.orchestrator.importers.promptfoo.tests import MARK, SuiteTest
@@ -46,9 +46,10 @@ class Assertion:
         self.suite.remarks.change(self.given.place, what)
 
     def threshold(self, default: float | None = None) -> float:
-        if (found := self.given.number("threshold")) is None and default is None:
-            raise Breaks(f"`{self.kind}` needs a `threshold`.")
-        return default if found is None else found  # type: ignore[return-value]
+        for found in (self.given.number("threshold"), default):
+            if found is not None:
+                return found
+        raise Breaks(f"`{self.kind}` needs a `threshold`.")
 
     def value(self, marked: bool = False) -> Any:
         """Filled in, or read from its file. If `marked`, variables that a scorer can fill in are left as marks."""

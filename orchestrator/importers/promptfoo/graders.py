@@ -130,7 +130,7 @@ class JudgeWriter:
 
     def _similar(self, one: Assertion) -> list[Json]:
         value, model = one.value(marked=True), self._model(one, "embedding")
-        texts = value if isinstance(value, list) else [value]
+        texts = values.listed(value)
         if not (texts and all(isinstance(text, str) for text in texts)):
             raise Unsupported("`similar` needs a text, or a list of them, as its `value`.")
         one.change("`similar` embeds texts without their outer white space, and a negative cosine counts as 0.")

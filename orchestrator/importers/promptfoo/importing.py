@@ -153,9 +153,7 @@ class SuiteImport:
             with self.remarks.part(prompt.place):
                 sent[prompt.version] = writer.write(prompt)
         models = ModelWriter(self.code, RequestWriter(KeyLifter(self.suite), tests, list(sent.values())), listed)
-        models.has_costs = any(
-            test.generator or 'cost"' in values.stringified([test.defaults, test.own]) for test in tests
-        )
+        models.has_costs = any(map(self._may_check_cost, tests))
         names: dict[SuiteProvider, str] = {}
         for provider in providers:
             with self.remarks.part(provider.given.place):
@@ -180,6 +178,10 @@ class SuiteImport:
             _bounded(files),
             command,
         )
+
+    def _may_check_cost(self, test: SuiteTest) -> bool:
+        generator = self.suite.text(test.generator.path) if test.generator else ""
+        return "cost" in generator or 'cost"' in values.stringified([test.defaults, test.own])
 
     def _run_options(self) -> Json:
         """Accounts for the config's other keys, and returns the limits for each model."""

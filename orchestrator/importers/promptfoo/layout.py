@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from evalsweep.orchestrator.importers.draft import UseCaseDraft, slug, unused
+from evalsweep.orchestrator.importers.promptfoo.adapters.promptfoo_tests import ANSWERED
 from evalsweep.orchestrator.importers.promptfoo.assertions import LANGUAGES, AssertionWriter, pass_mark, short_name
-from evalsweep.orchestrator.importers.promptfoo.checks import ALWAYS
 from evalsweep.orchestrator.importers.promptfoo.suite import SuiteFiles
 from evalsweep.orchestrator.importers.promptfoo.tests import OURS, SuiteTest, column_of
 from evalsweep.providers.records import Json
@@ -43,7 +43,7 @@ def checked(test: SuiteTest, writer: AssertionWriter) -> Checked:
     if everything and threshold is not None:
         found.defaults[-1] = "", [pass_mark(everything, threshold)]
     if not (everything or found.is_partial):
-        found.own = [ALWAYS | {"name": "answered"}]  # promptfoo passes it, and we would leave it unscored
+        found.own = [dict(ANSWERED)]  # promptfoo passes it, and we would leave it unscored
     return found
 
 
@@ -90,8 +90,9 @@ class RowWriter:
         self._copies: dict[str | bytes, str] = {}
 
     def row(self, test: SuiteTest, scorers: list[Json | str], is_partial: bool) -> Json:
-        about = {key: test.given[key] for key in ("description", "metadata") if test.given.get(key)}
-        row: Json = {"id": test.id} | {f"{unused(key, test.vars, '_')}@meta": value for key, value in about.items()}
+        row: Json = {"id": test.id} | {
+            f"{unused(key, test.vars, '_')}@meta": value for key, value in test.about.items()
+        }
         for name, value in test.vars.items():
             if (column := column_of(name)) != name:
                 what = (
@@ -106,7 +107,7 @@ class RowWriter:
             elif not (name in test.computed or test.is_stand_in):
                 row[column] = value
         further = {
-            f"{OURS}test": self.reads_test and about,
+            f"{OURS}test": self.reads_test and test.about,
             "tags": test.tags + [PARTIAL] * is_partial,
             "scorers": scorers,
         }

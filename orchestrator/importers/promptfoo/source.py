@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from evalsweep.orchestrator.importers.draft import as_yaml, slug, unused
 from evalsweep.orchestrator.importers.promptfoo import nunjucks, tables, values
-from evalsweep.orchestrator.importers.promptfoo.adapters.from_promptfoo import put
+from evalsweep.orchestrator.importers.promptfoo.adapters.promptfoo_tests import NOT_TEXT, STAND_IN, put
 from evalsweep.orchestrator.importers.promptfoo.assertions import LANGUAGES, AssertionWriter
 from evalsweep.orchestrator.importers.promptfoo.checks import CHECKS
 from evalsweep.orchestrator.importers.promptfoo.code import CodeWriter, Inline
@@ -14,12 +14,11 @@ from evalsweep.orchestrator.importers.promptfoo.models.credentials import ENV
 from evalsweep.orchestrator.importers.promptfoo.models.providers import SuiteProvider, transform_code
 from evalsweep.orchestrator.importers.promptfoo.prompt_files import SuitePrompt
 from evalsweep.orchestrator.importers.promptfoo.prompts import PromptWriter
-from evalsweep.orchestrator.importers.promptfoo.suite import CodeFile, Section
+from evalsweep.orchestrator.importers.promptfoo.suite import CodeFile, Section, is_file_link
 from evalsweep.orchestrator.importers.promptfoo.tests import OURS, SuiteTest, column_of, mark
 from evalsweep.orchestrator.importers.remarks import Unsupported
 from evalsweep.providers.records import Json
 
-_STAND_IN = f"{OURS}stand_in"
 _TEXT_CHECKS = (*(kind for kind in CHECKS if "contains" in kind), "equals", "regex", "is-json")
 _IF_NAMED = ("llm-rubric", "latency", "cost")  # each brings a change, and the first a model
 _NAMED = re.compile(rf"""\btype["']?\s*[:=]\s*["'`](?:not-)?({tables.TYPES}|assert-set)["'`]""")
@@ -52,15 +51,17 @@ class SourceWriter:
         requests = [one.given for one in providers if one.kind == "http"]
         used = [[one.source for one in prompts], self.suite.loaded([test.defaults, test.own, test.options, requests])]
         texts = [ENV.sub("", text) for text in values.texts_in(used)]
-        if any(map(self.suite.code, test.vars.values())) or any(nunjucks.has_tags(_PATH.sub("", one)) for one in texts):
+        for link in filter(is_file_link, test.vars.values()):
+            if NOT_TEXT.search(link) or not self.suite.path(link).is_file():
+                raise Unsupported(f"Where code makes tests or changes their variables, {link} must be a text file.")
+        if any(nunjucks.has_tags(_PATH.sub("", one)) for one in texts):
             raise Unsupported(
-                "Where code makes tests or changes their variables, those can only be printed, as in {{ a.b }}, "
-                "and can't be functions. Save the tests as they come out in a JSON file, and name that."
+                "Where code makes tests or changes their variables, those can only be printed, as in {{ a.b }}. "
+                "Save the tests as they come out in a JSON file, and name that."
             )
         paths = [path for text in texts for path in _PATH.findall(text)]
         paths += ["context", "query"] * any(re.match("(not-)?context-", text) for text in texts)
-        given: Json = {"vars": test.vars, "printed": {path: _column(path) for path in paths}}
-        given |= {key: test.given[key] for key in ("description", "metadata") if test.given.get(key)}
+        given: Json = {"vars": test.vars, "printed": {path: _column(path) for path in paths}} | test.about
         given["expands"] = not test.options.get("disableVarExpansion")
         if change := test.options.get("transformVars"):
             given["transform"] = self._link(
@@ -71,7 +72,7 @@ class SourceWriter:
             given["generator"] = self._link(test.generator)
             given["arguments"] = [] if config is None else [nunjucks.render_all(config, {}, self.suite.getenv)]
             given["threshold"] = test.given.pop("threshold", None)  # each of its tests may have its own
-        test.extra[_STAND_IN], test.vars = given, _marks(paths)
+        test.extra[STAND_IN], test.vars = given, _marks(paths)
         what = (
             "Its code is called whenever the cases are read, so `cases` lacks the tests that it adds. Their values are "
             "plain text or text files. A test with what can't be brought over then stops a run before any call."
@@ -94,7 +95,7 @@ class SourceWriter:
             given = {"type": kind, "value": value, "threshold": 1 if kind in ("latency", "cost") else None}
             (settings,) = writer.scorers(Section(test.given.place, given), test, "", has_mark=False)
             found[kind] = {key: item for key, item in settings.items() if key not in ("value", "rubric")}
-        test.extra[_STAND_IN]["scorers"] = found | {"code": layout.name_of(writer.for_generated_code(test))}
+        test.extra[STAND_IN]["scorers"] = found | {"code": layout.name_of(writer.for_generated_code(test))}
         what = (
             "A generated test's code assertions count as one scorer, which generates the tests again to find the code. "
             "Each counts as at most 1."

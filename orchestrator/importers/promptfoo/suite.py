@@ -228,7 +228,7 @@ class SuiteFiles:
         found = [self.data(path) if path.suffix in DATA else self.text(path) for path in self.paths(value)]
         if self.path(value).is_file():
             return found[0]
-        return [item for one in found for item in (one if isinstance(one, list) else [one])]
+        return [item for one in found for item in values.listed(one)]
 
     def items(self, section: Section, key: str) -> Iterator[tuple[Any, Place]]:
         """Each item of a list, or the one value, with its place."""
@@ -265,8 +265,8 @@ class SuiteFiles:
     def pass_over(self, section: Section, known: Collection[str], whose: str) -> None:
         """Says of each other key that it is not carried over."""
         for key in (key for key in section if key not in known):
-            close = [name for name in near(key, known, 1) if len(near(key, known, 1)) == 1]
-            hint = f" Is `{close[0]}` meant?" if close and len(known) > 1 else ""
+            close = near(key, known, 1)
+            hint = f" Is `{close[0]}` meant?" if len(close) == 1 < len(known) else ""
             self.remarks.change(section.at(key), f"`{key}` of {whose} is not carried over.{hint}")
 
 

@@ -47,6 +47,7 @@ _REFUSED = {
     "storeOutputAs": "`storeOutputAs` can't be brought over, since cases are independent. Use a NAME@turns column.",
 }
 _GENERATOR = f"{OURS}generator"
+_ENV = re.compile(r"\{\{\s*env\b.*?\}\}")
 _REFERENCE = re.compile(r"\{\{\s*(\w+)\s*\}\}", re.ASCII)
 
 
@@ -91,6 +92,10 @@ class SuiteTest:
     @property
     def options(self) -> Section:
         return self.given.section("options")
+
+    @property
+    def about(self) -> Json:
+        return {key: self.given[key] for key in ("description", "metadata") if self.given.get(key)}
 
     def columns(self) -> Json:
         return {column_of(name): value for name, value in self.vars.items()} | self.extra
@@ -193,7 +198,7 @@ class TestReader:
         for given, place in self.suite.items(self.suite.config, "scenarios"):
             with self.remarks.part(place):
                 loaded = self.suite.loaded(given) if is_file_link(given) else given
-                for scenario in loaded if isinstance(loaded, list) else [loaded]:
+                for scenario in values.listed(loaded):
                     if not isinstance(scenario, Section):
                         raise Unsupported("A scenario must be a mapping, with `config` and `tests`.")
                     self.suite.pass_over(scenario, ("description", "config", "tests"), "a scenario")
@@ -229,10 +234,8 @@ class TestReader:
             options[key] = values.printed(options.get(key) or self.default.section("options").get(key))
         stem, own = slug(values.printed(test.get("description"))) or fallback, self._assertions(test)
         applying = [] if options.get("disableDefaultAsserts") else defaults
-        if (whole := SuiteTest("", given, applying, own, dict(variables))).is_stand_in:
-            for name, value in variables.items():
-                self._check(name, value)
-            whole.id = self._id(stem)
+        if (whole := SuiteTest("", given, applying, own)).is_stand_in:
+            whole.id, whole.vars = self._id(stem), {name: self._checked(name, one) for name, one in variables.items()}
             yield whole
             return
         choices = [self._choices(value, options) for value in variables.values()]
@@ -259,23 +262,22 @@ class TestReader:
             return [FILE + str(path) for path in self.suite.paths(value)]
         return value if isinstance(value, list) and value and isinstance(value[0], str) else [value]
 
-    def _check(self, name: str, value: Any) -> None:
+    def _checked(self, name: str, value: Any) -> Any:
+        """A variable's value, with each `{{ env.NAME }}` filled in."""
         if "@" in name or name != name.strip() or not name:
             raise Unsupported(f"A variable can't be named '{name}' here. Rename it.")
         if isinstance(value, str) and SECRET_NAME.search(name) and len(value) >= 20 and is_credential("key", value):
             raise Unsupported(f"The variable '{name}' holds a key, and no key is copied. Read it from the environment.")
         if isinstance(value, str) and value.startswith("package:"):
             raise Unsupported(f"The variable '{name}' comes from a package, which can't be brought over.")
+        return _ENV.sub(lambda found: self.suite.filled(found[0]), value) if isinstance(value, str) else value
 
     def _set(self, test: SuiteTest, name: str, value: Any) -> None:
-        self._check(name, value)
-        if code := self.suite.code(value):
+        if code := self.suite.code(value := self._checked(name, value)):
             test.computed[name], value = code, mark(column_of(name))
         elif is_file_link(value):
             test.files[name] = path = self.suite.path(value)
             value = self._texts[path] = self._texts.get(path) or self._file(path)
-        elif isinstance(value, str) and "env" in value:
-            value = re.sub(r"\{\{\s*env\b.*?\}\}", lambda found: self.suite.filled(found[0]), value)
         test.vars[name] = value.removesuffix("\n") if isinstance(value, str) else value
 
     def _file(self, path: Path) -> str:

@@ -75,6 +75,10 @@ def stringified(value: Any, indent: int | None = None) -> str:
     return json.dumps(value, ensure_ascii=False, indent=indent or None, separators=(",", ": " if indent else ":"))
 
 
+def listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
 def texts_in(value: Any) -> list[str]:
     """All the strings in some data, apart from its keys."""
     if isinstance(value, dict | list):

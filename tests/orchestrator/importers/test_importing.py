@@ -116,6 +116,7 @@ tests:
         ({"extensions": ["file://hooks.js:all"]}, "extensions"),
         ({"providers": [{"id": "anthropic:claude-agent-sdk", "config": {"settings": "deny.json"}}]}, "`settings`"),
         ({"tests": [{"threshold": 0.5, "assert": [CONTAINS, {"type": "cost"}]}]}, "needs a `threshold`"),
+        ({"tests": [{"vars": {"q": "file://.env"}, "options": {"transformVars": "vars"}}]}, "a text file"),
         ({"prompts": ["{{ q | shout }}"]}, "shout"),
         ({"prompts": ["{{ env.MY_TOKEN }}"]}, "key"),
         ({"prompts": ["file://missing.txt"]}, "missing.txt"),

@@ -101,17 +101,6 @@ def python_function(name: str, body: str) -> str:
     return f"def {name}(output, context):\n{textwrap.indent(body, indent).rstrip()}"
 
 
-def starting_with(text: str) -> str:
-    """The JavaScript pattern for `starts-with`."""
-    return "^" + re.sub(r"[\\^$.|?*+()\[\]{}]", r"\\\g<0>", text)
-
-
-def put(data: dict[str, Any], path: str, value: Any) -> None:
-    """Sets the value at a path such as `a.b`."""
-    *owners, key = path.split(".")
-    reduce(lambda owner, step: owner.setdefault(step, {}), owners, data)[key] = value
-
-
 def variables_of(row: dict[str, Any]) -> dict[str, Any]:
     if "promptfoo_vars" in row:  # of a generated test
         return dict(row["promptfoo_vars"])

@@ -7,11 +7,12 @@ import json
 import re
 import shutil
 from collections.abc import Iterator
+from functools import reduce
 from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-if TYPE_CHECKING:
+if TYPE_CHECKING or __package__:  # the importer uses it too
     from . import from_promptfoo as adapter
 else:
     import from_promptfoo as adapter
@@ -19,13 +20,24 @@ else:
 Row = dict[str, Any]
 STAND_IN = "promptfoo_stand_in"  # in a row of tests.yaml: how its tests are made, and what they share
 _UNREAD = ("provider", "providers", "prompts", "providerOutput", "assertScoringFunction", "transform", "rubricPrompt")
-_NOT_TEXT = re.compile(r"[*?]|\.(pdf|png|jpe?g|gif|webp|bmp|svg|mp[34]|wav|ya?ml|py|[cm]?[jt]s)(:\w+)?$")
+NOT_TEXT = re.compile(r"[*?]|\.(env(\.\w+)?|pdf|png|jpe?g|gif|webp|bmp|svg|mp[34]|wav|ya?ml|py|[cm]?[jt]s)(:\w+)?$")
 ANSWERED = {"type": "length", "min": 0, "name": "answered"}  # for a test with no assertion
 _LIMITS = {"latency": "max_ms", "cost": "max_usd"}
 
 
 class Unread(Exception):
     """Names the part of a test that can't be brought over."""
+
+
+def starting_with(text: str) -> str:
+    """The JavaScript pattern for `starts-with`."""
+    return "^" + re.sub(r"[\\^$.|?*+()\[\]{}]", r"\\\g<0>", text)
+
+
+def put(data: dict[str, Any], path: str, value: Any) -> None:
+    """Sets the value at a path such as `a.b`."""
+    *owners, key = path.split(".")
+    reduce(lambda owner, step: owner.setdefault(step, {}), owners, data)[key] = value
 
 
 def rows(saved: Row, number: int, test: Row) -> list[Row]:
@@ -60,7 +72,7 @@ def _rows(saved: Row, number: int, test: Row) -> Iterator[Row]:
             value: Any = variables
             for key in path.split("."):
                 value = value.get(key) if isinstance(value, dict) else None
-            adapter.put(row, column, adapter.printed(value))
+            put(row, column, adapter.printed(value))
         row.update(id=stem + f"-{count}" * (count > 1), promptfoo_vars=variables, promptfoo_test=about)
         _add_scorers(row, test, given)
         yield row
@@ -69,7 +81,7 @@ def _rows(saved: Row, number: int, test: Row) -> Iterator[Row]:
 def _text(value: str) -> str:
     if not value.startswith("file://"):
         return value
-    if _NOT_TEXT.search(value):
+    if NOT_TEXT.search(value):
         raise Unread(value)
     return Path(value[7:]).read_bytes().decode("utf-8-sig").strip()
 
@@ -148,7 +160,7 @@ def _scorer(assertion: Row, variables: Row, known: Row) -> Row:
         rubric = re.sub(r"\{[{%#]", lambda found: f"{{{{ {found[0]!r} }}}}", texts[0])
         return {**scorer, "rubric": rubric, **({} if threshold is None else {"graded": True, "threshold": threshold})}
     if kind == "starts-with":
-        return {**scorer, "value": adapter.starting_with(texts[0])}
+        return {**scorer, "value": starting_with(texts[0])}
     return {**scorer, "value": texts if is_list else texts[0]}
 
 

@@ -247,7 +247,7 @@ def transform_code(suite: SuiteFiles, given: Any, place: Place, of: str = "outpu
 
 def chosen_by(references: Any, names: Sequence[str]) -> bool:
     """Whether a test's or a provider's list of prompts or providers takes the one that has these names."""
-    listed = references if isinstance(references, list) else [references]
+    listed = values.listed(references)
     patterns = (
         re.escape(str(one).removesuffix("*")) + (".*" if str(one).endswith("*") else "(:.*)?") for one in listed
     )
