@@ -1,6 +1,5 @@
 """A suite's files, read as promptfoo reads them, with the place of everything in them. None of its code is run."""
 
-import glob
 import os
 import re
 from collections.abc import Collection, Iterator
@@ -14,6 +13,7 @@ from evalsweep.orchestrator.importers.promptfoo import nunjucks, values
 from evalsweep.orchestrator.importers.remarks import Place, Remarks, Unsupported
 from evalsweep.orchestrator.workspace.formats import limits
 from evalsweep.orchestrator.workspace.formats.parsing import ENCODING, parse_json, parse_yaml, read_bytes, reading
+from evalsweep.orchestrator.workspace.sources.files import globbed
 from evalsweep.providers.records import Json
 from evalsweep.providers.secrets.credentials import SECRET_NAME, redacted
 from evalsweep.providers.secrets.keys import Keys
@@ -120,7 +120,7 @@ class SuiteFiles:
         patterns, base = [self.filled(link).removeprefix(FILE)], folder or self.folder
         if found := re.fullmatch(r"(.*)\{([^{}]*,[^{}]*)\}(.*)", patterns[0]):
             patterns = [found[1] + choice + found[3] for choice in found[2].split(",")]
-        names = {name for pattern in patterns for name in glob.glob(pattern, root_dir=base, recursive=True)}
+        names = {name for pattern in patterns for name in globbed(pattern, base)}
         if files := [file for name in sorted(names) if (file := Path(os.path.abspath(base / name))).is_file()]:
             return files
         raise Unsupported(f"There is no file {path if os.path.isabs(patterns[0]) else self.name_of(path)}.")

@@ -66,9 +66,15 @@ def rows_of(suite: SuiteFiles, path: Path) -> Iterator[tuple[dict[str, str], Pla
             header = [cell.strip() for cell in cells] or None
             if len(cells) == 1 and re.search("[;\t]", cells[0]):
                 raise Unsupported("Its cells are not divided by commas. Save it as CSV with commas.", place)
+            for column in header or ():
+                if re.match(r"_+expected", column, re.IGNORECASE) and not column.startswith("__expected"):
+                    what = f"The column `{column}` is a variable, as in promptfoo. Only `__expected` is a check."
+                    suite.remarks.change(place, what)
         elif len(cells) == len(header):
-            yield dict(zip(header, cells, strict=True)), place
-        elif cells:
+            if any(cell.strip() and not column for column, cell in zip(header, cells, strict=True)):
+                raise Unsupported("A cell has no name above it. The first row must be the header.", place)
+            yield {column: cell for column, cell in zip(header, cells, strict=True) if column}, place
+        elif "".join(cells).strip():
             suite.remarks.leave_out(place, f"The row has {len(cells)} cells, and the header has {len(header)}.")
 
 
@@ -92,7 +98,7 @@ def test_in(row: dict[str, str], place: Place) -> Section:
         elif column.startswith("__metadata:") and cell.strip():
             items = [item.strip().replace("\\,", ",") for item in re.split(r"(?<!\\),", cell)]
             test["metadata"][column[11:].removesuffix("[]")] = items if column.endswith("[]") else cell
-        elif found := re.fullmatch(r"__config:__expected(\d*):threshold", column):
+        elif found := re.fullmatch(r"__config:__expected(\d{0,9}):threshold", column):
             thresholds[int(found[1] or 1) - 1] = values.to_number(cell or "none")
         elif not column.startswith(("__metadata", "__config:")) and column != "__metric":
             test["vars"][column] = cell

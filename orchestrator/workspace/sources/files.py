@@ -44,9 +44,8 @@ def _names(workspace: Workspace, pattern: str) -> list[str]:
     if ".." in pattern.split("/"):
         advice = "Copy the files into the workspace, or name a --workspace that holds them."
         raise EvalsError("outside_workspace", f"{pattern} leads out of the workspace.", advice)
-    _check_depth(workspace, pattern)
     names: list[str] = []
-    for name in glob.iglob(pattern, root_dir=workspace.root, recursive=True):
+    for name in globbed(pattern, workspace.root):
         if not (is_leftover(Path(name)) or os.path.isdir(workspace.root / name)):
             names.append(Path(name).as_posix())
         if len(names) > MOST_FILES:
@@ -57,15 +56,16 @@ def _names(workspace: Workspace, pattern: str) -> list[str]:
     return sorted(names)
 
 
-def _check_depth(workspace: Workspace, pattern: str) -> None:
-    """`**` follows links, which may lead in a circle, and each further one goes through all the folders again."""
+def globbed(pattern: str, root: Path) -> Iterator[str]:
+    """The names that match. `**` follows links, even in a circle, and each further one goes through all again."""
     if pattern.count("**") > 2 or pattern.count("/") > DEEPEST:
         raise EvalsError(limits.CODE, f"A glob may have two `**` and {DEEPEST} folders.", "Shorten it.")
     start, stars, _ = pattern.partition("**")
-    for folder in glob.iglob(f"{start}**/", root_dir=workspace.root, recursive=True) if stars else ():
+    for folder in glob.iglob(f"{start}**/", root_dir=root, recursive=True) if stars else ():
         if len(Path(folder).parts) > DEEPEST:
             message = f"{pattern} goes over {DEEPEST} folders deep, in {folder[:60]}…"
             raise EvalsError(limits.CODE, message, "Narrow it, or remove a link that leads back to a folder above it.")
+    return glob.iglob(pattern, root_dir=root, recursive=True)
 
 
 def _wildcard(pattern: str, name: str) -> str:

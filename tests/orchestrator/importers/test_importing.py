@@ -361,3 +361,13 @@ def test_a_promptfoo_file_among_cases_names_the_command(evals, name, text):
 def test_such_a_column_is_read_if_the_use_case_names_it(evals):
     evals.use_case([{"input": "a", "__expected": "a"}], columns={"expected": "__expected"})
     assert evals("run --use-case u --model echo").run["passed"] == 1
+
+
+def test_a_table_as_a_spreadsheet_saves_it_loses_no_check_unsaid(evals):
+    suite(evals, tests="file://tests.csv")
+    evals.write("tests.csv", "q,__EXPECTED,\r\na,b,\r\n  \r\n")
+    answer = evals(IMPORT).data
+    assert answer["cases"] == 1
+    assert "Only `__expected` is a check" in answer["changes"][0]
+    evals.write("tests.csv", "My tests,\nq,__expected\na,b\n")
+    assert "must be the header" in evals.fails(f"{IMPORT} --force", code="unsupported")["error"]
