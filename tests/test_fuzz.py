@@ -12,6 +12,8 @@ import yaml
 
 from evalsweep.orchestrator.scoring import js_patterns, patterns
 from evalsweep.orchestrator.scoring.scorers import choice, numbers, verdicts
+from tests.orchestrator.exports.test_exports import forge, scored
+from tests.support.agents import troubled
 from tests.support.fuzzing import ODD, damaged, spliced, trials
 
 ANSWERS = [
@@ -118,11 +120,11 @@ def test_a_damaged_use_case_runs_or_is_refused(evals):
 
     def check(dice):
         name = dice.choice([*list(WORKSPACE)[:4], *["use-cases/u/config.yaml"] * 4])
-        run(WORKSPACE | {name: damaged(dice, WORKSPACE[name])})
+        return run(WORKSPACE | {name: damaged(dice, WORKSPACE[name])})["ok"]
 
     evals.write("use-cases/u/prompts/v1.txt", "{{ examples[:shots] }} {{ input }} {{ choices }}")
     assert run(WORKSPACE).get("error") is None
-    trials(25, check)
+    assert any(trials(25, check))
 
 
 def test_a_damaged_parquet_file_is_read_or_refused(evals):
@@ -134,9 +136,9 @@ def test_a_damaged_parquet_file_is_read_or_refused(evals):
         for _ in range(dice.randint(1, 3)):
             content[dice.randrange(len(content))] = dice.choice([0, 1, 127, 255, dice.randrange(256)])
         evals.write("use-cases/u/cases/c.parquet", bytes(content))
-        answered(evals, "test-case list --use-case u")
+        return answered(evals, "test-case list --use-case u")["ok"]
 
-    trials(20, check)
+    assert any(trials(20, check))
 
 
 @pytest.mark.parametrize("config", SUITES, ids=lambda path: path.parent.name)
@@ -150,9 +152,9 @@ def test_a_damaged_promptfoo_suite_is_imported_or_refused(evals, monkeypatch, co
         few = {"tests": dice.sample(tests, min(len(tests), 3))} if isinstance(tests, list) else {}
         suite = damaged(dice, whole | few, ["file://", "file://promptfooconfig.yaml", {"$ref": "#/tests"}])
         evals.write(config.name, json.dumps(suite, ensure_ascii=False))
-        answered(evals, "import promptfoo --name u --partial --dry-run")
+        return answered(evals, "import promptfoo --name u --partial --dry-run")["ok"]
 
-    trials(3, check)
+    assert any(trials(3, check))
 
 
 def test_damaged_labels_and_baselines_are_read_or_refused(evals):
@@ -166,9 +168,12 @@ def test_damaged_labels_and_baselines_are_read_or_refused(evals):
     lines = {
         "given.jsonl": "label add --run latest --file given.jsonl --by bob",
         "use-cases/u/labels/by-ann.jsonl": "compare labels --run latest --cases",
-        next(name for name in files if "/draws/" in name): "label sample --run latest --count 4",
+        next(name for name in files if "/draws/" in name): "label sample --run latest --count 4 --output sheet.csv",
         "use-cases/u/baselines/main.json": "run --use-case u --model echo --baseline main --metric macro_f1 --summary",
     }
+
+    for line in lines.values():
+        evals(line)
 
     def check(dice):
         name = dice.choice(list(lines))
@@ -180,6 +185,26 @@ def test_damaged_labels_and_baselines_are_read_or_refused(evals):
             evals.write(name, files[name])
 
     trials(15, check)
+
+
+def test_a_damaged_transcript_in_an_export_is_shown_or_refused(evals, server):
+    troubled(evals, server)
+    evals("sweep export --id latest --output sweep.ndjson")
+    whole = (evals.root / "sweep.ndjson").read_bytes()
+
+    def check(dice):
+        def change(plan, rest):
+            entry = scored(rest)
+            entry["trace"] = damaged(dice, entry["trace"])
+
+        forge(evals.write("sweep.ndjson", whole), change)
+        place = f"--workspace copy{dice.random()}"
+        if is_taken := answered(evals, f"sweep merge --file sweep.ndjson {place}")["ok"]:
+            answered(evals, f"query results --run latest --fields messages,state {place}")
+            answered(evals, f"report --sweep latest --output report.html {place}")
+        return is_taken
+
+    assert any(trials(8, check))
 
 
 def test_a_damaged_request_to_the_viewer_is_answered_or_refused(evals, viewer):
@@ -210,5 +235,6 @@ def test_a_damaged_request_to_the_viewer_is_answered_or_refused(evals, viewer):
         else:
             status, text = viewer.request(viewer.target(path), json.dumps(fields))
         assert status in (200, 302, 400, 404), (path, text[-400:], fields)
+        return status
 
-    trials(40, check)
+    assert 200 in trials(40, check)

@@ -16,6 +16,7 @@ from evalsweep.orchestrator.exports.sanitizing import sealed
 from evalsweep.orchestrator.records import variants
 from evalsweep.orchestrator.records.cases import Case
 from evalsweep.orchestrator.records.results import Result
+from evalsweep.orchestrator.records.traces import patched
 from evalsweep.orchestrator.store import formats
 from evalsweep.orchestrator.store.folders import SweepFolder
 from evalsweep.orchestrator.store.journal import (
@@ -172,6 +173,12 @@ class Importer:
             return True
         if not isinstance(entry, Scored):
             return _are_amounts(entry.answer.price_usd, entry.answer.latency_ms)
+        if entry.trace and entry.trace.state:
+            try:
+                state = self.draft.case_at(self._position(name[0]), position).new_state()
+                patched(state, msgspec.to_builtins(entry.trace.state))
+            except (LookupError, TypeError, ValueError):
+                return False
         result = entry.result
         said = (result.use_case, result.model, result.prompt, variants.key(result.variant), result.case, result.repeat)
         return said == (*name, ids[position], repeat) and _is_coherent(result) and not entry.in_reply

@@ -141,7 +141,7 @@ class LabelFiles:
                         formats.check(line.encode(), name)
                     elif line.strip():
                         yield decode(line)
-                except msgspec.DecodeError as error:
+                except (msgspec.DecodeError, RecursionError) as error:
                     raise _unreadable(line, number, error) from None
 
 
@@ -154,7 +154,7 @@ def _sharing(labels: Iterator[Label]) -> Iterator[Label]:
         yield label
 
 
-def _unreadable(line: str, number: int, error: msgspec.DecodeError) -> EvalsError:
+def _unreadable(line: str, number: int, error: Exception) -> EvalsError:
     if line.startswith(("<<<<<<<", "=======", ">>>>>>>", "|||||||")):
         advice = "Delete the marks, and keep the lines of both sides."
         return EvalsError("invalid_label", "A merge has left its conflict marks here.", advice, line=number)

@@ -45,16 +45,17 @@ ODD = [
 
 
 def trials(count, check):
-    """Calls `check` with `count` seeded generators. A failure names its seed, and the first few are all shown."""
-    failures = {}
+    """What `check` returns for each of `count` seeded generators. Each kind of failure is shown, with its seed."""
+    returned, failures = [], {}
     for seed in range(round(count * float(os.environ.get("FUZZ", "1")))):
         try:
-            check(random.Random(seed))
+            returned.append(check(random.Random(seed)))
         except Exception as error:
             error.add_note(f"with seed {seed}")
             failures.setdefault(str(error)[:60], error)
     if failures:
         raise ExceptionGroup("some seeds failed", list(failures.values())[:15])
+    return returned
 
 
 def _places(value):
