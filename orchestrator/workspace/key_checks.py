@@ -1,16 +1,22 @@
 """Refuses a key that was typed where it would be stored or shown, and never repeats it."""
 
 import re
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 from evalsweep.orchestrator.errors import EvalsError
 from evalsweep.providers.records import ModelSpec
-from evalsweep.providers.secrets.credentials import SHORTEST_SECRET, is_credential, is_variable_name, is_vendor_key
+from evalsweep.providers.secrets.credentials import (
+    SECRET_NAME,
+    SHORTEST_SECRET,
+    is_credential,
+    is_variable_name,
+    is_vendor_key,
+)
 from evalsweep.providers.secrets.keys import KEY_VARIABLE, Keys
 
 ADVICE = "Put the line MY_KEY=... in the workspace's .env, and set the model's `api_key_env` to MY_KEY."
+_ARGUMENT = re.compile(r"""(?<![\w-])(--[\w-]+|\w+(?==))[= ]["']?(\w[^\s"']*)""")  # whose value is no path or $NAME
 
 
 def refusal(where: str, advice: str = ADVICE) -> EvalsError:
@@ -48,9 +54,9 @@ def mistake_in(spec: ModelSpec, keys: Keys) -> tuple[str, EvalsError] | None:
 
 def check_command(command: str | list[str]) -> None:
     """For an MCP server, whose makers often show it with `--token KEY` or `API_KEY=KEY`."""
-    words = re.split(r"""[\s="']+""", command if isinstance(command, str) else " ".join(command))
-    named = ((name, value) for name, value in pairwise(words) if name.startswith("-") or name.isupper())
-    if any(map(is_vendor_key, words)) or any(is_credential(*pair) for pair in named):
+    line = command if isinstance(command, str) else " ".join(command)
+    named = (value for name, value in _ARGUMENT.findall(line) if SECRET_NAME.search(name))
+    if is_vendor_key(line) or any(is_credential("key", value) for value in named):
         raise refusal("in `command`", "Put it in the workspace's .env. The server finds those in its environment.")
 
 

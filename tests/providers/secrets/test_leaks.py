@@ -161,6 +161,18 @@ def test_javascript_leaves_no_key_anywhere(evals):
 
 
 @pytest.mark.parametrize(
+    "command",
+    [
+        "docker run -e GITHUB_PERSONAL_ACCESS_TOKEN ghcr.io/github/github-mcp-server2",
+        "sh -c 'server --api-key $MY_API_KEY_2 --private-key ./keys/2026.pem'",
+    ],
+)
+def test_a_command_that_only_names_its_key_is_taken(evals, command):
+    evals.use_case(1, tools=[{"mcp": {"command": command}}])
+    evals("use-case show --name u")
+
+
+@pytest.mark.parametrize(
     "config",
     [
         {"tools": [{"mcp": {"command": ["python", "server.py", "--token", PASTED]}}]},
