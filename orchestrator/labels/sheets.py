@@ -22,7 +22,6 @@ from evalsweep.orchestrator.records.cases import Case
 from evalsweep.orchestrator.templates import fold
 from evalsweep.orchestrator.workspace import cases
 from evalsweep.orchestrator.workspace.config import UseCase
-from evalsweep.orchestrator.workspace.edits.case_edits import spooled
 from evalsweep.orchestrator.workspace.formats import readers
 from evalsweep.orchestrator.workspace.formats.parsing import reading
 from evalsweep.orchestrator.workspace.formats.tables import Row
@@ -103,7 +102,7 @@ def _fitting(text: str) -> str:
 def read(outputs: RunOutputs, name: str, warn: Callable[[str], None]) -> tuple[list[NewLabel], int]:
     """A label for each output in a file, or in standard input for `-`, and how many rows have none."""
     with ExitStack() as stack, reading("standard input" if name == "-" else name):
-        path = Path(name) if Path(name).suffix else spooled(name, stack)
+        path = readers.given_file(name, stack)
         if path.suffix.lower() not in readers.READERS:
             advice = f"Save it as one of {' '.join(readers.READERS)}."
             raise EvalsError("unknown_format", f"{path.name} is in no format that can be read.", advice)

@@ -75,12 +75,9 @@ def _check_filled(use_case: UseCase, found: Located, used: Sequence[Prompt]) -> 
             if not use_case.rows_have_our_names:  # else it was made of flags
                 error.message += f" The case is at {workspace.name_of(found.file)}:{found.row.line}."
             raise error.at(workspace.name_of(path)) from None
-    if used and (use_case.config.tools or use_case.config.user or found.case.tools):
-        try:
-            agents.check_case(found.case, use_case.config.tools, use_case.config.user)
-        except EvalsError as error:
-            raise error.at(workspace.name_of(found.file), found.row.line) from None
     try:
+        if used and (use_case.config.tools or use_case.config.user or found.case.tools):
+            agents.check_case(found.case, use_case.config.tools, use_case.config.user)
         scorers = [scorer for _, scorer in scorers_for(found.case, use_case.config.scorers)]
     except EvalsError as error:
         raise error.at(workspace.name_of(found.file), found.row.line) from None

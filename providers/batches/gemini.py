@@ -8,6 +8,7 @@ from urllib.parse import quote
 import msgspec
 
 from evalsweep.providers.batches.base import LISTED_PAGES, BatchApi, Status, not_run
+from evalsweep.providers.connect import scrub_error
 from evalsweep.providers.errors import CallError
 from evalsweep.providers.records import Json, Reply, Request
 
@@ -65,9 +66,8 @@ class GeminiBatches(BatchApi):
     def _fault(self, error: Json) -> CallError:
         if (code := error.get("code", 0)) == _CANCELLED:
             return not_run("cancelled")
-        fault = self.fault(code if code >= 400 else _STATUSES.get(code, 500), json.dumps({"error": error}))
-        fault.message = self.keys.scrub(fault.message)
-        return fault
+        status = code if code >= 400 else _STATUSES.get(code, 500)
+        return scrub_error(self.fault(status, json.dumps({"error": error})), self.keys)
 
 
 def _path(job: str) -> str:

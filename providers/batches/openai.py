@@ -8,6 +8,7 @@ from urllib.parse import quote
 import msgspec
 
 from evalsweep.providers.batches.base import BatchApi, Status, not_run
+from evalsweep.providers.connect import scrub_error
 from evalsweep.providers.errors import CallError, Fault
 from evalsweep.providers.records import Json, Reply, Request
 
@@ -49,8 +50,8 @@ class OpenAiBatches(BatchApi):
         fault = self.fault(400, json.dumps({"error": error}))
         if error.get("code") == "token_limit_exceeded":
             fault = CallError(Fault.THROTTLED, "batch_queue_full", fault.message)
-        fault.message = self.keys.scrub(fault.message.replace("HTTP 400", "The batch job failed"))
-        return fault
+        fault.message = fault.message.replace("HTTP 400", "The batch job failed")
+        return scrub_error(fault, self.keys)
 
     async def cancel(self, job: str) -> None:
         await self.call("POST", f"/batches/{quote(job, safe='')}/cancel")

@@ -77,7 +77,7 @@ class Service:
         self.http = HttpClient(base)
         is_long = self.wire is messages and (spec.max_tokens or 0) > messages.LONGEST_UNSTREAMED
         self.streams = spec.stream or spec.params.get("stream") is True or is_long
-        self._host = vendor_at(host) or self.vendor  # `openai-compatible` may point at a vendor that has a row
+        self._operator = vendor_at(host) or self.vendor  # `openai-compatible` may point at a vendor that has a row
         self._is_hosted = vendor_at(host) is not None
         self._model_list = ModelList(self.open, self.addresses.models)
 
@@ -111,7 +111,7 @@ class Service:
         return without_model_tags(self._with_stated_cost(reply, body), self.spec)
 
     def _with_stated_cost(self, reply: Reply, body: Json) -> Reply:
-        if self._host.states_cost:
+        if self._operator.states_cost:
             reply.cost_usd = _stated_cost(body.get("usage"))
         return reply
 
@@ -142,7 +142,7 @@ class Service:
         except _UNREADABLE as error:
             raise self._failure(error, body) from None
         reply = self.parse(body, len(asked.embed), asked.multi_step)
-        reply.ttft_ms, reply.quotas = ttft_ms, rate_headers.quotas(headers, self._host.daily_requests)
+        reply.ttft_ms, reply.quotas = ttft_ms, rate_headers.quotas(headers, self._operator.daily_requests)
         return reply
 
     async def _post(
@@ -182,7 +182,7 @@ class Service:
         error = classify(
             status, headers, text, key_command.SOURCE if self.auth.command else self.key_name, self.spec.params
         )
-        error.quotas = rate_headers.quotas(headers, self._host.daily_requests)
+        error.quotas = rate_headers.quotas(headers, self._operator.daily_requests)
         if error.code == "auth_failed" and self.auth.command:
             error.suggestion = key_command.ADVICE
         elif error.code == "auth_failed" and not self.key_name and self.vendor.key_envs:

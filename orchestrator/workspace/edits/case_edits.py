@@ -1,8 +1,6 @@
 """Adds and deletes test cases in the user's files."""
 
 import re
-import shutil
-import tempfile
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
@@ -20,7 +18,7 @@ from evalsweep.orchestrator.workspace.columns import Columns
 from evalsweep.orchestrator.workspace.config import UseCase
 from evalsweep.orchestrator.workspace.edits import yaml_edits
 from evalsweep.orchestrator.workspace.formats import gzipped, limits, readers
-from evalsweep.orchestrator.workspace.formats.parsing import parse_json, read_lines, read_text, reading, standard_input
+from evalsweep.orchestrator.workspace.formats.parsing import parse_json, read_lines, read_text, reading
 from evalsweep.orchestrator.workspace.formats.tables import Row
 
 ADDED_FILE = "cases.jsonl"
@@ -38,7 +36,7 @@ def from_file(use_case: UseCase, name: str) -> dict[str, Given]:
     columns, label = Columns(use_case), "standard input" if name == "-" else name
     given: dict[str, Given] = {}
     with ExitStack() as stack, reading(label):
-        file = Path(name) if Path(name).suffix else spooled(name, stack)
+        file = readers.given_file(name, stack)
         for found in cases.in_file(columns, file, label):
             if found.is_repeat:  # its number would change as other rows come and go
                 id_keys = ("id", columns.renames.get("id"))
@@ -52,17 +50,6 @@ def from_file(use_case: UseCase, name: str) -> dict[str, Given]:
     if not use_case.config.sources:  # `columns` may be meant for those alone
         columns.check_renames(accept_ours=True)
     return given
-
-
-def spooled(name: str, stack: ExitStack) -> Path:
-    """A pipe's content as a file, named for its format."""
-    source = standard_input() if name == "-" else stack.enter_context(Path(name).open("rb"))  # noqa: SIM115
-    start = source.read(1 << 16)
-    path = Path(stack.enter_context(tempfile.TemporaryDirectory()), "piped" + readers.suffix_for(start))
-    with path.open("wb") as file:
-        file.write(start)
-        shutil.copyfileobj(source, file)
-    return path
 
 
 def from_values(use_case: UseCase, values: dict[str, Any]) -> dict[str, Given]:

@@ -1,9 +1,11 @@
 """Reads the rows of a case file."""
 
 import re
+import shutil
+import tempfile
 import zlib
 from collections.abc import Callable, Iterator, Set
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from itertools import chain, count, islice
 from pathlib import Path
@@ -13,7 +15,14 @@ from evalsweep.orchestrator.conversion import as_json
 from evalsweep.orchestrator.errors import EvalsError, require_extra
 from evalsweep.orchestrator.workspace.formats import gzipped, limits, tables, wrappers, yaml_values
 from evalsweep.orchestrator.workspace.formats.data_paths import DataPath
-from evalsweep.orchestrator.workspace.formats.parsing import json_at, not_utf8, parse_json, read_lines, read_text
+from evalsweep.orchestrator.workspace.formats.parsing import (
+    json_at,
+    not_utf8,
+    parse_json,
+    read_lines,
+    read_text,
+    standard_input,
+)
 from evalsweep.orchestrator.workspace.formats.tables import Row, TableForm
 
 TABLES = (".csv", ".tsv", ".xlsx")
@@ -84,7 +93,20 @@ def _in_documents(found: Iterator[tuple[Any, int]], selector: DataPath) -> Itera
             yield row
 
 
-def suffix_for(start: bytes) -> str:
+def given_file(name: str, stack: ExitStack) -> Path:
+    """The file that a flag names. A pipe's content, as for `-`, is put in one that is named for its format."""
+    if Path(name).suffix:
+        return Path(name)
+    source = standard_input() if name == "-" else stack.enter_context(Path(name).open("rb"))  # noqa: SIM115
+    start = source.read(1 << 16)
+    path = Path(stack.enter_context(tempfile.TemporaryDirectory()), "piped" + _suffix_for(start))
+    with path.open("wb") as file:
+        file.write(start)
+        shutil.copyfileobj(source, file)
+    return path
+
+
+def _suffix_for(start: bytes) -> str:
     """The format of a file with no name, from its first bytes."""
     if start.startswith(b"PK\x03\x04"):
         return ".xlsx"
@@ -93,7 +115,7 @@ def suffix_for(start: bytes) -> str:
     if start.startswith(b"\x1f\x8b"):
         with suppress(zlib.error):
             return (
-                suffix_for(zlib.decompressobj(wbits=31).decompress(start, len(start) + 65_536).lstrip(b"\x1f")) + ".gz"
+                _suffix_for(zlib.decompressobj(wbits=31).decompress(start, len(start) + 65_536).lstrip(b"\x1f")) + ".gz"
             )
     lines = [line.strip() for line in start.removeprefix(b"\xef\xbb\xbf").splitlines()]
     first, *others = [line for line in lines if line and not line.startswith(b"#")] or [b""]
