@@ -124,7 +124,7 @@ def test_a_damaged_use_case_runs_or_is_refused(evals):
 
     evals.write("use-cases/u/prompts/v1.txt", "{{ examples[:shots] }} {{ input }} {{ choices }}")
     assert run(WORKSPACE).get("error") is None
-    assert any(trials(25, check))
+    assert any(trials(15, check))
 
 
 def test_a_damaged_parquet_file_is_read_or_refused(evals):

@@ -14,7 +14,6 @@ from evalsweep.orchestrator.errors import EvalsError
 from evalsweep.orchestrator.workspace.formats import gzipped, limits
 from evalsweep.orchestrator.workspace.formats.tables import Row
 
-MOST_VALUES = 1_000_000  # in the lists of a row, which take no room in the file if they are alike
 _SPLIT = "Split it, or write it as .jsonl, which may be of any size."
 
 
@@ -39,8 +38,6 @@ def _rows(file: Any) -> Iterator[Row]:
         raise EvalsError(limits.CODE, message, _SPLIT)
     if any(group.total_byte_size > limits.CASE * group.num_rows > 0 for group in groups):
         raise limits.case_too_large()
-    if any(_values_in(group) > MOST_VALUES * group.num_rows > 0 for group in groups):
-        raise EvalsError(limits.CODE, f"A row holds over {MOST_VALUES:,} values.", "Shorten its lists.")
     names = [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]  # pandas' row numbers
     if len(set(names)) < len(names):
         raise EvalsError("invalid_table", "Two columns have the same name.", "Rename one.")
@@ -56,10 +53,6 @@ def _rows(file: Any) -> Iterator[Row]:
         columns = [_values(name, column) for name, column in zip(names, batch.columns, strict=True)]
         for values in zip(*columns, strict=True):
             yield Row(dict(zip(names, values, strict=True)), number := number + 1)
-
-
-def _values_in(group: Any) -> int:
-    return sum(group.column(number).num_values for number in range(group.num_columns))
 
 
 def _values(name: str, column: Any) -> list[Any]:
