@@ -27,7 +27,7 @@ FEATURES = {  # each one's ways to be asked for, as options of a run
     "labels": [{}],  # with a judge for them to check
     "stop early": [{"stop_early": True, "baseline": "main"}],
     "cache": [{}],  # has some of the replies
-    "cap": [{"max_cost": 0.3}, {"max_cost": 0.6}],
+    "cap": [{}],
     "race": [{"race": True}, {"race": True, "within": 0.1}],
     "batch": [{"batch": True}],
     "shards": [{}],
@@ -64,6 +64,10 @@ class Crossing:
         self.place = {"cluster": cluster} if "cluster" in self.features else {}  # which a resume must name again
         names = ("u", "w")[: 1 + ("two use cases" in self.features)]
         self.cases = {name: {f"c{n}": self._case(name, n) for n in range(cases)} for name in names}
+        if "cap" in self.features:  # a part of what it would cost, and room for the worst case of one call
+            dearer = len(self.features & {"steps", "user", "labels", "grid", "repeats"})
+            worst = 0.15 if self.features & {"steps", "user", "labels"} else 0.02
+            self.options["max_cost"] = round(self.dice.uniform(0.5, 1) * CALL * cases * (1 + dearer) + worst, 3)
         self.batches, self.victim = Batches(server), None
         server.respond = self._respond
 
