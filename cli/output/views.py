@@ -212,6 +212,3 @@ def spending(rows: Any) -> None:
 
     columns = ("month", "model", "use_case", "cost_usd", "sweeps", "abandoned_calls")
     terminal.show([row | {"cost_usd": cost(row)} for row in rows], columns)
-    terminal.say(
-        "Of stored sweeps only. It leaves out deleted ones, `try`, `scorer test` and `compare runs --judge`.", "dim"
-    )

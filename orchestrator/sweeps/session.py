@@ -208,7 +208,7 @@ class Session:
             from evalsweep.orchestrator.backends.batch.jobs import BatchedTrials
 
             source = BatchedTrials(source, self.state, engine, self.keys, self.record, wait=not self.options.no_wait)
-        elif engine.budget.cap and (len(plan.models) > 1 or any(one.multi_step for one in plan.use_cases)):
+        elif engine.budget.cap and (len(plan.runs) > 1 or plan.judges or plan.use_cases[0].multi_step):
             from evalsweep.orchestrator.execution.admission import CapRule
 
             rules.append(CapRule(self.state, engine.budget, runner.memory.active))

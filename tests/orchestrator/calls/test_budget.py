@@ -37,6 +37,13 @@ def test_a_cap_stops_quick_and_slow_runs_of_a_grid_at_the_same_cases(evals, serv
     assert (max(done) - min(done) <= 1, 0.36 <= data["cost_usd"] <= 0.4) == (True, True), done
 
 
+def test_a_cap_does_not_let_short_prompts_pass_long_ones(evals, server):
+    evals.models(m=server.model(**PRICED))
+    evals.use_case(60, prompt="{{ 'x' * size }}{{ input }}")
+    runs = evals(f"{RUN} --var size=1,3000 --max-cost 0.3", status=2).data["runs"]
+    assert evals("compare grid --partial").data["cases"] >= max(run["failed"] for run in runs) - 1 > 20
+
+
 def test_a_judge_draws_on_the_same_cap(evals, server):
     server.respond = lambda request: '{"reason": "fine", "pass": true, "score": 1}'
     evals.models(m=server.model(**PRICED), judge=server.model("judge", **PRICED))
