@@ -1,6 +1,7 @@
 import gc
 import os
 import re
+import shutil
 import signal
 import sys
 from pathlib import Path
@@ -37,6 +38,7 @@ for _number in signal.Signals:
     if _number.name in ("SIGHUP", "SIGINT") and signal.getsignal(_number) is signal.SIG_IGN:
         signal.signal(_number, lambda *ignored: None)
 
+os.environ["OMP_NUM_THREADS"] = "1"  # or the threads of numpy would spin on cores that other tests need
 gc.set_threshold(20_000)  # as the program does
 
 
@@ -70,6 +72,20 @@ def evals(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)  # for a command's `python`
     monkeypatch.chdir(tmp_path / "workspace")
     return Driver(tmp_path / "workspace")
+
+
+@pytest.fixture(scope="session")
+def _demo_folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("demo")
+    Driver(folder)("demo --dir", folder)
+    return folder
+
+
+@pytest.fixture
+def demo(evals, _demo_folder):
+    """`evals`, in a copy of what `evals demo` makes."""
+    shutil.copytree(_demo_folder, evals.root, dirs_exist_ok=True)
+    return evals
 
 
 @pytest.fixture

@@ -15,8 +15,7 @@ RUNNABLE = [page for page in PAGES if "```sh\n" in page.read_text(encoding="utf-
 
 
 @pytest.mark.parametrize("page", RUNNABLE, ids=lambda page: page.name)
-def test_the_examples_run(evals, page):
-    evals("demo --dir .")
+def test_the_examples_run(evals, demo, page):
     names = {}
     for path, language, text in BLOCK.findall(page.read_text(encoding="utf-8")):
         if path:

@@ -229,8 +229,7 @@ def test_the_ids_of_new_cases_lead_to_their_goldens(evals):
     assert len(evals("test-case add --file - --fields ids", stdin=rows).data["ids"]) == 30
 
 
-def test_the_example_of_the_mcp_tool_runs_in_the_demo(evals):
-    evals("demo --dir .")
+def test_the_example_of_the_mcp_tool_runs_in_the_demo(evals, demo):
     (example,) = re.findall(r"such as (\[.*?\])", (ROOT / "cli/agent/mcp_server.py").read_text(encoding="utf-8"))
     assert evals("", *ast.literal_eval(example)).run["passed"]
 

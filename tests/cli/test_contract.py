@@ -2,7 +2,6 @@
 
 import re
 import shlex
-import shutil
 import subprocess
 
 import jsonschema_rs
@@ -12,26 +11,13 @@ from evalsweep.cli.agent import catalogue, schemas
 from evalsweep.cli.agent.intents import INTENTS
 from evalsweep.cli.framework import registry
 from tests.support.agent_steps import STEPS
-from tests.support.driver import PROGRAM, Driver
+from tests.support.driver import PROGRAM
 
 COMMANDS = list(registry.commands().values())
 EXAMPLES = [pytest.param(command, example, id=example) for command in COMMANDS for example in command.examples]
 LINES = {name: jsonschema_rs.validator_for(schemas.schema(name)) for name in ("envelope", "result", "event")}
 NAMING = re.compile(r"--(use-case|name|id|test-id|run|run-a|run-b|sweep|version|file|model|prompt)")
 each_command = pytest.mark.parametrize("command", COMMANDS, ids=lambda command: command.name)
-
-
-@pytest.fixture(scope="module")
-def prepared(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("demo")
-    Driver(folder)("demo --dir", folder)
-    return folder
-
-
-@pytest.fixture
-def demo(evals, prepared):
-    shutil.copytree(prepared, evals.root, dirs_exist_ok=True)
-    return evals
 
 
 def checked(command, done):
@@ -133,8 +119,7 @@ def test_what_deletes_needs_yes_and_does_not_ask_a_pipe(demo, command):
 
 @pytest.mark.parametrize("intent", INTENTS, ids=lambda intent: intent.flags)
 def test_the_example_of_an_intent_runs(demo, intent):
-    settings = demo.root / "evals.yaml"
-    settings.write_text(re.sub(r"latency: \S+", "latency: 0", settings.read_text()))
+    demo.drop_latency()
     if "--only-failed" in intent.flags:
         demo("run --use-case triage --model sim-small --prompt v1")
     starts_slowly = "--cluster" in intent.flags

@@ -15,6 +15,9 @@ FLAGS = (
     "--headless --remote-debugging-pipe --no-sandbox --disable-gpu --disable-dev-shm-usage --no-first-run"
     " --disable-background-networking --disable-component-update --disable-sync --disable-extensions"
     " --disable-breakpad --no-proxy-server --password-store=basic --hide-scrollbars"
+    # No toolbar to draw, and no new process for each page, which halves the CPU that a page takes.
+    " --kiosk --disable-site-isolation-trials --disable-features=BackForwardCache,SpareRendererForSitePerProcess,"
+    "RenderDocument,ProactivelySwapBrowsingInstance,WebUIOmniboxPopup,WebUIOmniboxAimPopup,OptimizationHints"
 )
 LOOPBACK_ONLY = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
 KEYS = {"Tab": (9, ""), "Enter": (13, "\r"), "Escape": (27, ""), "/": (191, "/")}
@@ -82,7 +85,8 @@ class Browser:
         return self.loading(lambda: self.call("Page.navigate", url=f"{url}#{at}"))
 
     def leave(self):
-        self.loading(lambda: self.call("Page.navigate", url="about:blank"))
+        if self.js("location.href") != "about:blank":
+            self.loading(lambda: self.call("Page.navigate", url="about:blank"))
 
     def loading(self, act):
         """Does what leads to another page, and waits for that."""

@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import shlex
 import shutil
 import subprocess
@@ -126,6 +127,10 @@ class Driver:
         self.write(f"use-cases/{name}/cases/cases.jsonl", "".join(json.dumps(row) + "\n" for row in cases))
         self.write(f"use-cases/{name}/prompts/v1.txt", prompt)
         self.write(f"use-cases/{name}/config.yaml", config or "")
+
+    def drop_latency(self):
+        """Makes the demo's simulated models answer at once."""
+        self.write("evals.yaml", re.sub(r"latency: \S+", "latency: 0", (self.root / "evals.yaml").read_text("utf-8")))
 
     def files(self):
         """Every file's content, apart from locks and the index, which hold nothing of their own."""

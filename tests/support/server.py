@@ -1,6 +1,7 @@
 """A scripted model service on loopback. By default it echoes the last message, in the format of the path."""
 
 import json
+import socket
 import threading
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -62,12 +63,31 @@ class Server(ThreadingHTTPServer):
         self.seen = []
         self.closing = threading.Event()
         self.respond = lambda request: request.prompt
-        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+        self._serving = threading.Thread(target=self._serve, daemon=True)
+        self._serving.start()
+
+    def _serve(self):
+        while not self.closing.is_set():
+            self.handle_request()
 
     def __exit__(self, *failure):
         self.closing.set()
-        self.shutdown()
+        socket.create_connection(self.server_address).close()  # which wakes `_serve`, so that it need not poll
+        self._serving.join()
         self.server_close()
+
+    def hold_after(self, count):
+        """Echoes until it has seen so many requests, and the rest once the returned event is set."""
+        release = threading.Event()
+
+        def respond(request):
+            is_held = all(request is not other for other in self.seen[:count])
+            while is_held and not (release.wait(0.02) or self.closing.is_set()):
+                pass
+            return request.prompt
+
+        self.respond = respond
+        return release
 
     def model(self, name="m", **settings):
         """An entry for evals.yaml."""

@@ -174,10 +174,8 @@ def test_the_skill_has_its_sections_and_can_be_installed_again(evals):
     assert installed.read_text(encoding="utf-8") == text
 
 
-def test_the_commands_of_the_skill_run(evals):
-    evals("demo --dir .")
-    settings = evals.root / "evals.yaml"
-    settings.write_text(re.sub(r"latency: \S+", "latency: 0", settings.read_text()))
+def test_the_commands_of_the_skill_run(evals, demo):
+    evals.drop_latency()
     script = "".join(text for _, language, text in BLOCK.findall(evals("skill").out) if language == "sh")
     status, printed = bash(evals, script)
     assert status == 0, printed[-1500:]

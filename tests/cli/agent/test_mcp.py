@@ -7,7 +7,7 @@ import sys
 from contextlib import asynccontextmanager
 
 import anyio
-from mcp import Client, StdioServerParameters
+import pytest
 
 from evalsweep.cli.agent import bounds
 from tests.support.driver import PROGRAM, until
@@ -16,6 +16,8 @@ from tests.support.driver import PROGRAM, until
 @asynccontextmanager
 async def connected(evals):
     """Started outside the workspace, as a desktop client would."""
+    from mcp import Client, StdioServerParameters
+
     args = ["mcp", "--workspace", evals.root.name]
     server = StdioServerParameters(command=PROGRAM, args=args, cwd=evals.root.parent, env=dict(os.environ))
     async with Client(server) as client:
@@ -31,6 +33,7 @@ async def ask(client, tool, **arguments):
     return envelope
 
 
+@pytest.mark.xdist_group("mcp")
 async def test_an_agent_finds_a_command_runs_it_and_repairs_a_mistake(evals):
     evals.use_case(
         [{"id": f"c{n}", "input": "é" * 500, "expected": "x"} for n in range(300)] + [{"input": "no golden"}]
@@ -62,6 +65,7 @@ async def test_an_agent_finds_a_command_runs_it_and_repairs_a_mistake(evals):
         assert (await ask(client, "evals", args=["test-case", "add", "--file", "more.csv"]))["data"]["ids"] == ["new"]
 
 
+@pytest.mark.xdist_group("mcp")
 async def test_a_cancelled_call_stops_its_sweep_gently(evals, served):
     def respond(request):
         served.closing.wait(0.2)

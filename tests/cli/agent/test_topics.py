@@ -15,8 +15,7 @@ from tests.test_docs import BLOCK
 def follow(evals, topic):
     """Returns the answer of its last command."""
     shutil.copytree(FILES, evals.root, dirs_exist_ok=True)
-    settings = evals.root / "evals.yaml"
-    settings.write_text(re.sub(r"latency: \S+", "latency: 0", settings.read_text()))
+    evals.drop_latency()
     done = evals("describe", topic)
     assert len(done.out.encode()) < 1200
     for path, _, text in BLOCK.findall(done.data["content"]):

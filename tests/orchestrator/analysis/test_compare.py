@@ -3,7 +3,6 @@ import json
 import re
 
 import pytest
-from statsmodels.stats.multitest import multipletests
 
 from tests.support.scripted import compare, rows, run_all, script
 
@@ -99,7 +98,10 @@ def test_the_default_output_is_small_however_many_tags_there_are(evals, server):
     assert len(compare(evals, a, b, "--all").data["by_tag"]) == 47
 
 
+@pytest.mark.xdist_group("references")
 def test_a_ranking_marks_ties_and_the_cheapest_by_what_cached_replies_once_cost(evals, server):
+    from statsmodels.stats.multitest import multipletests
+
     evals.use_case(30)
     prices = {name: {"price": {"input": usd, "output": 0}} for name, usd in [("top", 90), ("near", 50), ("poor", 1)]}
     script(evals, server, poor=range(20), top=[], near=range(2), settings=prices)

@@ -7,16 +7,14 @@ import numpy as np
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
-from scipy import stats
-from statsmodels.stats.contingency_tables import mcnemar
-from statsmodels.stats.multitest import multipletests
-from statsmodels.stats.proportion import proportion_confint
 
 from evalsweep.orchestrator.analysis.paired import Difference
 from evalsweep.orchestrator.analysis.rounding import beside
 from evalsweep.orchestrator.analysis.significance import holm
 from evalsweep.orchestrator.intervals import score_interval
 from tests.support.statistics import samples as simulated
+
+pytestmark = pytest.mark.xdist_group("references")
 
 
 def of_counts(improved, regressed, cases):
@@ -25,6 +23,8 @@ def of_counts(improved, regressed, cases):
 
 @pytest.mark.parametrize("cases", [1, 2, 7, 20, 250])
 def test_passes_and_fails_get_wilsons_interval(cases):
+    from statsmodels.stats.proportion import proportion_confint
+
     for passed in range(cases + 1):
         found = score_interval([1.0] * passed + [0.0] * (cases - passed), [None] * cases)
         assert found == pytest.approx(proportion_confint(passed, cases, method="wilson"), abs=1e-9)
@@ -38,6 +38,8 @@ def test_equal_fractional_scores_leave_room_for_an_unseen_failure_and_tight_ones
 
 
 def test_copies_in_a_group_count_once_and_groups_never_narrow_an_interval():
+    from statsmodels.stats.proportion import proportion_confint
+
     copies = score_interval([1.0] * 70 + [0.0] * 30, [f"g{n // 10}" for n in range(100)])
     assert copies == pytest.approx(proportion_confint(7, 10, method="wilson"))
     low, high = score_interval([1.0, 0.0] * 50, [f"g{n // 2}" for n in range(100)])
@@ -51,6 +53,8 @@ def test_a_plain_run_loads_no_numpy():
 
 @pytest.mark.parametrize(("improved", "regressed"), [(0, 0), (0, 5), (6, 0), (4, 4), (20, 9), (69, 10), (5200, 5000)])
 def test_the_p_value_of_passes_and_fails_is_mcnemars(improved, regressed):
+    from statsmodels.stats.contingency_tables import mcnemar
+
     expected = mcnemar([[10, improved], [regressed, 10]], exact=True).pvalue
     assert of_counts(improved, regressed, improved + regressed + 20).p_value == pytest.approx(expected, rel=1e-6)
 
@@ -63,6 +67,8 @@ def test_the_sign_flip_test_matches_a_listing_of_every_flip():
 
 @pytest.mark.parametrize("cases", [60, 100_000])
 def test_many_fractional_differences_agree_with_the_t_test_in_any_order(cases):
+    from scipy import stats
+
     noise = np.random.RandomState(3).normal(0, 0.2, cases)
     differences = (noise - noise.mean() + 0.4 / cases**0.5).clip(-1, 1)
     found, expected = Difference.of(differences), stats.ttest_1samp(differences, 0)
@@ -73,11 +79,15 @@ def test_many_fractional_differences_agree_with_the_t_test_in_any_order(cases):
 
 @pytest.mark.parametrize("cases", [1, 5, 20, 1000])
 def test_with_no_difference_seen_the_interval_is_clopper_and_pearsons(cases):
+    from statsmodels.stats.proportion import proportion_confint
+
     reach = proportion_confint(0, cases, method="beta")[1]
     assert of_counts(0, 0, cases).ci == pytest.approx((-reach, reach), rel=0.02)
 
 
 def test_where_every_case_differs_the_interval_is_clopper_and_pearsons():
+    from statsmodels.stats.proportion import proportion_confint
+
     low, high = proportion_confint(30, 40, method="beta")
     assert of_counts(30, 10, 40).ci == pytest.approx((2 * low - 1, 2 * high - 1), abs=0.001)
 
@@ -118,6 +128,8 @@ def test_the_outlook_is_about_right():
 
 @pytest.mark.parametrize("p_values", [[0.03], [0.04, 0.001, 0.03, 0.5], [0.02, 0.02, 0.9, 0.6]])
 def test_holm(p_values):
+    from statsmodels.stats.multitest import multipletests
+
     assert holm(p_values) == pytest.approx(multipletests(p_values, method="holm")[1], rel=1e-6)
 
 

@@ -1,7 +1,6 @@
 """The API in a real Jupyter kernel."""
 
 import pytest
-from jupyter_client import KernelManager
 
 pytestmark = pytest.mark.filterwarnings("ignore")  # Jupyter's own deprecations
 
@@ -20,6 +19,8 @@ async def slow(messages, case):
 
 @pytest.fixture
 def cell(evals):
+    from jupyter_client import KernelManager
+
     manager = KernelManager(ip="127.0.0.1")
     manager.start_kernel(cwd=str(evals.root))
     client = manager.blocking_client()

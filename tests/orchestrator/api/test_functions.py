@@ -11,7 +11,6 @@ from functools import partial
 
 import anyio
 import numpy as np
-import pandas as pd
 import pytest
 
 import evalsweep
@@ -74,7 +73,10 @@ async def test_cases_need_no_files_and_async_callables_run_on_the_callers_loop(e
     assert evalsweep.run(cases=ROWS, models=echo).runs[0].passed == 8
 
 
+@pytest.mark.xdist_group("references")
 def test_rows_are_flat_and_hold_the_variables_and_the_golden(evals):
+    import pandas as pd
+
     frame = pd.DataFrame({"prompt": ["a", "b"], "n": np.array([1, 2]), "expected": ["a 1", None], "tags": ["x", "y"]})
     (run,) = evalsweep.run(cases=frame, prompt="{{ prompt }} {{ n }}", models="echo", repeat=2).runs
     table = pd.DataFrame(run.rows())

@@ -34,7 +34,7 @@ def test_nothing_of_evalsweep_is_loaded():
 
 
 def run_pytest(*words):
-    command = [sys.executable, "-m", "pytest", "-p", "no:hypothesispytest", *words]
+    command = [sys.executable, "-m", "pytest", "-p", "no:hypothesispytest", "--assert=plain", *words]
     return subprocess.run(command, capture_output=True, text=True, check=False)
 
 

@@ -172,6 +172,7 @@ def test_a_refused_key_or_a_service_with_no_batches_is_named(evals, server, batc
     assert len(server.seen) == 2
 
 
+@pytest.mark.xdist_group("sdks")
 def test_the_official_openai_sdk_accepts_the_fake_and_sends_what_we_do(evals, server):
     from openai import OpenAI
 
@@ -191,6 +192,7 @@ def test_the_official_openai_sdk_accepts_the_fake_and_sends_what_we_do(evals, se
     assert ours == theirs
 
 
+@pytest.mark.xdist_group("sdks")
 def test_the_official_anthropic_sdk_accepts_the_fake_and_sends_what_we_do(evals, server):
     from anthropic import Anthropic
 
@@ -208,6 +210,7 @@ def test_the_official_anthropic_sdk_accepts_the_fake_and_sends_what_we_do(evals,
     assert ours[0].body == theirs[0].body
 
 
+@pytest.mark.xdist_group("sdks")
 def test_the_official_gemini_sdk_accepts_the_fake_and_sends_what_we_do(evals, server):
     from google import genai
 

@@ -15,7 +15,6 @@ import psutil
 import pytest
 import trustme
 
-from evalsweep.orchestrator.backends.cluster import scheduler
 from tests.support.agents import REFUNDING, shop
 from tests.support.cluster import cluster as start_cluster
 from tests.support.driver import until
@@ -27,6 +26,12 @@ pytestmark = [pytest.mark.xdist_group("cluster"), pytest.mark.filterwarnings("ig
 
 PRICED = {"price": {"input": 1000.0, "output": 2000.0}, "params": {"max_tokens": 5}}  # $0.02 a reply
 PYTHON = {"type": "python", "function": "checks.py:score"}
+UNWATCHED = {  # Dask's checks on itself, which take more CPU than the tests do
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.interval": "1s",
+    "distributed.admin.system-monitor.interval": "10s",
+    "distributed.admin.system-monitor.gil.enabled": False,
+}
 WHERE = """
 import os, time
 
@@ -53,7 +58,8 @@ def tls(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def running(tls, tmp_path_factory):
-    environment = {"PATH": os.environ["PATH"], "HOME": str(tmp_path_factory.mktemp("home")), **as_variables(tls)}
+    environment = {"PATH": os.environ["PATH"], "HOME": str(tmp_path_factory.mktemp("home")), "OMP_NUM_THREADS": "1"}
+    environment |= as_variables(tls | UNWATCHED)
     with start_cluster(["one", "two"], environment) as started:
         for name in ("one", "two"):
             (started.folder / name / ".env").write_text(f"SERVICE_KEY=key-of-worker-{name}\n")
@@ -62,6 +68,8 @@ def running(tls, tmp_path_factory):
 
 @pytest.fixture
 def cluster(running, tls, evals, monkeypatch):
+    import distributed  # noqa: F401 (its defaults would be undone with `tls`, if it were first loaded under that)
+
     for name, value in as_variables(tls).items():
         monkeypatch.setenv(name, value)
     for name in {"one", "two"} - running.processes.keys():
@@ -80,19 +88,6 @@ def impatient(evals, monkeypatch):
 
 def shipped(cluster, worker):
     return list((cluster.folder / worker).glob("scratch/*/*/evals-*"))
-
-
-def hold_after(server, count):
-    """Answers that many requests, and keeps the rest waiting for the event."""
-    release = threading.Event()
-
-    def respond(request):
-        while len(server.seen) > count and not (release.wait(0.01) or server.closing.is_set()):
-            pass
-        return request.prompt
-
-    server.respond = respond
-    return release
 
 
 def callers(requests):
@@ -159,7 +154,7 @@ JUDGED = json.dumps({"reason": "fine", "pass": True})
 
 
 def test_a_killed_worker_costs_only_its_unreported_calls_and_a_new_one_joins(evals, server, cluster):
-    release = hold_after(server, 20)
+    release = server.hold_after(20)
     evals.models(m=server.model(api_key_env="SERVICE_KEY", concurrency=4))
     evals.write("checks.py", WHERE)
     evals.use_case(60, scorers=[PYTHON])
@@ -200,7 +195,7 @@ def test_a_killed_driver_resumes_with_the_cluster_or_without(evals, server, clus
     evals.write("checks.py", WHERE)
     evals.use_case(30, scorers=[PYTHON])
     for flags, calls in (("--use-case u --no-cache", 8), ("--resume latest", 18)):
-        hold_after(server, calls)
+        server.hold_after(calls)
         process = evals.start(f"run {flags} --cluster {cluster.address}")
         until(lambda calls=calls: len(server.seen) > calls)
         assert shipped(cluster, "one")
@@ -222,7 +217,7 @@ def test_the_budget_holds_across_workers(evals, server, cluster):
 
 
 def test_a_ceiling_is_one_for_all_workers(evals, server, cluster):
-    release = hold_after(server, 0)
+    release = server.hold_after(0)
     evals.models(m=server.model(api_key_env="SERVICE_KEY", concurrency=3))
     evals.use_case(12)
     held = []
@@ -271,6 +266,8 @@ def test_a_workers_missing_key_is_named_and_a_typed_one_is_not_sent(evals, serve
 
 
 def test_another_version_is_refused(evals, cluster, monkeypatch):
+    from evalsweep.orchestrator.backends.cluster import scheduler
+
     evals.use_case(1)
     line = f"run --use-case u --model echo --cluster {cluster.address}"
     theirs = scheduler.VERSION
@@ -281,7 +278,7 @@ def test_another_version_is_refused(evals, cluster, monkeypatch):
 
 
 def test_a_worker_without_evalsweep_is_left_out_if_it_comes_late_and_refused_at_the_start(evals, served, cluster):
-    release = hold_after(served, 0)
+    release = served.hold_after(0)
     evals.use_case(2)
     process = evals.start(f"run --use-case u --cluster {cluster.address}")
     until(lambda: served.seen)
@@ -302,20 +299,6 @@ def test_a_driver_with_no_certificate_is_turned_away(evals, running, impatient):
     for address in (running.address, running.address.replace("tls:", "tcp:")):
         done = evals.apart(f"run --use-case u --model echo --cluster {address}", status=2)
         assert done.envelope["code"] == "cluster_unreachable"
-
-
-def test_a_sweep_stops_when_no_worker_is_left_and_none_starts_without_one(evals, served, cluster, monkeypatch):
-    hold_after(served, 4)
-    evals.use_case(8)
-    monkeypatch.setenv("DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT", "2s")
-    process = evals.start(f"run --use-case u --retries 1 --concurrency 4 --cluster {cluster.address}")
-    until(lambda: len(served.seen) > 4)
-    cluster.kill("one")
-    cluster.kill("two")
-    assert "has no worker" in evals.finish(process, status=2).envelope["error"]
-    assert evals.apart(f"run --resume latest --cluster {cluster.address}", status=2).envelope["code"] == "no_workers"
-    served.respond = lambda request: request.prompt
-    assert evals("run --resume latest").run["passed"] == 8
 
 
 def test_a_scheduler_that_is_absent_or_silent_does_not_hang(evals, impatient, monkeypatch):
@@ -359,7 +342,7 @@ def test_a_bad_address_and_a_missing_extra_are_explained(evals, monkeypatch):
 
 @needs_signals
 def test_a_local_cluster_keeps_to_loopback_sees_the_keys_and_outlasts_ctrl_c(evals, server):
-    release = hold_after(server, 0)
+    release = server.hold_after(0)
     evals.write(".env", "SERVICE_KEY=key-in-the-workspace")
     evals.models(m=server.model(api_key_env="SERVICE_KEY", headers={"x-api-key": "typed-in-123"}, concurrency=2))
     evals.use_case(2000)  # more than can finish before the signal is noticed
@@ -387,3 +370,18 @@ def test_a_tool_loop_is_as_in_one_process(evals, server, cluster):
     alone, spread = evals(line), evals.apart(f"{line} --cluster {cluster.address}")
     assert comparable(spread) == comparable(alone)
     assert [(result["status"], result["steps"]) for result in spread.results] == [("pass", 3)] * 3
+
+
+def test_a_sweep_stops_when_no_worker_is_left_and_none_starts_without_one(evals, served, cluster, monkeypatch):
+    """It comes last, or both workers would have to be started again."""
+    served.hold_after(4)
+    evals.use_case(8)
+    monkeypatch.setenv("DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT", "2s")
+    process = evals.start(f"run --use-case u --retries 1 --concurrency 4 --cluster {cluster.address}")
+    until(lambda: len(served.seen) > 4)
+    cluster.kill("one")
+    cluster.kill("two")
+    assert "has no worker" in evals.finish(process, status=2).envelope["error"]
+    assert evals.apart(f"run --resume latest --cluster {cluster.address}", status=2).envelope["code"] == "no_workers"
+    served.respond = lambda request: request.prompt
+    assert evals("run --resume latest").run["passed"] == 8

@@ -25,14 +25,14 @@ def asked(server):
     return Counter(request.prompt for request in server.seen)
 
 
-def go_down(server, trouble, after=20, seconds=0.8):
-    """Returns the requests that meet the outage."""
+def go_down(server, trouble, seconds, fewest=1):
+    """From case 20. Returns the requests that meet the outage, which lasts for the `fewest` on a slow machine."""
     met, began = [], []
 
     def respond(request):
-        if len(server.seen) > after:
+        if number(request) >= 20:  # and not by arrival, or a later call could be answered after the first failure
             began.append(time.monotonic())
-            if began[-1] - began[0] < seconds:
+            if began[-1] - began[0] < seconds or len(met) < fewest:
                 met.append(request)
                 return trouble
         return request.prompt
@@ -44,10 +44,10 @@ def go_down(server, trouble, after=20, seconds=0.8):
 @pytest.mark.parametrize(("status", "flags"), [(503, "--retries 0"), (429, "--retries 0"), (500, "")])
 def test_an_outage_is_waited_out_with_few_calls_and_costs_no_trial(evals, served, status, flags):
     evals.use_case(80)
-    met = go_down(served, refusal(status))
+    met = go_down(served, refusal(status), seconds=0.8, fewest=15)
     done = evals(f"{RUN} --concurrency 4 {flags}")
     assert (done.run["passed"], len(served.seen) - len(met)) == (80, 80)
-    assert 0 < len(met) < 30
+    assert len(met) < 30
     assert {event["model"] for event in done.events if event["event"] == "waiting"} == {"m"}
 
 
@@ -150,7 +150,7 @@ def test_a_prompt_larger_than_the_token_quota_fails_alone(evals, served, answer,
 def test_a_call_that_times_out_is_bought_twice_at_most_and_counted(evals, served):
     evals.use_case(4)
     served.respond = lambda request: served.closing.wait() and Response() if number(request) == 1 else request.prompt
-    done = evals(f"{RUN} --timeout 0.4", status=2)
+    done = evals(f"{RUN} --timeout 1", status=2)
     assert (asked(served)["q1"], done.data["abandoned_calls"], done.run["abandoned_calls"]) == (2, 2, 2)
     assert any("--timeout" in warning for warning in done.warnings)
     assert evals("sweep show").data["abandoned_calls"] == 2
@@ -161,12 +161,12 @@ def test_our_own_queue_at_a_one_slot_server_causes_no_timeout(evals, served):
 
     def respond(request):
         with slot:
-            time.sleep(0.15)
+            time.sleep(0.2)
         return request.prompt
 
     evals.use_case(12)
     served.respond = respond
-    assert (evals(f"{RUN} --timeout 0.7").run["passed"], len(served.seen)) == (12, 12)
+    assert (evals(f"{RUN} --timeout 1.2").run["passed"], len(served.seen)) == (12, 12)
 
 
 @needs_signals

@@ -1,7 +1,6 @@
 import json
 import random
 import signal
-import threading
 import time
 from collections import Counter
 
@@ -22,19 +21,6 @@ def journal_of(evals):
 def stored(evals, kind):
     lines = journal_of(evals).read_bytes().split(b"\n")[1:-1] if journal_of(evals) else []
     return [entry for entry in map(json.loads, lines) if entry["type"] == kind]
-
-
-def hold_after(server, served):
-    """Answers so many requests, and the rest once the returned event is set."""
-    release, count = threading.Event(), iter(range(10**6))
-
-    def respond(request):
-        while next(count) >= served and not (release.wait(0.02) or server.closing.is_set()):
-            pass
-        return request.prompt
-
-    server.respond = respond
-    return release
 
 
 def test_kills_at_random_points_under_faults_leave_one_result_a_trial(evals):
@@ -74,7 +60,7 @@ def test_a_resume_uses_the_saved_plan_and_pays_for_no_stored_reply(evals, served
 @pytest.mark.parametrize(("name", "status"), [("SIGINT", 130), ("SIGTERM", 143), ("SIGHUP", 143)])
 def test_the_first_signal_keeps_the_calls_in_flight_and_starts_no_more(evals, served, name, status):
     evals.use_case(30)
-    release = hold_after(served, 0)
+    release = served.hold_after(0)
     process = evals.start(f"{RUN} --concurrency 4")
     until(lambda: len(served.seen) == 4)
     process.send_signal(signal.Signals[name])
@@ -89,7 +75,7 @@ def test_the_first_signal_keeps_the_calls_in_flight_and_starts_no_more(evals, se
 @needs_signals
 def test_a_run_under_nohup_or_with_no_reader_of_its_events_goes_on(evals, served):
     evals.use_case(3)
-    release = hold_after(served, 0)
+    release = served.hold_after(0)
     process = evals.start(RUN, preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_IGN))
     until(lambda: served.seen)
     process.stderr.close()
@@ -102,7 +88,7 @@ def test_a_run_under_nohup_or_with_no_reader_of_its_events_goes_on(evals, served
 @needs_signals
 def test_the_second_signal_leaves_though_calls_hang(evals, served):
     evals.use_case(5)
-    hold_after(served, 0)
+    served.hold_after(0)
     process = evals.start(RUN)
     until(lambda: served.seen)
     process.send_signal(signal.SIGINT)
@@ -124,7 +110,7 @@ def test_a_signal_cuts_a_back_off_short(evals, served):
 
 def test_a_closed_pipe_stops_the_sweep_and_loses_nothing(evals, served):
     evals.use_case(100)
-    release = hold_after(served, 1)
+    release = served.hold_after(1)
     process = evals.start(f"{RUN} --rpm 3000")
     process.stdout.readline()
     process.stdout.close()
@@ -153,7 +139,7 @@ def test_a_full_disk_stops_the_sweep_resumably(evals, served):
 
 def test_two_processes_cannot_run_one_sweep(evals, served):
     evals.use_case(3)
-    release = hold_after(served, 0)
+    release = served.hold_after(0)
     process = evals.start(RUN)
     until(lambda: served.seen)
     evals.fails("run --resume latest", code="sweep_running")

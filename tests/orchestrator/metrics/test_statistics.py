@@ -4,14 +4,14 @@ import itertools
 
 import numpy as np
 import pytest
-from scipy.stats import binom
-from statsmodels.stats.proportion import proportion_confint
 
 from evalsweep.orchestrator.analysis.by_metric.difference import MetricDifference
 from evalsweep.orchestrator.metrics.estimates import TOO_FEW, estimate
 from evalsweep.orchestrator.metrics.names import parse
 from evalsweep.orchestrator.metrics.samples import Sample
 from tests.support.statistics import metric_designs
+
+pytestmark = pytest.mark.xdist_group("references")
 
 
 def plain(values, **more):
@@ -26,6 +26,8 @@ def test_intervals_hold_the_true_value(monkeypatch):
 
 
 def test_precision_and_recall_have_wilsons_interval():
+    from statsmodels.stats.proportion import proportion_confint
+
     sample = plain([0] * 7 + [1] * 3 + [0] * 5 + [1] * 5, classes=["a", "b"], goldens=np.repeat([0, 1], 10))
     assert estimate(parse("recall.a"), sample).ci == pytest.approx(proportion_confint(7, 10, method="wilson"))
     assert estimate(parse("precision.a"), sample).ci == pytest.approx(proportion_confint(7, 12, method="wilson"))
@@ -39,6 +41,8 @@ def test_a_rare_class_that_always_passed_leaves_the_interval_wide():
 
 @pytest.mark.parametrize(("percent", "cases"), [(50, 20), (95, 72), (99, 3000)])
 def test_a_percentiles_interval_is_the_binomials(percent, cases):
+    from scipy.stats import binom
+
     name = parse(f"latency_p{percent}_ms")
     low, high = binom.interval(0.95, cases, percent / 100)
     found = estimate(name, plain(range(1, cases + 1)))

@@ -8,11 +8,11 @@ from statistics import fmean
 from xml.etree import ElementTree
 
 import pytest
-from sklearn.metrics import confusion_matrix, f1_score, precision_recall_fscore_support
 
 import evalsweep
 from tests.support.classifiers import answering, labelled, values
 
+pytestmark = pytest.mark.xdist_group("references")
 CLASSES = ["billing", "bug", "other.kind", "rare"]
 
 
@@ -22,6 +22,8 @@ def run(evals, flags="", status=0):
 
 @pytest.mark.parametrize("repeat", [1, 3])
 def test_class_metrics_are_scikit_learns(evals, server, repeat):
+    from sklearn.metrics import confusion_matrix, f1_score, precision_recall_fscore_support
+
     draw = random.Random(repeat)
     goldens = [*draw.choices(CLASSES[:3], [8, 3, 1], k=28), "rare", "rare"]
     said = [
@@ -138,6 +140,8 @@ def test_outputs_in_a_column_have_classes_and_no_steps(evals):
 
 
 def test_resumed_merged_and_reindexed_runs_have_the_same_metrics(evals, server, tmp_path):
+    from sklearn.metrics import f1_score
+
     goldens = ["a", "b", "c"] * 4
     labelled(evals, goldens, ["t", "u"] * 6, metrics=["macro_f1", "pass^2", "macro_mean"])
     answering(evals, server, m=[None, *"aacbcabcccc"])

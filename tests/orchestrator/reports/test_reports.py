@@ -370,10 +370,13 @@ def test_a_long_output_is_whole_in_csv_and_visibly_clipped_elsewhere(evals):
 
 
 def test_outputs_are_streamed_and_not_held(evals):
+    evals.use_case([row("c", "word", "x")])
+    evals("run --use-case u --model echo")
+    for kind in FORMATS:
+        evals(f"report --format {kind} --output r")  # loads the modules
     evals.use_case([row(f"c{n}", f"{n} " + "word " * 3000, "x") for n in range(600)])
     evals("run --use-case u --model echo --summary --no-cache")
     for kind in FORMATS:
-        evals(f"report --format {kind} --output r")  # loads the modules
         tracemalloc.start()
         try:
             evals(f"report --format {kind} --output r")

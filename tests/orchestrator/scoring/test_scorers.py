@@ -3,9 +3,7 @@ import random
 import re
 import string
 
-import nltk
 import pytest
-from rouge_score.rouge_scorer import RougeScorer
 
 from evalsweep.orchestrator.scoring import registry
 from evalsweep.orchestrator.scoring.scorers.choice import chosen
@@ -160,16 +158,18 @@ class SquadWords:
         return re.sub(r"\b(a|an|the)\b", " ", bare).split()
 
 
-REFERENCES = {
-    "edit-distance": lambda got, wanted: 1 - nltk.edit_distance(got, wanted) / max(len(got), len(wanted)),
-    "rouge-l": lambda got, wanted: RougeScorer(["rougeL"]).score(wanted, got)["rougeL"].fmeasure,
-    "token-f1": lambda got, wanted: (
-        RougeScorer(["rouge1"], tokenizer=SquadWords()).score(wanted, got)["rouge1"].fmeasure
-    ),
-}
+def reference(metric, got, wanted):
+    import nltk
+    from rouge_score.rouge_scorer import RougeScorer
+
+    if metric == "edit-distance":
+        return 1 - nltk.edit_distance(got, wanted) / max(len(got), len(wanted))
+    name, tokenizer = ("rougeL", None) if metric == "rouge-l" else ("rouge1", SquadWords())
+    return RougeScorer([name], tokenizer=tokenizer).score(wanted, got)[name].fmeasure
 
 
-@pytest.mark.parametrize("metric", REFERENCES)
+@pytest.mark.xdist_group("references")
+@pytest.mark.parametrize("metric", ["edit-distance", "rouge-l", "token-f1"])
 def test_similarity_agrees_with_reference_packages(evals, metric):
     draw = random.Random(4)
     words = ["The", "a", "cat", "Cat,", "sat", "on", "mat.", "it's", "3.5", "well-known", "x_y", "--", "I"]
@@ -178,7 +178,7 @@ def test_similarity_agrees_with_reference_packages(evals, metric):
         for n in range(80)
     ]
     results = graded(evals, {"type": "similarity", "metric": metric}, pairs)
-    assert [result["score"] for result in results] == pytest.approx([REFERENCES[metric](*pair) for pair in pairs])
+    assert [result["score"] for result in results] == pytest.approx([reference(metric, *pair) for pair in pairs])
 
 
 @pytest.mark.parametrize("metric", ["token-f1", "rouge-l"])

@@ -213,7 +213,8 @@ def test_the_demo_sweeps_simulated_models_in_a_new_folder(evals):
     assert edited.read_text() == "mine"
 
 
-def test_a_runaway_template_fails_only_its_own_trial(evals):
+def test_a_runaway_template_fails_only_its_own_trial(evals, monkeypatch):
+    monkeypatch.setattr("evalsweep.orchestrator.templates.sandbox.SECONDS", 0.1)
     rows = [{"id": name, "n": n, "expected": "done"} for name, n in (("calm", 1), ("wild", 99999))]
     evals.use_case(rows, prompt="{% for a in range(n) %}{% for b in range(n) %}{% endfor %}{% endfor %}done")
     done = evals("run --use-case u --model echo", status=2)

@@ -7,15 +7,7 @@ import sys
 from contextlib import closing
 from pathlib import Path
 
-import anthropic
-import botocore.auth
-import botocore.config
-import botocore.session
 import pytest
-from botocore.awsrequest import AWSRequest
-from botocore.credentials import Credentials
-from google import genai
-from google.oauth2.credentials import Credentials as GoogleToken
 from msgspec.structs import replace
 
 from evalsweep.orchestrator.calls import pricing
@@ -28,6 +20,7 @@ from evalsweep.providers.wires import converse, endings
 from tests.support.server import Response
 from tests.support.wires import BLOCKS, CONVERSE, CONVERSE_EVENTS, EXPECTED, answering, call, frame
 
+pytestmark = pytest.mark.xdist_group("sdks")
 CLAUDE = "arn:aws:bedrock:us-east-1:1:inference-profile/us.anthropic.claude-x-v1:0"
 AWS = {
     "AWS_ACCESS_KEY_ID": "made-up-key-id",
@@ -70,6 +63,10 @@ EVENTS = [frame(*event) for event in CONVERSE_EVENTS]
 
 
 def aws_client(server):
+    import botocore.auth
+    import botocore.config
+    import botocore.session
+
     config = botocore.config.Config(defaults_mode="legacy", retries={"max_attempts": 0})
     keys = {name.lower(): value for name, value in AWS.items()}
     session = botocore.session.Session()
@@ -144,6 +141,12 @@ def stop_meaning(reason):
 
 def is_signed(server, seen, secret=AWS["AWS_SECRET_ACCESS_KEY"]):
     """Checks a signature as the service would: against the request that arrived."""
+    import botocore.auth
+    import botocore.config
+    import botocore.session
+    from botocore.awsrequest import AWSRequest
+    from botocore.credentials import Credentials
+
     scope, names, signature = (part.partition("=")[2] for part in seen.headers["authorization"].split(", "))
     request = AWSRequest(
         seen.method, server.url + seen.path, {name: seen.headers[name] for name in names.split(";")}, seen.raw
@@ -212,6 +215,9 @@ def test_a_cases_history_fits_converse():
 
 
 def test_gemini_on_vertex_is_asked_as_its_sdk_does(server, monkeypatch, stream):
+    from google import genai
+    from google.oauth2.credentials import Credentials as GoogleToken
+
     server.respond = answering("gemini")
     monkeypatch.setenv("GOOGLE_OAUTH_ACCESS_TOKEN", TOKEN)
     place = {"project": "p", "location": "europe-west4"}
@@ -226,6 +232,8 @@ def test_gemini_on_vertex_is_asked_as_its_sdk_does(server, monkeypatch, stream):
 
 
 def test_claude_on_vertex_is_asked_as_its_sdk_does(server, monkeypatch, stream):
+    import anthropic
+
     server.respond = answering("messages")
     for name, value in {"GOOGLE_CLOUD_PROJECT": "p", "GOOGLE_CLOUD_LOCATION": "us-east5", "MINE": TOKEN}.items():
         monkeypatch.setenv(name, value)
@@ -257,6 +265,8 @@ def built(**settings):
 
 @pytest.mark.parametrize("location", ["global", "us", "eu", "asia-east1"])
 def test_vertexs_hosts_are_its_sdks(monkeypatch, location):
+    import anthropic
+
     monkeypatch.setenv("GOOGLE_OAUTH_ACCESS_TOKEN", TOKEN)
     service = built(provider="vertex", model="claude-x", project="p", location=location)
     with anthropic.AnthropicVertex(region=location, project_id="p", access_token=TOKEN) as client:

@@ -3,11 +3,6 @@
 from typing import get_args
 
 import pytest
-from anthropic.types.beta import BetaStopReason
-from google.genai.types import FinishReason
-from openai.types.chat.chat_completion import Choice
-from openai.types.responses.response import IncompleteDetails
-from openai.types.responses.response_error import ResponseError
 
 from evalsweep.providers.errors import CallError, Fault
 from evalsweep.providers.records import Usage
@@ -15,25 +10,31 @@ from evalsweep.providers.wires import endings
 from tests.support.server import Response, chat_reply, messages_reply
 from tests.support.wires import RESPONSES, answering, call, candidate, chunk, model, stream_of
 
-pytestmark = pytest.mark.usefixtures("evals")
+pytestmark = [pytest.mark.usefixtures("evals"), pytest.mark.xdist_group("sdks")]
 PRICE = {"input": 1000, "output": 2000}
 CONVERSE, GEMINI = {"inputTokens": 10, "outputTokens": 5}, {"promptTokenCount": 20, "totalTokenCount": 20}
-LISTED = [
-    *get_args(BetaStopReason),
-    *(reason.value for reason in FinishReason),
-    *get_args(Choice.model_fields["finish_reason"].annotation),
-    *get_args(get_args(IncompleteDetails.model_fields["reason"].annotation)[0]),
-]
 
 
 def test_every_reason_that_the_sdks_list_has_a_meaning():
+    from anthropic.types.beta import BetaStopReason
+    from google.genai.types import FinishReason
+    from openai.types.chat.chat_completion import Choice
+    from openai.types.responses.response import IncompleteDetails
+
+    listed = [
+        *get_args(BetaStopReason),
+        *(reason.value for reason in FinishReason),
+        *get_args(Choice.model_fields["finish_reason"].annotation),
+        *get_args(get_args(IncompleteDetails.model_fields["reason"].annotation)[0]),
+    ]
+
     def meaning(reason):
         try:
             return endings.meaning(reason)
         except CallError as error:
             return error.code
 
-    assert {meaning(reason) for reason in LISTED} == {*endings.USUAL, "no_answer"}
+    assert {meaning(reason) for reason in listed} == {*endings.USUAL, "no_answer"}
 
 
 @pytest.mark.parametrize(
@@ -168,6 +169,8 @@ def failure(server, response, wire="chat"):
 
 
 def test_a_bad_image_inside_a_200_fails_its_own_trial_at_once(server):
+    from openai.types.responses.response_error import ResponseError
+
     codes = [code for code in get_args(ResponseError.model_fields["code"].annotation) if "image" in code]
     bodies = [RESPONSES | {"status": "failed", "error": {"code": code, "message": "No"}} for code in codes]
     assert {failure(server, body, "responses").fault for body in bodies} == {Fault.REJECTED}

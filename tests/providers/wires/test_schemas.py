@@ -7,16 +7,15 @@ import json
 import uuid
 from typing import Annotated, Any, Literal
 
-import anthropic
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from openai.lib._pydantic import to_strict_json_schema
 from pydantic import BaseModel, ConfigDict, Field, create_model
 
 from evalsweep.providers.records import ModelSpec
 from evalsweep.providers.wires import schemas
 
+pytestmark = pytest.mark.xdist_group("sdks")
 CLOSED = ConfigDict(extra="forbid")
 NUMBERS = itertools.count()
 OPENAI, ANTHROPIC = ModelSpec(provider="openai"), ModelSpec(provider="anthropic")
@@ -62,6 +61,8 @@ def generated(leaves, config):
 
 @given(generated([*PLAIN, *BOUNDED, PET], CLOSED))
 def test_openai_gets_what_its_sdk_would_send(kind):
+    from openai.lib._pydantic import to_strict_json_schema
+
     sent = schemas.for_openai(kind.model_json_schema())
     if all("type" in node for node in nodes(kind.model_json_schema()) if "enum" in node):
         assert sent == {"name": "answer", "schema": to_strict_json_schema(kind), "strict": True}
@@ -85,6 +86,8 @@ def without_notes(value):
 @pytest.mark.parametrize("extra", ["ignore", "allow", "forbid"])
 @given(data=st.data())
 def test_anthropic_gets_what_its_sdk_would_send(extra, data):
+    import anthropic
+
     leaves = [*PLAIN, *BOUNDED, PET, Tree, dict[str, int], dict[str, Any], set[int], tuple[int, str]]
     schema = data.draw(generated(leaves, ConfigDict(extra=extra))).model_json_schema()
     assert without_notes(schemas.for_anthropic(schema)) == without_notes(anthropic.transform_schema(schema))
@@ -96,6 +99,8 @@ def zod(**properties):
 
 
 def test_what_zod_writes_stays_strict():
+    import anthropic
+
     schema = zod(at={"type": "string", "format": "date-time"}, mood={"type": ["string", "null"], "enum": ["a", None]})
     fitted = {key: value for key, value in schema.items() if key != "$schema"}
     assert schemas.for_openai(schema) == {"name": "answer", "schema": fitted, "strict": True}

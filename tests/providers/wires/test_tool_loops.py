@@ -3,17 +3,10 @@
 import json
 import re
 
-import anthropic
 import msgspec
-import openai
 import pytest
-from anthropic.types import MessageCreateParams
-from google import genai
-from google.genai import types
 from hypothesis import given
 from hypothesis import strategies as st
-from openai.types.chat import CompletionCreateParams
-from openai.types.responses import ResponseCreateParams
 
 from evalsweep.orchestrator.calls import pricing
 from evalsweep.providers.errors import CallError
@@ -40,7 +33,7 @@ ASK = Message("user", "Weather?")
 TOOLS = [Tool("look", "Looks.")]
 FIRST = Request([ASK], TOOLS, multi_step=True)
 OSLO, ROME = {"city": "Oslo"}, {"city": "Rome"}
-pytestmark = pytest.mark.usefixtures("vendor_keys")
+pytestmark = [pytest.mark.usefixtures("vendor_keys"), pytest.mark.xdist_group("sdks")]
 
 
 def follow_up(server, settings):
@@ -65,6 +58,9 @@ def function(call_id, arguments, name="look", **more):
 
 
 def test_chat_sends_back_what_its_sdk_would(server, stream):
+    import openai
+    from openai.types.chat import CompletionCreateParams
+
     calls = [function("a", '{"city":  "Oslo"}'), function("b", '{"city": "Rome"}')]
     events = [
         chunk(role="assistant", content="Wait."),
@@ -156,6 +152,9 @@ ITEMS = [
 
 
 def test_responses_sends_back_what_its_sdk_would(server, stream):
+    import openai
+    from openai.types.responses import ResponseCreateParams
+
     whole = RESPONSES | {"output": ITEMS}
     unsealed = whole | {"output": [THOUGHT | {"encrypted_content": None}, *ITEMS[1:]]}
     events = [{"type": "response.output_item.done", "item": item} for item in ITEMS]
@@ -178,6 +177,9 @@ def test_reasoning_that_the_service_could_not_find_again_is_left_out(server):
 
 
 def test_messages_sends_back_what_its_sdk_would(server, stream):
+    import anthropic
+    from anthropic.types import MessageCreateParams
+
     more = [{"type": "redacted_thinking", "data": "x"}, {"type": "tool_use", "id": "u", "name": "look", "input": {}}]
     events = [*MESSAGES_EVENTS]
     events[2] = events[2] | {"content_block": {"type": "thinking", "thinking": "", "signature": ""}}
@@ -204,6 +206,9 @@ def test_messages_sends_back_what_its_sdk_would(server, stream):
 
 @pytest.mark.parametrize("ids", [[{}, {}], [{"id": "a"}, {"id": "b"}]])
 def test_gemini_sends_back_what_its_sdk_would(server, stream, ids):
+    from google import genai
+    from google.genai import types
+
     calls = [{"functionCall": {"name": "look", "args": OSLO, **one}} for one in ids]
     calls[0]["thoughtSignature"] = "c2ln"
     whole = candidate({"text": "Wait."}, *calls, finishReason="STOP")
@@ -249,12 +254,9 @@ IDS = st.sampled_from([None, "", "a", "call_0", "call00001", "no spaces!", "x" *
 CALLS = st.builds(ToolCall, st.just("look"), st.sampled_from([OSLO, {}, '{"cut', [1], None]), IDS)
 
 
-@pytest.mark.parametrize(
-    ("wire", "kind"),
-    [("chat", CompletionCreateParams), ("responses", ResponseCreateParams), ("messages", MessageCreateParams)],
-)
+@pytest.mark.parametrize("wire", ["chat", "responses", "messages"])
 @given(steps=st.lists(st.lists(CALLS, max_size=3), min_size=1, max_size=3))
-def test_any_history_becomes_one_that_services_accept(wire, kind, steps):
+def test_any_history_becomes_one_that_services_accept(wire, steps):
     messages, texts, before = [], [], []
     for calls in steps:
         results = [Message("tool", f"r{len(texts) + n}", tool_call_id=one.id) for n, one in enumerate(calls)]
@@ -272,6 +274,10 @@ def test_any_history_becomes_one_that_services_accept(wire, kind, steps):
 
 
 def test_history_from_a_case_follows_each_vendors_rule():
+    from anthropic.types import MessageCreateParams
+    from openai.types.chat import CompletionCreateParams
+    from openai.types.responses import ResponseCreateParams
+
     calls = [ToolCall("look", OSLO, "call_a"), ToolCall("look", ROME, "call_b"), ToolCall("pay", {})]
     results = [Message("tool", "Warm", tool_call_id="call_b"), Message("tool", "Cold", tool_call_id="call_a")]
     history = [Message("assistant", "Wait.", calls), *results]

@@ -3,17 +3,9 @@
 import base64
 import json
 
-import anthropic
 import msgspec
-import openai
 import pytest
-from anthropic.types import MessageCreateParams
-from google import genai
-from google.genai import types
 from msgspec.structs import replace
-from openai.lib.streaming.chat import ChatCompletionStreamState
-from openai.types.chat import CompletionCreateParams
-from openai.types.responses import ResponseCreateParams
 from pydantic import BaseModel
 
 from evalsweep.providers.errors import CallError
@@ -38,7 +30,7 @@ RICH = Request(
 PARAMS = {"max_tokens": 50, "top_p": 0.5, "stop": "END"}
 
 
-pytestmark = pytest.mark.usefixtures("vendor_keys")
+pytestmark = [pytest.mark.usefixtures("vendor_keys"), pytest.mark.xdist_group("sdks")]
 
 
 def assert_sent_alike(server, header, read=lambda body: body):
@@ -49,6 +41,10 @@ def assert_sent_alike(server, header, read=lambda body: body):
 
 
 def test_chat(server, stream):
+    import openai
+    from openai.lib.streaming.chat import ChatCompletionStreamState
+    from openai.types.chat import CompletionCreateParams
+
     server.respond = answering("chat")
     reply = call(model("chat", server, params=PARAMS, stream=stream), RICH)
     last = [LAST[0], {"type": "image_url", "image_url": {"url": DATA_URL}}]
@@ -80,6 +76,9 @@ def test_chat(server, stream):
 
 
 def test_responses(server, stream):
+    import openai
+    from openai.types.responses import ResponseCreateParams
+
     server.respond = answering("responses")
     reply = call(model("responses", server, params={"max_tokens": 50, "reasoning_effort": "low"}, stream=stream), RICH)
     last = [{"type": "input_text", "text": "Two?"}, {"type": "input_image", "image_url": DATA_URL, "detail": "auto"}]
@@ -109,6 +108,9 @@ def test_responses(server, stream):
 
 
 def test_messages(server, stream):
+    import anthropic
+    from anthropic.types import MessageCreateParams
+
     server.respond = answering("messages")
     reply = call(model("messages", server, params={"max_tokens": 50, "stop": "END"}, stream=stream), RICH)
     last = [LAST[0], {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": IMAGE}}]
@@ -138,6 +140,9 @@ def test_messages(server, stream):
 
 
 def test_gemini(server, stream):
+    from google import genai
+    from google.genai import types
+
     server.respond = answering("gemini")
     safety = [{"category": "HARM_CATEGORY_HARASSMENT", "threshold": "BLOCK_NONE"}]
     reply = call(model("gemini", server, params=PARAMS | {"safety_settings": safety}, stream=stream), RICH)
@@ -174,6 +179,8 @@ def test_gemini(server, stream):
 
 @pytest.mark.parametrize("api", ["chat", "responses", "embeddings"])
 def test_azure_with_an_api_version(server, monkeypatch, api):
+    import openai
+
     monkeypatch.setenv("AZURE_OPENAI_ENDPOINT", f"{server.url}/")
     monkeypatch.setenv("OPENAI_API_VERSION", "2025-04-01-preview")
     server.respond = lambda request: BODIES.get(api) or {"data": [{"index": 0, "embedding": [1.0]}]}
@@ -191,6 +198,8 @@ def test_azure_with_an_api_version(server, monkeypatch, api):
 
 
 def test_openai_embeddings_come_back_in_the_order_asked(server):
+    import openai
+
     rows = [{"index": 1, "embedding": [0, 1]}, {"index": 0, "embedding": [1, 0.5]}]
     server.respond = lambda request: {"data": rows, "usage": {"prompt_tokens": 4}}
     settings = model("chat", server, params={"dimensions": 2, "max_tokens": 9}, stream=True)
@@ -202,6 +211,9 @@ def test_openai_embeddings_come_back_in_the_order_asked(server):
 
 
 def test_gemini_embeddings(server):
+    from google import genai
+    from google.genai import types
+
     server.respond = lambda request: {"embeddings": [{"values": [1, 0.5]}, {"values": [0, 1]}]}
     reply = call(model("gemini", server), Request([], embed=["a", "b"]))
     with genai.Client(api_key=KEY, http_options={"base_url": server.url, "api_version": "v1beta"}) as client:
@@ -235,6 +247,8 @@ class Trip(BaseModel):
 
 
 def test_strict_mode_is_asked_for_only_where_openai_would_grant_it():
+    import openai
+
     theirs = openai.pydantic_function_tool(Trip)["function"]["parameters"]
     assert schemas.for_openai(theirs)["strict"] is True
     optional, nested = CLOSED | {"required": []}, CLOSED | {"properties": {"city": CITY}}
@@ -243,6 +257,8 @@ def test_strict_mode_is_asked_for_only_where_openai_would_grant_it():
 
 
 def test_a_schema_is_fitted_to_anthropic_as_its_sdk_does():
+    import anthropic
+
     assert schemas.for_anthropic(Trip.model_json_schema()) == anthropic.transform_schema(Trip)
     bounded = {"type": "number", "description": "A score.", "minimum": 0}
     assert schemas.for_anthropic(bounded) == {"type": "number", "description": 'A score. {"minimum": 0}'}
