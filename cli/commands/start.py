@@ -104,6 +104,6 @@ def doctor(
     from evalsweep.orchestrator.diagnostics.doctor import Doctor
 
     found = app.wait(Doctor(app.workspace).examine(flags.split(model), timeout if ping else None))
-    return found | {
-        "problems": [one | {"suggestion": app.in_workspace(one["suggestion"])} for one in found["problems"]]
-    }
+    for problem in found.problems:
+        problem.suggestion = app.in_workspace(problem.suggestion)
+    return found

@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import anyio
+from msgspec import Struct
 from msgspec.structs import replace
 
 from evalsweep.orchestrator.calls.client import Call
@@ -20,7 +21,7 @@ from evalsweep.orchestrator.workspace.models import Models
 from evalsweep.orchestrator.workspace.root import SETTINGS_FILE, Workspace
 from evalsweep.providers.connect import connect
 from evalsweep.providers.errors import CallError
-from evalsweep.providers.records import Json, Message, ModelSpec, Request
+from evalsweep.providers.records import Message, ModelSpec, Request
 from evalsweep.providers.secrets.credentials import is_variable_name, redacted
 from evalsweep.providers.secrets.key_files import DOTENV, ignored_sections
 from evalsweep.providers.secrets.keys import KEY_VARIABLE, Keys, variables_in
@@ -37,37 +38,83 @@ EXTRAS = {  # each extra's module
 QUESTION = "Reply with the word OK."
 
 
+class Problem(Struct, omit_defaults=True):
+    """A fault, with the fields of the error that a run would give."""
+
+    code: str
+    error: str
+    suggestion: str
+    path: str | None = None
+    line: int | None = None
+    step: str | None = None
+
+
+class ModelCheck(Struct, omit_defaults=True):
+    """One model, and the variables that it needs."""
+
+    name: str
+    provider: str | None
+    needs: list[str]
+    status: str  # ready, answered, or an error's code
+    latency_ms: int | None = None
+
+
+class KeyCheck(Struct, omit_defaults=True):
+    """Where a key was found, and never its value."""
+
+    name: str
+    source: str | None
+    overrides: list[str] = []  # the other places that have it
+
+
+class Diagnosis(Struct, kw_only=True):
+    """What a workspace has, and what is wrong with it."""
+
+    healthy: bool
+    workspace: str
+    has_settings: bool
+    use_cases: int
+    adapters: int
+    sweeps: int
+    python: str
+    extras: dict[str, bool]
+    keys: list[KeyCheck]
+    models: list[ModelCheck]
+    problems: list[Problem]
+    warnings: list[str]
+
+
 class Doctor:
     """Gathers what `evals doctor` says about one workspace."""
 
     def __init__(self, workspace: Workspace) -> None:
         self.workspace, self.keys = workspace, Keys(workspace.root)
-        self.problems: list[Json] = []
+        self.problems: list[Problem] = []
         self.warnings = ignored_sections()
         self.unanswered: list[EvalsError] = []
-        self.models: dict[str, Json] = {}
+        self.models: dict[str, ModelCheck] = {}
 
-    async def examine(self, only: list[str] | None, ping_seconds: float | None) -> Json:
+    async def examine(self, only: list[str] | None, ping_seconds: float | None) -> Diagnosis:
         """Raises, with the findings as its data, if a model that was pinged did not answer."""
         try:
             await self._examine_models(Models(self.workspace, strict=False), only, ping_seconds)
         except (EvalsError, CallError) as error:
             self.unanswered.append(self._note(error))
-        keys = self._found_keys()
-        data = {
-            "workspace": str(self.workspace.root),
-            "has_settings": (self.workspace.root / SETTINGS_FILE).is_file(),
-            "use_cases": self._use_cases(),
-            "adapters": len(adapters.files(self.workspace)),
-            "sweeps": len(sweep_ids(self.workspace.root)),
-            "python": platform.python_version(),
-            "extras": {extra: importlib.util.find_spec(module) is not None for extra, module in EXTRAS.items()},
-            "keys": keys,
-            "models": list(self.models.values()),
-            "problems": self.problems,
-            "warnings": list(dict.fromkeys(self.warnings)),
-        }
-        data = {"healthy": not self.problems} | data
+        keys, use_cases = self._found_keys(), self._use_cases()
+        data = Diagnosis(
+            healthy=not self.problems,
+            workspace=str(self.workspace.root),
+            has_settings=(self.workspace.root / SETTINGS_FILE).is_file(),
+            use_cases=use_cases,
+            adapters=len(adapters.files(self.workspace)),
+            sweeps=len(sweep_ids(self.workspace.root)),
+            python=platform.python_version(),
+            extras={extra: importlib.util.find_spec(module) is not None for extra, module in EXTRAS.items()},
+            keys=keys,
+            models=list(self.models.values()),
+            problems=self.problems,
+            warnings=list(dict.fromkeys(self.warnings)),
+        )
         if ping_seconds and self.unanswered:
             worst = min(self.unanswered, key=lambda error: error.exit)
             worst.data = data
@@ -76,8 +123,7 @@ class Doctor:
 
     def _note(self, error: EvalsError | CallError, model: str | None = None) -> EvalsError:
         error = from_call(error, model) if isinstance(error, CallError) else error
-        place = {name: value for name in ("path", "line", "step") if (value := getattr(error, name))}
-        problem = {"code": error.code, "error": redacted(error.message), "suggestion": error.suggestion} | place
+        problem = Problem(error.code, redacted(error.message), error.suggestion, error.path, error.line, error.step)
         if problem not in self.problems:
             self.problems.append(problem)
         return error
@@ -93,24 +139,24 @@ class Doctor:
 
     async def _examine_model(self, engine: Engine, models: Models, name: str, ping: bool) -> None:
         known = models.configured.get(name)
-        row = self.models[name] = {"name": name, "provider": known and known.provider, "needs": [], "status": "ready"}
+        row = self.models[name] = ModelCheck(name, known.provider if known else None, [], "ready")
         try:
             spec = models.resolve(name)
-            row |= {"provider": spec.provider, "needs": _needs(spec, models.keys)}
+            row.provider, row.needs = spec.provider, _needs(spec, models.keys)
             # Without its limits, which would make two names of one model wait for each other.
             unpaced = replace(spec, rpm=None, tpm=None)
             engine.add({name: unpaced}, lambda name, spec: connect(spec, models.keys, self.workspace.root))
             if ping:
                 request = Request([Message("user", QUESTION)], case={"id": "doctor", "input": QUESTION})
                 answer = await engine.clients[name].attempt(Call(request))
-                row |= {"status": "answered", "latency_ms": answer.latency_ms}
+                row.status, row.latency_ms = "answered", answer.latency_ms
         except (EvalsError, CallError) as error:
-            row["status"] = error.code
+            row.status = error.code
             self.unanswered.append(self._note(error, name))
 
-    def _found_keys(self) -> list[Json]:
+    def _found_keys(self) -> list[KeyCheck]:
         """Those that a model needs, found or not, and then any other that is there."""
-        needed = [name for row in self.models.values() for name in row["needs"]]
+        needed = [name for row in self.models.values() for name in row.needs]
         usual = [name for vendor in VENDORS.values() for name in vendor.key_envs]
         try:
             sources = self.keys.sources
@@ -126,8 +172,7 @@ class Doctor:
         for name in dict.fromkeys(filter(is_variable_name, needed + usual)):
             places = [label for label, values in sources.items() if values.get(name, "").strip()]
             if places or name in needed:
-                overridden = {"overrides": places[1:]} if places[1:] else {}
-                rows.append({"name": name, "source": places[0] if places else None} | overridden)
+                rows.append(KeyCheck(name, places[0] if places else None, places[1:]))
         return rows
 
     def _use_cases(self) -> int:

@@ -63,7 +63,9 @@ class CapRule:
         self.plan, self.budget, self.active, self.levels = state.plan, budget, active, Levels(state)
         self._tallies = state.tallies
         self._steps = max((one.max_steps or MAX_STEPS for one in self.plan.use_cases if one.multi_step), default=0)
-        self._guess = {model: max(self._worst(state, one.run) for one in runs) for model, runs in self.levels.tallies.items()}
+        self._guess = {
+            model: max(self._worst(state, one.run) for one in runs) for model, runs in self.levels.tallies.items()
+        }
         self._spent_before = {model: self._spent(model) for model in self._guess}
         self._bought: Counter[str] = Counter()  # finished trials by model; the cache's would make the mean too low
         self._mean: dict[str, float] = {}

@@ -111,13 +111,8 @@ def _take_agent(planned: UseCasePlan, before: UseCasePlan) -> None:
 
     known = before.tools_for(Case("", {}))
     added = [spec for name, spec in today.items() if name and name not in known and spec.writes]
-    planned.tools, planned.tool_specs = (
-        before.tools,
-        [*(replace(one, writes=writes(one)) for one in known.values()), *added],
-    )
-    planned.tool_specs = (
-        planned.tool_specs if any(spec.is_answered or spec.writes for spec in planned.tool_specs) else []
-    )
+    planned.set_tools([*(replace(one, writes=writes(one)) for one in known.values()), *added])
+    planned.tools = before.tools
     planned.max_steps, planned.user, planned.multi_step = before.max_steps, before.user, before.multi_step
 
 

@@ -141,17 +141,8 @@ class Launch:
             if self.options.detach:
                 return self._handle(sweep, found.summary(running).status)
             if not announced:
-                self.emit(
-                    [
-                        {
-                            "event": "start",
-                            "sweep": sweep.id,
-                            **found.progress(),
-                            **found.plan.variants(),
-                            "attached": True,
-                        }
-                    ]
-                )
+                counts = found.progress() | found.plan.variants()
+                self.emit([{"event": "start", "sweep": sweep.id, **counts, "attached": True}])
                 self._warn()
                 announced = True
             if not running:
