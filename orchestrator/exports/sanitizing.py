@@ -55,7 +55,12 @@ class Sanitizer:
         keys.hide_all()
         self.keys = keys
         folders = {Path.home(): "~", Path(sys.base_prefix): "<python>", Path(sys.prefix): "<python>", keys.root: "."}
-        self._names = {str(folder): name for folder, name in folders.items() if len(folder.parts) > 1}
+        self._names = {
+            spelling: name
+            for folder, name in folders.items()
+            if len(folder.parts) > 1
+            for spelling in (str(folder), folder.as_posix(), repr(str(folder))[1:-1])  # errors double each backslash
+        }
         longest_first = sorted(self._names, key=len, reverse=True)
         self._folders = re.compile(rf"(?<![\w/\\.])(?:{'|'.join(map(re.escape, longest_first))})(?![\w-])")
 

@@ -1,6 +1,7 @@
 """The tool loop, and the promises that hold for each of its steps."""
 
 import json
+import re
 import socket
 import sys
 import threading
@@ -425,7 +426,7 @@ def test_an_export_names_no_folder_of_this_machine_in_a_tools_error(evals, agent
     evals(RUN)
     evals("sweep export --output sweep.ndjson")
     exported = (evals.root / "sweep.ndjson").read_text()
-    assert (exported.count("./gone"), str(evals.root) in exported) == (3, False)
+    assert (len(re.findall(r"\.[/\\]+gone", exported)), evals.root.parent.name in exported) == (3, False)
 
 
 def test_a_cap_is_shared_by_the_models_and_free_trials_do_not_make_paid_ones_look_cheap(evals, agent):

@@ -1,5 +1,6 @@
 import hashlib
 import json
+import re
 import sys
 from pathlib import Path
 
@@ -68,12 +69,13 @@ def test_an_export_holds_no_secret_code_address_or_path(evals, server, monkeypat
     evals.write("app.py", "print('hello')")
     evals.write("checks.py", "HIDDEN = 'written-in-code-789'\ndef score(output, case):\n    open(__file__ + '.gone')")
     evals.use_case(1, scorers=[{"type": "python", "function": "checks.py:score", "python": sys.executable}])
-    assert str(evals.root) in evals("run --use-case u --all-models", status=2).out
+    assert evals.root.parent.name in evals("run --use-case u --all-models", status=2).out
     evals("sweep export --output s.ndjson")
     text = Path("s.ndjson").read_text()
-    private = ["environment-123", "header-456", "code-789", "private-team", server.url, str(evals.root), sys.prefix]
+    private = ["environment-123", "header-456", "code-789", "private-team", server.url, evals.root.parent.name]
+    private.append(json.dumps(sys.prefix)[1:-1])
     assert [word for word in private if word in text] == []
-    assert "./checks.py.gone" in text
+    assert re.search(r"'\.[/\\]+checks.py.gone", text)
 
 
 def test_an_imported_sweep_runs_nothing_and_contacts_nothing(evals, served, file):
