@@ -22,9 +22,9 @@ SETTINGS: dict[str, Any] = {
 }
 
 
-def follow_driver(told: "queue.Queue[bytes]", scratch: str) -> None:
-    # Not `sys.stdin`, whose lock this thread would still hold if the script ended of an error.
-    for line in open(0, "rb", buffering=0):  # noqa: SIM115
+def follow_driver(pipe: int, told: "queue.Queue[bytes]", scratch: str) -> None:
+    # Unbuffered, or this thread would still hold a lock if the script ended of an error.
+    for line in open(pipe, "rb", buffering=0):  # noqa: SIM115
         told.put(line)
     shutil.rmtree(scratch, ignore_errors=True)
     os._exit(0)
@@ -50,8 +50,10 @@ async def serve(role: str, told: "queue.Queue[bytes]") -> None:
 
 def main() -> None:
     told: queue.Queue[bytes] = queue.Queue()
+    pipe = os.dup(0)  # on Windows, a library that looks at standard input as it loads would wait for our read to end
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     with tempfile.TemporaryDirectory(prefix="evals-", ignore_cleanup_errors=True) as scratch:
-        threading.Thread(target=follow_driver, args=(told, scratch), daemon=True).start()
+        threading.Thread(target=follow_driver, args=(pipe, told, scratch), daemon=True).start()
         import dask.config
 
         with dask.config.set(SETTINGS | {"temporary-directory": scratch}):
