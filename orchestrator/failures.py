@@ -8,6 +8,7 @@ from pathlib import Path
 
 from evalsweep.orchestrator.errors import EvalsError, Exit, from_call
 from evalsweep.orchestrator.escaping import clipped
+from evalsweep.orchestrator.files import BAD_PATH
 from evalsweep.providers.errors import CallError
 from evalsweep.providers.records import Json
 from evalsweep.providers.secrets.credentials import redacted
@@ -28,7 +29,7 @@ def explain(error: BaseException) -> EvalsError | None:
             return explain(error.exceptions[0])
         case KeyboardInterrupt():
             return EvalsError("interrupted", "Interrupted.", "Run it again.", Exit.INTERRUPTED, retryable=True)
-        case FileNotFoundError() | FileExistsError() | NotADirectoryError() | IsADirectoryError() | PermissionError():
+        case OSError() if error.filename is not None and error.errno in BAD_PATH:
             path = str(error.filename2 or error.filename)
             return EvalsError("bad_path", f"Can't use {path}: {error.strerror}.", "Check the path.", path=path)
         case OSError() | sqlite3.OperationalError() | MemoryError():

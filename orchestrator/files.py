@@ -12,6 +12,11 @@ from typing import BinaryIO
 
 DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 UNWRITABLE = (*DISK_FULL, errno.EROFS, errno.EACCES, errno.EPERM)
+BAD_PATH = (
+    *(errno.ENOENT, errno.EEXIST, errno.EISDIR, errno.ENOTDIR, errno.EACCES, errno.EPERM, errno.ELOOP),
+    errno.ENAMETOOLONG,
+    errno.EINVAL,  # on Windows, a name with a character such as ? or *
+)
 IN_USE_FOR = 2.0 if sys.platform == "win32" else 0.0  # seconds
 
 

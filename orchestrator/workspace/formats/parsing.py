@@ -1,6 +1,5 @@
 """Reads users' text, YAML and JSON, keeping values as written and lines for messages."""
 
-import errno
 import io
 import json
 import re
@@ -12,11 +11,11 @@ from typing import IO, Any, NoReturn
 
 from evalsweep.orchestrator.conversion import Plain, as_json
 from evalsweep.orchestrator.errors import EvalsError, first_repeated, usage
+from evalsweep.orchestrator.files import BAD_PATH
 from evalsweep.orchestrator.workspace.formats import gzipped, limits, yaml_values
 from evalsweep.providers.wires.fields import is_too_deep, may_be_too_deep
 
 ENCODING = "utf-8-sig"
-_BAD_PATHS = (errno.ENOENT, errno.EISDIR, errno.ENOTDIR, errno.EACCES, errno.EPERM, errno.ELOOP, errno.ENAMETOOLONG)
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 
 
@@ -30,7 +29,7 @@ def reading(name: str) -> Iterator[None]:
     except UnicodeDecodeError as error:
         raise not_utf8(error.object.count(b"\n", 0, error.start) + 1).at(name) from None
     except OSError as error:
-        if error.errno not in _BAD_PATHS:
+        if error.errno not in BAD_PATH:
             raise
         message = f"Can't read {name}: {error.strerror}."
         raise EvalsError("file_not_found", message, "Check the file's path.", path=name) from None
