@@ -1,13 +1,13 @@
 """Settings and cells that would take without end, or overflow the stack, are refused at once."""
 
 import os
-import sys
 
 import pytest
 
 from evalsweep.orchestrator.execution import conversation
 from evalsweep.orchestrator.workspace.formats import limits
 from tests.support.agents import calling, in_turn
+from tests.support.platforms import needs_links
 
 ROWS = [{"id": "a", "input": "x" * 200, "out": out} for out in "xyz"]
 DOUBLING = {"$ref": "#/$defs/0", "$defs": {str(n): {"allOf": [{"$ref": f"#/$defs/{n + 1}"}] * 2} for n in range(40)}}
@@ -59,7 +59,7 @@ def test_rows_that_grow_as_they_are_read_are_held_to_the_limits(evals, monkeypat
     evals.fails("validate", code="limit_exceeded")
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="a link needs a privilege")
+@needs_links
 def test_a_glob_does_not_follow_links_in_a_circle(evals):
     evals.write("data/a.jsonl", '{"input": "a"}')
     for name in "xy":

@@ -14,6 +14,7 @@ from evalsweep.orchestrator import errors
 from evalsweep.orchestrator.workspace.formats import limits
 from evalsweep.orchestrator.workspace.sources import reading
 from tests.support.cases import FOLDER, case, load, workbook
+from tests.support.platforms import needs_links
 
 CONFIG = "use-cases/u/config.yaml"
 HEADER = ["question", "A", "B", "expected"]
@@ -206,7 +207,7 @@ def test_ids_that_two_files_share_and_the_advice(evals):
         ({"path": "use-cases"}, "file_not_found"),
         ({"path": "../home/a.jsonl"}, "outside_workspace"),
         ({"path": "../home/*.jsonl"}, "outside_workspace"),
-        ({"path": "link*"}, "outside_workspace"),
+        pytest.param({"path": "link*"}, "outside_workspace", marks=needs_links),
         ({"path": "a.jsonl", "join": ".env"}, "outside_workspace"),
         ({"path": "./*d.jsonl"}, "invalid_config"),
         ({"path": "a.jsonl", "rows": "items[]"}, "no_cases"),
@@ -220,7 +221,8 @@ def test_ids_that_two_files_share_and_the_advice(evals):
 )
 def test_a_bad_source_is_refused_at_its_line(evals, source, code):
     outside = evals.write("../home/a.jsonl", lines(*ROWS))
-    (evals.root / "link.jsonl").symlink_to(outside)
+    if source.get("path") == "link*":
+        (evals.root / "link.jsonl").symlink_to(outside)
     configure(evals, {"a.jsonl": lines(*ROWS), "good.jsonl": lines({"id": 1}), ".env": ""})
     evals.write(CONFIG, f"sources:\n  - {{path: good.jsonl}}\n  - {json.dumps(source)}\n")
     envelope = evals.fails("validate", code=code)

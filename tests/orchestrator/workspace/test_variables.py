@@ -11,6 +11,7 @@ from evalsweep.orchestrator.workspace import cases, prompts
 from evalsweep.orchestrator.workspace.config import UseCase
 from evalsweep.orchestrator.workspace.root import Workspace
 from tests.support.cases import FOLDER, load
+from tests.support.platforms import needs_links
 
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(range(40))
 PART = {"type": "image", "media_type": "image/png", "data": base64.b64encode(PNG).decode()}
@@ -119,22 +120,26 @@ def test_an_image_outside_a_user_message_is_refused(evals):
     assert "role system" in evals.fails("validate", code="invalid_template")["error"]
 
 
+@pytest.mark.parametrize("by_link", [False, pytest.param(True, marks=needs_links)])
 @pytest.mark.parametrize("key", ["x@file", "x@image", "expected@file"])
-def test_a_case_reads_nothing_outside_the_workspace_and_no_secret(evals, key):
+def test_a_case_reads_nothing_outside_the_workspace_and_no_secret(evals, key, by_link):
     outside = evals.root.parent / "private.txt"
     outside.write_text("hush")
     private = [".env", ".env.local", "prod.env", ".evals/note.txt", "sub/.git/config", "evals.yaml", "adapters/a.yaml"]
     for name in private:
         evals.write(name, "# hush")
-    os.symlink(outside, evals.root / "link.txt")
-    os.symlink(evals.root.parent, evals.root / "up")
-    os.symlink(evals.root / ".env", evals.root / "notes.txt")
-    leaving = [str(outside), "../private.txt", "..\\private.txt", "link.txt", "up/private.txt", "C:/private.txt"]
-    for path in (*leaving, *private, "notes.txt", "sub/../.env"):
+    paths = [str(outside), "../private.txt", "..\\private.txt", "C:/private.txt", *private, "sub/../.env"]
+    if by_link:
+        os.symlink(outside, evals.root / "link.txt")
+        os.symlink(evals.root.parent, evals.root / "up")
+        os.symlink(evals.root / ".env", evals.root / "notes.txt")
+        paths = ["link.txt", "up/private.txt", "notes.txt"]
+    for path in paths:
         evals.use_case([{key: path}])
         assert "hush" not in str(evals.fails("test-case list", code="outside_workspace"))
 
 
+@needs_links
 @pytest.mark.parametrize("name", ["cases/more.csv", "golden/c0.md", "prompts/v2.txt"])
 def test_a_linked_file_may_not_lead_outside_or_to_a_secret(evals, name):
     evals.use_case(1)

@@ -4,6 +4,7 @@ from unittest.mock import ANY
 import pytest
 
 from tests.support.cases import FOLDER
+from tests.support.platforms import needs_links
 
 SET_UP = [
     "init",
@@ -264,6 +265,7 @@ def test_no_name_or_id_leads_out_of_the_workspace(evals, name):
     assert {os.path.dirname(path) for path in written} <= {"use-cases/u/golden"}
 
 
+@needs_links
 def test_nothing_is_written_or_deleted_through_a_link_that_leads_outside(evals):
     outside = evals.root.parent / "outside"
     kept = evals.write("../outside/prompts/v1.txt", "a").resolve()
