@@ -144,7 +144,9 @@ def _with_nulls(schema: Any) -> Any:
 
 
 def schema_of(one: Assertion) -> Json | None:
-    schema = one.suite.yaml(value, one.given.place) if isinstance(value := one.value(), str) else value
+    if not values.is_true(value := one.value()):
+        return None
+    schema = one.suite.yaml(value, one.given.place) if isinstance(value, str) else value
     if not isinstance(schema, dict | None):
         raise Unsupported(f"The `value` of `{one.kind}` must be a JSON Schema.")
     is_draft_7 = re.search(r'"items":\[|"dependencies":|"\$ref":', values.stringified(schema))

@@ -112,9 +112,7 @@ class JudgeWriter:
         if one.suite.code(given):
             raise Unsupported("A `rubricPrompt` that code gives can't be brought over. Write it out.")
         text = one.suite.text(one.suite.path(given)) if is_file_link(given) else given
-        text = text if isinstance(text, str) else values.stringified(one.suite.loaded(text))
-        if isinstance(values.parsed(quoted := nunjucks.DUMPED.sub(r'"{{ \1 }}"', text)), list):
-            text = quoted  # which fills in to the same messages
+        text = nunjucks.undumped(text) if isinstance(text, str) else values.stringified(one.suite.loaded(text))
         # promptfoo prints data as JSON here, and not as `[object Object]`.
         data = {name: values.stringified(value) for name, value in one.test.vars.items() if isinstance(value, dict)}
         given_to_it = data | {"output": mark("output"), "rubric": mark("rubric")}

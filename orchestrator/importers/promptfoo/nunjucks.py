@@ -174,6 +174,12 @@ def has_tags(text: str) -> bool:
     return bool(re.search(r"\{[{%#]", text))
 
 
+def undumped(source: str) -> str:
+    """Messages in JSON with each `{{ name | dump }}` as `"{{ name }}"`, which is the same if the value is a text."""
+    quoted = DUMPED.sub(r'"{{ \1 }}"', source)
+    return quoted if isinstance(values.parsed(quoted), list) else source
+
+
 def render(source: str, variables: Json, getenv: Getenv) -> str:
     if not has_tags(source):
         return source

@@ -11,6 +11,7 @@ from evalsweep.orchestrator import templates
 from evalsweep.orchestrator.errors import EvalsError
 from evalsweep.orchestrator.importers.draft import UseCaseDraft, as_yaml
 from evalsweep.orchestrator.importers.promptfoo import nunjucks, values
+from evalsweep.orchestrator.importers.promptfoo.adapters.promptfoo_tests import NAMES
 from evalsweep.orchestrator.importers.promptfoo.prompt_files import SuitePrompt
 from evalsweep.orchestrator.importers.promptfoo.suite import SuiteFiles
 from evalsweep.orchestrator.importers.promptfoo.templating import (
@@ -20,12 +21,11 @@ from evalsweep.orchestrator.importers.promptfoo.templating import (
     case_of,
     is_left_unfilled,
 )
-from evalsweep.orchestrator.importers.promptfoo.tests import OURS, SuiteTest, column_of
+from evalsweep.orchestrator.importers.promptfoo.tests import MARK, OURS, SuiteTest, column_of
 from evalsweep.orchestrator.importers.remarks import Place, Unsupported
 from evalsweep.orchestrator.records.cases import Prompt
 from evalsweep.providers.records import ImagePart, Json, Message, TextPart
 
-_NAMES = re.compile(r"(?:\{\{|\{%\s*if\s|\{%\s*for\s+\w+\s+in\s)\s*([A-Za-z_]\w*)")
 _IMAGE = re.compile(r"data:(image/(?:png|jpeg|gif|webp));base64,(.*)")
 _MAKES_MEDIA = re.compile(
     r"""\btype["']?\s*[:=]\s*["'](image|image_url|input_(image|audio|file))["']|\binline(_d|D)ata\b"""
@@ -82,7 +82,7 @@ class PromptWriter:
         for name, value in test.vars.items():
             if isinstance(value, str) and nunjucks.has_tags(value) and not is_left_unfilled(value):
                 try:
-                    if {*_NAMES.findall(value)} <= {*test.vars, "env"}:
+                    if {*NAMES.findall(value)} <= {*test.vars, "env"}:
                         scope[name] = nunjucks.render(value, test.vars, self.suite.getenv)
                 except Unsupported:
                     self.remarks.change(
@@ -149,8 +149,10 @@ class PromptWriter:
         if chat:
             return [self._message(place, one) for one in chat]
         if self.takers == {"anthropic"}:
+            if MARK.search(text):
+                self.remarks.change(place, "In a value that code gives, `user:` starts no turn. In promptfoo it does.")
             return _for_anthropic(text)
-        if "anthropic" in self.takers and _for_anthropic(text) != [Message("user", text)]:
+        if "anthropic" in self.takers and (MARK.search(text) or _for_anthropic(text) != [Message("user", text)]):
             self.remarks.change(place, _AS_IT_IS)
         return [Message("user", text)]
 
@@ -202,7 +204,7 @@ class PromptWriter:
                     ends[at] = f"{{{{ {add_column(self.tests, key, texts)} }}}}"
         try:
             if is_chat:
-                if chat := messages_in(self.suite, source, prompt.place):
+                if chat := messages_in(self.suite, nunjucks.undumped(source), prompt.place):
                     yield [self._turn(message, rewriter) for message in chat]
                 return
             text = (
@@ -213,7 +215,8 @@ class PromptWriter:
         except Unsupported:  # it is YAML only once it is filled in
             return
         whole = text.removesuffix("\n") if ends[1] and source.endswith("\n") else text
-        yield [{"role": "user", "content": ends[0] + whole + ends[1]}]
+        if self.takers != {"anthropic"} or not any(test.is_stand_in or test.computed for test in self.tests):
+            yield [{"role": "user", "content": ends[0] + whole + ends[1]}]  # an unknown value may need tidying
         yield [{"role": "user", "content": _TIDIED % (ends[0] + whole + ends[1])}]
 
     def _turn(self, message: Json, rewriter: Rewriter) -> dict[str, str]:

@@ -1,7 +1,8 @@
 """Which provider is asked in which test, and the commands that run just those pairs."""
 
+import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from evalsweep.orchestrator.importers.promptfoo import values
@@ -11,6 +12,8 @@ from evalsweep.orchestrator.importers.promptfoo.suite import Section, SuiteFiles
 from evalsweep.orchestrator.importers.promptfoo.tests import OURS, SuiteTest
 from evalsweep.orchestrator.importers.remarks import Unsupported
 
+_READS_PROVIDER = re.compile(r"""\bprovider\W{1,12}(get\W+)?(id|label)\b|\[["']provider["']\]|get\(["']provider["']""")
+
 
 class Runs:
     """A run gives every case to each of its models. So a model that is for only some cases finds them by a tag."""
@@ -19,6 +22,8 @@ class Runs:
         self.suite, self.remarks, self.listed, self.prompts = suite, suite.remarks, listed, prompts
         self._own: dict[str, SuiteProvider] = {}  # those that tests bring, by their settings
         self._asked: dict[str, list[SuiteProvider]] = {}  # by each test's id
+        readers = (one for one in prompts if one.function and _READS_PROVIDER.search(suite.text(one.function.path)))
+        self._by_provider = next(readers, None) if len(listed) > 1 else None
 
     def cases(self, tests: list[SuiteTest]) -> list[SuiteTest]:
         """Where tests choose their prompts, each choice is a case that holds its prompt."""
@@ -27,9 +32,21 @@ class Runs:
         for test in tests:
             with self.remarks.part(test.given.place):
                 for case, prompt in self._pairs(test) if are_pairs else [(test, None)]:
-                    self._asked[case.id] = self._for(case, prompt)
-                    found += [case] if self._asked[case.id] or not self.listed else []
+                    for one, asked in self._split(case, self._for(case, prompt)):
+                        self._asked[one.id] = asked
+                        found += [one] if asked or not self.listed else []
         return found
+
+    def _split(self, test: SuiteTest, asked: list[SuiteProvider]) -> Iterator[tuple[SuiteTest, list[SuiteProvider]]]:
+        """A case has one text for a prompt, so a function that reads which provider asks needs a case for each."""
+        if not self._by_provider:
+            yield test, asked
+            return
+        what = "Its function reads `provider`, so each model has its own cases, which can't be compared in pairs."
+        self.remarks.change(self._by_provider.place, what)
+        for number, one in enumerate(asked, 1):
+            extra = test.extra | {f"{OURS}provider": one.about}
+            yield replace(test, id=f"{test.id}.{number}", tags=[*test.tags], extra=extra), [one]
 
     def _pairs(self, test: SuiteTest) -> list[tuple[SuiteTest, SuitePrompt | None]]:
         place = test.given.at("prompts")

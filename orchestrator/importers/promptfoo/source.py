@@ -5,10 +5,11 @@ from collections.abc import Sequence
 
 from evalsweep.orchestrator.importers.draft import as_yaml, slug, unused
 from evalsweep.orchestrator.importers.promptfoo import nunjucks, tables, values
-from evalsweep.orchestrator.importers.promptfoo.adapters.promptfoo_tests import NOT_TEXT, STAND_IN, put
+from evalsweep.orchestrator.importers.promptfoo.adapters.promptfoo_tests import NOT_TEXT, STAND_IN, VALUE, put
 from evalsweep.orchestrator.importers.promptfoo.assertions import LANGUAGES, AssertionWriter
 from evalsweep.orchestrator.importers.promptfoo.checks import CHECKS
 from evalsweep.orchestrator.importers.promptfoo.code import CodeWriter, Inline
+from evalsweep.orchestrator.importers.promptfoo.graders import GRADED
 from evalsweep.orchestrator.importers.promptfoo.layout import ScorerLayout
 from evalsweep.orchestrator.importers.promptfoo.models.credentials import ENV
 from evalsweep.orchestrator.importers.promptfoo.models.providers import SuiteProvider, transform_code
@@ -20,7 +21,7 @@ from evalsweep.orchestrator.importers.remarks import Unsupported
 from evalsweep.providers.records import Json
 
 _TEXT_CHECKS = (*(kind for kind in CHECKS if "contains" in kind), "equals", "regex", "is-json")
-_IF_NAMED = ("llm-rubric", "latency", "cost")  # each brings a change, and the first a model
+_USUAL = ("llm-rubric", "latency", "cost")  # each brings a change, so it is allowed only if the generator may use it
 _NAMED = re.compile(rf"""\btype["']?\s*[:=]\s*["'`](?:not-)?({tables.TYPES}|assert-set)["'`]""")
 _PATH = re.compile(r"\{\{\s*([A-Za-z_]\w*(?:\.(?!length\b)[A-Za-z_]\w*)*)\s*\}\}", re.ASCII)
 
@@ -40,6 +41,14 @@ def _marks(paths: list[str]) -> Json:
     return found
 
 
+def _alone(sources: list[str], providers: Sequence[SuiteProvider]) -> list[str]:
+    """The variables that make a whole prompt or a field of a body, where promptfoo sends a text of JSON as data."""
+    texts = values.texts_in([one.given.section("config").get("body") for one in providers if one.kind == "http"])
+    if any(one.takes != "text" for one in providers) or any(re.fullmatch(r"{{ *prompt *}}", text) for text in texts):
+        texts += sources
+    return [found[1] for text in texts if (found := _PATH.fullmatch(text.strip()))]
+
+
 class SourceWriter:
     """Makes tests.yaml and the function that reads it."""
 
@@ -49,7 +58,8 @@ class SourceWriter:
     def stand_in(self, test: SuiteTest, providers: Sequence[SuiteProvider], prompts: Sequence[SuitePrompt]) -> None:
         """Makes a test stand for those that code makes of it, whose values are unknown and can only be printed."""
         requests = [one.given for one in providers if one.kind == "http"]
-        used = [[one.source for one in prompts], self.suite.loaded([test.defaults, test.own, test.options, requests])]
+        sources = [nunjucks.undumped(one.source) for one in prompts]
+        used = [sources, self.suite.loaded([test.defaults, test.own, test.options, requests])]
         texts = [ENV.sub("", text) for text in values.texts_in(used)]
         for link in filter(is_file_link, test.vars.values()):
             if NOT_TEXT.search(link) or not self.suite.path(link).is_file():
@@ -60,8 +70,12 @@ class SourceWriter:
                 "Save the tests as they come out in a JSON file, and name that."
             )
         paths = [path for text in texts for path in _PATH.findall(text)]
+        generator = self.suite.text(test.generator.path) if test.generator else ""
+        paths += ["context", "query"] * any(kind.startswith("context-") for kind in _NAMED.findall(generator))
         paths += ["context", "query"] * any(re.match("(not-)?context-", text) for text in texts)
         given: Json = {"vars": test.vars, "printed": {path: _column(path) for path in paths}} | test.about
+        given["alone"] = _alone(sources, providers)
+        given["dumped"] = [name for one in prompts for name in nunjucks.DUMPED.findall(one.source)]
         given["expands"] = not test.options.get("disableVarExpansion")
         if change := test.options.get("transformVars"):
             given["transform"] = self._link(
@@ -85,16 +99,16 @@ class SourceWriter:
         if not text or (re.search(r"\bvars\b", text) and "assert" not in text):
             return
         named = set(_NAMED.findall(text))
-        if others := sorted(named - {*_TEXT_CHECKS, *_IF_NAMED, *LANGUAGES, "starts-with"}):
+        if others := sorted(named - {*_TEXT_CHECKS, *_USUAL, *GRADED, *LANGUAGES, "starts-with"}):
             raise Unsupported(
                 f"A generated test can't have `{others[0]}`. Save the tests in a JSON file, and name that here."
             )
         found: Json = {}
-        for kind in (*_TEXT_CHECKS, *(kind for kind in _IF_NAMED if kind in named or not named)):
-            value = None if kind == "is-json" else ["a, b"] if kind.endswith(("-any", "-all")) else "a, b"
+        for kind in (*_TEXT_CHECKS, *(sorted(named & {*_USUAL, *GRADED}) if named else _USUAL)):
+            value = None if kind == "is-json" else [VALUE] if kind.endswith(("-any", "-all")) else VALUE
             given = {"type": kind, "value": value, "threshold": 1 if kind in ("latency", "cost") else None}
             (settings,) = writer.scorers(Section(test.given.place, given), test, "", has_mark=False)
-            found[kind] = {key: item for key, item in settings.items() if key not in ("value", "rubric")}
+            found[kind] = {key: item for key, item in settings.items() if key != "value"}
         test.extra[STAND_IN]["scorers"] = found | {"code": layout.name_of(writer.for_generated_code(test))}
         what = (
             "A generated test's code assertions count as one scorer, which generates the tests again to find the code. "
@@ -116,8 +130,8 @@ class SourceWriter:
                 case.pop(f"{column_of(name)}@file", None)
         self.draft.add("tests.yaml", as_yaml(cases))
         what = (
-            "Prompt and variable functions are called once for each case, whenever the cases are read, and are told of "
-            "only the first provider and prompt. "
+            "Prompt and variable functions are called once for each case, whenever the cases are read. A variable's "
+            "is told of only the first prompt. "
             "They must return text or messages of text, or the run stops before any call."
         )
         if keys or prompts.functions:
@@ -127,15 +141,10 @@ class SourceWriter:
             for column, one in prompts.functions.items()
             if one.function
         }
-        provider = (
-            {"id": providers[0].id, "label": providers[0].label}
-            if providers and providers[0].kind != "http"
-            else {"id": "http"}
-        )
         options = {
             "variables": {key: self._link(code) for code, key in keys.items()},
             "prompts": functions,
-            "provider": provider,
+            "provider": providers[0].about if providers else {},
         }
         return self.code.add(
             "cases", "cases", "load", None, self.suite.config.place, **options, prompt=prompts.first_source

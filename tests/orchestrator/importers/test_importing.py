@@ -163,14 +163,34 @@ def test_tests_that_choose_their_prompts_are_run_with_those_alone(evals):
         ({"assert": [{"type": "equals", "value": {"a": 1}}]}, "`equals`"),
         ({"options": {"prefix": "a"}}, "`prefix`"),
         ({"vars": {"q": "file://cat.png"}}, "cat.png"),
+        ({"vars": {"q": "{{ n | upper }}", "n": "a"}}, "template in `q`"),
+        ({"vars": {"q": '[{"role": "user", "content": "a"}]'}}, "JSON in `q`"),
     ],
 )
 def test_a_generated_test_with_what_is_not_read_stops_the_run(evals, test, word):
     evals.write("made.py", "import json\ndef generate_tests():\n    return json.load(open('made.json'))")
     evals.write("made.json", json.dumps([test]))
-    suite(evals, tests="file://made.py")
+    suite(
+        evals,
+        tests="file://made.py",
+        providers=[{"id": "openai:m", "config": {"apiBaseUrl": "http://127.0.0.1:1", "apiKey": "none"}}],
+    )
     assert evals(IMPORT).data["cases"] == 0
     assert word in evals.fails("run --use-case u", code="code_failed")["error"]
+
+
+def test_generated_values_are_tidied_for_anthropic_and_put_into_any_rubric(evals, server, monkeypatch):
+    test = {"vars": {"q": "a\n\n  b"}, "assert": [{"type": "g-eval", "value": "kind {{ q }}", "threshold": 0.9}]}
+    evals.write("made.py", f"def generate_tests():\n    return [{test}]")
+    model = {"id": "anthropic:m", "config": {"apiBaseUrl": server.url}}
+    judge = {"id": "openai:j", "config": {"apiBaseUrl": f"{server.url}/v1", "apiKey": "none"}}
+    suite(evals, tests="file://made.py", providers=[model], defaultTest={"options": {"provider": judge}})
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "made-up")
+    server.respond = lambda request: '{"reason": "r", "score": 0.75}' if request.body["model"] == "j" else "ok"
+    evals(IMPORT)
+    assert statuses(evals) == {"test-1-1": "fail"}
+    assert server.seen[0].prompt == "a\nb"
+    assert b"kind a\\n\\n  b" in server.seen[1].raw
 
 
 def test_generated_code_is_in_no_case_and_is_not_guessed_if_it_changes(evals):

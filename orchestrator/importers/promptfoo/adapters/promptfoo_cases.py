@@ -144,9 +144,10 @@ def load(
                     result["output"].removesuffix("\n") if ".cjs:" in variables[key] else result["output"].strip()
                 )
         for column, given in prompts.items():
-            calls = [
-                [{"vars": adapter.variables_of(row), "provider": provider, "config": given["config"]}] for row in rows
-            ]
+            told = (
+                {"vars": adapter.variables_of(row), "provider": row.get("promptfoo_provider", provider)} for row in rows
+            )
+            calls = [[{**one, "config": given["config"]}] for one in told]
             for row, result in zip(rows, _each(given["function"], "", calls)):
                 row[f"{column}@chat"] = _messages(result, adapter.variables_of(row))
         return [{name: value for name, value in row.items() if name != "promptfoo_functions"} for row in rows]

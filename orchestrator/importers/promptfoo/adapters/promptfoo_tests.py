@@ -7,6 +7,7 @@ import json
 import re
 import shutil
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import reduce
 from itertools import product
 from pathlib import Path
@@ -19,9 +20,12 @@ else:
 
 Row = dict[str, Any]
 STAND_IN = "promptfoo_stand_in"  # in a row of tests.yaml: how its tests are made, and what they share
-_UNREAD = ("provider", "providers", "prompts", "providerOutput", "assertScoringFunction", "transform", "rubricPrompt")
+_UNREAD = ("provider", "providers", "prompts", "providerOutput", "assertScoringFunction")
+_UNREAD_OF_ASSERTION = ("provider", "transform", "contextTransform", "rubricPrompt")
 NOT_TEXT = re.compile(r"[*?]|\.(env(\.\w+)?|pdf|png|jpe?g|gif|webp|bmp|svg|mp[34]|wav|ya?ml|py|[cm]?[jt]s)(:\w+)?$")
 ANSWERED = {"type": "length", "min": 0, "name": "answered"}  # for a test with no assertion
+VALUE = "THE VALUE"  # where a generated assertion's value goes in a rubric
+NAMES = re.compile(r"(?:\{\{|\{%\s*if\s|\{%\s*for\s+\w+\s+in\s)\s*([A-Za-z_]\w*)")
 _LIMITS = {"latency": "max_ms", "cost": "max_usd"}
 
 
@@ -72,10 +76,22 @@ def _rows(saved: Row, number: int, test: Row) -> Iterator[Row]:
             value: Any = variables
             for key in path.split("."):
                 value = value.get(key) if isinstance(value, dict) else None
-            put(row, column, adapter.printed(value))
+            if path in given["dumped"] and not isinstance(value, str):
+                raise Unread(f"what is no text in `{path}`")
+            _check(path, text := adapter.printed(value), variables, path in given["alone"])
+            put(row, column, text)
         row.update(id=stem + f"-{count}" * (count > 1), promptfoo_vars=variables, promptfoo_test=about)
         _add_scorers(row, test, given)
         yield row
+
+
+def _check(name: str, text: str, variables: Row, is_alone: bool) -> None:
+    """promptfoo fills in a value's tags unless they name what is not there, and sends lone JSON as data."""
+    if re.search(r"\{\{.*\}\}|\{%.*%\}|\{#.*#\}", text) and {*NAMES.findall(text)} <= {*variables, "env"}:
+        raise Unread(f"the template in `{name}`")
+    with suppress(ValueError):
+        if is_alone and isinstance(json.loads(text), (list, dict)):
+            raise Unread(f"JSON in `{name}`, to be sent as data")
 
 
 def _text(value: str) -> str:
@@ -107,7 +123,7 @@ def _add_scorers(row: Row, test: Row, given: Row) -> None:
     listed, known = test.get("assert") or [], given.get("scorers", {})
     if listed and not (known and isinstance(listed, list) and all(isinstance(one, dict) for one in listed)):
         raise Unread("`assert`")
-    for key in (key for one in listed for key in _UNREAD if one.get(key)):
+    for key in (key for one in listed for key in _UNREAD_OF_ASSERTION if one.get(key)):
         raise Unread(f"an assertion's `{key}`")
     scorers = [one for one in row.get("scorers", []) if not (listed and one == ANSWERED)]
     scorers += [_scorer(one, row["promptfoo_vars"], known) for one in listed if not _is_code(one)]
@@ -145,7 +161,11 @@ def _scorer(assertion: Row, variables: Row, known: Row) -> Row:
         scorer["counts_as"] = _filled(assertion["metric"], variables)
     if kind in _LIMITS and threshold is not None:
         return {**scorer, _LIMITS[kind]: threshold}
-    if kind == "is-json" and value is None:
+    if threshold is not None and kind == "llm-rubric":
+        scorer.update(graded=True, threshold=threshold)
+    elif threshold is not None and "threshold" in scorer:
+        scorer["threshold"] = threshold
+    if (kind == "is-json" and not value) or (scorer["type"] == "judge" and VALUE not in scorer.get("rubric", "")):
         return scorer
     is_list = kind.endswith(("-any", "-all"))
     items = value if is_list and isinstance(value, list) else [] if is_list else [value]
@@ -156,9 +176,9 @@ def _scorer(assertion: Row, variables: Row, known: Row) -> Row:
     ]
     if kind in (*_LIMITS, "is-json") or not items or len(texts) < len(items) or not all(texts):
         raise Unread(f"`{named}` with such a `value` or `threshold`")
-    if kind == "llm-rubric":
+    if "rubric" in scorer:
         rubric = re.sub(r"\{[{%#]", lambda found: f"{{{{ {found[0]!r} }}}}", texts[0])
-        return {**scorer, "rubric": rubric, **({} if threshold is None else {"graded": True, "threshold": threshold})}
+        return {**scorer, "rubric": scorer["rubric"].replace(VALUE, rubric)}
     if kind == "starts-with":
         return {**scorer, "value": starting_with(texts[0])}
     return {**scorer, "value": texts if is_list else texts[0]}

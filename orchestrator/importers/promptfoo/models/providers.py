@@ -40,6 +40,11 @@ class SuiteProvider:
         return values.printed(self.given.get("label"))
 
     @property
+    def about(self) -> Json:
+        """What a prompt's function is told of it. An address may hold a key."""
+        return {"id": "http" if self.kind == "http" else self.id, "label": self.label}
+
+    @property
     def takes(self) -> str:
         """As `PromptWriter` knows it."""
         return "text" if self.kind in ("echo", "recorded", "http", "exec", "code") else self.kind
