@@ -61,7 +61,17 @@ def pytest_collection_finish():
 
 
 @pytest.fixture
-def evals(tmp_path, monkeypatch):
+def small_pools(monkeypatch):
+    """Two children for a user's function, since each is a start of Python. The tests of pools override this."""
+    import evalsweep.orchestrator.api.inputs  # noqa: F401 (it copies the real size, for threads)
+
+    monkeypatch.setattr("evalsweep.orchestrator.execution.tools.CHILDREN", 2)
+    monkeypatch.setattr("evalsweep.orchestrator.scoring.scorers.code.CHILDREN", 2)
+    monkeypatch.setattr("evalsweep.providers.usercode.apps.MOST_CHILDREN", 2)
+
+
+@pytest.fixture
+def evals(tmp_path, monkeypatch, small_pools):
     """An empty workspace as the current folder, with no key, address or proxy of the machine's own."""
     for name in filter(_OUTSIDE.search, list(os.environ)):
         monkeypatch.delenv(name)

@@ -85,7 +85,7 @@ def install(folder, source, requirements):
         assert done.returncode == status, (done.stdout, done.stderr)
         return done.stdout.splitlines()[-1] if done.stdout else ""
 
-    run.python = folder / "bin/python"
+    run.python, run.site = folder / "bin/python", site
     return run
 
 
@@ -152,7 +152,11 @@ def test_a_git_url_with_extras_beside_a_users_own_cli_and_providers(evals, tmp_p
     installed = install(
         tmp_path / "env", f"evalsweep[mcp,cluster] @ git+file://localhost{quote(str(ROOT))}", requirements
     )
-    try_the_packaged_files(evals, installed)
+    committed = subprocess.check_output(["git", "ls-tree", "-r", "--name-only", "HEAD", *FOLDERS], cwd=ROOT, text=True)
+    assert [name for name in committed.splitlines() if not (installed.site / "evalsweep" / name).is_file()] == []
+    subprocess.run([installed.python, "-c", IMPORT_ALL], check=True)
+    evals.write("checks.py", "def score(output, case):\n    return output == 'billing'\n")
+    evals.use_case(2, "triage", scorers=[{"type": "python", "function": "checks.py:score"}])
     evals.write("cli.py", "from providers import WORD\n\ndef answer(messages, case):\n    return WORD\n")
     evals.write("providers/__init__.py", "WORD = 'billing'\n")
     monkeypatch.setenv("PYTHONPATH", str(evals.root))

@@ -35,6 +35,7 @@ def test_nothing_of_evalsweep_is_loaded():
 
 def run_pytest(*words):
     command = [sys.executable, "-m", "pytest", "-p", "no:hypothesispytest", "--assert=plain", *words]
+    command += ["--basetemp", "../temporary"]  # or it would spend its time deleting the folders of earlier runs
     return subprocess.run(command, capture_output=True, text=True, check=False)
 
 
