@@ -1,6 +1,5 @@
 """Headless Chromium, cut off from all but loopback and driven over the DevTools pipe."""
 
-import base64
 import json
 import os
 import select
@@ -155,9 +154,6 @@ class Browser:
         for kind in ("keyDown", "keyUp"):
             self.call("Input.dispatchKeyEvent", type=kind, key=key, windowsVirtualKeyCode=code, text=text)
         self.settle()
-
-    def screenshot(self):
-        return base64.b64decode(self.call("Page.captureScreenshot")["data"])
 
     @property
     def complaints(self):

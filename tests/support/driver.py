@@ -20,6 +20,7 @@ from evalsweep.cli.main import main
 
 PROGRAM = str(Path(sys.executable).with_name("evals"))
 needs_git = pytest.mark.skipif(not shutil.which("git"), reason="needs git")
+needs_node = pytest.mark.skipif(not shutil.which("node"), reason="needs Node.js")
 
 
 @dataclass

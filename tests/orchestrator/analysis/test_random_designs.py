@@ -1,4 +1,4 @@
-"""Short runs of the simulations in bench/statistics.py, on designs of their own."""
+"""Short runs of the simulations in bench/statistics, on designs of their own."""
 
 import itertools
 import math

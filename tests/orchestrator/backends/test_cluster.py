@@ -15,7 +15,7 @@ import psutil
 import pytest
 import trustme
 
-from tests.support.agents import REFUNDING, shop
+from tests.support.agents import PRICED, REFUNDING, shop
 from tests.support.cluster import cluster as start_cluster
 from tests.support.driver import until
 from tests.support.platforms import needs_signals
@@ -24,7 +24,6 @@ from tests.support.server import refusal
 # Dask does not close an attempt to connect that it gave up on, as it does when the machine is busy.
 pytestmark = [pytest.mark.xdist_group("cluster"), pytest.mark.filterwarnings("ignore:unclosed <s:ResourceWarning")]
 
-PRICED = {"price": {"input": 1000.0, "output": 2000.0}, "params": {"max_tokens": 5}}  # $0.02 a reply
 PYTHON = {"type": "python", "function": "checks.py:score"}
 UNWATCHED = {  # Dask's checks on itself, which take more CPU than the tests do
     "distributed.worker.profile.enabled": False,

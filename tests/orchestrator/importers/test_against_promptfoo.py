@@ -6,8 +6,9 @@ import shutil
 import pytest
 
 from tests.support import promptfoo
+from tests.support.driver import needs_node
 
-pytestmark = pytest.mark.skipif(not shutil.which("node"), reason="needs Node.js")
+pytestmark = needs_node
 
 
 @pytest.mark.parametrize("name", sorted(path.name for path in promptfoo.SUITES.iterdir()))

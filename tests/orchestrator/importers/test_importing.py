@@ -1,7 +1,6 @@
 """What `evals import promptfoo` writes, says and refuses."""
 
 import json
-import shutil
 
 import pytest
 import yaml
@@ -11,6 +10,7 @@ from hypothesis import strategies as st
 from evalsweep.orchestrator.conversion import native
 from evalsweep.orchestrator.importers.draft import as_yaml
 from evalsweep.orchestrator.workspace.formats.parsing import parse_yaml
+from tests.support.driver import needs_node
 
 IMPORT = "import promptfoo --name u"
 KEY = "sk-madeup0123456789ABCDEF"
@@ -337,7 +337,7 @@ def test_an_image_variable_reaches_the_model_as_an_image(evals, served):
     assert served.seen[0].body["messages"][0]["content"] == [{"type": "text", "text": "a"}, image]
 
 
-@pytest.mark.skipif(not shutil.which("node"), reason="needs Node.js")
+@needs_node
 def test_the_other_graded_assertions_reach_their_models(evals, server):
     grader = {"id": "openai:chat:j", "config": {"apiBaseUrl": f"{server.url}/v1", "apiKey": "none"}}
     checks = {

@@ -2,16 +2,15 @@
 
 import json
 import random
-import shutil
 import subprocess
 
 import pytest
 
 from evalsweep.orchestrator.scoring.js_patterns import in_units, respelled
 from evalsweep.orchestrator.scoring.patterns import compile_pattern
+from tests.support.driver import needs_node
 from tests.support.scoring import assert_statuses, graded
 
-needs_node = pytest.mark.skipif(not shutil.which("node"), reason="needs Node.js")
 RUN = "run --use-case u --model echo"
 
 

@@ -1,8 +1,6 @@
 """`evals scorer test`."""
 
-import shutil
-
-import pytest
+from tests.support.driver import needs_node
 
 CHECKS = """import os
 
@@ -55,7 +53,7 @@ def test_a_command_and_a_judge_score_an_output_that_is_typed(evals, served):
     assert b"Is about cats" in served.seen[0].raw
 
 
-@pytest.mark.skipif(not shutil.which("node"), reason="needs Node")
+@needs_node
 def test_javascript_shows_its_prints_and_stack_too(evals):
     evals.write("checks.mjs", "export function check(output) {\n  console.log('got', output);\n  return output.a.b;\n}")
     evals.use_case(scorers=[{"type": "javascript", "function": "checks.mjs:check"}])

@@ -2,13 +2,12 @@
 
 import html
 import json
-import shutil
 import sys
 
 import pytest
 
 from tests.support.agents import calling, in_turn
-from tests.support.driver import Driver
+from tests.support.driver import Driver, needs_node
 
 TRACE = "7d6c5b4a"  # in every secret, however it is escaped
 DOTENV = f"MY_KEY=model/9f8e+{TRACE}\nDB_TOKEN=tool/9f8e+{TRACE}\nDB_URL=postgres://app:pw9f8e{TRACE}@db/shop\n"
@@ -148,7 +147,7 @@ def test_a_search_for_a_prompt_leaves_no_key_anywhere(evals, server):
     assert watched.leaks() == []
 
 
-@pytest.mark.skipif(not shutil.which("node"), reason="needs Node.js")
+@needs_node
 def test_javascript_leaves_no_key_anywhere(evals):
     evals.write(".env", DOTENV)
     evals.write("own.mjs", SCRIPT)

@@ -1,14 +1,14 @@
 """The user's JavaScript functions, as scorers and as models."""
 
 import json
-import shutil
 
 import pytest
 
 from evalsweep.providers.records import ModelSpec
 from evalsweep.providers.usercode.apps import files_of
+from tests.support.driver import needs_node
 
-pytestmark = pytest.mark.skipif(not shutil.which("node"), reason="needs Node.js")
+pytestmark = needs_node
 SCORER = {"type": "javascript", "function": "checks.js:score", "concurrency": 1}
 APP = {"provider": "javascript", "function": "app.mjs:call", "concurrency": 2}
 RUN = "run --use-case u --model echo"

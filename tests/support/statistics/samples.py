@@ -1,4 +1,4 @@
-"""Simulated scores, and how often the statistics are right about them. bench/statistics.py runs more rounds."""
+"""Simulated scores, and how often the statistics are right about them. bench/statistics runs more rounds."""
 
 import math
 from collections.abc import Callable, Sequence
