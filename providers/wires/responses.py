@@ -139,7 +139,7 @@ def _call(item: Json) -> ToolCall:
 
 
 def native(body: Json) -> list[Json]:
-    return list(body["output"])
+    return [item for item in body["output"] if optional_text(item["type"])]
 
 
 def _texts(output: list[Json], *kinds: str) -> list[str]:
