@@ -26,6 +26,7 @@ from evalsweep.providers.usercode import javascript, locate, workspace_files
 from evalsweep.providers.usercode.callables import UserCallable
 from evalsweep.providers.usercode.pool import CommandPool, FunctionPool, session_lost
 from evalsweep.providers.usercode.processes import CodeError, Launcher
+from evalsweep.providers.wires.fields import MOST_TOKENS
 
 MOST_CHILDREN = 32  # unless the model sets `concurrency`
 TRY_AGAIN = 75  # the exit status that sysexits.h calls EX_TEMPFAIL
@@ -219,13 +220,14 @@ def _reply(value: Any) -> Reply:
     calls = [call.as_call() for call in returned.tool_calls or ()]
     if output is None and not calls:
         raise CodeError("code_failed", "It returned None as its `output`.")
+    counts = msgspec.structs.astuple(returned.usage) if returned.usage else ()
     return Reply(
         as_text(output),
         reasoning=returned.reasoning,
         tool_calls=calls,
         finish_reason=returned.finish_reason or ("tool_calls" if calls else "stop"),
         model=returned.model,
-        usage=returned.usage,
+        usage=returned.usage if all(0 <= count <= MOST_TOKENS for count in counts) else None,  # the cost is unknown
         cost_usd=returned.cost_usd,
         report=report_of(value, _unknown_keys(value)),
     )

@@ -270,6 +270,17 @@ if __name__ == "__main__":
     assert (result["cost_usd"], result["usage"]["output_tokens"]) == (0.25, 4)
 
 
+def test_token_counts_that_cannot_be_true_leave_the_cost_unknown(evals):
+    code = """
+def call(messages, case):
+    return {"output": "a", "usage": {"input_tokens": eval(case["input"]), "output_tokens": 0}}
+"""
+    evals.write("app.py", code)
+    evals.models(app=APP | {"price": {"input": 1, "output": 1}})
+    evals.use_case(rows("-5", "10**15", "10**6"))
+    assert field(evals("run --use-case u"), "cost_usd") == {"-5": None, "10**15": None, "10**6": 1}
+
+
 def test_what_a_target_may_return_and_which_failures_are_retried(evals):
     code = """
 import os
