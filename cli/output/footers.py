@@ -11,11 +11,12 @@ def sweep(app: App, data: Any) -> None:
 
     if "runs" not in data:
         return
+    failing = next((run["id"] for run in data["runs"] if run["failed"]), None)
     if data.get("next"):
         terminal.say(f"Next: {data['next']}", "dim")
     elif any(run["status"] == "stopped" for run in data["runs"]):
         terminal.say(f"Finish what was stopped: {app.again('run', '--resume', data['sweep'])}", "dim")
-    elif failing := next((run["id"] for run in data["runs"] if run["failed"]), None):
+    elif failing and not any(run.get("gate") == "failed" for run in data["runs"]):  # whose error has its own advice
         terminal.say(f"See failures: {app.again('query', 'results', '--run', failing, '--status', 'fail')}", "dim")
     scored = [run["id"] for run in data["runs"] if run["score"] is not None]
     _notices(app, standing(app.store, app.store.sweep(data["sweep"]), scored))
