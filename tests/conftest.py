@@ -3,6 +3,7 @@ import os
 import re
 import shutil
 import signal
+import socket
 import sys
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from hypothesis import HealthCheck, settings
 
 from tests.support.browser import CHROMIUM, Browser
 from tests.support.driver import Driver
+from tests.support.platforms import WINE
 from tests.support.server import Server
 
 pytest.register_assert_rewrite("tests.support.crossing")
@@ -39,6 +41,9 @@ for _number in signal.Signals:
         signal.signal(_number, lambda *ignored: None)
 
 os.environ["OMP_NUM_THREADS"] = "1"  # or the threads of numpy would spin on cores that other tests need
+if WINE:  # it refuses these options, which Anthropic's SDK sets wherever Python names them
+    del socket.TCP_KEEPCNT, socket.TCP_KEEPIDLE, socket.TCP_KEEPINTVL
+
 gc.set_threshold(20_000)  # as the program does
 
 

@@ -21,10 +21,12 @@ from packaging.requirements import Requirement
 
 from evalsweep import __version__
 from tests.support.driver import needs_git
+from tests.support.platforms import WINDOWS, needs_links
 
 ROOT = Path(__file__).parents[1]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 PIP = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
+PYTHON = "python.exe" if WINDOWS else "python"
 OFFLINE = ["--no-index", "--no-build-isolation"]
 FOLDERS = ("cli", "orchestrator", "providers")
 IMPORT_ALL = """
@@ -76,16 +78,17 @@ def link(requirements, site, extras=("",)):
 def install(folder, source, requirements):
     venv.create(folder, symlinks=True)
     site = Path(sysconfig.get_path("purelib", "venv", {"base": folder}))
+    scripts = Path(sysconfig.get_path("scripts", "venv", {"base": folder}))
     (site / "__pycache__").mkdir()
     link([*PROJECT["project"]["dependencies"], *requirements], site)
-    subprocess.run([*PIP, "--python", folder / "bin/python", "install", *OFFLINE, source], check=True)
+    subprocess.run([*PIP, "--python", scripts / PYTHON, "install", *OFFLINE, source], check=True)
 
     def run(*words, status=0):
-        done = subprocess.run([folder / "bin/evals", *words], capture_output=True, text=True, input="", check=False)
+        done = subprocess.run([scripts / "evals", *words], capture_output=True, text=True, input="", check=False)
         assert done.returncode == status, (done.stdout, done.stderr)
         return done.stdout.splitlines()[-1] if done.stdout else ""
 
-    run.python, run.site = folder / "bin/python", site
+    run.python, run.site = scripts / PYTHON, site
     return run
 
 
@@ -94,7 +97,7 @@ def try_the_packaged_files(evals, installed):
     assert __version__ in installed("--version")
     assert json.loads(installed("demo", "--dir", "."))["data"]["comparison"]["verdict"] == "better"
     installed("report", "--output", "report.html")
-    assert "sim-large" in (evals.root / "report.html").read_text()
+    assert "sim-large" in (evals.root / "report.html").read_text(encoding="utf-8")
     installed("skill", "--install", "skills")
     evals.write("checks.py", "def score(output, case):\n    return output == 'billing'\n")
     scorers = [{"type": "python", "function": "checks.py:score"}, {"type": "json", "schema": {"type": "object"}}]
@@ -136,6 +139,7 @@ def test_a_checkout_whose_links_are_text_files_gives_the_same_wheel(tmp_path):
     assert wheels[0] == wheels[1]
 
 
+@needs_links
 def test_a_wheel_from_the_sdist_without_extras(evals, sdist, tmp_path):
     subprocess.run([*PIP, "wheel", *OFFLINE, "--no-deps", "--no-cache-dir", "--wheel-dir", tmp_path, sdist], check=True)
     installed = install(tmp_path / "env", next(tmp_path.glob("*.whl")), [])
@@ -146,6 +150,7 @@ def test_a_wheel_from_the_sdist_without_extras(evals, sdist, tmp_path):
 
 @needs_git
 @needs_checkout
+@needs_links
 def test_a_git_url_with_extras_beside_a_users_own_cli_and_providers(evals, tmp_path, monkeypatch):
     extras = PROJECT["project"]["optional-dependencies"]
     requirements = [*PROJECT["build-system"]["requires"], *extras["mcp"], *extras["cluster"]]

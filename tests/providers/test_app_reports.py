@@ -8,6 +8,7 @@ from msgspec import UNSET
 
 from evalsweep.providers.errors import CallError
 from evalsweep.providers.records import AppReport, Message, Request, ToolCall
+from tests.support.platforms import CAT
 from tests.support.wires import KEY, call
 
 SAID = [Message("user", "hi"), Message("assistant", "yes", native={"signature": "s"}), Message("user", "more")]
@@ -72,7 +73,7 @@ def test_apps_get_the_session_and_the_state_only_where_there_are_some(server):
     Path("app.py").write_text("def call(messages, case, session, state): return {'output': [session, state]}")
     assert call(PYTHON).text == "[null, null]"
     alone, in_trial = (
-        json.loads(call({"provider": "exec", "command": "cat"}, one).text) for one in (Request(SAID), IN_TRIAL)
+        json.loads(call({"provider": "exec", "command": CAT}, one).text) for one in (Request(SAID), IN_TRIAL)
     )
     assert list(alone) == ["messages", "case", "params", "tools", "schema"]
     assert in_trial == alone | {"messages": PLAIN, "session": "s1", "state": {"cart": [1]}}

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-DASK = str(Path(sys.executable).with_name("dask"))
+DASK = [sys.executable, "-m", "dask"]
 LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
 
 
@@ -34,7 +34,7 @@ class Cluster:
 
     def _start(self, name: str, words: list[str], variables: dict[str, str]) -> None:
         (folder := self.folder / name).mkdir(exist_ok=True)
-        command = [DASK, *words, *LOOPBACK, "--scheduler-file", str(self._file)]
+        command = [*DASK, *words, *LOOPBACK, "--scheduler-file", str(self._file)]
         with (folder / "log").open("wb") as log:
             options = {"cwd": folder, "env": self.environment | variables, "stdout": log, "stderr": log}
             self.processes[name] = subprocess.Popen(command, stdin=subprocess.DEVNULL, **options)

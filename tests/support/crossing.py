@@ -17,6 +17,7 @@ import evalsweep
 from tests.support.agents import calling, step_of
 from tests.support.batches import Batches
 from tests.support.driver import Driver
+from tests.support.platforms import KILLED
 from tests.support.viewer import Viewer
 
 FEATURES = {  # each one's ways to be asked for, as options of a run
@@ -198,7 +199,7 @@ class Crossing:
             moment = self.dice.randint(1, 1 + len(self.server.seen) // 4)
             self.server.seen.clear()
             self.victim = place.start("run --summary", *_flags(options | self.place)), moment
-            place.finish(self.victim[0], status=-9)
+            place.finish(self.victim[0], status=KILLED)
             self.victim = None
         else:
             folder = f".evals/sweeps/{sweep}"

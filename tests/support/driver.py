@@ -17,6 +17,7 @@ import pytest
 import yaml
 
 from evalsweep.cli.main import main
+from tests.support.platforms import KILLED, WINDOWS
 
 PROGRAM = str(Path(sys.executable).with_name("evals"))
 needs_git = pytest.mark.skipif(not shutil.which("git"), reason="needs git")
@@ -107,7 +108,7 @@ class Driver:
             yield Outcome(0, process.stdout.readline().decode(), "")
         finally:
             process.terminate()
-            rest = self.finish(process)
+            rest = self.finish(process, KILLED if WINDOWS else 0)  # where `terminate` is a kill
         assert (rest.out, rest.err) == ("", "")
 
     def write(self, name, content):

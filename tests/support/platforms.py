@@ -1,5 +1,6 @@
 """What differs on Windows, and under Wine, where `make test-windows` runs."""
 
+import ctypes
 import sys
 import tempfile
 from contextlib import suppress
@@ -8,7 +9,10 @@ from pathlib import Path
 import pytest
 
 WINDOWS = sys.platform == "win32"
+WINE = WINDOWS and hasattr(ctypes.windll.ntdll, "wine_get_version")
 KILLED = 1 if WINDOWS else -9  # the exit status after `Popen.kill`
+_PRINT_FILE = "import sys; sys.stdout.buffer.write(open(sys.argv[1] if sys.argv[1:] else 0, 'rb').read())"
+CAT = [sys.executable, "-S", "-c", _PRINT_FILE] if WINDOWS else ["cat"]
 
 
 def not_on_windows(reason):

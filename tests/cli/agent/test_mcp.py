@@ -11,6 +11,7 @@ import pytest
 
 from evalsweep.cli.agent import bounds
 from tests.support.driver import PROGRAM, until
+from tests.support.platforms import WINDOWS
 
 
 @asynccontextmanager
@@ -79,7 +80,7 @@ async def test_a_cancelled_call_stops_its_sweep_gently(evals, served):
             await anyio.to_thread.run_sync(until, lambda: served.seen)
             calls.cancel_scope.cancel()
         ended = await ask(client, "evals", args=["sweep", "wait", "--timeout", "60"])
-    assert (ended["code"], ended["exit"]) == ("interrupted", 143)
+    assert (ended["code"], ended["exit"]) == ("interrupted", 2 if WINDOWS else 143)  # where it can only be killed
     assert ended["data"]["runs"][0]["passed"] == len(served.seen)
 
 

@@ -3,6 +3,7 @@
 import base64
 import json
 import os
+import shlex
 import socket
 import sys
 from urllib.parse import urlsplit
@@ -22,7 +23,7 @@ from tests.support.reported import row
 def test_it_prints_its_address_opens_it_and_makes_nothing_in_an_empty_folder(evals, tmp_path):
     opener = tmp_path / "opener.py"
     opener.write_text("import pathlib, sys\npathlib.Path(__file__).with_name('opened').write_text(sys.argv[1])")
-    with evals.serving("view", env=os.environ | {"BROWSER": f"{sys.executable} {opener} %s"}) as done:
+    with evals.serving("view", env=os.environ | {"BROWSER": shlex.join([sys.executable, str(opener), "%s"])}) as done:
         url = done.data["url"]
         assert (done.envelope["action"], urlsplit(url).hostname) == ("view", "127.0.0.1")
         with build_opener(ProxyHandler({})).open(url) as response:

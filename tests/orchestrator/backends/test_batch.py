@@ -8,6 +8,7 @@ from evalsweep.providers.errors import Fault
 from evalsweep.providers.wires import endings
 from tests.support.batches import Batches
 from tests.support.driver import until
+from tests.support.platforms import KILLED
 from tests.support.server import refusal
 
 RUN = "run --use-case u --batch"
@@ -102,7 +103,7 @@ def test_a_kill_before_the_jobs_id_arrives_does_not_pay_twice(evals, server, bat
     process = evals.start(RUN)
     until(lambda: len(batches.jobs) == 2)
     process.kill()
-    evals.finish(process, status=-9)
+    evals.finish(process, status=KILLED)
     assert evals("run --resume latest").run["passed"] == 6
     assert len(batches.jobs) == 2
 

@@ -57,8 +57,9 @@ def tls(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def running(tls, tmp_path_factory):
-    environment = {"PATH": os.environ["PATH"], "HOME": str(tmp_path_factory.mktemp("home")), "OMP_NUM_THREADS": "1"}
-    environment |= as_variables(tls | UNWATCHED)
+    environment = {name: value for name, value in os.environ.items() if name.startswith(("PATH", "SYSTEMROOT", "WINE"))}
+    environment |= dict.fromkeys(("HOME", "USERPROFILE"), str(tmp_path_factory.mktemp("home")))
+    environment |= as_variables(tls | UNWATCHED) | {"OMP_NUM_THREADS": "1"}
     with start_cluster(["one", "two"], environment) as started:
         for name in ("one", "two"):
             (started.folder / name / ".env").write_text(f"SERVICE_KEY=key-of-worker-{name}\n")

@@ -3,6 +3,7 @@ import time
 import pytest
 
 from tests.support.driver import until
+from tests.support.platforms import KILLED
 from tests.support.server import chat_reply
 
 RUN = "run --use-case u --all-models"
@@ -82,7 +83,7 @@ def test_calls_lost_to_a_kill_count_at_their_worst(evals, server):
     process = evals.start(f"{RUN} --max-cost 0.05")
     until(lambda: len(server.seen) == 4)
     process.kill()
-    evals.finish(process, status=-9)
+    evals.finish(process, status=KILLED)
     evals.fails("run --resume latest", code="max_cost_reached", status=2)
     assert len(server.seen) == 4
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.batches import Batches
+from tests.support.platforms import CAT
 from tests.support.server import refusal
 from tests.support.wires import answering, call, model
 
@@ -114,7 +115,7 @@ def test_mistakes_are_found_before_any_call(evals, commanded, settings, code):
 def test_a_key_and_a_token_each_go_in_their_own_header(server, wire, provider, token, header):
     server.respond = answering(wire)
     Path("printed").write_text(json.dumps({"accessToken": token}, indent=2) if provider == "azure" else f"{token}\r\n")
-    call(model(wire, server, provider=provider, api_key_command=["cat", "printed"]))
+    call(model(wire, server, provider=provider, api_key_command=[*CAT, "printed"]))
     sent = {name: value for name, value in server.seen[0].headers.items() if token in value}
     assert sent == {header: f"Bearer {token}" if header == "authorization" else token}
 

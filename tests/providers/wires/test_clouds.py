@@ -17,6 +17,7 @@ from evalsweep.providers.records import ImagePart, Message, ModelSpec, Request, 
 from evalsweep.providers.secrets.keys import Keys
 from evalsweep.providers.vendors import pinned
 from evalsweep.providers.wires import converse, endings
+from tests.support.platforms import CAT
 from tests.support.server import Response
 from tests.support.wires import BLOCKS, CONVERSE, CONVERSE_EVENTS, EXPECTED, answering, call, frame
 
@@ -164,7 +165,7 @@ def test_bedrock_takes_a_bearer_token_with_no_library_and_a_commands_credentials
     Path("keys.json").write_text(
         json.dumps(dict(zip(("AccessKeyId", "SecretAccessKey", "SessionToken"), AWS.values(), strict=True)))
     )
-    exported = bedrock | {"api_key_command": "cat keys.json"}
+    exported = bedrock | {"api_key_command": [*CAT, "keys.json"]}
     call(exported)
     assert is_signed(server, server.seen[0])
     monkeypatch.setitem(sys.modules, "botocore", None)
@@ -290,7 +291,7 @@ def test_an_api_key_serves_gemini_alone_and_needs_no_project(monkeypatch):
         ({"provider": "bedrock", "region": "other.test/"}, "no valid region"),
         ({"provider": "bedrock", "region": "us-east-1"}, "No credentials"),
         ({"provider": "vertex", "location": "other.test/"}, "no valid location"),
-        ({"provider": "vertex", "api_key_command": "echo"}, "no project"),
+        ({"provider": "vertex", "api_key_command": CAT}, "no project"),
     ],
 )
 def test_what_a_cloud_model_lacks_is_named(settings, said):
