@@ -130,8 +130,8 @@ class SourceWriter:
                 case.pop(f"{column_of(name)}@file", None)
         self.draft.add("tests.yaml", as_yaml(cases))
         what = (
-            "Prompt and variable functions are called once for each case, whenever the cases are read. A variable's "
-            "is told of only the first prompt. "
+            "Prompt and variable functions are called once for each case, whenever the cases are read. Unless "
+            "another change says otherwise, they are told of only the first provider and prompt. "
             "They must return text or messages of text, or the run stops before any call."
         )
         if keys or prompts.functions:

@@ -289,6 +289,17 @@ def test_an_address_in_a_variable_that_only_promptfoo_reads_is_kept(evals, monke
     assert "base_url: ${OPENAI_API_BASE_URL}" in read(evals, "evals.yaml")
 
 
+def test_an_azure_deployment_and_version_in_variables_are_written_out(evals, server, monkeypatch):
+    config = {"apiBaseUrl": server.url, "apiVersion": "{{ env.VERSION }}"}
+    suite(evals, providers=[{"id": "azure:chat:{{ env.DEPLOYMENT }}", "config": config}])
+    assert "set that" in evals.fails(IMPORT, code="unsupported")["error"]
+    for name, value in {"DEPLOYMENT": "d", "VERSION": "2025-01-01", "AZURE_API_KEY": "made-up"}.items():
+        monkeypatch.setenv(name, value)
+    evals(IMPORT)
+    evals("run --use-case u", status=None)
+    assert server.seen[0].path == "/openai/deployments/d/chat/completions?api-version=2025-01-01"
+
+
 def test_an_http_service_is_sent_a_conversation_as_data_and_a_lone_message_as_text(evals, server):
     chat = [{"role": "system", "content": "s"}, {"role": "user", "content": "{{ q }}"}]
     provider = {"id": server.url, "config": {"method": "POST", "body": {"m": "{{ prompt }}"}}}

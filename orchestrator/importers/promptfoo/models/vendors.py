@@ -150,7 +150,9 @@ class HostedModel:
             found["provider"] = "openai-compatible"  # which sends `max_tokens` under that name, as promptfoo does
         found["api_key_env"] = self._key_name(url)
         if vendor == "azure":
-            found["api_version"] = self._setting("apiVersion") or "2024-12-01-preview"
+            self.read.add("apiVersion")  # written out, since a run reads no variable in `api_version`
+            version = self.suite.filled(values.printed(self.config.get("apiVersion")))
+            found["api_version"] = version or "2024-12-01-preview"
         elif vendor == "vertex":
             found |= {"project": self._setting("projectId") or None, "location": self._setting("region") or None}
         elif vendor == "bedrock":
