@@ -256,6 +256,12 @@ def test_every_other_key_is_in_the_changes(evals):
     assert [word for word in words if word not in changes] == []
 
 
+def test_a_reference_that_promptfoo_leaves_as_text_is_in_the_changes(evals):
+    evals.write("app.py", "def call_api(prompt, options, context): ...")
+    suite(evals, providers=[{"id": "file://app.py", "config": {"a": "{{ env.ONE }}", "b": "${OTHER}"}}])
+    assert "${OTHER} is read from the environment" in " ".join(evals(IMPORT).data["changes"])
+
+
 def test_no_key_is_copied_or_shown(evals, server, monkeypatch):
     evals.write(
         "app.py", "def call_api(prompt, options, context):\n    return {'output': options['config']['apiKey'][-1]}"

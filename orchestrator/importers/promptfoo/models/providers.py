@@ -182,6 +182,8 @@ class ModelWriter:
             function = self.code.add("models", name, "provider", code, place, **options)
             if language == "python":
                 config, settings["python"] = self.suite.loaded(config), self._interpreter(config)
+        if written := REFERENCE.search(values.stringified(config)):
+            self.remarks.change(config.place, f"{written[0]} is read from the environment, not passed as text.")
         self.lifter.place = config.place
         lifted = self.lifter.lift_data(name, "", self.lifter.with_references(config))
         params = values.parsed(REFERENCE.sub(r"{{ env.\1 }}", values.stringified(lifted)))  # which the adapter fills in
