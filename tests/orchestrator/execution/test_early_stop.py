@@ -47,7 +47,7 @@ def test_a_worse_run_fails_early_is_no_baseline_and_is_finished_by_a_resume(eval
     evals("baseline set --run latest --name other")
 
 
-def test_a_better_run_passes_early_on_every_surface(evals, server, tmp_path):
+def test_a_better_run_passes_early_on_every_surface(evals, server):
     with_baseline(evals, server, new=[])
     run = evals(f"{GATED} --model new").run
     assert (run["gate"], run["stopped_after"] < 60) == ("passed", True)
@@ -57,7 +57,7 @@ def test_a_better_run_passes_early_on_every_surface(evals, server, tmp_path):
     markdown = evals("report --format markdown").out
     assert ("stopped early, partial" in markdown, "Unfinished" in markdown) == (True, False)
     evals("sweep export --id latest --output one.ndjson")
-    merge = f"sweep merge --file one.ndjson --workspace {tmp_path}/home"
+    merge = "sweep merge --file one.ndjson --workspace ../home"
     assert evals(merge).run["stopped_after"] == run["stopped_after"]
     assert "unfinished" in evals(f"{merge} --strict", status=3).envelope["error"]  # it was not forecast
     sweep = evalsweep.run("u", model="new", baseline="main", stop_early=True, quiet=True)

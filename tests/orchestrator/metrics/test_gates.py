@@ -116,11 +116,11 @@ def test_latency_can_be_gated_with_no_goldens(evals, served):
     gate(evals, "--at-least pass_rate=0", 3)
 
 
-def test_a_merge_keeps_the_shards_limits_beside_its_own(evals, suite, tmp_path):
+def test_a_merge_keeps_the_shards_limits_beside_its_own(evals, suite):
     for shard in "12":
         evals(f"run --use-case u --model blind --shard {shard}/2 --at-least macro_f1=0.8")
-        evals(f"sweep export --output {tmp_path / shard}")
-    merge = f"sweep merge --file {tmp_path}/1 --file {tmp_path}/2"
+        evals(f"sweep export --output ../{shard}")
+    merge = "sweep merge --file ../1 --file ../2"
     assert evals(f"{merge} --at-least pass_rate=0.5", status=3).run["gate_detail"]["at_least"].keys() > {"macro_f1"}
     assert evals(f"{merge} --at-least macro_f1=0.4").run["gate"] == "passed"
     evals.fails(f"{merge} --at-least tag.refund=0.4", code="no_value")

@@ -152,9 +152,9 @@ def test_resumed_merged_and_reindexed_runs_have_the_same_metrics(evals, server, 
     assert values(whole)["macro_f1"] == pytest.approx(f1_score(goldens, list("aaacbcabcccc"), average="macro"))
     for shard in "12":
         run(evals, f"--repeat 2 --shard {shard}/2")
-        evals(f"sweep export --output {tmp_path / shard}")
-    (elsewhere := tmp_path / "elsewhere").mkdir()
-    merged = evals(f"sweep merge --file {tmp_path}/1 --file {tmp_path}/2 --workspace {elsewhere}").run
+        evals(f"sweep export --output ../{shard}")
+    (tmp_path / "elsewhere").mkdir()
+    merged = evals("sweep merge --file ../1 --file ../2 --workspace ../elsewhere").run
     assert (merged["metrics"], merged["confusion"]) == (whole["metrics"], whole["confusion"])
     (evals.root / ".evals/index.db").unlink()
     assert evals("query runs").data[-1]["metrics"] == whole["metrics"]

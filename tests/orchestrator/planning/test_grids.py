@@ -215,11 +215,11 @@ def test_a_race_drops_a_bad_variant(evals):
     assert [run["status"] for run in done.data["runs"]] == ["passed", "dropped"]
 
 
-def test_shards_merge_and_reports_name_the_variant(grid, tmp_path):
+def test_shards_merge_and_reports_name_the_variant(grid):
     for shard in (1, 2):
         grid(f"{GRID} --shard {shard}/2")
-        grid(f"sweep export --id latest --output {tmp_path}/{shard}.jsonl")
-    merged = grid(f"sweep merge --file {tmp_path}/1.jsonl {tmp_path}/2.jsonl")
+        grid(f"sweep export --id latest --output ../{shard}.jsonl")
+    merged = grid("sweep merge --file ../1.jsonl ../2.jsonl")
     assert [(run["variant"], run["passed"] + run["failed"]) for run in merged.data["runs"]] == [
         (v, 3) for v in VARIANTS
     ]

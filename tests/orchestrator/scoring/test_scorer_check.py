@@ -45,7 +45,7 @@ def test_a_command_and_a_judge_score_an_output_that_is_typed(evals, served):
     judge = {"type": "judge", "model": "m", "rubric": "Is about {{ topic }}"}
     evals.use_case(scorers=[{"type": "exec", "command": "python say.py"}, judge])
     evals.fails("scorer test --text hi", code="usage")
-    assert evals("scorer test --name exec --text hi").data["printed"] == "out\n1\nerr\n"
+    assert evals("scorer test --name exec --text hi").data["printed"].splitlines() == ["out", "1", "err"]
     evals.fails("scorer test --name judge --text hi", code="undefined_variable")
     served.respond = lambda request: '{"reason": "off topic", "pass": false}'
     found = evals("scorer test --name judge --text hi --var topic=cats").data
