@@ -44,7 +44,7 @@ def go_down(server, trouble, seconds, fewest=1):
 @pytest.mark.parametrize(("status", "flags"), [(503, "--retries 0"), (429, "--retries 0"), (500, "")])
 def test_an_outage_is_waited_out_with_few_calls_and_costs_no_trial(evals, served, status, flags):
     evals.use_case(80)
-    met = go_down(served, refusal(status), seconds=0.8, fewest=15)
+    met = go_down(served, refusal(status), seconds=0.8, fewest=6 if status == 429 else 15)  # 429s slow the pace
     done = evals(f"{RUN} --concurrency 4 {flags}")
     assert (done.run["passed"], len(served.seen) - len(met)) == (80, 80)
     assert len(met) < 30
