@@ -80,8 +80,9 @@ async def test_a_cancelled_call_stops_its_sweep_gently(evals, served):
             await anyio.to_thread.run_sync(until, lambda: served.seen)
             calls.cancel_scope.cancel()
         ended = await ask(client, "evals", args=["sweep", "wait", "--timeout", "60"])
-    assert (ended["code"], ended["exit"]) == ("interrupted", 2 if WINDOWS else 143)  # where it can only be killed
-    assert ended["data"]["runs"][0]["passed"] == len(served.seen)
+    assert (ended["code"], ended["exit"]) == ("interrupted", 2 if WINDOWS else 143)
+    if not WINDOWS:  # where it can only be killed, which loses the call in flight
+        assert ended["data"]["runs"][0]["passed"] == len(served.seen)
 
 
 def test_long_text_and_data_that_cannot_be_shortened_stay_within_the_bound():
