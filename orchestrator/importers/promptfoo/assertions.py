@@ -17,6 +17,7 @@ from evalsweep.orchestrator.importers.promptfoo.suite import CodeFile, Section, 
 from evalsweep.orchestrator.importers.promptfoo.templating import is_plain
 from evalsweep.orchestrator.importers.promptfoo.tests import SuiteTest
 from evalsweep.orchestrator.importers.remarks import Unsupported
+from evalsweep.orchestrator.records.agents import texts_in
 from evalsweep.orchestrator.scoring import registry
 from evalsweep.providers.records import Json
 
@@ -206,7 +207,7 @@ class AssertionWriter:
         if is_transformed or one.kind in LANGUAGES:
             return replies.fields or replies.returned
         if "contains" in one.kind and one.kind != "contains-json":
-            return replies.fields and any(re.search("[,:]", text) for text in values.texts_in(one.value(marked=True)))
+            return replies.fields and any(re.search("[,:]", text) for text in texts_in(one.value(marked=True)))
         return replies.fields and one.kind in ("equals", "regex", "starts-with", "levenshtein", "word-count")
 
     def _with_context(self, one: Assertion, steps: list[CodeFile | Inline]) -> Inline:

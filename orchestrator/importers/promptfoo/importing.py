@@ -180,7 +180,7 @@ class SuiteImport:
         )
 
     def _may_check_cost(self, test: SuiteTest) -> bool:
-        generator = self.suite.text(test.generator.path) if test.generator else ""
+        generator = test.generator_text(self.suite)
         return "cost" in generator or 'cost"' in values.stringified([test.defaults, test.own])
 
     def _run_options(self) -> Json:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from evalsweep.orchestrator.importers.draft import as_yaml, slug, unused
-from evalsweep.orchestrator.importers.promptfoo import nunjucks, tables, values
+from evalsweep.orchestrator.importers.promptfoo import nunjucks, tables
 from evalsweep.orchestrator.importers.promptfoo.adapters.promptfoo_tests import NOT_TEXT, STAND_IN, VALUE, put
 from evalsweep.orchestrator.importers.promptfoo.assertions import LANGUAGES, AssertionWriter
 from evalsweep.orchestrator.importers.promptfoo.checks import CHECKS
@@ -18,6 +18,7 @@ from evalsweep.orchestrator.importers.promptfoo.prompts import PromptWriter
 from evalsweep.orchestrator.importers.promptfoo.suite import CodeFile, Section, is_file_link
 from evalsweep.orchestrator.importers.promptfoo.tests import OURS, SuiteTest, column_of, mark
 from evalsweep.orchestrator.importers.remarks import Unsupported
+from evalsweep.orchestrator.records.agents import texts_in
 from evalsweep.providers.records import Json
 
 _TEXT_CHECKS = (*(kind for kind in CHECKS if "contains" in kind), "equals", "regex", "is-json")
@@ -43,7 +44,7 @@ def _marks(paths: list[str]) -> Json:
 
 def _alone(sources: list[str], providers: Sequence[SuiteProvider]) -> list[str]:
     """The variables that make a whole prompt or a field of a body, where promptfoo sends a text of JSON as data."""
-    texts = values.texts_in([one.given.section("config").get("body") for one in providers if one.kind == "http"])
+    texts = texts_in([one.given.section("config").get("body") for one in providers if one.kind == "http"])
     if any(one.takes != "text" for one in providers) or any(re.fullmatch(r"{{ *prompt *}}", text) for text in texts):
         texts += sources
     return [found[1] for text in texts if (found := _PATH.fullmatch(text.strip()))]
@@ -60,7 +61,7 @@ class SourceWriter:
         requests = [one.given for one in providers if one.kind == "http"]
         sources = [nunjucks.undumped(one.source) for one in prompts]
         used = [sources, self.suite.loaded([test.defaults, test.own, test.options, requests])]
-        texts = [ENV.sub("", text) for text in values.texts_in(used)]
+        texts = [ENV.sub("", text) for text in texts_in(used)]
         for link in filter(is_file_link, test.vars.values()):
             if NOT_TEXT.search(link) or not self.suite.path(link).is_file():
                 raise Unsupported(f"Where code makes tests or changes their variables, {link} must be a text file.")
@@ -70,7 +71,7 @@ class SourceWriter:
                 "Save the tests as they come out in a JSON file, and name that."
             )
         paths = [path for text in texts for path in _PATH.findall(text)]
-        generator = self.suite.text(test.generator.path) if test.generator else ""
+        generator = test.generator_text(self.suite)
         paths += ["context", "query"] * any(kind.startswith("context-") for kind in _NAMED.findall(generator))
         paths += ["context", "query"] * any(re.match("(not-)?context-", text) for text in texts)
         given: Json = {"vars": test.vars, "printed": {path: _column(path) for path in paths}} | test.about
@@ -95,7 +96,7 @@ class SourceWriter:
 
     def allow_assertions(self, test: SuiteTest, writer: AssertionWriter, layout: ScorerLayout) -> None:
         """Gives a generator a scorer for each type of assertion, into which the source puts each one's value."""
-        text = self.suite.text(test.generator.path) if test.generator else ""
+        text = test.generator_text(self.suite)
         if not text or (re.search(r"\bvars\b", text) and "assert" not in text):
             return
         named = set(_NAMED.findall(text))

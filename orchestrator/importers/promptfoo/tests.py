@@ -97,6 +97,10 @@ class SuiteTest:
     def about(self) -> Json:
         return {key: self.given[key] for key in ("description", "metadata") if self.given.get(key)}
 
+    def generator_text(self, suite: SuiteFiles) -> str:
+        """The source of its generator's file, if it has one."""
+        return suite.text(self.generator.path) if self.generator else ""
+
     def columns(self) -> Json:
         return {column_of(name): value for name, value in self.vars.items()} | self.extra
 

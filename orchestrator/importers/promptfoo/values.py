@@ -79,13 +79,6 @@ def listed(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
-def texts_in(value: Any) -> list[str]:
-    """All the strings in some data, apart from its keys."""
-    if isinstance(value, dict | list):
-        return [text for item in (value.values() if isinstance(value, dict) else value) for text in texts_in(item)]
-    return [value] if isinstance(value, str) else []
-
-
 def _no_constant(word: str) -> None:
     raise ValueError(f"{word} is not JSON")
 

@@ -8,6 +8,7 @@ from evalsweep.orchestrator.importers.promptfoo import nunjucks, values
 from evalsweep.orchestrator.importers.promptfoo.models.credentials import ENV, KeyLifter
 from evalsweep.orchestrator.importers.promptfoo.suite import Section, is_code, is_file_link
 from evalsweep.orchestrator.importers.remarks import Place, Unsupported
+from evalsweep.orchestrator.records.agents import texts_in
 from evalsweep.providers.records import Json
 from evalsweep.providers.secrets.credentials import is_credential
 from evalsweep.providers.secrets.keys import REFERENCE
@@ -196,10 +197,10 @@ class HostedModel:
         self.read.update(keys)
         found = {key: self.config[key] for key in keys if self.config.get(key) is not None}
         for key, value in found.items():
-            if any(is_file_link(text) and is_code(text) for text in values.texts_in(value)):
+            if any(is_file_link(text) and is_code(text) for text in texts_in(value)):
                 raise Unsupported(f"`{key}` comes from code, which is not run. Write it out.", self.config.at(key))
             loaded = self.suite.loaded(value)
-            templates = [text for text in values.texts_in(loaded) if "{{" in text]
+            templates = [text for text in texts_in(loaded) if "{{" in text]
             if key == "passthrough":
                 templates = list(filter(ENV.search, templates))
             elif any(nunjucks.names_in(text) - {"env"} for text in templates):
