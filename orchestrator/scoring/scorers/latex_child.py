@@ -97,7 +97,8 @@ def compare(golden: str, output: str) -> tuple[str | None, str | None, bool]:
     golden, output = _respelt(golden.rpartition("####")[2].strip()), _respelt(output.strip())
     formula = golden if _MARKED.search(golden) else _as_formula(golden)
     answer = formula if output == golden else _answer_in(output)
-    wanted, got = (parse(text, _TARGETS, parsing_timeout=None) for text in (formula, answer))
+    wanted = parse(formula, _TARGETS, parsing_timeout=None)
+    got = wanted if answer == formula else parse(answer, _TARGETS, parsing_timeout=None)
     is_equal = verify(wanted, got, timeout_seconds=None)
     is_equal = is_equal and not (_only_looks_equal(wanted, got) or _differ_in_notation(formula, answer))
     return str(wanted[-1]) if wanted else None, str(got[-1]) if got else None, is_equal
