@@ -1,7 +1,6 @@
 """Every version must open what format 2 stored. The fixtures are never made again."""
 
 import json
-import shutil
 from pathlib import Path
 
 import pytest
@@ -12,18 +11,6 @@ FIXTURES = Path(__file__).parents[2] / "fixtures/format-2"
 SWEEPS, SEARCH = (json.loads((FIXTURES / f"{name}.json").read_bytes()) for name in ("sweeps", "search"))
 ANSWERS = list(map(json.loads, (FIXTURES / "answers.ndjson").read_bytes().splitlines()))  # to commands, at the time
 QUIZ = "run --use-case quiz --model pupil --param max_tokens=10"
-
-
-@pytest.fixture
-def clone(evals):
-    shutil.copytree(FIXTURES / "workspace", evals.root, dirs_exist_ok=True)
-    return evals
-
-
-@pytest.fixture
-def stored(clone):
-    shutil.copytree(FIXTURES / "store", clone.root / ".evals")
-    return clone
 
 
 def answers_about(sweep):

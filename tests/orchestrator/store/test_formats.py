@@ -1,10 +1,7 @@
 """Every version must open what format 1 stored. The fixtures are never made again."""
 
 import json
-import shutil
 from pathlib import Path
-
-import pytest
 
 FIXTURES = Path(__file__).parents[2] / "fixtures/format-1"
 SWEEPS = json.loads((FIXTURES / "sweeps.json").read_text())
@@ -12,18 +9,6 @@ RUNS, RESULTS = (
     [json.loads(line) for line in (FIXTURES / f"{name}.ndjson").read_bytes().splitlines()]
     for name in ("runs", "results")
 )
-
-
-@pytest.fixture
-def clone(evals):
-    shutil.copytree(FIXTURES / "workspace", evals.root, dirs_exist_ok=True)
-    return evals
-
-
-@pytest.fixture
-def stored(clone):
-    shutil.copytree(FIXTURES / "store", clone.root / ".evals")
-    return clone
 
 
 def narrowed(found, then):
